@@ -1,0 +1,165 @@
+"""The keys that every run has. A recipe adds its own by subclassing `RunConfig`."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
+
+from dalsegno.config.duration import Duration, Interval
+from dalsegno.config.optimizer import OptimizerConfig
+from dalsegno.config.section import FIXED, FREE, BelowOne, Location, Section
+from dalsegno.errors import InputError
+
+Size = Literal["full", "small", "tiny"]
+
+
+class DataConfig(Section):
+    path: Annotated[Location | None, FREE] = None
+    """A folder or a list file; the same as `--data`."""
+    holdout: BelowOne = 0.05
+    """The share held out for validation when the data has no validation split."""
+    skip_bad: Annotated[bool, FREE] = False
+    """Leave out unusable files and list them, rather than stop."""
+    workers: Annotated[NonNegativeInt, FREE] = 0
+    """Processes that prepare batches beside each training process."""
+
+    @property
+    def root(self) -> Location:
+        """The data's path, for recipes that cannot do without one."""
+        if self.path is None:
+            raise InputError("no data was given", remedy="Pass --data with a folder or a list.")
+        if not self.path.exists():
+            raise InputError(
+                "there is no such file or folder",
+                path=self.path,
+                remedy="Pass --data with the place where the data is now.",
+            )
+        return self.path
+
+
+class TrainConfig(Section):
+    steps: NonNegativeInt | None = None
+    """The length of the run in optimizer steps. Setting it clears `epochs`."""
+    epochs: PositiveInt | None = None
+    """The length of the run in passes over the data. Setting it clears `steps`."""
+    batch_size: PositiveInt = 32
+    """Examples in one step, over all processes and micro-batches."""
+    micro_batch_size: PositiveInt | None = None
+    """The most examples in one forward pass. By default a process's share of the batch."""
+    seed: NonNegativeInt = 0
+    """The key of all randomness in the run."""
+    device: Annotated[Literal["auto", "cpu", "cuda", "mps"], FREE] = "auto"
+    """Where to train. `auto` takes CUDA, then MPS, then the CPU."""
+    precision: Literal["fp32", "bf16", "fp16"] = "fp32"
+    """The type of the forward pass. Weights stay in fp32."""
+    threads: PositiveInt | None = None
+    """Threads in each process. By default the machine's cores, shared among its processes."""
+    processes: Annotated[PositiveInt, FREE] = 1
+    """Processes to start on this machine. Under torchrun or srun, the launcher decides."""
+    strategy: Literal["replicate", "fsdp", "pipeline"] = "replicate"
+    """Whether each process holds the whole model, a shard of each layer, or some of the layers."""
+    reduction: Literal["fast", "ordered"] = "fast"
+    """`ordered` sums gradients so that the result does not depend on the process count."""
+    layers_per_stage: list[NonNegativeInt] | None = None
+    """pipeline: the layers in each process. By default an even split."""
+    timeout_minutes: Annotated[PositiveFloat, FREE] = 60
+    """How long a process waits for one that is alive but does not answer."""
+    compile: bool = False
+    """Compile the model with `torch.compile`."""
+    activation_checkpointing: bool = False
+    """Save memory by recomputing each block's activations in the backward pass."""
+    deterministic: bool = True
+    """Use only deterministic kernels. Exact resume on a GPU needs it."""
+    tf32: bool = True
+    """Let CUDA multiply fp32 matrices in TF32."""
+    ema_decay: BelowOne | None = None
+    """Keep a moving average of the weights, and validate and export that."""
+    max_skipped: Annotated[PositiveInt, FREE] = 20
+    """Stop after this many non-finite updates in a row."""
+    freeze: list[str] = []
+    """Modules of the model that never train, by name or shell pattern."""
+    unfreeze_at: dict[str, Duration] = {}
+    """Modules of the model that stay frozen until the given point."""
+    unfreeze_every: Interval | None = None
+    """Train the model's last module first, and release one more at this interval."""
+
+    @model_validator(mode="after")
+    def _check_combinations(self) -> Self:
+        if (self.steps is None) == (self.epochs is None):
+            raise ValueError("set exactly one of train.steps and train.epochs")
+        if self.strategy != "replicate":
+            if self.reduction == "ordered":
+                raise ValueError("train.reduction=ordered needs train.strategy=replicate")
+            if self.unfreeze_at or self.unfreeze_every:
+                raise ValueError("gradual unfreezing needs train.strategy=replicate")
+        return self
+
+
+class CheckpointConfig(Section):
+    every: Annotated[Interval | None, FREE] = 1000
+    """Save at this interval."""
+    minutes: Annotated[PositiveFloat | None, FREE] = 30
+    """Also save when this much time has passed since the last checkpoint."""
+    keep: Annotated[PositiveInt, FREE] = 2
+    """How many of the newest checkpoints stay. Two always do, in case one is damaged."""
+    keep_best: Annotated[NonNegativeInt, FREE] = 1
+    """How many of the best-scoring checkpoints stay beside them."""
+    keep_every: Annotated[Interval | None, FREE] = None
+    """Save a permanent snapshot at this interval."""
+    background: Annotated[bool, FREE] = True
+    """Write while training goes on, at the cost of one copy of the state in host memory."""
+    export: Literal["last", "best"] = "last"
+    """Which weights become the run's `model` folder."""
+
+
+class ValidateConfig(Section):
+    every: Annotated[Interval | None, FREE] = 1000
+    """Validate at this interval, and at the end. It is fixed if the result depends on scores."""
+    at_start: Annotated[bool, FREE] = False
+    """Validate before the first step. A run started with `--from` always does."""
+    patience: PositiveInt | None = None
+    """Stop after this many validations without improvement."""
+    min_delta: NonNegativeFloat = 0.0
+    """The change in the score that counts as an improvement for `patience`."""
+    samples_every: Annotated[Interval | None, FREE] = "20%"
+    """Save audio or pictures to look at, at this interval and at the end."""
+
+
+class LogConfig(Section):
+    every: Annotated[Interval, FREE] = 50
+    """Write the mean losses at this interval."""
+    level: Annotated[Literal["debug", "info", "warning", "error"], FREE] = "info"
+    """How much to print. `train.log` always holds at least `info`."""
+    tensorboard: Annotated[bool, FREE] = True
+    """Write TensorBoard events."""
+    wandb_project: Annotated[str | None, FREE] = None
+    """Also log to this Weights & Biases project."""
+
+
+class RunConfig(Section):
+    preset: Annotated[str | None, FIXED] = None
+    """The preset that the other keys are laid over."""
+    size: Annotated[Size, FIXED] = "full"
+    """Which of the preset's sizes; the same as `--size`."""
+    recipe: Annotated[str, FIXED]
+    """A built-in recipe, or your own as `package.module:Class`."""
+    data: DataConfig = DataConfig()
+    model: Section = Section()
+    train: TrainConfig
+    optim: dict[str, OptimizerConfig] = {"model": OptimizerConfig()}
+    checkpoint: CheckpointConfig = CheckpointConfig()
+    # pydantic's models already have a method called `validate`.
+    validation: ValidateConfig = Field(default=ValidateConfig(), alias="validate")
+    log: LogConfig = LogConfig()
+
+    @property
+    def depends_on_scores(self) -> bool:
+        """Whether validation scores steer the run, which makes their cadence part of the result."""
+        plateau = any(group.schedule.name == "plateau" for group in self.optim.values())
+        return plateau or self.validation.patience is not None or self.checkpoint.export == "best"

@@ -1,0 +1,44 @@
+"""The base class of every group of keys, and the types that keys share."""
+
+from enum import Enum, auto
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+
+
+class Section(BaseModel):
+    """A typed group of keys. The docstring under each key is its documentation."""
+
+    model_config = ConfigDict(
+        allow_inf_nan=False,
+        defer_build=True,
+        extra="forbid",
+        frozen=True,
+        protected_namespaces=(),
+        serialize_by_alias=True,
+        use_attribute_docstrings=True,
+        validate_default=True,
+    )
+
+
+class Mark(Enum):
+    FREE = auto()
+    FIXED = auto()
+
+
+FREE = Mark.FREE
+"""Marks a key that leaves the result alone, as in `Annotated[int, FREE]`.
+
+Such a key may change on a continued run. So may the location of anything that the run pins by
+content: its data and its frozen networks.
+"""
+
+FIXED = Mark.FIXED
+"""Marks a key that acts only when a run starts, so that not even `--amend` can change it."""
+
+Share = Annotated[float, Field(ge=0, le=1)]
+BelowOne = Annotated[float, Field(ge=0, lt=1)]
+
+Location = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
+"""A file or folder, stored as an absolute path so that the run continues from anywhere."""

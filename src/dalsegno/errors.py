@@ -1,0 +1,73 @@
+"""The errors that users see without a traceback."""
+
+import difflib
+import importlib
+import os
+from collections.abc import Iterable
+from types import ModuleType
+
+
+class DalsegnoError(Exception):
+    """A failure that says what went wrong, where, and what to do next."""
+
+    exit_status = 1
+
+    def __init__(
+        self,
+        cause: str,
+        *,
+        path: str | os.PathLike[str] | None = None,
+        line: int | None = None,
+        remedy: str | None = None,
+    ) -> None:
+        super().__init__(cause)
+        self.cause = cause
+        self.path = None if path is None else os.fspath(path)
+        self.line = line
+        self.remedy = remedy
+
+    @property
+    def summary(self) -> str:
+        """The place and the cause, without the remedy."""
+        if self.path is None:
+            return self.cause
+        place = self.path if self.line is None else f"{self.path}, line {self.line}"
+        return f"{place}: {self.cause}"
+
+    def __str__(self) -> str:
+        return self.summary if self.remedy is None else f"{self.summary}\n{self.remedy}"
+
+    def as_json(self) -> dict[str, str | int | None]:
+        return {"file": self.path, "line": self.line, "cause": self.cause, "remedy": self.remedy}
+
+
+class InputError(DalsegnoError):
+    """A file, key or value that cannot be used."""
+
+    exit_status = 2
+
+
+class Interrupted(DalsegnoError):
+    """A signal stopped training after a checkpoint was saved."""
+
+    def __init__(self, cause: str, *, signal: int = 0, remedy: str | None = None) -> None:
+        super().__init__(cause, remedy=remedy)
+        self.exit_status = 128 + signal
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """A remedy for a mistyped name: the nearest known one, or else all of them."""
+    names = sorted(known)
+    nearest = difflib.get_close_matches(name, names, n=1)
+    return f"Did you mean {nearest[0]}?" if nearest else f"Choose from: {', '.join(names)}."
+
+
+def import_extra(module: str, *, extra: str, purpose: str) -> ModuleType:
+    """Import an optional dependency, or name the extra that brings it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise InputError(
+            f"{purpose} needs the {module} package",
+            remedy=f'Install the "{extra}" extra: pip install ".[{extra}]" in the checkout.',
+        ) from error

@@ -1,0 +1,141 @@
+"""Writes that survive a kill or a power cut, digests, and versioned JSON."""
+
+import hashlib
+import json
+import os
+import shutil
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+
+from dalsegno.errors import InputError
+
+PARTIAL_SUFFIX = ".partial"
+
+
+def cache_folder() -> Path:
+    """Where indexes and cached features live. Everything in it can be rebuilt."""
+    chosen = os.environ.get("DALSEGNO_CACHE")
+    return Path(chosen) if chosen else platformdirs.user_cache_path("dalsegno")
+
+
+def write_synced(path: Path, content: bytes) -> None:
+    with path.open("wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def sync_folder(folder: Path) -> None:
+    """Make the folder's renames and new entries durable."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def partial_path(path: Path) -> Path:
+    """A fresh hidden name beside `path`, for work that is not complete yet."""
+    return path.with_name(f".{uuid.uuid4().hex}{PARTIAL_SUFFIX}")
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    """Afterwards `path` holds either all of `content` or what it held before."""
+    partial = partial_path(path)
+    try:
+        write_synced(partial, content)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+    sync_folder(path.parent)
+
+
+def remove_folder(folder: Path) -> None:
+    """Delete a folder so that a kill never leaves half of it under its own name."""
+    if folder.exists():
+        shutil.rmtree(folder.rename(partial_path(folder)))
+
+
+def commit_folder(partial: Path, folder: Path) -> None:
+    """Give a completely written folder its real name."""
+    sync_folder(partial)
+    remove_folder(folder)
+    partial.rename(folder)
+    sync_folder(folder.parent)
+
+
+@contextmanager
+def building_folder(folder: Path) -> Iterator[Path]:
+    """Yield a hidden folder to fill. It replaces `folder` when the block ends without error."""
+    partial = partial_path(folder)
+    partial.mkdir(parents=True)
+    try:
+        yield partial
+        commit_folder(partial, folder)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+
+
+def remove_partials(folder: Path) -> None:
+    """Delete what killed writers left in `folder`."""
+    for path in folder.glob(f".*{PARTIAL_SUFFIX}"):
+        if path.is_dir():
+            shutil.rmtree(path)
+        else:
+            path.unlink()
+
+
+def require_unused(folder: Path) -> None:
+    """Refuse an output folder that already holds something."""
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise InputError(
+            "it already exists and is not an empty folder",
+            path=folder,
+            remedy="Choose another --out. Nothing was changed.",
+        )
+
+
+def digest_bytes(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def digest_file(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def digest_json(value: Any) -> str:
+    return digest_bytes(json.dumps(value, sort_keys=True).encode())
+
+
+def versioned_json(content: Mapping[str, Any], version: int) -> bytes:
+    return json.dumps({"format_version": version, **content}, indent=2).encode() + b"\n"
+
+
+def read_versioned_json(path: Path, version: int) -> dict[str, Any]:
+    """Read what `versioned_json` wrote, refusing a format from a later release."""
+    try:
+        content = json.loads(path.read_bytes())
+    except (OSError, ValueError, RecursionError) as error:
+        raise InputError(
+            f"it cannot be read: {error}", path=path, remedy="Restore it from a copy."
+        ) from error
+    found = content.pop("format_version", None) if isinstance(content, dict) else None
+    if not isinstance(found, int):
+        raise InputError(
+            "it has no format version, so Dalsegno did not write it",
+            path=path,
+            remedy="Check that you named the right folder.",
+        )
+    if found > version:
+        raise InputError(
+            f"it has format version {found}, and this release reads up to {version}",
+            path=path,
+            remedy="Upgrade Dalsegno.",
+        )
+    return content
