@@ -1,0 +1,72 @@
+"""Turns text files, and the paths and numbers written in them, into values."""
+
+import codecs
+import math
+import unicodedata
+from pathlib import Path
+
+from dalsegno.errors import InputError
+
+
+def read_text(path: Path) -> str:
+    """UTF-8, or UTF-16 with a byte-order mark. Every line ending becomes a newline."""
+    try:
+        content = path.read_bytes()
+    except OSError as error:
+        raise InputError(
+            f"it cannot be read: {error.strerror}", path=path, remedy="Check the path."
+        ) from error
+    is_utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = content.decode("utf-16" if is_utf16 else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise InputError(
+            "it is not UTF-8 or UTF-16 text",
+            path=path,
+            line=content.count(b"\n", 0, error.start) + 1,
+            remedy="Save it as UTF-8.",
+        ) from error
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def composed(text: str) -> str:
+    """One spelling for accented letters, which macOS and Linux write differently."""
+    return unicodedata.normalize("NFC", text)
+
+
+def parse_number(text: str, *, what: str, path: Path, line: int) -> float:
+    """A finite number, with a decimal point or a decimal comma."""
+    try:
+        number = float(text.replace(",", "."))
+    except ValueError:
+        number = math.nan
+    if not math.isfinite(number):
+        raise InputError(
+            f"{what} is {text!r}, which is not a number",
+            path=path,
+            line=line,
+            remedy="Write it like 12.5, with no unit and no thousands separator.",
+        )
+    return number
+
+
+def find_listed_file(text: str, *, path: Path, line: int | None) -> Path:
+    """The file that a list at `path` names: relative to the list, or else to the current folder."""
+    spellings = dict.fromkeys(
+        unicodedata.normalize(form, slashed)
+        for slashed in (text, text.replace("\\", "/"))
+        for form in ("NFC", "NFD")
+    )
+    for folder in (path.parent, Path.cwd()):
+        for spelling in (text, *spellings):
+            try:
+                if (folder / spelling).is_file():
+                    return folder / spelling
+            except OSError:  # a name too long to exist
+                continue
+    raise InputError(
+        f"there is no file {text!r}",
+        path=path,
+        line=line,
+        remedy="Give a path that is absolute or relative to the list's folder.",
+    )

@@ -1,0 +1,95 @@
+"""The transformer encoder layer and its parts. Sequences are (batch, time, width)."""
+
+import torch
+from einops import rearrange
+from torch import Tensor, nn
+
+from dalsegno.nn.dropout import Dropout, dropout
+
+
+def length_mask(lengths: Tensor, longest: int) -> Tensor:
+    """(batch, longest), true where there is no padding."""
+    return torch.arange(longest, device=lengths.device) < lengths[:, None]
+
+
+def sinusoids(length: int, width: int, device: torch.device | None = None) -> Tensor:
+    """(length, width) position codes: sines in the even columns and cosines in the odd."""
+    columns = torch.arange(width, device=device)
+    frequencies = 10_000 ** (-(columns // 2 * 2) / width)
+    angles = torch.arange(length, device=device)[:, None] * frequencies
+    return torch.where(columns % 2 == 0, angles.sin(), angles.cos())
+
+
+def attend(
+    query: Tensor, key: Tensor, value: Tensor, allowed: Tensor | None, dropout_probability: float
+) -> Tensor:
+    """Attention over (batch, heads, time, head width). `allowed` broadcasts to the scores."""
+    if dropout_probability == 0 or query.device.type != "cpu":
+        return nn.functional.scaled_dot_product_attention(
+            query, key, value, attn_mask=allowed, dropout_p=dropout_probability
+        )
+    # With dropout, torch leaves its fused CPU kernel for a path that is slower than this one.
+    scores = (query * query.shape[-1] ** -0.5) @ key.transpose(-1, -2)
+    if allowed is not None:
+        scores += torch.where(allowed, 0.0, -torch.inf).to(scores.dtype)
+    return dropout(scores.softmax(-1), dropout_probability, training=True) @ value
+
+
+class SelfAttention(nn.Module):
+    def __init__(self, width: int, heads: int, dropout: float = 0.0) -> None:
+        super().__init__()
+        self.heads = heads
+        self.dropout = dropout
+        self.query_key_value = nn.Linear(width, 3 * width)
+        self.output = nn.Linear(width, width)
+
+    def forward(self, x: Tensor, valid: Tensor | None = None) -> Tensor:
+        """`valid` is (batch, time); padded positions are not attended to."""
+        query, key, value = rearrange(
+            self.query_key_value(x), "b t (three h d) -> three b h t d", three=3, h=self.heads
+        )
+        allowed = None if valid is None else valid[:, None, None, :]
+        attended = attend(query, key, value, allowed, self.dropout if self.training else 0.0)
+        return self.output(rearrange(attended, "b h t d -> b t (h d)"))
+
+
+class FeedForward(nn.Module):
+    def __init__(self, width: int, inner_width: int, dropout: float = 0.0) -> None:
+        super().__init__()
+        self.expand = nn.Linear(width, inner_width)
+        self.dropout = Dropout(dropout)
+        self.contract = nn.Linear(inner_width, width)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.contract(self.dropout(nn.functional.gelu(self.expand(x))))
+
+
+class TransformerLayer(nn.Module):
+    """Self-attention, then a GELU feed-forward. A norm follows each, or precedes it."""
+
+    def __init__(
+        self,
+        width: int,
+        heads: int,
+        inner_width: int,
+        *,
+        dropout: float = 0.0,
+        attention_dropout: float = 0.0,
+        inner_dropout: float = 0.0,
+        pre_norm: bool = False,
+        norm_eps: float = 1e-5,
+    ) -> None:
+        super().__init__()
+        self.pre_norm = pre_norm
+        self.attention = SelfAttention(width, heads, attention_dropout)
+        self.attention_norm = nn.LayerNorm(width, eps=norm_eps)
+        self.feed_forward = FeedForward(width, inner_width, inner_dropout)
+        self.feed_forward_norm = nn.LayerNorm(width, eps=norm_eps)
+        self.dropout = Dropout(dropout)
+
+    def forward(self, x: Tensor, valid: Tensor | None = None) -> Tensor:
+        if self.pre_norm:
+            x = x + self.dropout(self.attention(self.attention_norm(x), valid))
+            return x + self.dropout(self.feed_forward(self.feed_forward_norm(x)))
+        x = self.attention_norm(x + self.dropout(self.attention(x, valid)))
+        return self.feed_forward_norm(x + self.dropout(self.feed_forward(x)))
