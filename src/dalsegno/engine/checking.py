@@ -1,0 +1,103 @@
+"""A rehearsal: reads all the data, builds the model and times it, writing no run."""
+
+import time
+from typing import Any
+
+from dalsegno.engine import building
+from dalsegno.engine.contract.source import Source
+from dalsegno.engine.environment import default_threads, torch_settings
+from dalsegno.engine.job import Settings
+from dalsegno.engine.learner import Learner
+from dalsegno.engine.parallel.batch_layout import check_layout, default_micro_batch_size
+from dalsegno.engine.parallel.cluster import Cluster
+from dalsegno.engine.preparation import Prepared, assemble
+from dalsegno.engine.randomness import keyed_rng, seeded
+from dalsegno.engine.stream import load_order, training_orders
+from dalsegno.media.problems import Problems
+from dalsegno.runs.progress import Progress
+
+# A slower first pass is not repeated, unless it was compiling.
+_REPEAT_UNDER_SECONDS = 5
+
+
+def check_settings(settings: Settings) -> dict[str, Any]:
+    wanted = settings.config
+    # Go on past bad files, so that all of them are listed.
+    config = wanted.model_copy(update={"data": wanted.data.model_copy(update={"skip_bad": True})})
+    settings = Settings(settings.recipe_class, config, settings.base)
+    train = config.train
+    micro_batch_size = default_micro_batch_size(train, train.processes)
+    check_layout(train, micro_batch_size, train.processes)
+    cluster = Cluster(train)
+    threads = train.threads or default_threads(train.processes)
+    with torch_settings(train, threads), seeded(train.seed):
+        facts = building.survey(settings.recipe_class, config, None)
+        prepared = assemble(settings, facts, cluster, micro_batch_size, threads)
+        problems = prepared.problems()
+        found_by_index = len(problems)
+        for source in filter(None, (prepared.training_data, prepared.validation_data)):
+            _read_every_example(source, problems)
+        sizes = _count_parameters(prepared)
+        timing = _time_one_micro_batch(prepared, cluster) if len(problems) == found_by_index else {}
+
+    record = prepared.record
+    return {
+        "ready": not problems or (wanted.data.skip_bad and bool(timing)),
+        **sizes,
+        "examples": sum(data.examples for data in record.data.values()),
+        "data": {
+            split: {"examples": data.examples, **data.summary}
+            for split, data in record.data.items()
+        },
+        "steps": record.timeline.total_steps,
+        "steps_per_epoch": record.timeline.steps_per_epoch,
+        "micro_batch_size": micro_batch_size,
+        "device": cluster.device.type,
+        **timing,
+        "problems": [problem.as_json() for problem in problems],
+    }
+
+
+def _read_every_example(source: Source, problems: Problems) -> None:
+    for index in range(len(source)):
+        with problems.noting():
+            source.example(index, keyed_rng("check", index))
+
+
+def _count_parameters(prepared: Prepared) -> dict[str, Any]:
+    sizes = {name: each.numel() for name, each in prepared.recipe.named_parameters()}
+    groups = building.parameter_names_by_group(prepared.recipe)
+    by_group = {group: sum(sizes[name] for name in names) for group, names in groups.items()}
+    return {"parameters": sum(by_group.values()), "parameters_by_group": by_group}
+
+
+def _time_one_micro_batch(prepared: Prepared, cluster: Cluster) -> dict[str, float]:
+    """Timed at the run's last step, where every phase is active."""
+    record, train = prepared.record, prepared.recipe.config.train
+    timeline = record.timeline.model_copy(update={"total_steps": 1})
+    orders = training_orders(
+        prepared.training_data,
+        timeline,
+        first_step=0,
+        seed=train.seed,
+        batch_size=train.batch_size,
+        micro_batch_size=record.micro_batch_size,
+        slots_here=lambda _count: [0],
+    )
+    order = next(orders)
+    learner = Learner(prepared.recipe, cluster, record.timeline)
+    progress = Progress(step=max(record.timeline.total_steps - 1, 0))
+
+    def timed_pass() -> float:
+        began = time.perf_counter()
+        learner.update([load_order(prepared.training_data, order)], progress)
+        return time.perf_counter() - began
+
+    first = timed_pass()
+    steady = timed_pass() if train.compile or first < _REPEAT_UNDER_SECONDS else first
+    passes = record.timeline.total_steps * order.slot_count / train.processes
+    return {
+        "first_pass_seconds": first,
+        "micro_batch_seconds": steady,
+        "estimated_seconds": steady * passes,
+    }

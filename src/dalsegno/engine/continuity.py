@@ -1,0 +1,88 @@
+"""Settles what a start inherits from the run that it continues, and what it changes."""
+
+import logging
+
+from dalsegno.config.schema import RunConfig
+from dalsegno.engine.environment import default_threads
+from dalsegno.engine.parallel.batch_layout import check_layout, default_micro_batch_size
+from dalsegno.engine.parallel.cluster import Cluster
+from dalsegno.errors import InputError
+from dalsegno.runs.changes import Changes
+from dalsegno.runs.record import RunRecord, Timeline
+
+logger = logging.getLogger(__name__)
+
+
+def settle_arithmetic(
+    config: RunConfig, cluster: Cluster, previous: RunRecord | None
+) -> tuple[int, int, Changes]:
+    """The micro-batch size and thread count. Both change rounding, so a run keeps its own."""
+    train = config.train
+    micro_batch_size = default_micro_batch_size(train, cluster.size)
+    threads = train.threads or cluster.on_main(lambda: default_threads(cluster.local_size))
+    changes: Changes = {}
+    if previous is not None:
+        before = previous.config["train"]
+        is_as_before = train.micro_batch_size in (None, before["micro_batch_size"])
+        if is_as_before and train.batch_size == before["batch_size"]:
+            micro_batch_size = previous.micro_batch_size
+        threads = train.threads or previous.threads
+        if micro_batch_size != previous.micro_batch_size:
+            changes["train.micro_batch_size"] = (previous.micro_batch_size, micro_batch_size)
+        if threads != previous.threads:
+            changes["train.threads"] = (previous.threads, threads)
+    check_layout(train, micro_batch_size, cluster.size)
+    return micro_batch_size, threads, changes
+
+
+def first_timeline(config: RunConfig, steps_per_epoch: int) -> Timeline:
+    timeline = Timeline(steps_per_epoch=steps_per_epoch, total_steps=0, horizon=0)
+    timeline.total_steps = timeline.horizon = _last_step(config, timeline)
+    return timeline
+
+
+def continued_timeline(
+    config: RunConfig, before: Timeline, steps_per_epoch: int, step: int, *, restarts_epoch: bool
+) -> tuple[Timeline, Changes]:
+    """The timeline from `step` on. A longer run is no change, unless it has decayed to its end."""
+    timeline = before.model_copy()
+    if restarts_epoch or steps_per_epoch != before.steps_per_epoch:
+        epoch, batch = before.locate(step)
+        timeline.first_step, timeline.first_epoch = step, epoch + (batch > 0)
+        timeline.steps_per_epoch = steps_per_epoch
+    total = timeline.total_steps = _last_step(config, timeline)
+
+    key = "train.steps" if config.train.steps is not None else "train.epochs (in steps)"
+    if total < step:
+        raise InputError(
+            f"{key} is {total}, and the run is already at step {step}",
+            remedy="Leave the key out. `dalsegno export --step` gives an earlier model.",
+        )
+    decays_to_end = any(group.schedule.ends_at_horizon for group in config.optim.values())
+    if total < before.total_steps:
+        timeline.horizon = total
+        return timeline, {key: (before.total_steps, total)}
+    if total > timeline.horizon and decays_to_end:
+        timeline.horizon = total
+        return timeline, {f"{key}, where the learning rate has decayed": (before.horizon, total)}
+    return timeline, {}
+
+
+def warn_of_other_environment(previous: RunRecord, record: RunRecord) -> None:
+    differences = [
+        f"{name} was {previous.environment.get(name)} and is {value}"
+        for name, value in record.environment.items()
+        if previous.environment.get(name) != value
+    ]
+    if differences:
+        logger.warning(
+            "The run goes on, but may round differently from an unbroken one: %s.",
+            "; ".join(differences),
+        )
+
+
+def _last_step(config: RunConfig, timeline: Timeline) -> int:
+    if config.train.steps is not None:
+        return config.train.steps
+    epochs = (config.train.epochs or 0) - timeline.first_epoch
+    return timeline.first_step + epochs * timeline.steps_per_epoch

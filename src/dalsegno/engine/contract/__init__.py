@@ -1,0 +1,1 @@
+"""What a recipe author implements and is given."""

@@ -1,0 +1,73 @@
+"""Losses and metrics as sums, because means of micro-batches do not combine."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+
+class Term(NamedTuple):
+    """One part of a loss: `weight * total / count`, with the count taken over the global batch."""
+
+    total: Tensor
+    """The sum over this micro-batch."""
+    weight: float = 1.0
+    """With 0, the term is only logged."""
+    per: str = "examples"
+    """What the total is divided by: `examples`, or a name in `Recipe.counts`."""
+
+
+Loss = Mapping[str, Term]
+
+
+class Tally:
+    """Validation results that merge over batches and processes, and are summarised once."""
+
+    def __init__(self) -> None:
+        self._means: dict[str, tuple[float, float]] = {}
+        self._loss_weights: dict[str, float] = {}
+        self._sums: dict[str, Tensor] = {}
+        self._collected: dict[str, list[Tensor]] = {}
+
+    def add_mean(self, name: str, total: Tensor | float, count: Tensor | float) -> None:
+        """Add to the numerator and the denominator of a mean."""
+        total_so_far, count_so_far = self._means.get(name, (0.0, 0.0))
+        self._means[name] = (total_so_far + float(total), count_so_far + float(count))
+
+    def add_loss(self, loss: Loss, counts: Mapping[str, float]) -> None:
+        """Add each term as a mean. Their weighted sum becomes the mean `loss`."""
+        for name, term in loss.items():
+            self.add_mean(name, term.total, counts[term.per])
+            self._loss_weights[name] = term.weight
+
+    def add_sum(self, name: str, values: Tensor) -> None:
+        """Add elementwise, as for a histogram of codes."""
+        self._sums[name] = self._sums.get(name, 0) + values.detach().cpu().double()
+
+    def collect(self, name: str, values: Tensor) -> None:
+        """Keep rows for a metric that needs all of them, such as an equal error rate."""
+        self._collected.setdefault(name, []).append(values.detach().cpu())
+
+    def merge(self, other: "Tally") -> None:
+        for name, (total, count) in other._means.items():
+            self.add_mean(name, total, count)
+        self._loss_weights.update(other._loss_weights)
+        for name, values in other._sums.items():
+            self.add_sum(name, values)
+        for name, pieces in other._collected.items():
+            self._collected.setdefault(name, []).extend(pieces)
+
+    def means(self) -> dict[str, float]:
+        means = {name: total / count for name, (total, count) in self._means.items() if count}
+        weighted = [name for name in means if self._loss_weights.get(name)]
+        if not weighted:
+            return means
+        return {"loss": sum(self._loss_weights[name] * means[name] for name in weighted), **means}
+
+    def sum(self, name: str) -> Tensor:
+        return self._sums[name]
+
+    def collected(self, name: str) -> Tensor:
+        """All rows, in the order of the data."""
+        return torch.cat(self._collected[name])

@@ -1,0 +1,63 @@
+"""The part of a recipe that users keep: all that is needed to use it, with no training data."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Protocol, Self, runtime_checkable
+
+import torch
+from torch import nn
+
+from dalsegno.config.layers import Overrides
+from dalsegno.config.section import Section
+from dalsegno.media.splits import Split
+from dalsegno.runs.record import DataRecord, Metrics, Origin, Stored, Timeline
+
+
+class Provenance(Stored):
+    """How a model was trained."""
+
+    config: dict[str, Any]
+    facts: dict[str, Any]
+    step: int
+    epochs: float
+    timeline: Timeline
+    metrics: Metrics
+    data: dict[str, DataRecord]
+    frozen: dict[str, str]
+    origin: Origin | None
+
+
+class Model(nn.Module):
+    """A network that can be rebuilt from its config alone. Annotate `config` with its class."""
+
+    config: Section
+    provenance: Provenance | None
+
+    def __init__(self, config: Section) -> None:
+        super().__init__()
+        self.config = config
+        self.provenance = None
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
+    def extra_files(self) -> Mapping[str, bytes]:
+        """What the model folder holds beside config and weights, such as a tokenizer."""
+        return {}
+
+    @classmethod
+    def rebuild(cls, config: Any, files: Mapping[str, bytes]) -> Self:
+        """The model without its weights, from its config and its `extra_files`."""
+        return cls(config)
+
+    def usage(self) -> Sequence[str]:
+        """The arguments of a command that uses the model, with `MODEL` in its place."""
+        return ()
+
+
+@runtime_checkable
+class EvaluatesItself(Protocol):
+    """A model that no single recipe trained, such as a pipeline of several."""
+
+    def evaluate(self, data: Path, split: Split | None, overrides: Overrides) -> Metrics: ...

@@ -1,0 +1,117 @@
+"""The recipe: what to learn. The engine owns how."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from torch import Tensor, nn
+
+from dalsegno.config.schema import RunConfig
+from dalsegno.engine.contract.loss import Loss, Tally
+from dalsegno.engine.contract.model import Model
+from dalsegno.engine.contract.source import Source
+from dalsegno.engine.contract.step import Step
+from dalsegno.media.samples import Sample
+from dalsegno.media.splits import Split
+from dalsegno.runs.record import Metrics, Monitor
+
+Facts = dict[str, Any]
+
+
+class Stages(NamedTuple):
+    """A forward pass as a chain. Hidden states have the same shape in every micro-batch."""
+
+    first: nn.Module
+    """batch -> hidden"""
+    layers: Sequence[nn.Module]
+    """hidden -> hidden"""
+    last: nn.Module
+    """hidden, batch -> Loss"""
+
+
+class Recipe(nn.Module):
+    """Implement `__init__`, `data` and `forward`, and annotate `config` with its class.
+
+    The `state_dict` is all of a recipe's state. `__init__` builds the networks from the config
+    and the facts alone, without touching the data or the network.
+    """
+
+    config: RunConfig
+    model: Model
+    """What is exported. Discriminators, teachers and training heads live beside it."""
+    monitor: Monitor | None = Monitor(metric="loss", direction="min")
+
+    def __init__(self, config: RunConfig, facts: Facts) -> None:
+        super().__init__()
+        self.config = config
+        self.facts = facts
+
+    @classmethod
+    def survey(cls, config: Any, origin: Model | None) -> Facts:
+        """What the networks' shapes depend on, as JSON: classes, a tokenizer, a teacher's layout.
+
+        It runs once, when a run starts, and the run stores it. `origin` is the `--from` model.
+        """
+        return {}
+
+    def frozen_weights(self, name: str) -> Mapping[str, Tensor] | None:
+        """The weights of the `Frozen` module with this name. None keeps its seeded start."""
+        return None
+
+    def initialize(self, source: Source) -> None:
+        """Set starting values that need the training data or a teacher. It runs once."""
+
+    def data(self, split: Split) -> Source | None:
+        """One split of `config.data`, or None if the data has no such split."""
+        raise NotImplementedError
+
+    def parameter_groups(self) -> Mapping[str, Iterable[nn.Parameter]]:
+        """Each group gets the optimizer under `optim.NAME`."""
+        return {"model": self.parameters()}
+
+    def phases(self, step: Step) -> Sequence[str]:
+        """The groups to update in this step, in order. The last one's loss is the run's `loss`."""
+        return ("model",)
+
+    def counts(self, batch: Any) -> Mapping[str, float]:
+        """What terms are divided by, such as masked frames, counted in a batch on the host."""
+        return {}
+
+    def forward(self, batch: Any, phase: str, step: Step) -> Loss:
+        raise NotImplementedError
+
+    def validate(self, batch: Any, step: Step) -> Tally:
+        """By default, the last phase's loss."""
+        tally = Tally()
+        tally.add_loss(self(batch, self.phases(step)[-1], step), step.counts)
+        return tally
+
+    def summarize(self, tally: Tally) -> dict[str, float]:
+        """The validation metrics, from the merged tally of all batches."""
+        return tally.means()
+
+    def evaluate(self, source: Source) -> Metrics:
+        """What `dalsegno evaluate` adds to the validation metrics: those too slow for training."""
+        return {}
+
+    def samples(self, batch: Any) -> Iterable[Sample]:
+        """Audio or pictures to look at, given the first validation batch."""
+        return ()
+
+    def blocks(self) -> Sequence[nn.Module]:
+        """The repeated layers: the units of sharding, compilation and activation checkpointing.
+
+        Every training pass must call each of them, through `forward`.
+        """
+        return ()
+
+    def stages(self) -> Stages | None:
+        """`forward` as a chain, for `train.strategy=pipeline`."""
+        return None
+
+    def unfreezing_order(self) -> Sequence[str]:
+        """Names of the model's modules, from its output back to its input."""
+        return [
+            name
+            for name, child in reversed(list(self.model.named_children()))
+            if any(parameter.requires_grad for parameter in child.parameters())
+        ]

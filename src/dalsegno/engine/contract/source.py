@@ -1,0 +1,63 @@
+"""A recipe's data: examples by index, and the order in which an epoch visits them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from torch.utils.data import default_collate
+
+from dalsegno.errors import InputError
+
+Plan = Sequence[Sequence[int]]
+
+_BATCHES_IN_A_BUCKET = 16
+
+
+class Source(ABC):
+    """One split of the data. It keeps no state, and draws only from the `rng` it is given."""
+
+    problems: Iterable[InputError] = ()
+    """The files that were left out."""
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def example(self, index: int, rng: np.random.Generator) -> Any:
+        """Load one example, with its crop, mask and augmentation drawn from `rng`."""
+
+    @abstractmethod
+    def fingerprint(self) -> str:
+        """A digest that changes when the data does, and not when the data is moved."""
+
+    def collate(self, examples: list[Any], rng: np.random.Generator) -> Any:
+        """Join examples into a micro-batch: a tensor, or a NamedTuple or dict of them."""
+        return default_collate(examples)
+
+    def plan(self, epoch: int, batch_size: int, rng: np.random.Generator) -> Plan:
+        """The indices in each of an epoch's global batches.
+
+        Every epoch must have the same number of batches. They may differ in size.
+        """
+        return shuffled_plan(len(self), batch_size, rng)
+
+    def describe(self) -> dict[str, Any]:
+        """A summary for people, such as hours and speakers."""
+        return {}
+
+
+def shuffled_plan(count: int, batch_size: int, rng: np.random.Generator) -> list[list[int]]:
+    """Full batches in random order. Data smaller than one batch is repeated to fill it."""
+    repeats = -(-batch_size // count)
+    order = np.concatenate([rng.permutation(count) for _ in range(repeats)])
+    return order[: len(order) // batch_size * batch_size].reshape(-1, batch_size).tolist()
+
+
+def bucketed_plan(lengths: np.ndarray, batch_size: int, rng: np.random.Generator) -> Plan:
+    """Like `shuffled_plan`, with examples of similar length together to save padding."""
+    order = np.ravel(shuffled_plan(len(lengths), batch_size, rng))
+    bucket_size = _BATCHES_IN_A_BUCKET * batch_size
+    buckets = np.split(order, range(bucket_size, len(order), bucket_size))
+    by_length = [bucket[np.argsort(lengths[bucket], kind="stable")] for bucket in buckets]
+    return rng.permutation(np.concatenate(by_length).reshape(-1, batch_size)).tolist()

@@ -1,0 +1,102 @@
+"""The machine and the settings of torch that decide how a run rounds."""
+
+import ctypes
+import os
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from importlib import metadata
+from pathlib import Path
+
+import torch
+
+from dalsegno.config.schema import TrainConfig
+from dalsegno.errors import InputError
+
+_LIBRARIES = ("dalsegno", "torch", "numpy", "scipy", "soundfile", "soxr", "pillow")
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+def choose_device(name: str = "auto") -> torch.device:
+    available = {
+        "cuda": torch.cuda.is_available(),
+        "mps": torch.backends.mps.is_available(),
+        "cpu": True,
+    }
+    usable = [kind for kind in available if available[kind]]
+    if name == "auto":
+        return torch.device(usable[0])
+    if name not in usable:
+        raise InputError(
+            f"the device {name!r} is not available to this build of torch",
+            remedy=f"Choose from: auto, {', '.join(usable)}.",
+        )
+    return torch.device(name)
+
+
+def default_threads(local_processes: int) -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return max(1, min(torch.get_num_threads(), (cores or 1) // local_processes))
+
+
+def describe_environment(device: torch.device) -> dict[str, str]:
+    hardware = torch.cuda.get_device_name(device) if device.type == "cuda" else _processor()
+    versions = {name: metadata.version(name) for name in _LIBRARIES}
+    return {"device": device.type, "hardware": hardware, **versions}
+
+
+@contextmanager
+def using_threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    if count == before:
+        yield
+        return
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+@contextmanager
+def torch_settings(train: TrainConfig, threads: int) -> Iterator[None]:
+    """Apply a run's arithmetic settings, and put the caller's back afterwards."""
+    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+    _keep_freed_memory()
+    wanted = [
+        (torch.backends.cuda.matmul, "allow_tf32", train.tf32),
+        (torch.backends.cudnn, "allow_tf32", train.tf32),
+        (torch.backends.cudnn, "benchmark", not train.deterministic),
+        # No kernel reads what it did not write, and filling costs a pass over each new tensor.
+        (torch.utils.deterministic, "fill_uninitialized_memory", False),
+    ]
+    before = [(owner, name, getattr(owner, name)) for owner, name, _ in wanted]
+    was_deterministic = torch.are_deterministic_algorithms_enabled()
+    for owner, name, value in wanted:
+        setattr(owner, name, value)
+    torch.use_deterministic_algorithms(train.deterministic)
+    try:
+        with using_threads(threads):
+            yield
+    finally:
+        torch.use_deterministic_algorithms(was_deterministic)
+        for owner, name, value in before:
+            setattr(owner, name, value)
+
+
+def _keep_freed_memory() -> None:
+    """Stop glibc from returning each large activation to the system, to be faulted in again."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)  # the most it accepts
+        libc.mallopt(_M_TRIM_THRESHOLD, 1 << 30)
+
+
+def _processor() -> str:
+    name = platform.machine()
+    with suppress(OSError):
+        for line in Path("/proc/cpuinfo").read_text().splitlines():
+            if line.startswith("model name"):
+                name = line.partition(":")[2].strip()
+                break
+    return f"{name} ({torch.backends.cpu.get_cpu_capability()})"

@@ -1,0 +1,174 @@
+"""The training loop."""
+
+import logging
+import signal
+import time
+from collections.abc import Generator
+from contextlib import closing
+from dataclasses import dataclass
+
+from dalsegno.engine.checkpointing import CheckpointWriter
+from dalsegno.engine.contract.source import Source
+from dalsegno.engine.contract.step import Step
+from dalsegno.engine.learner import Learner, StepReport
+from dalsegno.engine.parallel.cluster import Cluster
+from dalsegno.engine.scores import is_out_of_patience, note_validation
+from dalsegno.engine.signals import StopRequest
+from dalsegno.engine.stream import MicroBatch, load_steps, training_orders
+from dalsegno.engine.tracking.tracker import Tracker
+from dalsegno.engine.validation import draw_samples, validate
+from dalsegno.errors import DalsegnoError, Interrupted
+from dalsegno.runs.checkpoint import checkpoint_name
+from dalsegno.runs.folder import RunFolder
+from dalsegno.runs.progress import Progress
+from dalsegno.runs.record import Metrics, RunRecord
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass
+class Loop:
+    learner: Learner
+    cluster: Cluster
+    training_data: Source
+    validation_data: Source | None
+    folder: RunFolder
+    record: RunRecord
+    progress: Progress
+    tracker: Tracker
+    writer: CheckpointWriter
+    stop: StopRequest
+
+    def __post_init__(self) -> None:
+        self._config = self.learner.recipe.config
+        self._timeline = self.record.timeline
+        self._saved_at = time.monotonic()
+
+    @property
+    def is_done(self) -> bool:
+        is_at_end = self.progress.step >= self._timeline.total_steps
+        return is_at_end or is_out_of_patience(self.progress, self._config)
+
+    def run(self, *, pause_at_validation: bool = False) -> None:
+        """Train until the run is done, leaving a checkpoint of the last step."""
+        with closing(self._batches()) as batches:
+            while not self.is_done:
+                began = time.perf_counter()
+                micro_batches = next(batches)
+                waited = time.perf_counter() - began
+                report = self.learner.update(micro_batches, self.progress)
+                self.progress.step += 1
+                self.tracker.add_step(report, time.perf_counter() - began, waited)
+                self._handle_skips(report)
+
+                must_save = self._attend_to_intervals()
+                stop_signal, is_overdue = self._agree_on_requests()
+                pauses = pause_at_validation and self.progress.current_metrics is not None
+                if must_save or is_overdue or stop_signal or pauses or self.is_done:
+                    self.save()
+                if stop_signal and not self.is_done:
+                    raise self._interrupted(stop_signal)
+                if pauses:
+                    break
+        self.wait_for_checkpoint()
+
+    def score(self) -> Metrics:
+        """Validate and log it, without steering the run."""
+        if self.validation_data is None:
+            return {}
+        step = Step(self.progress.step, self._timeline)
+        with self.learner.for_evaluation() as recipe:
+            metrics = validate(
+                recipe, self.validation_data, self.cluster, step, self.record.micro_batch_size
+            )
+        self.tracker.write_validation_row(metrics)
+        shown = "  ".join(
+            f"{name} {value:.4g}" for name, value in metrics.items() if value is not None
+        )
+        logger.info("step %d  validation: %s", step.number, shown)
+        return metrics
+
+    def validate(self) -> bool:
+        """Validate and act on the score. Return whether this step is among the best."""
+        if self.validation_data is None:
+            return False
+        return note_validation(self.progress, self.score(), self.record.monitor, self._config)
+
+    def draw_samples(self) -> None:
+        source = self.validation_data or self.training_data
+        folder = self.folder.samples / checkpoint_name(self.progress.step)
+        size = self.record.micro_batch_size
+        with self.learner.for_evaluation() as recipe:
+            if self.cluster.is_main:
+                draw_samples(recipe, source, self.cluster, size, folder)
+
+    def save(self) -> None:
+        self.writer.wait()  # before copying, so that host memory holds one copy at a time
+        history = self.tracker.packed_history()
+        self.writer.save(self.learner.state_to_save(), self.progress, self.record, history)
+        self._saved_at = time.monotonic()
+        logger.debug("Saving step %d.", self.progress.step)
+
+    def wait_for_checkpoint(self) -> None:
+        """Return in every process only once the last checkpoint is on disk."""
+        self.writer.wait()
+        self.cluster.gather(None)
+
+    def _batches(self) -> Generator[list[MicroBatch], None, None]:
+        orders = training_orders(
+            self.training_data,
+            self._timeline,
+            first_step=self.progress.step,
+            seed=self._config.train.seed,
+            batch_size=self._config.train.batch_size,
+            micro_batch_size=self.record.micro_batch_size,
+            slots_here=self.learner.strategy.slots_here,
+        )
+        pin = self.cluster.device.type == "cuda"
+        return load_steps(self.training_data, orders, workers=self._config.data.workers, pin=pin)
+
+    def _attend_to_intervals(self) -> bool:
+        """Log, validate and sample where due. Return whether a checkpoint is."""
+        config, step, is_due = self._config, self.progress.step, self._timeline.is_due
+        if is_due(config.log.every, step):
+            self.tracker.write_training_row()
+        is_among_best = is_due(config.validation.every, step) and self.validate()
+        if is_due(config.validation.samples_every, step) and not self.is_done:
+            self.draw_samples()
+        if is_snapshot := is_due(config.checkpoint.keep_every, step):
+            self.progress.snapshots.append(step)
+        is_regular = is_due(config.checkpoint.every, step) and not self._skips_in_a_row()
+        return is_among_best or is_snapshot or is_regular
+
+    def _agree_on_requests(self) -> tuple[int, bool]:
+        """A signal to any process, and whether the main one's clock asks for a checkpoint."""
+        self.writer.raise_if_failed()
+        minutes = self._config.checkpoint.minutes
+        is_overdue = minutes is not None and time.monotonic() - self._saved_at >= minutes * 60
+        requests = self.cluster.gather((self.stop.signal, is_overdue))
+        return max(number for number, _ in requests), requests[0][1] and not self._skips_in_a_row()
+
+    def _skips_in_a_row(self) -> int:
+        """During a streak, regular checkpoints pause so that they cannot push out a good one."""
+        return max((group.skipped_in_a_row for group in self.progress.groups.values()), default=0)
+
+    def _handle_skips(self, report: StepReport) -> None:
+        for phase, reason in report.skipped.items():
+            logger.warning("step %d: skipped the %s update: %s.", self.progress.step, phase, reason)
+        if report.skipped and self._skips_in_a_row() >= self._config.train.max_skipped:
+            self.wait_for_checkpoint()
+            raise DalsegnoError(
+                f"{self._skips_in_a_row()} updates in a row were not finite, "
+                f"up to step {self.progress.step}",
+                path=self.folder.path,
+                remedy="The last good checkpoint is intact. Continue from it with --amend and a "
+                "lower learning rate, a clip_norm or another precision.",
+            )
+
+    def _interrupted(self, number: int) -> Interrupted:
+        self.wait_for_checkpoint()
+        return Interrupted(
+            f"stopped by {signal.Signals(number).name}; step {self.progress.step} is saved",
+            signal=number,
+            remedy="The same command continues the run.",
+        )

@@ -1,0 +1,71 @@
+"""One parameter group with its optimizer."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from lion_pytorch import Lion
+from torch import Tensor, nn
+
+from dalsegno.config.optimizer import OptimizerConfig
+from dalsegno.engine.optim.adan import Adan
+
+PlaceLike = Callable[[Tensor, Tensor], Tensor]
+"""Lays out a whole tensor from a checkpoint like the parameter that it belongs to."""
+
+
+class ParameterGroup:
+    def __init__(self, parameters: Mapping[str, nn.Parameter], config: OptimizerConfig) -> None:
+        self.parameters = dict(parameters)
+        self.config = config
+        self._optimizer = _build_optimizer(list(parameters.values()), config)
+
+    def trainable(self) -> list[nn.Parameter]:
+        return [parameter for parameter in self.parameters.values() if parameter.requires_grad]
+
+    def step(self, rate: float) -> None:
+        for group in self._optimizer.param_groups:
+            group["lr"] = rate
+        self._optimizer.step()
+
+    def state(self) -> dict[str, Tensor]:
+        """Moments by `parameter/moment`. A parameter that was never stepped has none."""
+        return {
+            f"{name}/{key}": value
+            for name, parameter in self.parameters.items()
+            for key, value in self._optimizer.state.get(parameter, {}).items()
+        }
+
+    def load_state(self, state: Mapping[str, Tensor], place_like: PlaceLike) -> None:
+        # The optimizer's own loader knows where each kind of optimizer keeps its step counts.
+        ordered = [each for group in self._optimizer.param_groups for each in group["params"]]
+        index_of = {parameter: index for index, parameter in enumerate(ordered)}
+        by_index: dict[int, dict[str, Tensor]] = {}
+        for full_name, value in state.items():
+            name, _, key = full_name.rpartition("/")
+            if name in self.parameters:
+                parameter = self.parameters[name]
+                placed = value if key == "step" else place_like(value, parameter)
+                by_index.setdefault(index_of[parameter], {})[key] = placed
+        groups = self._optimizer.state_dict()["param_groups"]
+        self._optimizer.load_state_dict({"state": by_index, "param_groups": groups})
+
+
+def _build_optimizer(
+    parameters: list[nn.Parameter], config: OptimizerConfig
+) -> torch.optim.Optimizer:
+    decayed = [each for each in parameters if config.decay_vectors or each.ndim > 1]
+    spared = [each for each in parameters if not config.decay_vectors and each.ndim <= 1]
+    groups = [
+        {"params": decayed, "weight_decay": config.weight_decay},
+        {"params": spared, "weight_decay": 0.0},
+    ]
+    options: dict[str, Any] = {"lr": config.lr}
+    if config.betas is not None:
+        options["betas"] = tuple(config.betas)
+    if config.name == "lion":
+        return Lion(groups, **options)
+    if config.name == "adan":
+        return Adan(groups, eps=config.eps, **options)
+    adam = torch.optim.AdamW if config.name == "adamw" else torch.optim.Adam
+    return adam(groups, eps=config.eps, fused=True, **options)

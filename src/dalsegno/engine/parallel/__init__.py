@@ -1,0 +1,1 @@
+"""Several processes: starting them, agreeing among them, and sharing out a model."""

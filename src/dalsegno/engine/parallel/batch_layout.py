@@ -1,0 +1,44 @@
+"""How a global batch divides into micro-batches, and those among processes."""
+
+import math
+
+from dalsegno.config.schema import TrainConfig
+from dalsegno.errors import InputError
+
+
+def _sharers(train: TrainConfig, processes: int) -> int:
+    """The processes that share out a batch. Every stage of a pipeline sees all of it."""
+    return 1 if train.strategy == "pipeline" else processes
+
+
+def default_micro_batch_size(train: TrainConfig, processes: int) -> int:
+    share = max(train.batch_size // processes, 1)
+    if train.micro_batch_size is None:
+        return share
+    return min(train.micro_batch_size, max(train.batch_size // _sharers(train, processes), 1))
+
+
+def check_layout(train: TrainConfig, micro_batch_size: int, processes: int) -> None:
+    """Several processes need whole micro-batches, and the same number each."""
+    sharers = _sharers(train, processes)
+    unit = micro_batch_size * sharers
+    if processes == 1 or train.batch_size % unit == 0:
+        return
+    if train.batch_size % sharers:
+        unit = unit if train.micro_batch_size == micro_batch_size else sharers
+    below = train.batch_size // unit * unit
+    sizes = " or ".join(str(size) for size in (below, below + unit) if size)
+    remedy = f"Set train.batch_size to {sizes}"
+    if train.batch_size % sharers == 0:
+        fitting = math.gcd(train.batch_size // sharers, micro_batch_size)
+        remedy += f", or train.micro_batch_size to {fitting}"
+    raise InputError(
+        f"{processes} processes cannot divide train.batch_size={train.batch_size} "
+        f"into equal micro-batches of {micro_batch_size}",
+        remedy=f"{remedy}.",
+    )
+
+
+def contiguous_share(count: int, rank: int, processes: int) -> range:
+    each = -(-count // processes)
+    return range(min(rank * each, count), min((rank + 1) * each, count))

@@ -1,0 +1,67 @@
+"""`train.strategy=fsdp`: each process holds a slice of every weight and of its moments."""
+
+from collections.abc import Sequence
+
+from torch import Tensor, nn
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
+from torch.distributed.tensor import DTensor, distribute_tensor
+
+from dalsegno.engine.contract.modules import RunningStatistics, frozen_networks
+from dalsegno.engine.parallel.split import SplitStrategy
+from dalsegno.engine.passes import PhasePass
+
+
+class Sharded(SplitStrategy):
+    def _distribute(self) -> None:
+        recipe = self.recipe
+        # These stay whole: frozen networks, scalars, and what is edited between steps.
+        editors = [each for each in recipe.modules() if isinstance(each, RunningStatistics)]
+        whole = {each for each in recipe.parameters() if each.ndim == 0}
+        for module in [*frozen_networks(recipe).values(), *editors]:
+            whole.update(module.parameters())
+        mesh = init_device_mesh(self.cluster.device.type, (self.cluster.size,))
+        for module in [*dict.fromkeys(recipe.blocks()), recipe]:
+            fully_shard(module, mesh=mesh, ignored_params=whole, reshard_after_forward=True)
+        recipe.to(self.cluster.device)
+
+    def slots_here(self, slot_count: int) -> Sequence[int | None]:
+        # Each pass gathers weights from all processes, so all must make the same number.
+        slots = list(super().slots_here(slot_count))
+        return slots + [None] * (-(-slot_count // self.cluster.size) - len(slots))
+
+    def backward(self, work: PhasePass, parameters: list[nn.Parameter]) -> None:
+        size = self.cluster.size
+        for micro_batch in work.micro_batches:
+            objective = work.forward(micro_batch)
+            (objective * (0 if micro_batch.slot is None else size)).backward()  # FSDP averages
+        unsharded = [each for each in parameters if not isinstance(each, DTensor)]
+        self._sum_gradients(unsharded)
+        in_this_group = set(parameters)
+        for parameter in self.recipe.parameters():
+            if parameter not in in_this_group:
+                parameter.grad = None
+            elif parameter.grad is not None and not isinstance(parameter, DTensor):
+                parameter.grad /= size
+
+    def local_gradients(self, parameters: list[nn.Parameter]) -> list[Tensor]:
+        gradients = super().local_gradients(parameters)
+        return [each.to_local() if isinstance(each, DTensor) else each for each in gradients]
+
+    def gradient_norm(self, parameters: list[nn.Parameter]) -> float:
+        counted = [each for each in parameters if isinstance(each, DTensor) or self.cluster.is_main]
+        return super().gradient_norm(counted)
+
+    def share_to_save(self, name: str, tensor: Tensor) -> Tensor | None:
+        if isinstance(tensor, DTensor):
+            return tensor.to_local()
+        return super().share_to_save(name, tensor)
+
+    def place_like(self, whole: Tensor, parameter: Tensor) -> Tensor:
+        if not isinstance(parameter, DTensor):
+            return super().place_like(whole, parameter)
+        mesh, placements = parameter.device_mesh, parameter.placements
+        return distribute_tensor(whole, mesh, placements, src_data_rank=None).clone()
+
+    def whole_tensor(self, name: str, tensor: Tensor, destination: Tensor) -> None:
+        destination.copy_(tensor.full_tensor() if isinstance(tensor, DTensor) else tensor)

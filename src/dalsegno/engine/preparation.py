@@ -1,0 +1,182 @@
+"""Everything before the first step. It writes nothing, so a refusal loses nothing."""
+
+import logging
+import uuid
+from dataclasses import dataclass
+
+import torch
+
+from dalsegno.engine import building, continuity
+from dalsegno.engine.contract.modules import changing_state, fingerprint_weights
+from dalsegno.engine.contract.recipe import Facts, Recipe
+from dalsegno.engine.contract.source import Source
+from dalsegno.engine.environment import describe_environment
+from dalsegno.engine.job import Job, Settings
+from dalsegno.engine.loading import fine_tuning_weights, load_model
+from dalsegno.engine.parallel.cluster import Cluster
+from dalsegno.engine.randomness import seeded
+from dalsegno.engine.scores import forget_scores
+from dalsegno.engine.stream import plan_epoch
+from dalsegno.errors import InputError
+from dalsegno.media.problems import Problems
+from dalsegno.runs import changes as run_changes
+from dalsegno.runs.checkpoint import Checkpoint
+from dalsegno.runs.progress import Progress
+from dalsegno.runs.record import Amendment, DataRecord, Origin, RunRecord
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass
+class Prepared:
+    """A recipe, its data, and the record of a run that would start with them."""
+
+    recipe: Recipe
+    training_data: Source
+    validation_data: Source | None
+    record: RunRecord
+
+    def problems(self) -> Problems:
+        """The files that were left out of either split."""
+        problems = Problems()
+        for source in filter(None, (self.training_data, self.validation_data)):
+            for problem in source.problems:
+                problems.add(problem)
+        return problems
+
+
+def assemble(
+    settings: Settings, facts: Facts, cluster: Cluster, micro_batch_size: int, threads: int
+) -> Prepared:
+    config = settings.config
+    recipe = building.build_recipe(settings.recipe_class, config, facts)
+    building.parameter_names_by_group(recipe)
+    training, validation = cluster.main_first(
+        lambda: (building.open_source(recipe, "train"), building.open_source(recipe, "val"))
+    )
+    plan = plan_epoch(training, config.train.seed, 0, config.train.batch_size) if training else ()
+    if training is None or not len(plan):
+        raise InputError(
+            "it holds too little to train on",
+            path=config.data.path,
+            remedy="`dalsegno sample-data` writes a folder in the layout that the preset reads.",
+        )
+    if config.depends_on_scores and (validation is None or recipe.monitor is None):
+        logger.warning("There are no validation scores: no plateau, early stop or best model.")
+    sources = {"train": training, "val": validation}
+    record = RunRecord(
+        id=cluster.on_main(lambda: uuid.uuid4().hex),
+        base=settings.base,
+        config=config.model_dump(mode="json"),
+        facts=facts,
+        origin=None,
+        monitor=recipe.monitor if validation else None,
+        timeline=continuity.first_timeline(config, len(plan)),
+        data={split: describe_source(source) for split, source in sources.items() if source},
+        frozen=cluster.main_first(lambda: building.load_frozen(recipe)),
+        micro_batch_size=micro_batch_size,
+        threads=threads,
+        environment=cluster.on_main(lambda: describe_environment(cluster.device)),
+    )
+    return Prepared(recipe, training, validation, record)
+
+
+def describe_source(source: Source) -> DataRecord:
+    return DataRecord(
+        fingerprint=source.fingerprint(), examples=len(source), summary=source.describe()
+    )
+
+
+def prepare_new(job: Job, cluster: Cluster, micro_batch_size: int, threads: int) -> Prepared:
+    settings = job.settings
+    origin = load_model(job.from_model, trust_code=job.trust_code) if job.from_model else None
+    facts = cluster.on_main(lambda: building.survey(settings.recipe_class, settings.config, origin))
+    prepared = assemble(settings, facts, cluster, micro_batch_size, threads)
+    recipe = prepared.recipe
+
+    def initialize() -> None:
+        with seeded(settings.config.train.seed, "initialize"), torch.no_grad():
+            recipe.to(cluster.device).initialize(prepared.training_data)
+
+    if type(recipe).initialize is not Recipe.initialize:
+        cluster.main_first(initialize)
+    if job.from_model is not None and origin is not None:
+        building.adopt_weights(recipe, fine_tuning_weights(job.from_model, origin), job.from_model)
+        prepared.record.origin = Origin(
+            kind="from",
+            path=str(job.from_model.absolute()),
+            fingerprint=fingerprint_weights(changing_state(origin)),
+            step=origin.provenance.step if origin.provenance else None,
+            epochs=origin.provenance.epochs if origin.provenance else None,
+        )
+    return prepared
+
+
+def carry_over(
+    job: Job,
+    prepared: Prepared,
+    previous: RunRecord,
+    step: int,
+    changes: run_changes.Changes,
+    *,
+    amend: bool,
+) -> None:
+    """Make the new record a continuation of `previous` from `step`, or refuse."""
+    record = prepared.record
+    changes = {**changes, **run_changes.content_changes(previous, record)}
+    record.timeline, length_changes = continuity.continued_timeline(
+        job.settings.config,
+        previous.timeline,
+        record.timeline.steps_per_epoch,
+        step,
+        restarts_epoch="the train data" in changes or "train.batch_size" in changes,
+    )
+    changes.update(length_changes)
+    if changes and not amend:
+        raise run_changes.refusal(changes)
+    record.base, record.origin = previous.base, previous.origin
+    record.amendments = list(previous.amendments)
+    if changes:
+        logger.info("Amended from step %d on:\n%s", step, run_changes.describe(changes))
+        record.amendments.append(Amendment(step=step, changes=changes))
+
+
+def continued_progress(checkpoint: Checkpoint, record: RunRecord) -> Progress:
+    progress = checkpoint.state.progress.model_copy(deep=True)
+    saved = checkpoint.state.record
+    if saved.data.get("val") != record.data.get("val") or saved.monitor != record.monitor:
+        forget_scores(progress)
+    if saved.id != record.id:  # a branch has none of its parent's checkpoints
+        progress.best = [entry for entry in progress.best if entry[1] == progress.step]
+        progress.snapshots = []
+    return progress
+
+
+def require_same_origin(job: Job, previous: RunRecord) -> None:
+    """The same command continues a run, even with its origin gone. Another origin is refused."""
+    kind, path = ("from", job.from_model) if job.from_model else ("branch", job.branch)
+    origin = previous.origin
+    if path is None:
+        return
+    if origin is not None and origin.kind == kind:
+        if origin.path == str(path.absolute()) or not path.exists():
+            return
+        if kind == "from":
+            model = load_model(path, trust_code=job.trust_code)
+            fingerprint = fingerprint_weights(changing_state(model))
+        else:
+            fingerprint = branch_origin(Checkpoint.peek(path)).fingerprint or ""
+        if fingerprint == origin.fingerprint:
+            return
+    raise run_changes.unchangeable({f"--{kind}": (origin.path if origin else None, path)})
+
+
+def branch_origin(checkpoint: Checkpoint) -> Origin:
+    parent = checkpoint.state.record
+    return Origin(
+        kind="branch",
+        path=str(checkpoint.path.absolute()),
+        fingerprint=f"{parent.id}/{checkpoint.step}",
+        step=checkpoint.step,
+        epochs=parent.timeline.epochs_done(checkpoint.step),
+    )

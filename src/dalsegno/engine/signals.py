@@ -1,0 +1,56 @@
+"""Stopping at a step boundary on a signal, and not outliving a killed parent."""
+
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
+
+_PARENT_POLL_SECONDS = 0.1
+# A terminal's Ctrl-C reaches a process twice in quick succession: directly and through a launcher.
+_IMPATIENT_AFTER_SECONDS = 1.0
+
+
+@contextmanager
+def handling_stop_signals(handle: Callable[[int], None]) -> Iterator[None]:
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    previous = {
+        number: signal.signal(number, lambda received, _frame: handle(received))
+        for number in STOP_SIGNALS
+    }
+    try:
+        yield
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)
+
+
+class StopRequest:
+    """Remembers the first signal. A second Ctrl-C stops without waiting for the checkpoint."""
+
+    def __init__(self) -> None:
+        self.signal = 0
+        self._received_at = 0.0
+
+    def receive(self, number: int) -> None:
+        waited = time.monotonic() - self._received_at
+        if not self.signal:
+            self.signal, self._received_at = number, time.monotonic()
+        elif number == signal.SIGINT and waited > _IMPATIENT_AFTER_SECONDS:
+            raise KeyboardInterrupt
+
+
+def exit_with_parent(parent: int) -> None:
+    """End this process as soon as `parent` is gone, which SIGKILL gives it no chance to arrange."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(_PARENT_POLL_SECONDS)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()

@@ -1,0 +1,1 @@
+"""Where a run reports to: its logs, the terminal and dashboards."""

@@ -1,0 +1,87 @@
+"""Messages and progress on standard error, and the same messages in `train.log`."""
+
+import logging
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import timedelta
+from pathlib import Path
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
+
+logger = logging.getLogger(__name__)
+
+_SECONDS_BETWEEN_LINES = 10
+
+
+class ProgressDisplay:
+    """A bar on a terminal. Elsewhere, and in `train.log`, a plain line now and then."""
+
+    def __init__(self, step: int, total_steps: int, *, visible: bool) -> None:
+        self._total_steps = total_steps
+        self._printed_at = -float("inf")
+        self._has_bar = visible and sys.stderr.isatty()
+        self._bar = Progress(
+            MofNCompleteColumn(),
+            BarColumn(),
+            TextColumn("{task.description}"),
+            console=Console(stderr=True),
+            transient=True,
+            redirect_stdout=False,
+            refresh_per_second=4,
+        )
+        self._task = self._bar.add_task("", total=total_steps, completed=step)
+        if self._has_bar:
+            self._bar.start()
+
+    def show(self, step: int, loss: float | None, rate: float, seconds_per_step: float) -> None:
+        is_line_due = time.monotonic() - self._printed_at >= _SECONDS_BETWEEN_LINES
+        if not (self._has_bar or is_line_due):
+            return
+        left = timedelta(seconds=round((self._total_steps - step) * seconds_per_step))
+        shown_loss = "-" if loss is None else f"{loss:.4g}"
+        text = f"loss {shown_loss}  {rate:.1f} examples/s  {left} left"
+        self._bar.update(self._task, completed=step, description=text)
+        if is_line_due:
+            self._printed_at = time.monotonic()
+            extra = {"file_only": self._has_bar}
+            logger.info("step %d/%d  %s", step, self._total_steps, text, extra=extra)
+
+    def close(self) -> None:
+        if self._has_bar:
+            self._bar.stop()
+
+
+class RunLog(logging.Handler):
+    """Holds messages until the run folder exists, then appends them to its log."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+        self._waiting: list[str] = []
+        self._path: Path | None = None
+
+    def write_to(self, path: Path) -> None:
+        self._path = path
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._waiting.append(self.format(record) + "\n")
+        if self._path is not None:
+            lines, self._waiting = self._waiting, []
+            # A full disk is reported by the checkpoint that it stops.
+            with suppress(OSError), self._path.open("a", errors="backslashreplace") as file:
+                file.writelines(lines)
+
+
+@contextmanager
+def capturing_run_log(level: str) -> Iterator[RunLog]:
+    package = logging.getLogger("dalsegno")
+    run_log = RunLog()
+    run_log.setLevel(logging.DEBUG if level == "debug" else logging.INFO)
+    package.addHandler(run_log)
+    try:
+        yield run_log
+    finally:
+        package.removeHandler(run_log)

@@ -1,0 +1,1 @@
+"""What a run stores on disk. Reading it needs no torch, so `status` answers at once."""

@@ -1,0 +1,118 @@
+"""The checkpoint format: safetensors files, `state.json`, and a checksum of each.
+
+    state.json             the progress, the run's record and the names of the other files
+    weights.safetensors    the recipe's state, without its frozen networks
+    training.safetensors   optimizer moments and the moving average
+    metrics.jsonl.gz       the log up to this step
+    checksums.sha256       in the format of `sha256sum`
+
+A sharded run has one `weights-RANK` and one `training-RANK` file for each process. A tensor that
+is in several of them is split along its first dimension, in rank order.
+"""
+
+import gzip
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+from dalsegno.errors import InputError
+from dalsegno.runs.progress import Progress
+from dalsegno.runs.record import RunRecord, Stored
+from dalsegno.storage import digest_file, read_versioned_json
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+FORMAT_VERSION = 1
+STATE_FILE = "state.json"
+METRICS_FILE = "metrics.jsonl.gz"
+CHECKSUMS_FILE = "checksums.sha256"
+
+Part = Literal["weights", "training"]
+
+
+class DamagedCheckpoint(InputError):
+    pass
+
+
+class CheckpointState(Stored):
+    progress: Progress
+    record: RunRecord
+    files: list[str]
+
+
+def checkpoint_name(step: int) -> str:
+    return f"step-{step:09d}"
+
+
+def step_of(path: Path) -> int | None:
+    match = re.fullmatch(r"step-([0-9]{9,})", path.name)
+    return int(match[1]) if match else None
+
+
+def is_checkpoint(path: Path) -> bool:
+    return (path / CHECKSUMS_FILE).is_file() or (step_of(path) is not None and path.is_dir())
+
+
+def checksum_listing(digests: Mapping[str, str]) -> bytes:
+    return "".join(f"{digests[name]}  {name}\n" for name in sorted(digests)).encode()
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    path: Path
+    state: CheckpointState
+
+    @classmethod
+    def peek(cls, path: Path) -> "Checkpoint":
+        """Read and verify the state alone."""
+        _verify(path, [STATE_FILE])
+        content = read_versioned_json(path / STATE_FILE, FORMAT_VERSION)
+        return cls(path, CheckpointState.model_validate(content))
+
+    @classmethod
+    def open(cls, path: Path) -> "Checkpoint":
+        """Verify every file."""
+        checkpoint = cls.peek(path)
+        _verify(path, checkpoint.state.files)
+        return checkpoint
+
+    @property
+    def step(self) -> int:
+        return self.state.progress.step
+
+    def metrics_log(self) -> bytes:
+        return gzip.decompress((self.path / METRICS_FILE).read_bytes())
+
+    def tensors(self, part: Part) -> dict[str, "Tensor"]:
+        """Whole tensors on the CPU, however many processes saved them."""
+        import safetensors.torch
+        import torch
+
+        pieces: dict[str, list[Tensor]] = {}
+        for file in sorted(name for name in self.state.files if name.startswith(part)):
+            for name, piece in safetensors.torch.load_file(self.path / file).items():
+                pieces.setdefault(name, []).append(piece)
+        # The clone lets go of the mapped file, which retention will delete.
+        return {
+            name: torch.cat(found) if len(found) > 1 else found[0].clone()
+            for name, found in pieces.items()
+        }
+
+
+def _verify(folder: Path, names: list[str]) -> None:
+    remedy = "Use another checkpoint, or restore this one from a copy."
+    try:
+        listed = set((folder / CHECKSUMS_FILE).read_bytes().splitlines(keepends=True))
+        for name in names:
+            if checksum_listing({name: digest_file(folder / name)}) not in listed:
+                raise DamagedCheckpoint(
+                    f"{name} does not match its checksum", path=folder, remedy=remedy
+                )
+    except OSError as error:
+        name = Path(error.filename or "a file").name
+        raise DamagedCheckpoint(
+            f"{name} cannot be read: {error.strerror}", path=folder, remedy=remedy
+        ) from error

@@ -1,0 +1,187 @@
+"""The run folder: its record, its lock and its checkpoints."""
+
+import fcntl
+import logging
+import os
+import time
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from dalsegno.config.yaml_files import dump_yaml
+from dalsegno.errors import InputError
+from dalsegno.runs.checkpoint import Checkpoint, DamagedCheckpoint, checkpoint_name, step_of
+from dalsegno.runs.record import FORMAT_VERSION, RunRecord
+from dalsegno.storage import (
+    PARTIAL_SUFFIX,
+    read_versioned_json,
+    remove_folder,
+    remove_partials,
+    versioned_json,
+    write_atomically,
+)
+
+logger = logging.getLogger(__name__)
+
+# The helpers of a killed trainer notice within a fraction of this, and let go of the lock.
+_LOCK_WAIT_SECONDS = 3.0
+
+
+@dataclass(frozen=True)
+class ScoredCheckpoint:
+    step: int
+    score: float | None
+    path: Path
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.record_file = path / "run.json"
+        self.config_file = path / "config.yaml"
+        self.metrics_file = path / "metrics.jsonl"
+        self.timing_file = path / "timing.jsonl"
+        self.log_file = path / "train.log"
+        self.tensorboard = path / "tensorboard"
+        self.samples = path / "samples"
+        self.checkpoints = path / "checkpoints"
+        self.model = path / "model"
+        self._lock_file = path / ".lock"
+
+    def is_run(self) -> bool:
+        return self.record_file.is_file() or bool(self.checkpoint_steps())
+
+    def require_run_or_empty(self) -> None:
+        if self.is_run() or not self.path.exists():
+            return
+        if not self.path.is_dir() or any(
+            entry != self._lock_file and not entry.match(f".*{PARTIAL_SUFFIX}")
+            for entry in self.path.iterdir()
+        ):
+            raise InputError(
+                "it is not empty, and it is not a run",
+                path=self.path,
+                remedy="Choose a new or empty folder for --out. Nothing was changed.",
+            )
+
+    def read_record(self) -> RunRecord:
+        if not self.is_run():
+            raise InputError(
+                "it is not a run", path=self.path, remedy="Name the --out folder of a run."
+            )
+        if not self.record_file.exists():
+            logger.warning("%s is missing; using the newest checkpoint's copy.", self.record_file)
+            return self.newest_checkpoint().state.record.model_copy(update={"started": True})
+        try:
+            return RunRecord.model_validate(read_versioned_json(self.record_file, FORMAT_VERSION))
+        except ValidationError as error:
+            raise InputError(
+                "it is not the record of a run",
+                path=self.record_file,
+                remedy="If this is a run, delete the file: each checkpoint holds a copy.",
+            ) from error
+
+    def write_record(self, record: RunRecord) -> None:
+        content = versioned_json(record.model_dump(mode="json"), FORMAT_VERSION)
+        write_atomically(self.record_file, content)
+        write_atomically(self.config_file, dump_yaml(record.config).encode())
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keep other trainers out. The system releases the lock however the process ends."""
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            descriptor = os.open(self._lock_file, os.O_RDWR | os.O_CREAT, 0o666)
+        except OSError as error:
+            raise InputError(
+                f"it cannot be written: {error.strerror}",
+                path=self.path,
+                remedy="Choose an --out folder that you can write to.",
+            ) from error
+        try:
+            deadline = time.monotonic() + _LOCK_WAIT_SECONDS
+            while not _try_lock(descriptor, fcntl.LOCK_EX):
+                if time.monotonic() > deadline:
+                    raise InputError(
+                        "another trainer is using this run",
+                        path=self.path,
+                        remedy="Wait for it, stop it, or choose another --out.",
+                    )
+                time.sleep(0.05)
+            yield
+        finally:
+            os.close(descriptor)
+
+    def is_locked(self) -> bool:
+        try:
+            with self._lock_file.open("rb") as file:
+                return not _try_lock(file.fileno(), fcntl.LOCK_SH)
+        except OSError:
+            return False
+
+    def checkpoint_path(self, step: int) -> Path:
+        return self.checkpoints / checkpoint_name(step)
+
+    def checkpoint_steps(self) -> list[int]:
+        steps = (step_of(path) for path in self.checkpoints.glob("step-*"))
+        return sorted(step for step in steps if step is not None)
+
+    def newest_checkpoint(self) -> Checkpoint:
+        """The newest one that is whole. Damaged ones are reported and passed over."""
+        for step in reversed(self.checkpoint_steps()):
+            try:
+                return Checkpoint.open(self.checkpoint_path(step))
+            except DamagedCheckpoint as damage:
+                logger.warning("A checkpoint is damaged, so it is not used. %s", damage.summary)
+        raise InputError(
+            "it holds no usable checkpoint",
+            path=self.checkpoints,
+            remedy="Restore one from a copy, or train into another --out. Nothing was changed.",
+        )
+
+    def ranked_checkpoints(self, record: RunRecord) -> list[ScoredCheckpoint]:
+        """Best first; then those without a score, newest first."""
+        found = []
+        for step in self.checkpoint_steps():
+            with suppress(DamagedCheckpoint):
+                checkpoint = Checkpoint.peek(self.checkpoint_path(step))
+                metrics = checkpoint.state.progress.current_metrics or {}
+                if record.outcome is not None and record.outcome.step == step:
+                    metrics = record.outcome.metrics
+                score = metrics.get(record.monitor.metric) if record.monitor else None
+                found.append(ScoredCheckpoint(step, score, checkpoint.path))
+
+        def rank(checkpoint: ScoredCheckpoint) -> tuple[bool, float, int]:
+            if checkpoint.score is None or record.monitor is None:
+                return True, 0.0, -checkpoint.step
+            return False, record.monitor.cost(checkpoint.score), checkpoint.step
+
+        return sorted(found, key=rank)
+
+    def prune_checkpoints(self, newest: int, also: Collection[int]) -> None:
+        for step in self.checkpoint_steps()[: -max(newest, 2)]:
+            if step not in also:
+                remove_folder(self.checkpoint_path(step))
+
+    def rewind(self, step: int) -> None:
+        """Clear the way for training on from `step`. Damaged checkpoints are set aside."""
+        for folder in (self.path, self.checkpoints, self.samples):
+            remove_partials(folder)
+        for later in self.checkpoint_steps():
+            if later > step:
+                aside = self.checkpoints / f"damaged-{checkpoint_name(later)}"
+                remove_folder(aside)
+                self.checkpoint_path(later).rename(aside)
+
+
+def _try_lock(descriptor: int, mode: int) -> bool:
+    try:
+        fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    except OSError as error:  # some cluster file systems are mounted without locks
+        logger.warning("The run cannot be locked (%s): start only one trainer on it.", error)
+    return True

@@ -1,0 +1,43 @@
+"""How far a run has come: all of its changing state that is not a tensor."""
+
+from dalsegno.runs.record import Metrics, Stored
+
+
+class GroupProgress(Stored):
+    """The state of one parameter group's schedule and loss scale."""
+
+    loss_scale: float = 2.0**16
+    updates_at_this_scale: int = 0
+    skipped_in_a_row: int = 0
+    plateau_factor: float = 1.0
+    plateau_best: float | None = None
+    plateau_stale: int = 0
+    plateau_cooldown: int = 0
+
+
+class Validated(Stored):
+    step: int
+    metrics: Metrics
+
+
+class Progress(Stored):
+    step: int = 0
+    """Finished steps."""
+    groups: dict[str, GroupProgress] = {}
+    unlogged: dict[str, tuple[float, int]] = {}
+    """The sum and the count of each value since the last training row."""
+    rates: dict[str, float] = {}
+    """The learning rates of the last step, as they are logged."""
+    first_validation: Validated | None = None
+    last_validation: Validated | None = None
+    best: list[tuple[float, int]] = []
+    """The cost and step of the best checkpoints, best first."""
+    best_cost: float | None = None
+    stale_validations: int = 0
+    snapshots: list[int] = []
+
+    @property
+    def current_metrics(self) -> Metrics | None:
+        """The validation of the weights as they are now, if there was one."""
+        last = self.last_validation
+        return last.metrics if last is not None and last.step == self.step else None

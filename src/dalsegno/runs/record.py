@@ -1,0 +1,106 @@
+"""`run.json`: what a run is, as opposed to how far it has come."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from dalsegno.config.duration import Duration, Interval, in_steps
+
+FORMAT_VERSION = 1
+
+Metrics = dict[str, Any]
+
+
+class Stored(BaseModel):
+    model_config = ConfigDict(defer_build=True, protected_namespaces=())
+
+
+class Monitor(Stored):
+    """The validation metric that ranks checkpoints, and its better direction."""
+
+    metric: str
+    direction: Literal["min", "max"]
+
+    def cost(self, score: float) -> float:
+        """The score turned so that lower is better."""
+        return score if self.direction == "min" else -score
+
+
+class Timeline(Stored):
+    """How steps map to epochs, and where the run and its schedules end."""
+
+    steps_per_epoch: int
+    total_steps: int
+    horizon: int
+    """What `100%` means. It stays when the run is extended."""
+    first_step: int = 0
+    first_epoch: int = 0
+    """An amendment to the data or the batch size starts this epoch at `first_step`."""
+
+    def locate(self, step: int) -> tuple[int, int]:
+        """The epoch, and the batch within it, that follow `step` finished steps."""
+        epochs, batch = divmod(step - self.first_step, self.steps_per_epoch)
+        return self.first_epoch + epochs, batch
+
+    def epochs_done(self, step: int) -> float:
+        return self.first_epoch + (step - self.first_step) / self.steps_per_epoch
+
+    def steps(self, duration: Duration) -> int:
+        return in_steps(duration, steps_per_epoch=self.steps_per_epoch, horizon=self.horizon)
+
+    def is_due(self, interval: Interval | None, step: int) -> bool:
+        return interval is not None and step % self.steps(interval) == 0
+
+
+class DataRecord(Stored):
+    fingerprint: str
+    examples: int
+    summary: dict[str, Any]
+
+
+class Origin(Stored):
+    """The model that a run was fine-tuned from, or the checkpoint that it branched from."""
+
+    kind: Literal["from", "branch"]
+    path: str
+    fingerprint: str | None = None
+    step: int | None = None
+    epochs: float | None = None
+
+
+class Amendment(Stored):
+    step: int
+    changes: dict[str, tuple[Any, Any]]
+    """The value before and after, by key."""
+
+
+class Outcome(Stored):
+    step: int
+    stopped_early: bool
+    metrics: Metrics
+    """Validation of the last weights."""
+    exported_step: int
+    examples_per_second: float | None
+    usage: list[str] = []
+
+
+class RunRecord(Stored):
+    id: str
+    base: dict[str, Any]
+    """The preset as it was at the start, so that a later release cannot change a run."""
+    config: dict[str, Any]
+    facts: dict[str, Any]
+    """What the recipe's survey of the data found."""
+    origin: Origin | None
+    monitor: Monitor | None
+    timeline: Timeline
+    data: dict[str, DataRecord]
+    frozen: dict[str, str]
+    """The hash of each frozen network's weights."""
+    micro_batch_size: int
+    threads: int
+    environment: dict[str, str]
+    amendments: list[Amendment] = []
+    started: bool = False
+    """Whether a checkpoint was ever complete. From then on the run never starts afresh."""
+    outcome: Outcome | None = None

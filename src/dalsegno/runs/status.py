@@ -1,0 +1,54 @@
+"""What `dalsegno status` reports."""
+
+import json
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from dalsegno.runs.checkpoint import Checkpoint, DamagedCheckpoint
+from dalsegno.runs.folder import RunFolder
+
+
+def read_rows(path: Path) -> list[dict[str, Any]]:
+    """The rows of a JSON-lines log, without any that a kill tore."""
+    rows = []
+    with suppress(FileNotFoundError), path.open("rb") as file:
+        for line in file:
+            with suppress(ValueError):
+                rows.append(json.loads(line))
+    return rows
+
+
+def run_status(folder: RunFolder) -> dict[str, Any]:
+    record = folder.read_record()
+    ranked = folder.ranked_checkpoints(record)
+    outcome = record.outcome
+    step = outcome.step if outcome else max((each.step for each in ranked), default=0)
+    first = last = None
+    with suppress(DamagedCheckpoint):  # a live trainer may have just replaced it
+        progress = Checkpoint.peek(folder.checkpoint_path(step)).state.progress
+        first, last = progress.first_validation, progress.last_validation
+    state = "finished" if outcome else "running" if folder.is_locked() else "stopped"
+    return {
+        "run": str(folder.path),
+        "preset": record.config["preset"],
+        "size": record.config["size"],
+        "recipe": record.config["recipe"],
+        "state": state,
+        "finished": outcome is not None,
+        "stopped_early": outcome is not None and outcome.stopped_early,
+        "step": step,
+        "total_steps": record.timeline.total_steps,
+        "epochs": record.timeline.epochs_done(step),
+        "monitor": record.monitor.model_dump() if record.monitor else None,
+        "metrics": outcome.metrics if outcome else last.metrics if last else None,
+        "initial_metrics": first.metrics if first and first.step == 0 else None,
+        "examples_per_second": outcome.examples_per_second if outcome else None,
+        "model": str(folder.model) if outcome else None,
+        "exported_step": outcome.exported_step if outcome else None,
+        "usage": outcome.usage if outcome else [],
+        "checkpoints": [
+            {"step": each.step, "score": each.score, "path": str(each.path)} for each in ranked
+        ],
+        "amendments": [amendment.model_dump(mode="json") for amendment in record.amendments],
+    }
