@@ -1,0 +1,63 @@
+"""Dalsegno: stop a run at any moment, give the same command, get the same model bit for bit.
+
+Names are imported when first used, so that the command line answers without loading torch.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from dalsegno.api import (
+        check,
+        demo,
+        evaluate,
+        export,
+        load,
+        presets,
+        sample_data,
+        status,
+        train,
+    )
+    from dalsegno.config import RunConfig, Section
+    from dalsegno.engine import Model, Monitor, Recipe, Source, Tally, Term
+    from dalsegno.errors import DalsegnoError, InputError, Interrupted
+
+__all__ = [
+    "DalsegnoError",
+    "InputError",
+    "Interrupted",
+    "Model",
+    "Monitor",
+    "Recipe",
+    "RunConfig",
+    "Section",
+    "Source",
+    "Tally",
+    "Term",
+    "check",
+    "demo",
+    "evaluate",
+    "export",
+    "load",
+    "presets",
+    "sample_data",
+    "status",
+    "train",
+]
+
+_HOMES = ("errors", "api", "config", "engine")  # cheapest first
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return importlib.import_module("importlib.metadata").version("dalsegno")
+    if name in __all__:
+        for home in _HOMES:
+            module = importlib.import_module(f"dalsegno.{home}")
+            if hasattr(module, name):
+                return getattr(module, name)
+    raise AttributeError(f"module 'dalsegno' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,16 @@
+"""The verbs of the command line, for Python. Those that report return what `--json` prints."""
+
+from dalsegno.api.demonstration import demo
+from dalsegno.api.verbs import check, evaluate, export, load, presets, sample_data, status, train
+
+__all__ = [
+    "check",
+    "demo",
+    "evaluate",
+    "export",
+    "load",
+    "presets",
+    "sample_data",
+    "status",
+    "train",
+]

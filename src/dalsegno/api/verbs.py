@@ -1,0 +1,180 @@
+"""Each verb imports the engine when called, so that the light ones never load torch."""
+
+from __future__ import annotations
+
+import importlib
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from dalsegno import catalog
+from dalsegno.config.presets import preset_description, preset_file, preset_files
+from dalsegno.errors import InputError
+from dalsegno.messages import printing_messages
+from dalsegno.runs.checkpoint import Checkpoint
+from dalsegno.runs.folder import RunFolder
+from dalsegno.runs.status import run_status
+from dalsegno.storage import building_folder, require_unused
+
+if TYPE_CHECKING:
+    from dalsegno.config.layers import Overrides
+    from dalsegno.engine.job import Target
+    from dalsegno.media.splits import Split
+
+PathLike = str | os.PathLike[str]
+
+
+def train(
+    target: Target | None = None,
+    *,
+    out: PathLike,
+    data: PathLike | None = None,
+    size: str | None = None,
+    overrides: Overrides = (),
+    from_model: PathLike | None = None,
+    branch: PathLike | None = None,
+    amend: bool = False,
+    trust_code: bool = False,
+) -> dict[str, Any]:
+    """Start a run in `out`, or continue the one that is there. Returns its `status`.
+
+    `target` is a preset's name, a config file or a config as a dict. After a signal, the step is
+    saved and `Interrupted` is raised.
+    """
+    from dalsegno.engine.job import resolve_job
+    from dalsegno.engine.training import run_job
+
+    with printing_messages():
+        job = resolve_job(
+            target,
+            out=as_path(out),
+            data=optional_path(data),
+            size=size,
+            overrides=overrides,
+            from_model=optional_path(from_model),
+            branch=optional_path(branch),
+            amend=amend,
+            trust_code=trust_code,
+        )
+        run_job(job)
+    return status(out)
+
+
+def check(
+    target: Target,
+    *,
+    data: PathLike | None = None,
+    size: str | None = None,
+    overrides: Overrides = (),
+) -> dict[str, Any]:
+    """Read all the data, build the model and time one micro-batch, without writing a run."""
+    from dalsegno.engine.checking import check_settings
+    from dalsegno.engine.job import resolve_settings
+
+    settings = resolve_settings(target, data=optional_path(data), size=size, overrides=overrides)
+    with printing_messages(settings.config.log.level):
+        return check_settings(settings)
+
+
+def status(run: PathLike) -> dict[str, Any]:
+    """A run's step and state, and its checkpoints ranked by score."""
+    return run_status(RunFolder(as_path(run)))
+
+
+def evaluate(
+    model: PathLike,
+    *,
+    data: PathLike,
+    split: Split | None = None,
+    overrides: Overrides = (),
+    trust_code: bool = False,
+) -> dict[str, Any]:
+    """The family's metrics, by default on the data's test split."""
+    from dalsegno.engine.evaluation import evaluate_model
+
+    with printing_messages():
+        return evaluate_model(
+            as_path(model), as_path(data), split, overrides, trust_code=trust_code
+        )
+
+
+def export(
+    run: PathLike,
+    *,
+    out: PathLike,
+    step: int | None = None,
+    best: bool = False,
+    trust_code: bool = False,
+) -> Path:
+    """Write a model folder from a run: its own model, one step's, or the best-scoring one."""
+    from dalsegno.engine.loading import load_model, model_of_run
+    from dalsegno.engine.model_folder import save_model
+
+    destination = as_path(out)
+    require_unused(destination)
+    if step is None and not best:
+        model = load_model(as_path(run), trust_code=trust_code)
+    else:
+        folder = RunFolder(as_path(run))
+        checkpoint = Checkpoint.open(_chosen_checkpoint(folder, step, best))
+        model = model_of_run(folder.read_record(), checkpoint, trust_code=trust_code)
+    save_model(model, destination)
+    return destination
+
+
+def load(model: PathLike, *, device: str = "cpu", trust_code: bool = False) -> Any:
+    """The model in a run, checkpoint or model folder: an `nn.Module` with its family's methods."""
+    from dalsegno.engine.environment import choose_device
+    from dalsegno.engine.loading import load_model
+
+    return load_model(as_path(model), trust_code=trust_code).to(choose_device(device))
+
+
+def presets(name: str | None = None, *, size: str = "full") -> dict[str, Any]:
+    """The presets with their descriptions, or every key of one."""
+    if name is None:
+        names = list(preset_files())
+        return {
+            "presets": names,
+            "descriptions": {each: preset_description(each) for each in names},
+        }
+    preset_file(name)
+    from dalsegno.engine.job import resolve_settings
+
+    return resolve_settings(name, size=size).config.model_dump(mode="json")
+
+
+def sample_data(preset: str, *, out: PathLike) -> Path:
+    """Write a small generated data set in the layout that the preset reads."""
+    preset_file(preset)
+    destination = as_path(out)
+    require_unused(destination)
+    family = catalog.family_package(preset.partition("/")[0])
+    with building_folder(destination) as folder:
+        importlib.import_module(f"{family}.sample_data").write_sample_data(folder, preset)
+    return destination
+
+
+def as_path(path: PathLike) -> Path:
+    return Path(path).expanduser()
+
+
+def optional_path(path: PathLike | None) -> Path | None:
+    return None if path is None else as_path(path)
+
+
+def _chosen_checkpoint(folder: RunFolder, step: int | None, best: bool) -> Path:
+    if step is not None and best:
+        raise InputError("--step and --best exclude each other", remedy="Pass one of them.")
+    ranked = folder.ranked_checkpoints(folder.read_record())
+    for checkpoint in ranked:
+        if checkpoint.step == step or (best and checkpoint.score is not None):
+            return checkpoint.path
+    steps = ", ".join(str(step) for step in folder.checkpoint_steps())
+    raise InputError(
+        "no checkpoint has a validation score"
+        if best
+        else f"there is no checkpoint of step {step}",
+        path=folder.path,
+        remedy=f"Pass --step with one of: {steps}.",
+    )

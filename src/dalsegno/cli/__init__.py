@@ -1,0 +1,71 @@
+"""The command line: parses, calls the API, prints. Commands import what they need when run."""
+
+import importlib
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from cyclopts import App, CycloptsError, Parameter
+
+from dalsegno import catalog
+from dalsegno.cli import runs
+from dalsegno.errors import DalsegnoError, Interrupted
+from dalsegno.messages import printing_messages
+
+_HELP = """Train speech, audio and generative models. Stop a run at any moment, give the same
+command, and get the same model bit for bit.
+
+Example: dalsegno train speech/tera --size small --data my-recordings --out runs/tera
+
+Add --debug to any command to see the traceback of an error.
+"""
+
+
+def build_app() -> App:
+    app = App(
+        name="dalsegno",
+        help=_HELP,
+        help_format="plaintext",
+        version=_version,
+        default_parameter=Parameter(negative=()),
+        result_action="return_value",
+    )
+    for command in runs.COMMANDS:
+        app.command(command)
+    for family in catalog.families():
+        app.command(importlib.import_module(f"dalsegno.cli.{family}").app)
+    return app
+
+
+def run(arguments: Sequence[str]) -> int:
+    """Run one command and return its exit status."""
+    debug = "--debug" in arguments
+    tokens = [argument for argument in arguments if argument != "--debug"]
+    try:
+        with printing_messages():
+            build_app()(tokens, exit_on_error=False, print_error=False)
+    except CycloptsError as error:
+        return _fail(f"error: {error}\nAdd --help to see the command's options.", 2)
+    except Interrupted as stop:
+        return _fail(str(stop), stop.exit_status)
+    except (DalsegnoError, OSError) as error:
+        if debug:
+            raise
+        return _fail(f"error: {error}", getattr(error, "exit_status", 1))
+    return 0
+
+
+def main() -> NoReturn:
+    try:
+        sys.exit(run(sys.argv[1:]))
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+def _fail(message: str, status: int) -> int:
+    print(message, file=sys.stderr)
+    return status
+
+
+def _version() -> str:
+    return importlib.import_module("dalsegno").__version__

@@ -1,0 +1,59 @@
+"""The options and the printing that commands share."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, Literal
+
+from cyclopts import Parameter
+
+Json = Annotated[bool, Parameter(name="--json", help="Print one JSON object instead.")]
+TrustCode = Annotated[
+    bool, Parameter(help="Import the user's own classes that the run or model names.")
+]
+Device = Annotated[Literal["auto", "cpu", "cuda", "mps"], Parameter(help="Where to run the model.")]
+
+
+def print_json(result: Mapping[str, Any]) -> None:
+    print(json.dumps(result, default=str))
+
+
+def print_result(result: Mapping[str, Any], *, as_json: bool) -> None:
+    """One JSON object, or a line for each value with nested ones indented."""
+    if as_json:
+        print_json(result)
+    else:
+        print("\n".join(_lines(result)))
+
+
+def print_table(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
+    cells = [list(header), *([format_value(value) for value in row] for row in rows)]
+    widths = [max(len(cell) for cell in column) for column in zip(*cells, strict=True)]
+    for row in cells:
+        print(
+            "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
+        )
+
+
+def format_value(value: Any) -> str:
+    if value is None:
+        return "-"
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, int):
+        return f"{value:,}"
+    if isinstance(value, float):
+        return f"{value:.4g}" if abs(value) < 1000 else f"{value:,.0f}"
+    if isinstance(value, list | tuple):
+        return "  ".join(format_value(each) for each in value)
+    return str(value)
+
+
+def _lines(result: Mapping[str, Any], indent: str = "") -> list[str]:
+    width = max((len(str(name)) for name in result), default=0)
+    lines = []
+    for name, value in result.items():
+        if isinstance(value, Mapping):
+            lines += [f"{indent}{name}", *_lines(value, indent + "  ")]
+        else:
+            lines.append(f"{indent}{name!s:<{width}}  {format_value(value)}")
+    return lines

@@ -1,0 +1,241 @@
+"""The commands that every family shares."""
+
+import os
+import shlex
+from collections.abc import Callable, Mapping
+from datetime import timedelta
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from cyclopts import Parameter
+
+import dalsegno
+from dalsegno.cli.common import (
+    Json,
+    TrustCode,
+    format_value,
+    print_json,
+    print_result,
+    print_table,
+)
+from dalsegno.errors import InputError
+
+Size = Literal["full", "small", "tiny"]
+
+
+def train(
+    *target_and_settings: str,
+    out: Path,
+    data: Path | None = None,
+    size: Size | None = None,
+    from_model: Annotated[Path | None, Parameter(name="--from")] = None,
+    branch: Path | None = None,
+    amend: bool = False,
+    trust_code: TrustCode = False,
+    as_json: Json = False,
+) -> None:
+    """Start a run, or continue the one in --out.
+
+    Example: dalsegno train speech/tera --size small --data audio --out runs/tera train.seed=1
+
+    Args:
+        target_and_settings: A preset or a config file, then any key=value.
+        out: The run's folder. To continue a run, it alone is enough.
+        data: A folder or a list file.
+        size: The preset's size; full by default.
+        from_model: Fine-tune: start from this model's weights.
+        branch: Start a new run with the whole state of this checkpoint.
+        amend: Apply changed settings or data from the current step on.
+    """
+    target, overrides = split_target(target_and_settings)
+    result = dalsegno.train(
+        target,
+        out=out,
+        data=data,
+        size=size,
+        overrides=overrides,
+        from_model=from_model,
+        branch=branch,
+        amend=amend,
+        trust_code=trust_code,
+    )
+    if int(os.environ.get("RANK") or os.environ.get("SLURM_PROCID") or 0) > 0:
+        return
+    if as_json:
+        print_json(result)
+    else:
+        _print_summary(result, data)
+
+
+def check(
+    target: str,
+    /,
+    *settings: str,
+    data: Path | None = None,
+    size: Size | None = None,
+    as_json: Json = False,
+) -> None:
+    """Read all the data, build the model and estimate the run, without writing one.
+
+    Example: dalsegno check speech/tera --size small --data audio
+
+    Args:
+        target: A preset or a config file.
+        settings: Any key=value.
+        data: A folder or a list file.
+        size: The preset's size; full by default.
+    """
+    result = dalsegno.check(target, data=data, size=size, overrides=settings)
+    problems = result["problems"]
+    if as_json:
+        print_json(result)
+    else:
+        shown = {**result, "problems": len(problems)}
+        if (seconds := shown.pop("estimated_seconds", None)) is not None:
+            shown["estimated_time"] = str(timedelta(seconds=round(seconds)))
+        print_result(shown, as_json=False)
+        for problem in problems:
+            path, line, remedy = problem["file"], problem["line"], problem["remedy"]
+            print(f"\n{InputError(problem['cause'], path=path, line=line, remedy=remedy)}")
+    if not result["ready"]:
+        raise InputError(
+            f"the data has {len(problems)} problem{'s' if len(problems) > 1 else ''}, "
+            f"the first in {problems[0]['file']}",
+            remedy="Fix what is listed, or pass data.skip_bad=true to leave those files out.",
+        )
+
+
+def status(run: Path, /, *, as_json: Json = False) -> None:
+    """Show a run's step and state, and its checkpoints ranked by score.
+
+    Example: dalsegno status runs/tera
+
+    Args:
+        run: The run's folder.
+    """
+    result = dalsegno.status(run)
+    if as_json:
+        print_json(result)
+        return
+    name = result["preset"] or result["recipe"]
+    print(f"{name}: {result['state']} at step {result['step']:,} of {result['total_steps']:,}")
+    for amendment in result["amendments"]:
+        print(f"amended at step {amendment['step']:,}: {', '.join(amendment['changes'])}")
+    metric = result["monitor"]["metric"] if result["monitor"] else "score"
+    rows = [[each["step"], each["score"], each["path"]] for each in result["checkpoints"]]
+    print_table(["step", metric, "checkpoint"], rows)
+    if result["state"] == "stopped":
+        print(f"Continue with: {shlex.join(['dalsegno', 'train', '--out', str(run)])}")
+
+
+def evaluate(
+    model: Path,
+    /,
+    *settings: str,
+    data: Path,
+    split: Literal["train", "val", "test", "all"] | None = None,
+    trust_code: TrustCode = False,
+    as_json: Json = False,
+) -> None:
+    """Score a model with its family's metrics.
+
+    Example: dalsegno evaluate runs/tera --data audio
+
+    Args:
+        model: A run or a model folder.
+        settings: Any key=value.
+        data: A folder or a list file.
+        split: By default the test split. Without one: the held-out part of the data that the
+            model was trained on, or all of other data.
+    """
+    result = dalsegno.evaluate(
+        model, data=data, split=split, overrides=settings, trust_code=trust_code
+    )
+    print_result(result, as_json=as_json)
+
+
+def export(
+    run: Path,
+    /,
+    *,
+    out: Path,
+    step: int | None = None,
+    best: bool = False,
+    trust_code: TrustCode = False,
+) -> None:
+    """Write a model folder: all that is needed to use the model.
+
+    Example: dalsegno export runs/tera --best --out models/tera
+
+    Args:
+        run: The run's folder.
+        out: A new folder.
+        step: Take this step's checkpoint.
+        best: Take the checkpoint with the best validation score.
+    """
+    folder = dalsegno.export(run, out=out, step=step, best=best, trust_code=trust_code)
+    print(f"Wrote {folder}")
+
+
+def presets(name: str | None = None, /, *, size: Size = "full", as_json: Json = False) -> None:
+    """List the presets, or print every key of one.
+
+    Example: dalsegno presets speech/tera --size small
+
+    Args:
+        name: The preset to print.
+        size: The size to print it at.
+    """
+    from dalsegno.config.yaml_files import dump_yaml
+
+    result = dalsegno.presets(name, size=size)
+    if as_json:
+        print_json(result)
+    elif name is None:
+        print_table(["preset", "description"], list(result["descriptions"].items()))
+    else:
+        print(dump_yaml(result), end="")
+
+
+def sample_data(preset: str, /, *, out: Path) -> None:
+    """Write a small generated data set in the layout that a preset reads.
+
+    Example: dalsegno sample-data speech/tera --out audio
+
+    Args:
+        preset: The preset's name.
+        out: A new folder.
+    """
+    folder = dalsegno.sample_data(preset, out=out)
+    command = ["dalsegno", "train", preset, "--size", "tiny", "--data", str(folder)]
+    print(f"Wrote {folder}\nNext: {shlex.join(command)} --out runs/first")
+
+
+COMMANDS: list[Callable[..., None]] = [train, check, status, evaluate, export, presets, sample_data]
+
+
+def split_target(arguments: tuple[str, ...]) -> tuple[str | None, tuple[str, ...]]:
+    """The preset or file, if the arguments start with one, and the key=value settings."""
+    if arguments and ("=" not in arguments[0] or Path(arguments[0]).is_file()):
+        return arguments[0], arguments[1:]
+    return None, arguments
+
+
+def _print_summary(result: Mapping[str, Any], data: Path | None) -> None:
+    ending = "Stopped early" if result["stopped_early"] else "Finished"
+    line = f"{ending} at step {result['step']:,}"
+    if result["examples_per_second"]:
+        line += f", at {format_value(result['examples_per_second'])} examples/s"
+    print(f"{line}.")
+    before = result["initial_metrics"] or {}
+    for name, value in (result["metrics"] or {}).items():
+        start = f"{format_value(before[name])} before, " if name in before else ""
+        print(f"  validation {name}: {start}{format_value(value)}{' after' if start else ''}")
+    print(f"Model: {result['model']} (step {result['exported_step']:,})")
+    evaluation = ["dalsegno", "evaluate", result["run"], "--data", str(data or "DATA")]
+    if ":" in result["recipe"]:
+        evaluation.append("--trust-code")
+    print(f"Next: {shlex.join(evaluation)}")
+    if result["usage"]:
+        usage = [result["run"] if word == "MODEL" else word for word in result["usage"]]
+        print(f"  or: {shlex.join(['dalsegno', *usage])}")
