@@ -1,0 +1,40 @@
+"""How well codebooks are used."""
+
+import torch
+from torch import Tensor, nn
+
+from dalsegno.engine.contract.loss import Term
+from dalsegno.nn.quantizers.codebooks import Codebook
+
+# In the training log, a code is in use if it gets this share of what an evenly used one gets.
+_IN_USE = 0.01
+
+
+def code_histogram(codes: Tensor, size: int, valid: Tensor | None = None) -> Tensor:
+    """(stages, size) counts of (..., stages) codes, for `Tally.add_sum`."""
+    rows = codes.flatten(0, -2) if valid is None else codes[valid]
+    return torch.stack([torch.bincount(stage, minlength=size) for stage in rows.T])
+
+
+def codebook_health(histogram: Tensor) -> dict[str, float]:
+    """The share of codes that occur, and exp(entropy), each averaged over the stages."""
+    return {
+        "codebook_usage": float((histogram > 0).double().mean()),
+        "codebook_perplexity": float(_perplexity(histogram.double()).mean()),
+    }
+
+
+def health_terms(module: nn.Module, examples: float) -> dict[str, Term]:
+    """The same over recent steps, for the codebooks in `module`, as terms that are only logged."""
+    recent = [each.counts for each in module.modules() if isinstance(each, Codebook)]
+    usage = torch.stack([(counts > _IN_USE * counts.mean()).float().mean() for counts in recent])
+    perplexity = torch.stack([_perplexity(counts) for counts in recent])
+    return {
+        "codebook_usage": Term(usage.mean() * examples, weight=0),
+        "codebook_perplexity": Term(perplexity.mean() * examples, weight=0),
+    }
+
+
+def _perplexity(counts: Tensor) -> Tensor:
+    shares = counts / counts.sum(-1, keepdim=True).clamp(min=1e-30)
+    return torch.special.entr(shares).sum(-1).exp()
