@@ -1,0 +1,121 @@
+"""Speech networks that a config names: from Hugging Face, a folder, or a run of ours.
+
+A recipe uses one in three steps:
+
+    survey:          facts["teacher"] = describe_teacher(name)
+    __init__:        self.teacher = Frozen(build_teacher(facts["teacher"]))
+    frozen_weights:  teacher_weights(name, self.teacher.network)
+
+Only the first and the last read the named source. The name `untrained` needs none.
+"""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import AfterValidator, Field
+from torch import Tensor
+
+from dalsegno import catalog
+from dalsegno.engine.loading import is_stored_model, load_model
+from dalsegno.errors import InputError
+from dalsegno.nn.teachers import hub
+from dalsegno.nn.teachers.base import Layout, SpeechStates, Teacher
+from dalsegno.nn.teachers.own import STORED_KIND, StoredTeacher, UntrainedTeacher
+from dalsegno.nn.teachers.pretrained import Wav2Vec2Teacher, WhisperTeacher
+
+__all__ = [
+    "UNTRAINED",
+    "Layout",
+    "SpeechStates",
+    "Teacher",
+    "TeacherName",
+    "Wav2Vec2Teacher",
+    "WhisperTeacher",
+    "build_teacher",
+    "describe_teacher",
+    "teacher_weights",
+]
+
+UNTRAINED = "untrained"
+
+_CLASSES: dict[str, type[Teacher]] = {
+    UNTRAINED: UntrainedTeacher,
+    STORED_KIND: StoredTeacher,
+    "whisper": WhisperTeacher,
+    **dict.fromkeys(hub.WAV2VEC2_KINDS, Wav2Vec2Teacher),
+}
+
+
+def _absolute_if_folder(name: str) -> str:
+    folder = Path(name).expanduser()
+    return str(folder.absolute()) if name != UNTRAINED and folder.is_dir() else name
+
+
+TeacherName = Annotated[str, Field(min_length=1), AfterValidator(_absolute_if_folder)]
+"""The type of a config key that names a teacher. A folder is stored as an absolute path."""
+
+
+def describe_teacher(name: str, *, last_state: int | None = None, logits: bool = False) -> Layout:
+    """All that `build_teacher` needs, as JSON.
+
+    State 0 is the input of the first layer, and state k the output of layer k. With `last_state`,
+    later layers are neither built nor run. With `logits`, the teacher must have a CTC head.
+    """
+    if name == UNTRAINED:
+        layout: Layout = {"kind": UNTRAINED, "layers": UntrainedTeacher.LAYERS}
+    elif is_stored_model(Path(name)):
+        layout = _describe_stored(Path(name))
+    else:
+        layout = hub.describe(name)
+    if last_state is not None and not 0 <= last_state <= layout["layers"]:
+        raise InputError(
+            f"{name} has no state {last_state}",
+            remedy=f"Choose a layer from 0 to {layout['layers']}.",
+        )
+    if logits and name != UNTRAINED and not layout.get("has_ctc_head"):
+        raise InputError(
+            f"{name} has no CTC head to label frames with",
+            remedy="Name a recogniser, such as facebook/wav2vec2-base-960h.",
+        )
+    last = layout["layers"] if last_state is None or logits else last_state
+    return {**layout, "last_state": last, "logits": logits}
+
+
+def build_teacher(layout: Layout) -> Teacher:
+    """The network with random weights. Nothing is downloaded."""
+    if layout.get("kind") not in _CLASSES:
+        raise InputError(
+            f"{layout.get('kind')!r} is no known kind of speech network", remedy="Upgrade Dalsegno."
+        )
+    return _CLASSES[layout["kind"]](layout)
+
+
+def teacher_weights(name: str, teacher: Teacher) -> Mapping[str, Tensor] | None:
+    """The named source's weights for `teacher.load_state_dict`, or None for `untrained`."""
+    if name == UNTRAINED:
+        return None
+    if is_stored_model(Path(name)):
+        weights = load_model(Path(name)).state_dict(prefix="encoder.")
+    else:
+        weights = hub.read_weights(name, logits=teacher.layout["logits"])
+    wanted = teacher.state_dict()
+    if missing := [key for key in wanted if key not in weights]:
+        raise InputError(
+            f"{name} lacks {len(missing)} of the teacher's weights, such as {missing[0]}",
+            remedy="Name the complete model that the run started with.",
+        )
+    return {key: weights[key] for key in wanted}
+
+
+def _describe_stored(folder: Path) -> Layout:
+    model = load_model(folder)
+    kind = catalog.name_of("MODELS", type(model))
+    if kind != STORED_KIND:
+        raise InputError(
+            f"it holds a {kind} model, and a teacher must be a {STORED_KIND} model",
+            path=folder,
+            remedy="Name a run of one of the speech presets.",
+        )
+    layout = {"kind": kind, "config": model.config.model_dump(mode="json")}
+    return {**layout, "layers": StoredTeacher.layer_count(model)}
