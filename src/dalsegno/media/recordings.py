@@ -9,8 +9,9 @@ import numpy as np
 from dalsegno.config.schema import DataConfig
 from dalsegno.errors import InputError
 from dalsegno.media.audio import AUDIO_SUFFIXES, AudioInfo, inspect_audio, read_audio, read_crop
-from dalsegno.media.audio_lists import AudioEntry, list_audio
+from dalsegno.media.audio_lists import SPLIT_LIST_SUFFIXES, AudioEntry, list_audio
 from dalsegno.media.index import index_files
+from dalsegno.media.manifests import Span
 from dalsegno.media.problems import Problems
 from dalsegno.media.splits import Split, read_split
 from dalsegno.media.tables import Row
@@ -19,7 +20,7 @@ from dalsegno.storage import digest_json
 
 @dataclass(frozen=True)
 class Recording:
-    """An audio file that is known to decode."""
+    """An audio file that is known to decode, or the part of one that a manifest names."""
 
     path: Path
     name: str
@@ -27,16 +28,24 @@ class Recording:
     row: Row | None
     info: AudioInfo
     digest: str
+    span: Span | None = None
+    """Where in the file it lies. `info`, `digest` and the reading methods are of this part."""
 
     @property
     def group(self) -> str:
         return self.speaker or self.name
 
     def read(self, rate: int) -> np.ndarray:
-        return read_audio(self.path, rate)
+        if self.span is None:
+            return read_audio(self.path, rate)
+        return self.read_crop(rate, 0, self.info.length(rate))
 
     def read_crop(self, rate: int, start: int, length: int) -> np.ndarray:
-        return read_crop(self.path, rate, start, length)
+        if self.span is None:
+            return read_crop(self.path, rate, start, length)
+        crop = read_crop(self.path, rate, round(self.span.start * rate) + start, length)
+        crop[max(self.info.length(rate) - start, 0) :] = 0
+        return crop
 
 
 def index_recordings(entries: Sequence[AudioEntry], problems: Problems) -> list[Recording]:
@@ -50,30 +59,59 @@ def index_recordings(entries: Sequence[AudioEntry], problems: Problems) -> list[
     recordings = []
     for entry in entries:
         if facts := indexed.get(entry.path):
-            info = AudioInfo(facts["frames"], facts["rate"])
-            recordings.append(
-                Recording(entry.path, entry.name, entry.speaker, entry.row, info, facts["digest"])
-            )
+            with problems.noting():
+                info = AudioInfo(facts["frames"], facts["rate"])
+                recordings.append(_recording(entry, info, facts["digest"]))
     return recordings
+
+
+def _recording(entry: AudioEntry, info: AudioInfo, digest: str) -> Recording:
+    span = entry.span
+    if span is not None:
+        # Manifests round their times, so an end a little past the file's is ordinary.
+        times = (span.start, span.end or info.seconds)
+        first, last = (round(min(seconds, info.seconds) * info.rate) for seconds in times)
+        if last <= first:
+            raise InputError(
+                f"the part from {span.start:g} s holds nothing of {entry.path.name}, "
+                f"which lasts {info.seconds:g} s",
+                path=entry.row.table if entry.row else entry.path,
+                line=entry.row.line if entry.row else None,
+                remedy="Check that the times are in seconds and belong to this file.",
+            )
+        if last - first == info.frames:
+            span = None
+        else:
+            info, digest = AudioInfo(last - first, info.rate), digest_json([digest, first, last])
+    return Recording(entry.path, entry.name, entry.speaker, entry.row, info, digest, span)
 
 
 def find_recordings(place: Path, problems: Problems) -> list[Recording]:
     """The usable recordings of a folder or list. There is at least one."""
     recordings = index_recordings(list_audio(place, problems), problems)
     if not recordings:
-        if problems:
-            raise problems.as_error()
-        raise InputError(
-            "it holds no audio files",
-            path=place,
-            remedy=f"Name a folder or a list of files that end in {', '.join(AUDIO_SUFFIXES)}.",
-        )
+        raise nothing_found(place, problems)
     return recordings
+
+
+def nothing_found(place: Path, problems: Problems) -> InputError:
+    """Why a folder or list gave no usable audio."""
+    if problems:
+        return problems.as_error()
+    return InputError(
+        "it holds no audio files" if place.exists() else "there is no such file or folder",
+        path=place,
+        remedy=f"Name a folder or a list of files that end in {', '.join(AUDIO_SUFFIXES)}.",
+    )
 
 
 def recordings_of_split(data: DataConfig, split: Split, problems: Problems) -> list[Recording]:
     return read_split(
-        data.root, split, lambda place: find_recordings(place, problems), holdout=data.holdout
+        data.root,
+        split,
+        lambda place: find_recordings(place, problems),
+        holdout=data.holdout,
+        list_suffixes=SPLIT_LIST_SUFFIXES,
     )
 
 
