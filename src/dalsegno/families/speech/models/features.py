@@ -1,0 +1,82 @@
+"""Front ends: one utterance of 16 kHz samples in, (frames, width) out, every 10 ms.
+
+They take one utterance at a time, so that padding can never reach its level or its statistics.
+"""
+
+import torch
+from torch import Tensor, nn
+
+from dalsegno.families.speech.models.config import FeatureConfig
+from dalsegno.nn.spectral import KaldiFilterbank, mel_filters, power, spectrum
+
+SAMPLE_RATE = 16_000
+HOP = 160
+SHORTEST_INPUT = 800
+"""Shorter inputs are padded with silence, so that every front end gives a few frames."""
+
+_FFT_SIZE = 400
+LINEAR_BINS = _FFT_SIZE // 2 + 1
+_EPSILON = 1e-10
+
+
+class LogSpectrum(nn.Module):
+    """The log power of a centred STFT: in mel bands, or with `bands=None` in its own bins."""
+
+    window: Tensor
+    filters: Tensor | None
+
+    def __init__(self, bands: int | None, level_db: float | None) -> None:
+        super().__init__()
+        self.level_db = level_db
+        filters = mel_filters(SAMPLE_RATE, _FFT_SIZE, bands) if bands else None
+        self.register_buffer("window", torch.hann_window(_FFT_SIZE), persistent=False)
+        self.register_buffer("filters", filters, persistent=False)
+
+    def forward(self, waveform: Tensor) -> Tensor:
+        if self.level_db is not None:
+            level = waveform.square().mean().sqrt()
+            waveform = waveform * (10 ** (self.level_db / 20) / (level + _EPSILON))
+        energies = power(spectrum(waveform, self.window, _FFT_SIZE, HOP))
+        if self.filters is not None:
+            energies = energies @ self.filters
+        return (energies + _EPSILON).log()
+
+
+class FrontEnd(nn.Module):
+    def __init__(self, config: FeatureConfig, *, linear: bool = False) -> None:
+        """With `linear`, the STFT's own bins take the place of the mel bands and deltas."""
+        super().__init__()
+        self.deltas = 0 if linear else config.deltas
+        self.normalize = config.normalize
+        self.spectrum: nn.Module
+        if config.kind == "kaldi":
+            self.spectrum = KaldiFilterbank(config.bands, config.window)
+        else:
+            self.spectrum = LogSpectrum(None if linear else config.bands, config.level_db)
+
+    def forward(self, waveform: Tensor) -> Tensor:
+        with torch.autocast(waveform.device.type, enabled=False):
+            orders = [self.spectrum(long_enough(waveform.float()))]
+            for _ in range(self.deltas):
+                orders.append(delta(orders[-1]))
+            features = torch.cat(orders, dim=-1)
+            return normalized(features) if self.normalize else features
+
+
+def long_enough(waveform: Tensor) -> Tensor:
+    return nn.functional.pad(waveform, (0, max(SHORTEST_INPUT - len(waveform), 0)))
+
+
+def delta(features: Tensor) -> Tensor:
+    """The slope over five frames, with the first and last frame repeated."""
+    first, last = features[:1], features[-1:]
+    x = torch.cat([first, first, features, last, last])
+    return (x[3:-1] - x[1:-3] + 2 * (x[4:] - x[:-4])) / 10
+
+
+def normalized(features: Tensor) -> Tensor:
+    # Shifting first makes a constant feature, as in silence, exactly 0 and not magnified rounding.
+    shifted = features - features[:1]
+    centred = shifted - shifted.mean(0)
+    deviation = (centred.square().sum(0) / (len(features) - 1)).sqrt()
+    return centred / (deviation + _EPSILON)

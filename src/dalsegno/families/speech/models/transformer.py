@@ -1,0 +1,68 @@
+"""The BERT-style encoder of Mockingjay, TERA and Audio ALBERT, and its reconstruction head."""
+
+from torch import Tensor, nn
+
+from dalsegno.families.speech.models.config import TransformerConfig
+from dalsegno.families.speech.models.encoder import Encoder
+from dalsegno.nn.dropout import Dropout
+from dalsegno.nn.transformer import TransformerLayer, sinusoids
+
+
+class Transformer(Encoder):
+    """Its states are the input embedding and each layer's output."""
+
+    is_bound_to_crop = True
+
+    def __init__(self, config: TransformerConfig) -> None:
+        super().__init__()
+        self.state_count = config.layers + 1
+        self.embedding = nn.Linear(config.features.width, config.width)
+        self.embedding_norm = _norm(config)
+        self.dropout = Dropout(config.dropout)
+        self.layers = nn.ModuleList(
+            TransformerLayer(
+                config.width,
+                config.heads,
+                config.inner_width,
+                dropout=config.dropout,
+                attention_dropout=config.attention_dropout,
+                pre_norm=config.pre_norm,
+                norm_eps=config.norm_eps,
+            )
+            for _ in range(1 if config.share_layers else config.layers)
+        )
+        self.state_norms = nn.ModuleList(
+            _norm(config) if config.pre_norm else nn.Identity() for _ in range(self.state_count)
+        )
+        _initialize(self, config)
+
+    def forward(self, features: Tensor, valid: Tensor | None) -> list[Tensor]:
+        x = self.embedding(features)
+        positions = sinusoids(x.shape[1], x.shape[2], x.device)
+        states = [self.dropout(self.embedding_norm(x + positions))]
+        for depth in range(self.state_count - 1):
+            states.append(self.layers[depth % len(self.layers)](states[-1], valid))
+        return [norm(state) for norm, state in zip(self.state_norms, states, strict=True)]
+
+
+class ReconstructionHead(nn.Module):
+    def __init__(self, config: TransformerConfig, target_width: int) -> None:
+        super().__init__()
+        self.hidden = nn.Linear(config.width, config.width)
+        self.norm = _norm(config)
+        self.output = nn.Linear(config.width, target_width)
+        _initialize(self, config)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.output(self.norm(nn.functional.gelu(self.hidden(x))))
+
+
+def _norm(config: TransformerConfig) -> nn.LayerNorm:
+    return nn.LayerNorm(config.width, eps=config.norm_eps)
+
+
+def _initialize(network: nn.Module, config: TransformerConfig) -> None:
+    for module in network.modules():
+        if isinstance(module, nn.Linear):
+            nn.init.normal_(module.weight, std=config.initial_std)
+            nn.init.zeros_(module.bias)

@@ -1,0 +1,30 @@
+description: APC, a recurrent network that predicts filterbank frames 50 ms ahead
+recipe: speech/apc
+data: {crop_seconds: 15, workers: 4}
+model:
+  features: {kind: kaldi, window: hamming}
+  width: 512
+  layers: 3
+task: {frames_ahead: 5}
+train: {epochs: 100, batch_size: 32}
+optim:
+  model: {name: adam, lr: 1.0e-4, clip_norm: 5}
+checkpoint: {every: 2500, keep: 5}
+validate: {every: 2500}
+
+sizes:
+  small:
+    data: {crop_seconds: 1, workers: 0}
+    model: {width: 192}
+    train: {steps: 800, batch_size: 32}
+    optim: {model: {lr: 2.0e-3, schedule: {name: linear, warmup: 5%}}}
+    checkpoint: {every: 100, keep: 2}
+    validate: {every: 200, at_start: true}
+  tiny:
+    data: {crop_seconds: 0.5, workers: 0}
+    model: {width: 32, layers: 2}
+    train: {steps: 24, batch_size: 4}
+    optim: {model: {lr: 1.0e-2}}
+    checkpoint: {every: 10, keep: 2}
+    validate: {every: 12, samples_every: 100%}
+    log: {every: 4}

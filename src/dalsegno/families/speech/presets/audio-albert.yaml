@@ -1,0 +1,6 @@
+description: Audio ALBERT, one transformer layer applied three times to masked log-mel frames
+base: speech/mockingjay
+model:
+  features: {kind: log_mel, deltas: 0}
+  share_layers: true
+train: {micro_batch_size: 32}

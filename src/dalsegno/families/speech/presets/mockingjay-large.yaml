@@ -1,0 +1,12 @@
+description: Mockingjay with 12 layers, which reconstructs the linear spectrum from log-mel frames
+base: speech/mockingjay
+data: {crop_seconds: 5}
+model:
+  features: {kind: log_mel, deltas: 0}
+  layers: 12
+task: {target: linear}
+
+sizes:
+  small:
+    model: {layers: 6}
+    train: {steps: 1200}

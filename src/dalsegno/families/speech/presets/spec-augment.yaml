@@ -1,0 +1,16 @@
+description: A transformer that reconstructs what SpecAugment's time and frequency masks hid
+base: speech/tera
+task:
+  span_share: 0
+  time_masks: 2
+  widest_time_mask: 100
+  frequency_masks: 2
+  widest_frequency_mask: 9
+train: {micro_batch_size: 32}
+
+sizes:
+  # The time masks shrink with the crops.
+  small:
+    task: {widest_time_mask: 15}
+  tiny:
+    task: {widest_time_mask: 10}

@@ -1,0 +1,57 @@
+"""What the speech recipes have in common."""
+
+from collections.abc import Sequence
+
+from torch import Tensor, nn
+
+from dalsegno.engine.contract.recipe import Recipe
+from dalsegno.families.speech.config import SpeechConfig
+from dalsegno.families.speech.data import Batch, Corruption, Crops, FrontEnd, utterances_of_split
+from dalsegno.families.speech.infer import SpeechEncoder, build_front_end
+from dalsegno.media.problems import Problems
+from dalsegno.media.splits import Split
+
+
+class SpeechRecipe(Recipe):
+    config: SpeechConfig
+    model: SpeechEncoder
+
+    def corruption(self) -> Corruption | None:
+        return None
+
+    def target_front_end(self) -> FrontEnd | None:
+        """What makes the targets, if they are not the clean inputs."""
+        return None
+
+    def data(self, split: Split) -> Crops | None:
+        data, target_front_end = self.config.data, self.target_front_end()
+        problems = Problems(skip_bad=data.skip_bad)
+        feature_width = None if target_front_end else self.model.feature_width
+        utterances = utterances_of_split(data, split, problems, feature_width=feature_width)
+        if not utterances:
+            return None
+        source = Crops(
+            utterances,
+            data.crop_seconds,
+            build_front_end(self.model.config),  # its own, which stays on the CPU
+            target_front_end=target_front_end,
+            corruption=self.corruption(),
+        )
+        source.problems = problems
+        return source
+
+    def last_state(self, batch: Batch) -> Tensor:
+        return self.model.encoder(batch.inputs, batch.valid)[-1]
+
+    def blocks(self) -> Sequence[nn.Module]:
+        return list(self.model.encoder.layers)
+
+    def unfreezing_order(self) -> Sequence[str]:
+        encoder = self.model.encoder
+        parts = []
+        for name, child in encoder.named_children():
+            if child is encoder.layers:
+                parts += [f"encoder.layers.{depth}" for depth in range(len(child))]
+            elif any(parameter.requires_grad for parameter in child.parameters()):
+                parts.append(f"encoder.{name}")
+        return ["head", *reversed(parts)]
