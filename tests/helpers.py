@@ -4,9 +4,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 import pytest
+import safetensors.torch
 
 from dalsegno.engine.learner import Learner
 from dalsegno.errors import Interrupted
+from dalsegno.runs.checkpoint import Checkpoint
+from dalsegno.runs.folder import RunFolder
 from dalsegno.runs.status import read_rows
 
 
@@ -47,3 +50,17 @@ def assert_same_result(run, other):
     weights, other_weights = (each / "model" / "model.safetensors" for each in (run, other))
     is_identical = weights.read_bytes() == other_weights.read_bytes()
     assert is_identical, "the weights differ"
+
+
+def model_weights(run):
+    return safetensors.torch.load_file(run / "model" / "model.safetensors")
+
+
+def checkpoint_weights(run, step):
+    return Checkpoint.open(RunFolder(run).checkpoint_path(step)).tensors("weights")
+
+
+def snapshot(folder):
+    """Every file's content and modification time, to show that nothing was touched."""
+    files = (path for path in folder.rglob("*") if path.is_file())
+    return {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in files}
