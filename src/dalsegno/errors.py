@@ -47,6 +47,10 @@ class InputError(DalsegnoError):
     exit_status = 2
 
 
+class Diverged(DalsegnoError):
+    """Training stopped because its updates were no longer finite."""
+
+
 class Interrupted(DalsegnoError):
     """A signal stopped training after a checkpoint was saved."""
 
@@ -62,12 +66,15 @@ def suggest(name: str, known: Iterable[str]) -> str:
     return f"Did you mean {nearest[0]}?" if nearest else f"Choose from: {', '.join(names)}."
 
 
-def import_extra(module: str, *, extra: str, purpose: str) -> ModuleType:
+def import_extra(
+    module: str, *, extra: str, purpose: str, path: os.PathLike[str] | None = None
+) -> ModuleType:
     """Import an optional dependency, or name the extra that brings it."""
     try:
         return importlib.import_module(module)
     except ImportError as error:
         raise InputError(
             f"{purpose} needs the {module} package",
+            path=path,
             remedy=f'Install the "{extra}" extra: pip install ".[{extra}]" in the checkout.',
         ) from error

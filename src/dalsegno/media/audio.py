@@ -3,7 +3,6 @@
 import io
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,14 +11,14 @@ import soundfile
 import soxr
 
 from dalsegno.errors import InputError
+from dalsegno.media.audio_decoders import REMEDY, Decoder, open_audio
 from dalsegno.storage import write_atomically
 
-AUDIO_SUFFIXES = (".wav", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".aif", ".aiff", ".sph")
+AUDIO_SUFFIXES = (".wav", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".m4a", ".aif", ".aiff", ".sph")
 
 _BLOCK_FRAMES = 1 << 18
 # The resampler's filter has died out within this distance.
 _RESAMPLING_MARGIN_SECONDS = 0.05
-_REMEDY = "Replace the file, or convert it to WAV or FLAC."
 
 
 @dataclass(frozen=True)
@@ -39,18 +38,18 @@ class AudioInfo:
 
 def inspect_audio(path: Path) -> AudioInfo:
     """Decode the whole file in bounded memory, so that damage anywhere in it shows now."""
-    with _opened(path) as file:
+    with open_audio(path) as file:
         frames = sum(len(block) for block in _blocks(file, path))
-        return AudioInfo(frames, file.samplerate)
+        return AudioInfo(frames, file.rate)
 
 
 def stream_audio(path: Path, rate: int) -> Iterator[np.ndarray]:
     """The whole file at `rate`, in consecutive pieces of bounded size."""
-    with _opened(path) as file:
-        if file.samplerate == rate:
+    with open_audio(path) as file:
+        if file.rate == rate:
             yield from _blocks(file, path)
             return
-        resampler = soxr.ResampleStream(file.samplerate, rate, 1, dtype="float32")
+        resampler = soxr.ResampleStream(file.rate, rate, 1, dtype="float32")
         for block in _blocks(file, path):
             yield resampler.resample_chunk(block)
         yield resampler.resample_chunk(np.zeros(0, np.float32), last=True)
@@ -64,18 +63,18 @@ def read_audio(path: Path, rate: int) -> np.ndarray:
 def read_crop(path: Path, rate: int, start: int, length: int) -> np.ndarray:
     """Exactly `length` samples from sample `start`, both at `rate`, with zeros past the end.
 
-    The same arguments always give the same samples. For Opus and MP3 they differ slightly from a
+    The same arguments always give the same samples. For lossy formats they differ slightly from a
     slice of `read_audio`, because those decoders start afresh at the offset.
     """
-    with _opened(path) as file:
-        native = file.samplerate
+    with open_audio(path) as file:
+        native = file.rate
         margin = 0 if native == rate else round(_RESAMPLING_MARGIN_SECONDS * rate)
         # Begin at an instant that has a sample at both rates, so that the phase is exact.
         period = rate // math.gcd(rate, native)
         first = max(start - margin, 0) // period * period
-        file.seek(min(first * native // rate, file.frames))
+        file.seek(first * native // rate)
         frames = math.ceil((start + length + margin - first) * native / rate)
-        waveform = _mono(file.read(frames, dtype="float32", always_2d=True))
+        waveform = _mono(file.read(frames))
     crop = resample(waveform, native, rate)[start - first :][:length]
     return np.pad(crop, (0, length - len(crop)))
 
@@ -97,29 +96,15 @@ def write_audio(path: Path, waveform: np.ndarray, rate: int) -> None:
     write_atomically(path, encoded.getvalue())
 
 
-@contextmanager
-def _opened(path: Path) -> Iterator[soundfile.SoundFile]:
-    if not path.is_file():
-        raise InputError("there is no such file", path=path, remedy="Check the path.")
-    try:
-        with soundfile.SoundFile(bytes(path)) as file:
-            yield file
-    except soundfile.LibsndfileError as error:
-        reason = error.error_string.removeprefix("Error : ").rstrip(".")
-        raise InputError(
-            f"it cannot be decoded as audio ({reason})", path=path, remedy=_REMEDY
-        ) from error
-
-
-def _blocks(file: soundfile.SoundFile, path: Path) -> Iterator[np.ndarray]:
+def _blocks(file: Decoder, path: Path) -> Iterator[np.ndarray]:
     is_empty = True
-    while len(block := file.read(_BLOCK_FRAMES, dtype="float32", always_2d=True)):
+    while len(block := file.read(_BLOCK_FRAMES)):
         if not np.isfinite(block).all():
-            raise InputError("it holds NaN or infinite samples", path=path, remedy=_REMEDY)
+            raise InputError("it holds NaN or infinite samples", path=path, remedy=REMEDY)
         is_empty = False
         yield _mono(block)
     if is_empty:
-        raise InputError("it holds no samples", path=path, remedy=_REMEDY)
+        raise InputError("it holds no samples", path=path, remedy=REMEDY)
 
 
 def _mono(frames: np.ndarray) -> np.ndarray:

@@ -2,7 +2,8 @@
 
 import csv
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +13,9 @@ from dalsegno.media.text import composed, find_listed_file, parse_number, read_t
 TABLE_SUFFIXES = (".csv", ".tsv")
 _DELIMITERS = ",\t;"
 _MAX_LINES_ABOVE_HEADER = 20
+
+Record = tuple[int, list[str]]
+"""The line on which a record starts, and its cells."""
 
 
 def column_name(text: str) -> str:
@@ -48,8 +52,9 @@ def read_table(path: Path, key_columns: Sequence[str]) -> list[Row]:
     """The rows under the header, which is the first line that names one of `key_columns`."""
     lines = io.StringIO(read_text(path)).readlines()
     header_index, delimiter = _find_header(path, lines, key_columns)
-    records = _records(path, lines[header_index:], delimiter, first_line=header_index + 1)
-    header_line, header_cells = next(records)
+    (header_line, header_cells), *records = _records(
+        path, lines[header_index:], delimiter, first_line=header_index + 1
+    )
     header = [column_name(cell) for cell in header_cells]
     repeated = sorted({name for name in header if name and header.count(name) > 1})
     if repeated:
@@ -79,8 +84,11 @@ def read_table(path: Path, key_columns: Sequence[str]) -> list[Row]:
 def _find_header(path: Path, lines: list[str], key_columns: Sequence[str]) -> tuple[int, str]:
     for index, line in enumerate(lines[:_MAX_LINES_ABOVE_HEADER]):
         for delimiter in _DELIMITERS:
-            names = {column_name(cell).strip('"') for cell in line.split(delimiter)}
-            if names.intersection(key_columns):
+            try:
+                cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+            except csv.Error:
+                continue
+            if {column_name(cell) for cell in cells}.intersection(key_columns):
                 return index, delimiter
     raise InputError(
         "it has no header that names a column " + " or ".join(key_columns),
@@ -89,25 +97,35 @@ def _find_header(path: Path, lines: list[str], key_columns: Sequence[str]) -> tu
     )
 
 
-def _records(
-    path: Path, lines: list[str], delimiter: str, first_line: int
-) -> Iterator[tuple[int, list[str]]]:
-    """Each record's first line number and its trimmed cells."""
+def _records(path: Path, lines: list[str], delimiter: str, first_line: int) -> list[Record]:
+    """Tab-separated files are often written with no quoting, and then a quote is just text."""
+    if delimiter != "\t":
+        return _quoted_records(path, lines, delimiter, first_line)
+    with suppress(InputError):
+        records = _quoted_records(path, lines, delimiter, first_line)
+        swallowed_rows = any("\t" in cell for _, cells in records for cell in cells)
+        if not swallowed_rows:
+            return records
+    numbered = enumerate(lines, start=first_line)
+    return [(line, _trimmed(text.split(delimiter))) for line, text in numbered]
+
+
+def _quoted_records(path: Path, lines: list[str], delimiter: str, first_line: int) -> list[Record]:
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
-    line = first_line
-    while line - first_line < len(lines):
-        try:
-            cells = next(reader)
-        except csv.Error as error:
-            # Tab-separated files are often written with no quoting, so a quote is just a character.
-            single_line = reader.line_num == line - first_line + 1
-            if delimiter != "\t" or not single_line:
-                raise InputError(
-                    f"its quotes do not match ({error})",
-                    path=path,
-                    line=line,
-                    remedy='Put quotes around the whole cell, and write a quote inside it as "".',
-                ) from error
-            cells = lines[line - first_line].split(delimiter)
-        yield line, [composed(cell.strip()) for cell in cells]
-        line = first_line + reader.line_num
+    records, line = [], first_line
+    try:
+        for cells in reader:
+            records.append((line, _trimmed(cells)))
+            line = first_line + reader.line_num
+    except csv.Error as error:
+        raise InputError(
+            f"its quotes do not match ({error})",
+            path=path,
+            line=line,
+            remedy='Put quotes around the whole cell, and write a quote inside it as "".',
+        ) from error
+    return records
+
+
+def _trimmed(cells: list[str]) -> list[str]:
+    return [composed(cell.strip()) for cell in cells]

@@ -1,0 +1,70 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from dalsegno import InputError
+from dalsegno.media.tables import read_table
+
+EXPECTED = [("a b.wav", "007", 1.5), ("sub/é.wav", "NA", 2.0)]
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("path,label,seconds\na b.wav,007,1.5\nsub/é.wav,NA,2\n", "utf-8"),
+        ("path;label;seconds\r\na b.wav;007;1,5\r\nsub\\é.wav;NA;2\r\n", "utf-8-sig"),
+        ("path\tlabel\tseconds\ra b.wav\t007\t1.5\rsub/e\u0301.wav\tNA\t2", "utf-16"),
+        (
+            'A, list\n\n" Path ", LABEL,Seconds,\n\n"a b.wav", 007,"1,5"\n,,\nsub/é.wav,NA,2,\n',
+            "utf-8",
+        ),
+    ],
+)
+def test_tables_as_people_save_them(tmp_path, text, encoding):
+    (tmp_path / "sub").mkdir()
+    for name, _, _ in EXPECTED:
+        (tmp_path / name).touch()
+    (tmp_path / "list.csv").write_bytes(text.encode(encoding))
+    rows = read_table(tmp_path / "list.csv", ["path"])
+    found = [(row.file(["path"]), row.text("Label"), row.number("seconds")) for row in rows]
+    assert found == [(tmp_path / name, *rest) for name, *rest in EXPECTED]
+
+
+@pytest.mark.parametrize("cell", ['"Hello," he said', '"Unclosed', 'It is 5" long'])
+def test_quotes_in_an_unquoted_tsv_are_text(tmp_path, cell):
+    (tmp_path / "a.tsv").write_text(f'path\ttext\na\t{cell}\nb\tplain\nc\tends in a quote"\n')
+    texts = [row.text("text") for row in read_table(tmp_path / "a.tsv", ["path"])]
+    assert texts == [cell, "plain", 'ends in a quote"']
+
+
+def test_empty_cells_of_a_tsv_keep_their_columns(tmp_path):
+    (tmp_path / "a.tsv").write_text("path\tspeaker\ttext\na\t\thello\n")
+    assert read_table(tmp_path / "a.tsv", ["path"])[0].cells["text"] == "hello"
+
+
+@pytest.mark.parametrize(
+    ("content", "line", "message"),
+    [
+        (b"path,text\na,one\nb,one, two\n", 3, "3 cells"),
+        (b'path,text\na,"one\nb,two\n', 2, "quotes"),
+        (b"path,text,Text\n", 1, "two columns"),
+        (b"path\ncaf\xe9.wav\n", 2, "UTF-8"),
+        (b"a.wav,one\n", None, "no header"),
+    ],
+)
+def test_ambiguous_tables_are_refused_with_their_line(tmp_path, content, line, message):
+    (tmp_path / "a.csv").write_bytes(content)
+    with pytest.raises(InputError, match=message) as error:
+        read_table(tmp_path / "a.csv", ["path"])
+    assert error.value.line == line
+
+
+@given(st.lists(st.sampled_from(["path", ",", ";", "\t", '"', "\n", "\r", "\0", " ", "a"])))
+def test_any_text_gives_rows_or_our_error(tmp_path, pieces):
+    (tmp_path / "a.csv").write_bytes("".join(["path", *pieces]).encode())
+    try:
+        rows = read_table(tmp_path / "a.csv", ["path"])
+    except InputError as error:
+        assert error.remedy
+    else:
+        assert all("path" in row.cells for row in rows)
