@@ -17,7 +17,7 @@ _CONTEXT.set_forkserver_preload(["tests.recipes", "dalsegno.engine.training", "t
 
 
 def start(*jobs, ranks=1, launcher="torchrun", faults=None):
-    """Start `ranks` processes that run `dalsegno.train(**job)` for each job in turn.
+    """Start `ranks` processes that run `dalsegno.train(**job)` for each job, or call it.
 
     `faults` maps a rank to a function from this module, which it calls first.
     """
@@ -108,7 +108,7 @@ def _train(jobs, environment, fault):
         fault()
     try:
         for job in jobs:
-            dalsegno.train(**job)
+            job() if callable(job) else dalsegno.train(**job)
     except dalsegno.DalsegnoError as error:
         print(error, file=sys.stderr)
         sys.exit(error.exit_status)

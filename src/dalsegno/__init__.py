@@ -16,6 +16,7 @@ if TYPE_CHECKING:
         presets,
         sample_data,
         status,
+        sweep,
         train,
     )
     from dalsegno.config import RunConfig, Section
@@ -42,6 +43,7 @@ __all__ = [
     "presets",
     "sample_data",
     "status",
+    "sweep",
     "train",
 ]
 

@@ -6,7 +6,7 @@ import os
 import shutil
 import uuid
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ import platformdirs
 from dalsegno.errors import InputError
 
 PARTIAL_SUFFIX = ".partial"
+_LONGEST_LINE = 1 << 16
 
 
 def cache_folder() -> Path:
@@ -88,6 +89,14 @@ def remove_partials(folder: Path) -> None:
             shutil.rmtree(path)
         else:
             path.unlink()
+
+
+def drop_torn_line(path: Path) -> None:
+    """Cut a log back to its last complete line, so that the next one starts clean."""
+    with suppress(FileNotFoundError), path.open("rb+") as file:
+        size = file.seek(0, os.SEEK_END)
+        start = file.seek(max(size - _LONGEST_LINE, 0))
+        file.truncate(start + file.read().rfind(b"\n") + 1)
 
 
 def require_unused(folder: Path) -> None:

@@ -1,7 +1,17 @@
 """The verbs of the command line, for Python. Those that report return what `--json` prints."""
 
 from dalsegno.api.demonstration import demo
-from dalsegno.api.verbs import check, evaluate, export, load, presets, sample_data, status, train
+from dalsegno.api.verbs import (
+    check,
+    evaluate,
+    export,
+    load,
+    presets,
+    sample_data,
+    status,
+    sweep,
+    train,
+)
 
 __all__ = [
     "check",
@@ -12,5 +22,6 @@ __all__ = [
     "presets",
     "sample_data",
     "status",
+    "sweep",
     "train",
 ]

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import importlib
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from dalsegno import catalog
+from dalsegno.api.search_space import parse_space
 from dalsegno.config.presets import preset_description, preset_file, preset_files
-from dalsegno.errors import InputError
+from dalsegno.errors import InputError, import_extra
 from dalsegno.messages import printing_messages
 from dalsegno.runs.checkpoint import Checkpoint
 from dalsegno.runs.folder import RunFolder
@@ -74,6 +76,31 @@ def check(
     settings = resolve_settings(target, data=optional_path(data), size=size, overrides=overrides)
     with printing_messages(settings.config.log.level):
         return check_settings(settings)
+
+
+def sweep(
+    target: Target,
+    *,
+    out: PathLike,
+    overrides: Sequence[str],
+    data: PathLike | None = None,
+    size: str | None = None,
+    trials: int | None = None,
+    prune: bool = True,
+    from_model: PathLike | None = None,
+    trust_code: bool = False,
+) -> dict[str, Any]:
+    """Start or continue a search. Overrides like `key=a,b` and `key=low..high:log` vary."""
+    import_extra("optuna", extra="sweep", purpose="a sweep")
+    from dalsegno.api.sweeping import Trials, run_sweep
+
+    if trials is not None and trials < 1:
+        raise InputError(f"--trials is {trials}", remedy="Ask for at least one.")
+    fixed, space = parse_space(overrides)
+    origin = optional_path(from_model)
+    runs = Trials(target, as_path(out), optional_path(data), size, fixed, origin, trust_code)
+    with printing_messages():
+        return run_sweep(runs, space, count=trials, prune=prune)
 
 
 def status(run: PathLike) -> dict[str, Any]:

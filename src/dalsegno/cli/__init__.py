@@ -8,7 +8,7 @@ from typing import NoReturn
 from cyclopts import App, CycloptsError, Parameter
 
 from dalsegno import catalog
-from dalsegno.cli import runs
+from dalsegno.cli import runs, sweep
 from dalsegno.errors import DalsegnoError, Interrupted
 from dalsegno.messages import printing_messages
 
@@ -30,7 +30,7 @@ def build_app() -> App:
         default_parameter=Parameter(negative=()),
         result_action="return_value",
     )
-    for command in runs.COMMANDS:
+    for command in [*runs.COMMANDS, sweep.sweep]:
         app.command(command)
     for family in catalog.families():
         app.command(importlib.import_module(f"dalsegno.cli.{family}").app)

@@ -12,6 +12,7 @@ from cyclopts import Parameter
 import dalsegno
 from dalsegno.cli.common import (
     Json,
+    Size,
     TrustCode,
     format_value,
     print_json,
@@ -19,8 +20,6 @@ from dalsegno.cli.common import (
     print_table,
 )
 from dalsegno.errors import InputError
-
-Size = Literal["full", "small", "tiny"]
 
 
 def train(

@@ -25,6 +25,7 @@ from dalsegno.engine.loading import stored_config
 from dalsegno.errors import InputError, suggest
 from dalsegno.runs.checkpoint import Checkpoint, is_checkpoint
 from dalsegno.runs.folder import RunFolder
+from dalsegno.runs.lock import require_unclaimed
 from dalsegno.runs.record import RunRecord
 
 Target = str | os.PathLike[str] | Mapping[str, Any]
@@ -46,6 +47,8 @@ class Job:
     branch: Path | None = None
     amend: bool = False
     trust_code: bool = False
+    is_trial: bool = False
+    """More work follows, so a signal that comes too late to stop this run must still be raised."""
     pause_at_validation: bool = False
     """Return after the next validation, so that a sweep can judge the run."""
 
@@ -65,7 +68,8 @@ def resolve_job(
     if from_model is not None and branch is not None:
         raise InputError("--from and --branch exclude each other", remedy="Pass one of them.")
     folder = RunFolder(out)
-    folder.require_run_or_empty()
+    if not folder.is_run():
+        require_unclaimed(out, "run")
     previous = stored = None
     if folder.is_run():
         previous = folder.read_record()

@@ -84,6 +84,7 @@ class Learner:
             step,
             micro_batches,
             self._statistics,
+            self._buffers,
             can_keep_graphs=self.strategy.can_keep_graphs,
         )
         report = StepReport(examples=int(passes.global_counts["examples"]))

@@ -17,7 +17,7 @@ from dalsegno.engine.signals import StopRequest
 from dalsegno.engine.stream import MicroBatch, load_steps, training_orders
 from dalsegno.engine.tracking.tracker import Tracker
 from dalsegno.engine.validation import draw_samples, validate
-from dalsegno.errors import DalsegnoError, Interrupted
+from dalsegno.errors import Diverged, Interrupted
 from dalsegno.runs.checkpoint import checkpoint_name
 from dalsegno.runs.folder import RunFolder
 from dalsegno.runs.progress import Progress
@@ -67,7 +67,7 @@ class Loop:
                 if must_save or is_overdue or stop_signal or pauses or self.is_done:
                     self.save()
                 if stop_signal and not self.is_done:
-                    raise self._interrupted(stop_signal)
+                    raise self.interrupted(stop_signal)
                 if pauses:
                     break
         self.wait_for_checkpoint()
@@ -157,7 +157,7 @@ class Loop:
             logger.warning("step %d: skipped the %s update: %s.", self.progress.step, phase, reason)
         if report.skipped and self._skips_in_a_row() >= self._config.train.max_skipped:
             self.wait_for_checkpoint()
-            raise DalsegnoError(
+            raise Diverged(
                 f"{self._skips_in_a_row()} updates in a row were not finite, "
                 f"up to step {self.progress.step}",
                 path=self.folder.path,
@@ -165,7 +165,7 @@ class Loop:
                 "lower learning rate, a clip_norm or another precision.",
             )
 
-    def _interrupted(self, number: int) -> Interrupted:
+    def interrupted(self, number: int) -> Interrupted:
         self.wait_for_checkpoint()
         return Interrupted(
             f"stopped by {signal.Signals(number).name}; step {self.progress.step} is saved",

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from dalsegno.engine.contract.loss import Loss, Term
-from dalsegno.engine.contract.modules import BufferSnapshot, RunningStatistics, changing_buffers
+from dalsegno.engine.contract.modules import BufferSnapshot, RunningStatistics
 from dalsegno.engine.contract.recipe import Recipe
 from dalsegno.engine.contract.step import Step
 from dalsegno.engine.parallel.cluster import Cluster
@@ -35,6 +35,7 @@ class StepPasses:
         step: Step,
         micro_batches: Sequence[MicroBatch],
         statistics: Mapping[str, RunningStatistics],
+        buffers: Sequence[tuple[nn.Module, str]],
         *,
         can_keep_graphs: bool,
     ) -> None:
@@ -56,6 +57,7 @@ class StepPasses:
         self.observations: dict[str, dict[int, Observations]] = {name: {} for name in statistics}
 
         self._keeps_outputs = can_keep_graphs and len(micro_batches) == 1
+        self._buffers = buffers
         self._outputs: dict[nn.Module, Any] = {}
         self._before_shared: dict[nn.Module, BufferSnapshot] = {}
         self._last_phase_of: dict[nn.Module, str] = {}
@@ -69,7 +71,8 @@ class StepPasses:
             output = self._outputs[module]
         else:
             if module not in self._before_shared:
-                buffers = [] if self._keeps_outputs else changing_buffers(module)
+                inside = set() if self._keeps_outputs else set(module.modules())
+                buffers = [(owner, name) for owner, name in self._buffers if owner in inside]
                 self._before_shared[module] = BufferSnapshot(buffers)
             elif is_first_in_phase:
                 self._before_shared[module].restore()

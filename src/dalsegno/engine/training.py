@@ -27,6 +27,7 @@ from dalsegno.messages import printing_messages
 from dalsegno.runs import changes as run_changes
 from dalsegno.runs.checkpoint import Checkpoint, DamagedCheckpoint
 from dalsegno.runs.folder import RunFolder
+from dalsegno.runs.lock import locked
 from dalsegno.runs.progress import Progress
 from dalsegno.runs.record import Outcome, RunRecord
 
@@ -89,7 +90,7 @@ class _Training:
         return record if record.started or self._folder.checkpoint_steps() else None
 
     def _lock(self) -> None:
-        self._resources.enter_context(self._folder.locked())
+        self._resources.enter_context(locked(self._folder.path))
         self._is_locked = True
 
     def _settle_arithmetic(
@@ -121,7 +122,7 @@ class _Training:
             return False
         data = self._config.data.path
         if data is not None and not data.exists() and str(data) == previous.config["data"]["path"]:
-            return not run_changes.config_changes(previous, self._config)
+            return not run_changes.config_changes(previous.config, self._config)
         step = previous.outcome.step if previous.outcome else 0
         record = self._prepare_from(previous, step, amend=self._job.amend).record
         return record.amendments == previous.amendments
@@ -136,7 +137,7 @@ class _Training:
     def _prepare_from(
         self, previous: RunRecord, step: int, *, amend: bool, keep_id: bool = True
     ) -> Prepared:
-        changes = run_changes.config_changes(previous, self._config)
+        changes = run_changes.config_changes(previous.config, self._config)
         micro_batch_size, threads, arithmetic_changes = self._settle_arithmetic(previous)
         changes.update(arithmetic_changes)
         if changes and not amend:  # before the data is read, which can take long
@@ -190,6 +191,8 @@ class _Training:
         loop.run(pause_at_validation=self._job.pause_at_validation)
         if loop.is_done:
             self._finish(loop)
+        if self._job.is_trial and (number := max(cluster.gather(stop.signal))):
+            raise loop.interrupted(number)
 
     def _claim_folder(self, record: RunRecord, step: int) -> None:
         if not self._is_locked:

@@ -14,18 +14,21 @@ Changes = dict[str, tuple[Any, Any]]
 _RESOLVED_KEYS = ("train.steps", "train.epochs", "train.micro_batch_size", "train.threads")
 
 
-def config_changes(previous: RunRecord, config: RunConfig) -> Changes:
+def config_changes(
+    previous: dict[str, Any], config: RunConfig, *, resolved_too: bool = False
+) -> Changes:
     """The keys that differ and affect the result."""
     schema = type(config)
     # Validating fills in the defaults of keys that were added after the run started.
-    before = keys.flatten(schema.model_validate(previous.config).model_dump(mode="json"))
+    before = keys.flatten(schema.model_validate(previous).model_dump(mode="json"))
     after = keys.flatten(config.model_dump(mode="json"))
     changes = {}
     for key in dict.fromkeys([*before, *after]):
         is_free = keys.is_marked(schema, key, FREE)
         if key in ("validate.every", "validate.at_start") and config.depends_on_scores:
             is_free = False
-        if before.get(key) != after.get(key) and not is_free and key not in _RESOLVED_KEYS:
+        is_judged_later = key in _RESOLVED_KEYS and not resolved_too
+        if before.get(key) != after.get(key) and not is_free and not is_judged_later:
             changes[key] = (before.get(key), after.get(key))
     fixed = {key: changes[key] for key in changes if keys.is_marked(schema, key, FIXED)}
     if fixed:

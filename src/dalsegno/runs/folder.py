@@ -1,11 +1,8 @@
 """The run folder: its record, its lock and its checkpoints."""
 
-import fcntl
 import logging
-import os
-import time
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,7 +13,6 @@ from dalsegno.errors import InputError
 from dalsegno.runs.checkpoint import Checkpoint, DamagedCheckpoint, checkpoint_name, step_of
 from dalsegno.runs.record import FORMAT_VERSION, RunRecord
 from dalsegno.storage import (
-    PARTIAL_SUFFIX,
     read_versioned_json,
     remove_folder,
     remove_partials,
@@ -25,9 +21,6 @@ from dalsegno.storage import (
 )
 
 logger = logging.getLogger(__name__)
-
-# The helpers of a killed trainer notice within a fraction of this, and let go of the lock.
-_LOCK_WAIT_SECONDS = 3.0
 
 
 @dataclass(frozen=True)
@@ -49,23 +42,9 @@ class RunFolder:
         self.samples = path / "samples"
         self.checkpoints = path / "checkpoints"
         self.model = path / "model"
-        self._lock_file = path / ".lock"
 
     def is_run(self) -> bool:
         return self.record_file.is_file() or bool(self.checkpoint_steps())
-
-    def require_run_or_empty(self) -> None:
-        if self.is_run() or not self.path.exists():
-            return
-        if not self.path.is_dir() or any(
-            entry != self._lock_file and not entry.match(f".*{PARTIAL_SUFFIX}")
-            for entry in self.path.iterdir()
-        ):
-            raise InputError(
-                "it is not empty, and it is not a run",
-                path=self.path,
-                remedy="Choose a new or empty folder for --out. Nothing was changed.",
-            )
 
     def read_record(self) -> RunRecord:
         if not self.is_run():
@@ -88,39 +67,6 @@ class RunFolder:
         content = versioned_json(record.model_dump(mode="json"), FORMAT_VERSION)
         write_atomically(self.record_file, content)
         write_atomically(self.config_file, dump_yaml(record.config).encode())
-
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        """Keep other trainers out. The system releases the lock however the process ends."""
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            descriptor = os.open(self._lock_file, os.O_RDWR | os.O_CREAT, 0o666)
-        except OSError as error:
-            raise InputError(
-                f"it cannot be written: {error.strerror}",
-                path=self.path,
-                remedy="Choose an --out folder that you can write to.",
-            ) from error
-        try:
-            deadline = time.monotonic() + _LOCK_WAIT_SECONDS
-            while not _try_lock(descriptor, fcntl.LOCK_EX):
-                if time.monotonic() > deadline:
-                    raise InputError(
-                        "another trainer is using this run",
-                        path=self.path,
-                        remedy="Wait for it, stop it, or choose another --out.",
-                    )
-                time.sleep(0.05)
-            yield
-        finally:
-            os.close(descriptor)
-
-    def is_locked(self) -> bool:
-        try:
-            with self._lock_file.open("rb") as file:
-                return not _try_lock(file.fileno(), fcntl.LOCK_SH)
-        except OSError:
-            return False
 
     def checkpoint_path(self, step: int) -> Path:
         return self.checkpoints / checkpoint_name(step)
@@ -175,13 +121,3 @@ class RunFolder:
                 aside = self.checkpoints / f"damaged-{checkpoint_name(later)}"
                 remove_folder(aside)
                 self.checkpoint_path(later).rename(aside)
-
-
-def _try_lock(descriptor: int, mode: int) -> bool:
-    try:
-        fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    except OSError as error:  # some cluster file systems are mounted without locks
-        logger.warning("The run cannot be locked (%s): start only one trainer on it.", error)
-    return True

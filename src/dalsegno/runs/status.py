@@ -7,6 +7,7 @@ from typing import Any
 
 from dalsegno.runs.checkpoint import Checkpoint, DamagedCheckpoint
 from dalsegno.runs.folder import RunFolder
+from dalsegno.runs.lock import is_locked
 
 
 def read_rows(path: Path) -> list[dict[str, Any]]:
@@ -28,7 +29,7 @@ def run_status(folder: RunFolder) -> dict[str, Any]:
     with suppress(DamagedCheckpoint):  # a live trainer may have just replaced it
         progress = Checkpoint.peek(folder.checkpoint_path(step)).state.progress
         first, last = progress.first_validation, progress.last_validation
-    state = "finished" if outcome else "running" if folder.is_locked() else "stopped"
+    state = "finished" if outcome else "running" if is_locked(folder.path) else "stopped"
     return {
         "run": str(folder.path),
         "preset": record.config["preset"],

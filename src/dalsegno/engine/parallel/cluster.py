@@ -1,5 +1,6 @@
 """The processes of a run, on Lightning Fabric, and the few ways in which they agree."""
 
+import logging
 import os
 from collections.abc import Callable
 from datetime import timedelta
@@ -19,6 +20,7 @@ from lightning_fabric.strategies import DDPStrategy
 
 from dalsegno.config.schema import TrainConfig
 from dalsegno.engine.environment import choose_device
+from dalsegno.engine.parallel.rendezvous import join_attempt
 from dalsegno.errors import DalsegnoError, InputError
 
 T = TypeVar("T")
@@ -116,6 +118,7 @@ class Cluster:
                 f"{torch.cuda.device_count()}",
                 remedy="Start fewer processes, or set train.device=cpu.",
             )
+        logging.getLogger("lightning_fabric").setLevel(logging.WARNING)  # no start-up banners
         plugins: list[Any] = [launcher or LightningEnvironment()]
         if train.precision != "fp32":
             precision = "bf16-mixed" if train.precision == "bf16" else "16-mixed"
@@ -127,6 +130,8 @@ class Cluster:
             strategy=DDPStrategy(timeout=self._timeout) if launcher else "auto",
             plugins=plugins,
         )
+        if "TORCHELASTIC_RUN_ID" in os.environ and launcher and not dist.is_initialized():
+            join_attempt(kind, self._timeout)
         if launcher:
             fabric.launch()
         return fabric

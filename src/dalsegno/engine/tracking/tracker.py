@@ -16,7 +16,7 @@ from dalsegno.engine.tracking.dashboards import open_dashboards
 from dalsegno.runs.folder import RunFolder
 from dalsegno.runs.progress import Progress
 from dalsegno.runs.record import Metrics, RunRecord
-from dalsegno.storage import write_atomically
+from dalsegno.storage import drop_torn_line, write_atomically
 
 _LOSS_SMOOTHING = 0.9
 
@@ -67,7 +67,7 @@ class Tracker:
         self._dashboards = []
         if is_main:
             write_atomically(folder.metrics_file, history)
-            _drop_torn_line(folder.timing_file)
+            drop_torn_line(folder.timing_file)
             self._write_timing(event="start")
             self._dashboards = open_dashboards(config, folder, record, progress.step)
         visible = is_main and config.level in ("debug", "info")
@@ -149,10 +149,3 @@ def _append(path: Path, row: dict[str, Any]) -> bytes:
     with path.open("ab") as file:
         file.write(line)
     return line
-
-
-def _drop_torn_line(path: Path) -> None:
-    with suppress(FileNotFoundError), path.open("rb+") as file:
-        size = file.seek(0, 2)
-        start = file.seek(max(size - 4096, 0))
-        file.truncate(start + file.read().rfind(b"\n") + 1)
