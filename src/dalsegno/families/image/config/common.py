@@ -1,0 +1,36 @@
+"""The keys that both stages have."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, Field, PositiveInt
+
+from dalsegno.config.schema import DataConfig
+from dalsegno.config.section import Section
+
+
+def _absolute_if_folder(name: str) -> str:
+    folder = Path(name).expanduser()
+    return str(folder.absolute()) if folder.is_dir() else name
+
+
+NetworkName = Annotated[str, Field(min_length=1), AfterValidator(_absolute_if_folder)]
+"""A Hugging Face name, or a folder, which is stored as an absolute path."""
+
+
+class PictureData(DataConfig):
+    caption_column: str | None = None
+    """Where a list has its captions. By default `caption`, `text`, `prompt` or the like."""
+    mode: Literal["files", "generated", "synthetic"] = "files"
+    """To measure throughput, train on noise made on the host (`generated`) or on the device."""
+    noise_examples: PositiveInt = 120_000
+    """generated, synthetic: the examples in an epoch."""
+
+
+class EvaluateConfig(Section):
+    feature_network: NetworkName | None = None
+    """The Hugging Face name or folder of a vision model, for Fréchet distance and KID."""
+    samples: Annotated[int, Field(ge=2)] = 10_000
+    """The most pictures that are made for the metrics of a pretrained network."""
+    batch_size: PositiveInt = 16
+    """How many of them are made at once."""

@@ -1,0 +1,91 @@
+"""The keys of `image/dalle`."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+
+from dalsegno.config.schema import RunConfig
+from dalsegno.config.section import FIXED, FREE, BelowOne, Location, Section, Share
+from dalsegno.families.image.config.common import EvaluateConfig, NetworkName, PictureData
+from dalsegno.families.image.config.vqgan import VqganConfig
+
+AttentionType = Literal["full", "axial_row", "axial_col", "conv_like"]
+
+LARGEST_VOCABULARY = 2**20
+
+
+class TransformerConfig(Section):
+    text_length: PositiveInt = 80
+    """The tokens of a caption, with padding."""
+    width: PositiveInt = 512
+    """The width of the hidden states."""
+    layers: PositiveInt = 16
+    """Each is attention, then a feed-forward."""
+    heads: PositiveInt = 16
+    """Attention heads in each layer."""
+    head_width: PositiveInt = 64
+    """The width of each head. Together they may be wider than the model."""
+    inner_width: PositiveInt | None = None
+    """The width inside the feed-forward, after its gate. By default four times `width`."""
+    attention: Annotated[list[AttentionType], Field(min_length=1)] = ["full"]
+    """Which earlier codes a code attends to, layer by layer. A short list repeats."""
+    sandwich_norm: bool = False
+    """Normalise each block's output as well as its input."""
+    embedding_scale: PositiveFloat = 1.0
+    """The standard deviation that embeddings start with. Smaller ones are learned sooner."""
+    dropout: BelowOne = 0.0
+    """After attention, and inside the feed-forward."""
+
+
+class DalleConfig(Section):
+    """All that a model folder says about its networks."""
+
+    transformer: TransformerConfig
+    vqgan: VqganConfig
+    vocabulary_size: PositiveInt
+    caption_dropout: Share
+    """Without any, the model has never seen the empty caption that guidance compares with."""
+
+
+class FrozenVqganConfig(Section):
+    path: Annotated[Location | None, FREE] = None
+    """The run or model folder of a VQGAN, or of a DALL-E model that holds one."""
+    untrained: Annotated[VqganConfig | None, FIXED] = None
+    """Without a path, use seeded random weights of this shape. It is for tests."""
+
+
+class TextConfig(Section):
+    tokenizer: Annotated[Location | None, FIXED] = None
+    """A tokenizer.json, CLIP merges or YouTokenToMe file. By default a BPE is trained."""
+    vocabulary_size: Annotated[int, Field(ge=256, le=LARGEST_VOCABULARY), FIXED] = 8192
+    """The size of the trained BPE. A tokenizer file has its own."""
+    overlong: Literal["truncate", "refuse"] = "truncate"
+    """What to do with a caption of more than `model.text_length` tokens."""
+
+
+class CaptionedData(PictureData):
+    cache_gigabytes: Annotated[NonNegativeFloat, FREE] = 20
+    """The limit of the disk cache that holds each picture's codes. 0 turns it off."""
+
+
+class DalleTask(Section):
+    image_weight: PositiveFloat = 7.0
+    """How much more the codes count in the loss than the caption."""
+    caption_dropout: Share = 0.2
+    """The share of training captions that are left empty, which makes guidance possible."""
+
+
+class EvaluateDalleConfig(EvaluateConfig):
+    clip: NetworkName | None = None
+    """The Hugging Face name or folder of a CLIP model, for the CLIP score."""
+    guidance: NonNegativeFloat | None = None
+    """The guidance that the scored pictures are made with. By default the model's own."""
+
+
+class TrainDalleConfig(RunConfig):
+    data: CaptionedData = CaptionedData()
+    vqgan: FrozenVqganConfig = FrozenVqganConfig()
+    text: TextConfig = TextConfig()
+    model: TransformerConfig = TransformerConfig()
+    task: DalleTask = DalleTask()
+    evaluate: Annotated[EvaluateDalleConfig, FREE] = EvaluateDalleConfig()

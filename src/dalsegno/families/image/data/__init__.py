@@ -1,0 +1,1 @@
+"""Finds pictures and their captions, and turns them into batches."""

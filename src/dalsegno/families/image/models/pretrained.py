@@ -1,0 +1,154 @@
+"""Pretrained vision networks from `transformers`, for the perceptual loss and for metrics."""
+
+import inspect
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from dalsegno.engine.randomness import seeded
+from dalsegno.errors import InputError, import_extra
+
+_METRIC_SIZE = 224
+_MOST_COMPARED_LAYERS = 5
+
+
+def network_layout(name: str) -> dict[str, Any]:
+    """What `FeatureNetwork` is built from, as JSON. It needs no weights."""
+    with _loading(name) as transformers:
+        config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+        settings = Path(transformers.utils.cached_file(name, "preprocessor_config.json"))
+        preprocessing = json.loads(settings.read_bytes())
+        return {
+            "config": {**config.to_dict(), "_name_or_path": ""},
+            "mean": preprocessing["image_mean"],
+            "std": preprocessing["image_std"],
+        }
+
+
+def load_network(name: str) -> Any:
+    # Seeded, because weights that the file lacks start at random, and a run pins them by hash.
+    with _loading(name) as transformers, seeded("pretrained"):
+        return transformers.AutoModel.from_pretrained(
+            name, trust_remote_code=False, dtype=torch.float32
+        ).eval()
+
+
+class FeatureNetwork(nn.Module):
+    """A convolutional network or a vision transformer. Its inputs are in [-1, 1]."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, layout: dict[str, Any], network: nn.Module | None = None) -> None:
+        super().__init__()
+        if network is None:
+            transformers = _transformers()
+            config = transformers.AutoConfig.for_model(**layout["config"])
+            network = transformers.AutoModel.from_config(config, dtype=torch.float32)
+        self.pretrained: Any = network
+        for name in ("mean", "std"):
+            self.register_buffer(name, torch.tensor(layout[name]).view(-1, 1, 1), persistent=False)
+
+    @classmethod
+    def named(cls, name: str) -> "FeatureNetwork":
+        return cls(network_layout(name), load_network(name))
+
+    def forward(self, pictures: Tensor, targets: Tensor) -> Tensor:
+        """(batch,) perceptual distances: between unit-length features, at up to five depths."""
+        with torch.no_grad():
+            wanted = self._layers(targets)
+        distances = [
+            (found - target).square().sum(1).mean(1)
+            for found, target in zip(self._layers(pictures), wanted, strict=True)
+        ]
+        return torch.stack(distances).mean(0)
+
+    def embed(self, pictures: Tensor) -> Tensor:
+        """(batch, width): the class token, or else the mean of the last feature map."""
+        last = self._run(_resized(pictures, _METRIC_SIZE)).last_hidden_state
+        return last[:, 0] if last.ndim == 3 else last.mean((2, 3))
+
+    def normalized(self, pictures: Tensor) -> Tensor:
+        return ((pictures + 1) / 2 - self.mean) / self.std
+
+    def _layers(self, pictures: Tensor) -> list[Tensor]:
+        """Each is (batch, channels, positions)."""
+        states = self._run(pictures, output_hidden_states=True).hidden_states
+        chosen = np.linspace(0, len(states) - 1, min(len(states), _MOST_COMPARED_LAYERS))
+        layers = [states[round(depth)].float() for depth in chosen]
+        layers = [each.mT if each.ndim == 3 else each.flatten(2) for each in layers]
+        return [functional.normalize(each, dim=1, eps=1e-6) for each in layers]
+
+    def _run(self, pictures: Tensor, **options: bool) -> Any:
+        network = getattr(self.pretrained, "vision_model", self.pretrained)
+        if "interpolate_pos_encoding" in inspect.signature(network.forward).parameters:
+            options["interpolate_pos_encoding"] = True
+        return network(pixel_values=self.normalized(pictures), **options)
+
+
+class Clip(nn.Module):
+    """Says how well pictures fit captions."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__()
+        self.features = FeatureNetwork.named(name)
+        if not hasattr(self.features.pretrained, "get_text_features"):
+            raise InputError(
+                f"{name} is not a CLIP model: it reads no text",
+                remedy="Name one such as openai/clip-vit-base-patch32.",
+            )
+        with _loading(name) as transformers:
+            self.tokenizer = transformers.AutoTokenizer.from_pretrained(
+                name, trust_remote_code=False
+            )
+
+    @torch.no_grad()
+    def forward(self, pictures: Tensor, captions: list[str]) -> Tensor:
+        """(batch,) cosines, each of one picture in [-1, 1] with its own caption."""
+        network = self.features.pretrained
+        text = self.tokenizer(
+            captions,
+            padding="max_length",
+            truncation=True,
+            max_length=network.config.text_config.max_position_embeddings,
+            return_tensors="pt",
+        ).to(pictures.device)
+        resized = _resized(pictures, network.config.vision_config.image_size)
+        output = network(
+            input_ids=text["input_ids"],
+            attention_mask=text.get("attention_mask"),
+            pixel_values=self.features.normalized(resized),
+        )
+        return functional.cosine_similarity(output.image_embeds, output.text_embeds)
+
+
+def _resized(pictures: Tensor, size: int) -> Tensor:
+    return functional.interpolate(pictures, size, mode="bicubic", antialias=True).clamp(-1, 1)
+
+
+def _transformers() -> Any:
+    return import_extra("transformers", extra="pretrained", purpose="A pretrained vision network")
+
+
+@contextmanager
+def _loading(name: str) -> Iterator[Any]:
+    """Yield `transformers`, quietly: it reports each weight of the unused classifier."""
+    transformers = _transformers()
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    try:
+        yield transformers
+    except (OSError, ValueError, KeyError, ImportError) as error:
+        reason = str(error).strip().partition("\n")[0]
+        raise InputError(
+            f"{name} cannot be loaded as a vision model: {reason}",
+            remedy="Give the Hugging Face name or the folder of a transformers model, "
+            "such as microsoft/resnet-50.",
+        ) from error

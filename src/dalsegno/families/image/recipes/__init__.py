@@ -1,0 +1,1 @@
+"""The two stages of training: first the VQGAN, then DALL-E on its codes."""

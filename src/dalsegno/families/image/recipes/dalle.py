@@ -1,0 +1,199 @@
+"""Trains DALL-E: predicts a caption's tokens, then its picture's codes."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from tokenizers import Tokenizer
+from torch import Tensor, nn
+
+from dalsegno.engine.contract.loss import Loss, Tally, Term
+from dalsegno.engine.contract.model import Model
+from dalsegno.engine.contract.recipe import Facts, Recipe, Stages
+from dalsegno.engine.contract.source import Source
+from dalsegno.engine.contract.step import Step
+from dalsegno.engine.randomness import keyed_rng
+from dalsegno.families.image import evaluate
+from dalsegno.families.image.config.dalle import DalleConfig, TrainDalleConfig
+from dalsegno.families.image.data.captioned import (
+    Captioned,
+    CaptionedPictures,
+    CodeCache,
+    Tokens,
+    draw_caption,
+    without_overlong,
+)
+from dalsegno.families.image.data.listing import read_entries
+from dalsegno.families.image.data.noise import Noise, Unmade, random_integers
+from dalsegno.families.image.infer.dalle import Dalle, load_vqgan
+from dalsegno.families.image.infer.vqgan import to_signal
+from dalsegno.families.image.models.pretrained import Clip
+from dalsegno.families.image.models.sampling import Sampling
+from dalsegno.families.image.recipes.dalle_survey import survey_text, survey_vqgan
+from dalsegno.media.images import contact_sheet, read_picture
+from dalsegno.media.problems import Problems
+from dalsegno.media.samples import Picture, Sample
+from dalsegno.media.splits import Split
+from dalsegno.runs.record import Metrics, Monitor
+
+Batch = Captioned | Tokens | Unmade
+
+_SAMPLE_CAPTIONS = 4
+_SAMPLES_PER_CAPTION = 3
+
+
+class TrainDalle(Recipe):
+    config: TrainDalleConfig
+    model: Dalle
+    monitor = Monitor(metric="image_cross_entropy", direction="min")
+
+    def __init__(self, config: TrainDalleConfig, facts: Facts) -> None:
+        super().__init__(config, facts)
+        shape = DalleConfig(
+            transformer=config.model,
+            vqgan=facts["vqgan"],
+            vocabulary_size=facts["vocabulary_size"],
+            caption_dropout=config.task.caption_dropout,
+        )
+        self.model = Dalle(shape, Tokenizer.from_str(facts["tokenizer"]))
+        self._cache = CodeCache(self.model.vqgan, config.data.cache_gigabytes)
+
+    @classmethod
+    def survey(cls, config: TrainDalleConfig, origin: Model | None) -> Facts:
+        origin = origin if isinstance(origin, Dalle) else None
+        return {**survey_vqgan(config, origin), **survey_text(config, origin)}
+
+    def frozen_weights(self, name: str) -> Mapping[str, Tensor] | None:
+        path = self.config.vqgan.path or self.facts["vqgan_path"]
+        return None if path is None else load_vqgan(Path(path)).state_dict()
+
+    def data(self, split: Split) -> Source | None:
+        data = self.config.data
+        if data.mode != "files":
+            return Noise(data, self._noise) if split == "train" else None
+        problems = Problems(skip_bad=data.skip_bad)
+        entries = read_entries(data, split, problems, needs_captions=True)
+        if self.config.text.overlong == "refuse":
+            entries = without_overlong(entries, self.model.tokens, problems)
+        problems.settle()
+        source = CaptionedPictures(entries, self.model.tokens, self.config.task.caption_dropout)
+        source.problems = problems
+        return source
+
+    def forward(self, batch: Batch, phase: str, step: Step) -> Loss:
+        tokens = self._training_tokens(batch)
+        return self._loss(self.model.transformer(*tokens), tokens)
+
+    def validate(self, batch: Captioned, step: Step) -> Tally:
+        tokens = Tokens(batch.text, self._cache.codes(batch))
+        tally = Tally()
+        tally.add_loss(self._loss(self.model.transformer(*tokens), tokens), step.counts)
+        _, logits = self.model.transformer(batch.other_text, tokens.codes)
+        shuffled = _cross_entropy(logits, tokens.codes)
+        tally.add_mean("shuffled_image_cross_entropy", shuffled, len(tokens.codes))
+        return tally
+
+    def summarize(self, tally: Tally) -> dict[str, float]:
+        means = tally.means()
+        gain = means["shuffled_image_cross_entropy"] - means["image_cross_entropy"]
+        return {**means, "caption_gain": gain}
+
+    def evaluate(self, source: Source) -> Metrics:
+        config, device = self.config.evaluate, self.model.device
+        if not (config.feature_network or config.clip) or not isinstance(source, CaptionedPictures):
+            return {}
+        name = config.feature_network
+        distances = evaluate.FeatureDistances(name, device) if name else None
+        clip = Clip(config.clip).to(device) if config.clip else None
+        guidance = self.model.usual_guidance if config.guidance is None else config.guidance
+        rng, count, clip_total = keyed_rng("captions"), 0, 0.0
+        for entries in evaluate.chosen_batches(source.entries, config):
+            captions = [draw_caption(entry, rng) for entry in entries]
+            made = torch.from_numpy(self._draw(captions, count, guidance)).to(device)
+            count += len(made)
+            if distances is not None:
+                distances.add(evaluate.read_pixels(entries, made.shape[1], device), made)
+            if clip is not None:
+                clip_total += 100 * float(clip(to_signal(made), captions).clamp(min=0).sum())
+        metrics = {"samples": count, "guidance": guidance}
+        if distances is not None:
+            metrics.update(distances.metrics())
+        if clip is not None:
+            return {**metrics, "clip": config.clip, "clip_score": clip_total / count}
+        return metrics
+
+    def samples(self, batch: Captioned) -> Iterable[Sample]:
+        captions = batch.captions[:_SAMPLE_CAPTIONS]
+        repeated = [caption for caption in captions for _ in range(_SAMPLES_PER_CAPTION)]
+        made = np.split(self._draw(repeated, 0, self.model.usual_guidance), len(captions))
+        size = self.model.config.vqgan.picture_size
+        rows = [
+            (caption, [read_picture(Path(path), size), *pictures])
+            for caption, path, pictures in zip(captions, batch.paths, made, strict=False)
+        ]
+        return [Picture("held-out picture, then generated ones", contact_sheet(rows))]
+
+    def blocks(self) -> Sequence[nn.Module]:
+        return list(self.model.transformer.layers)
+
+    def stages(self) -> Stages:
+        embedding, heads = self.model.transformer.embedding, self.model.transformer.heads
+
+        def embed(batch: Batch) -> Tensor:
+            text, codes = self._training_tokens(batch)
+            return embedding(text, codes[:, :-1])
+
+        def score(hidden: Tensor, batch: Batch) -> Loss:
+            return self._loss(heads(hidden), self._training_tokens(batch))
+
+        return Stages(_End(embedding, embed), self.blocks(), _End(heads, score))
+
+    def unfreezing_order(self) -> Sequence[str]:
+        layers = [f"layers.{number}" for number in reversed(range(self.config.model.layers))]
+        return [f"transformer.{name}" for name in ("heads", *layers, "embedding")]
+
+    def _training_tokens(self, batch: Batch) -> Tokens:
+        if isinstance(batch, Unmade):
+            return batch.make(self._noise, self.model.device)
+        if isinstance(batch, Tokens):
+            return batch
+        empty = self.model.transformer.empty_text(batch.text)
+        text = torch.where(batch.is_dropped[:, None], empty, batch.text)
+        return Tokens(text, self._cache.codes(batch))
+
+    def _loss(self, logits: tuple[Tensor, Tensor], tokens: Tokens) -> Loss:
+        text_share = 1 / (1 + self.config.task.image_weight)
+        return {
+            "text_cross_entropy": Term(_cross_entropy(logits[0], tokens.text), text_share),
+            "image_cross_entropy": Term(_cross_entropy(logits[1], tokens.codes), 1 - text_share),
+        }
+
+    def _noise(self, count: int, generator: torch.Generator) -> Tokens:
+        config = self.model.config
+        text_shape = (count, config.transformer.text_length)
+        code_shape = (count, config.vqgan.grid_size**2)
+        return Tokens(
+            random_integers(config.vocabulary_size, text_shape, generator),
+            random_integers(config.vqgan.codebook_size, code_shape, generator),
+        )
+
+    def _draw(self, captions: Sequence[str], first_number: int, guidance: float) -> np.ndarray:
+        keys = [(self.config.train.seed, first_number + each) for each in range(len(captions))]
+        made = self.model.draw(captions, keys, Sampling(guidance=guidance))
+        return np.stack([each.pixels for each in made])
+
+
+class _End(nn.Module):
+    """An end of the pipeline: a function, and the module whose weights it uses."""
+
+    def __init__(self, module: nn.Module, function: Callable[..., Tensor | Loss]) -> None:
+        super().__init__()
+        self.module = module
+        self.forward = function
+
+
+def _cross_entropy(logits: Tensor, targets: Tensor) -> Tensor:
+    """The sum over examples of each one's mean, in nats."""
+    flat = logits.flatten(0, 1).float()
+    return nn.functional.cross_entropy(flat, targets.flatten(), reduction="sum") / targets.shape[1]

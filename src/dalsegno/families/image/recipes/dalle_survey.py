@@ -1,0 +1,88 @@
+"""Decides, when a DALL-E run starts, which VQGAN and which tokenizer it is built on."""
+
+import logging
+import shlex
+from pathlib import Path
+
+from tokenizers import Tokenizer
+
+from dalsegno.engine.contract.modules import fingerprint_weights
+from dalsegno.engine.contract.recipe import Facts
+from dalsegno.engine.loading import is_stored_model
+from dalsegno.errors import InputError
+from dalsegno.families.image.config.dalle import LARGEST_VOCABULARY, TrainDalleConfig
+from dalsegno.families.image.config.vqgan import VqganConfig
+from dalsegno.families.image.data.listing import read_entries
+from dalsegno.families.image.data.text import id_limit, train_tokenizer
+from dalsegno.families.image.data.tokenizer_files import read_tokenizer
+from dalsegno.families.image.infer.dalle import Dalle, load_vqgan
+from dalsegno.media.problems import Problems
+
+logger = logging.getLogger(__name__)
+
+
+def survey_vqgan(config: TrainDalleConfig, origin: Dalle | None) -> Facts:
+    path = config.vqgan.path or _vqgan_path_of(origin)
+    if path is None:
+        return {"vqgan": _untrained_shape(config).model_dump(), "vqgan_path": None}
+    vqgan = load_vqgan(path)
+    if origin is not None and fingerprint_weights(vqgan.state_dict()) != origin.vqgan.fingerprint:
+        logger.warning("The --from model learned the codes of another VQGAN than %s.", path)
+    return {"vqgan": vqgan.config.model_dump(), "vqgan_path": str(path)}
+
+
+def survey_text(config: TrainDalleConfig, origin: Dalle | None) -> Facts:
+    """A `--from` model keeps its tokenizer, unless a file is named."""
+    path, size = config.text.tokenizer, config.text.vocabulary_size
+    if path is not None:
+        tokenizer = read_tokenizer(path / "tokenizer.json" if path.is_dir() else path)
+        size = id_limit(tokenizer)
+        if size > LARGEST_VOCABULARY:
+            raise InputError(
+                f"it has ids up to {size - 1:,}, and the limit is {LARGEST_VOCABULARY:,} tokens",
+                path=path,
+                remedy="Use a smaller tokenizer.",
+            )
+    elif origin is not None:
+        tokenizer, size = origin.tokens.tokenizer, origin.config.vocabulary_size
+    else:
+        tokenizer = _trained_tokenizer(config)
+    return {"tokenizer": tokenizer.to_str(), "vocabulary_size": size}
+
+
+def _trained_tokenizer(config: TrainDalleConfig) -> Tokenizer:
+    entries = []
+    if config.data.mode == "files":  # problems are reported when the data is opened to train on
+        entries = read_entries(config.data, "train", Problems(), needs_captions=True)
+    captions = (caption for entry in entries for caption in entry.captions)
+    return train_tokenizer(captions, config.text.vocabulary_size)
+
+
+def _vqgan_path_of(origin: Dalle | None) -> Path | None:
+    """Where the `--from` model's VQGAN was, if it had a trained one."""
+    if origin is None:
+        return None
+    if (trained := origin.provenance) is not None:
+        path = trained.config["vqgan"]["path"] or trained.facts["vqgan_path"]
+        if path is None:
+            return None
+        if is_stored_model(Path(path)):
+            return Path(path)
+    raise InputError(
+        "the VQGAN that the --from model was trained with is not on this machine",
+        remedy="The model holds a copy: name it a second time, as vqgan.path=MODEL.",
+    )
+
+
+def _untrained_shape(config: TrainDalleConfig) -> VqganConfig:
+    if config.vqgan.untrained is not None:
+        return config.vqgan.untrained
+    if config.data.mode != "files":  # the codes are noise, so only the grid matters
+        return VqganConfig()
+    command = ["dalsegno", "train", "image/vqgan", "--size", config.size]
+    command += ["--data", str(config.data.path or "DATA"), "--out", "runs/vqgan"]
+    raise InputError(
+        "DALL-E learns the codes of a VQGAN, and none was given",
+        remedy=f"Train one:\n  {shlex.join(command)}\n"
+        "Then give this command again with vqgan.path=runs/vqgan.",
+    )
