@@ -72,12 +72,20 @@ def commit_folder(partial: Path, folder: Path) -> None:
 
 @contextmanager
 def building_folder(folder: Path) -> Iterator[Path]:
-    """Yield a hidden folder to fill. It replaces `folder` when the block ends without error."""
-    partial = partial_path(folder)
+    """Yield a hidden folder to fill. It replaces `folder` when the block ends without error.
+
+    An empty `folder` is filled instead: it may be a mount point, or the one that a shell is in.
+    """
+    is_empty = folder.is_dir() and not any(folder.iterdir())
+    partial = partial_path(folder / "content" if is_empty else folder)
     partial.mkdir(parents=True)
     try:
         yield partial
-        commit_folder(partial, folder)
+        if is_empty:
+            for entry in partial.iterdir():
+                entry.rename(folder / entry.name)
+        else:
+            commit_folder(partial, folder)
     finally:
         shutil.rmtree(partial, ignore_errors=True)
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from dalsegno import catalog
+from dalsegno.api.hub import download_model, is_hub_name
 from dalsegno.api.search_space import parse_space
 from dalsegno.config.presets import preset_description, preset_file, preset_files
 from dalsegno.errors import InputError, import_extra
@@ -44,6 +45,7 @@ def train(
     saved and `Interrupted` is raised.
     """
     from dalsegno.engine.job import resolve_job
+    from dalsegno.engine.parallel.cluster import is_main_process
     from dalsegno.engine.training import run_job
 
     with printing_messages():
@@ -59,6 +61,8 @@ def train(
             trust_code=trust_code,
         )
         run_job(job)
+        if is_main_process():
+            _refresh_report(RunFolder(job.out))
     return status(out)
 
 
@@ -100,7 +104,8 @@ def sweep(
     origin = optional_path(from_model)
     runs = Trials(target, as_path(out), optional_path(data), size, fixed, origin, trust_code)
     with printing_messages():
-        return run_sweep(runs, space, count=trials, prune=prune)
+        result = run_sweep(runs, space, count=trials, prune=prune)
+    return {**result, "report": str(report(runs.out, out=runs.out / "report.html"))}
 
 
 def status(run: PathLike) -> dict[str, Any]:
@@ -111,7 +116,7 @@ def status(run: PathLike) -> dict[str, Any]:
 def evaluate(
     model: PathLike,
     *,
-    data: PathLike,
+    data: PathLike | None = None,
     split: Split | None = None,
     overrides: Overrides = (),
     trust_code: bool = False,
@@ -121,7 +126,7 @@ def evaluate(
 
     with printing_messages():
         return evaluate_model(
-            as_path(model), as_path(data), split, overrides, trust_code=trust_code
+            as_path(model), optional_path(data), split, overrides, trust_code=trust_code
         )
 
 
@@ -149,12 +154,31 @@ def export(
     return destination
 
 
+def report(*runs: PathLike, out: PathLike) -> Path:
+    """Write one self-contained HTML page about runs, or about a folder of runs such as a sweep."""
+    from dalsegno.reporting import write_report
+
+    destination = as_path(out)
+    if not runs:
+        raise InputError("no run was named", remedy="Name one or more run folders.")
+    if destination.suffix.lower() not in (".html", ".htm"):
+        raise InputError("a report is HTML", path=destination, remedy="End its name in .html.")
+    write_report([as_path(run) for run in runs], destination)
+    return destination
+
+
 def load(model: PathLike, *, device: str = "cpu", trust_code: bool = False) -> Any:
-    """The model in a run, checkpoint or model folder: an `nn.Module` with its family's methods."""
+    """The model in a run, checkpoint or model folder: an `nn.Module` with its family's methods.
+
+    Text like `owner/name` that is no folder here names a model on the Hugging Face Hub.
+    """
     from dalsegno.engine.environment import choose_device
     from dalsegno.engine.loading import load_model
 
-    return load_model(as_path(model), trust_code=trust_code).to(choose_device(device))
+    path = (
+        download_model(model) if isinstance(model, str) and is_hub_name(model) else as_path(model)
+    )
+    return load_model(path, trust_code=trust_code).to(choose_device(device))
 
 
 def presets(name: str | None = None, *, size: str = "full") -> dict[str, Any]:
@@ -188,6 +212,13 @@ def as_path(path: PathLike) -> Path:
 
 def optional_path(path: PathLike | None) -> Path | None:
     return None if path is None else as_path(path)
+
+
+def _refresh_report(folder: RunFolder) -> None:
+    """Write the report unless it is newer than the run's end: a finished run is left alone."""
+    page = folder.report_file
+    if not page.exists() or page.stat().st_mtime_ns < folder.record_file.stat().st_mtime_ns:
+        report(folder.path, out=page)
 
 
 def _chosen_checkpoint(folder: RunFolder, step: int | None, best: bool) -> Path:

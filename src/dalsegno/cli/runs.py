@@ -1,6 +1,5 @@
 """The commands that every family shares."""
 
-import os
 import shlex
 from collections.abc import Callable, Mapping
 from datetime import timedelta
@@ -46,6 +45,8 @@ def train(
         branch: Start a new run with the whole state of this checkpoint.
         amend: Apply changed settings or data from the current step on.
     """
+    from dalsegno.engine.parallel.cluster import is_main_process
+
     target, overrides = split_target(target_and_settings)
     result = dalsegno.train(
         target,
@@ -58,12 +59,12 @@ def train(
         amend=amend,
         trust_code=trust_code,
     )
-    if int(os.environ.get("RANK") or os.environ.get("SLURM_PROCID") or 0) > 0:
+    if not is_main_process():
         return
     if as_json:
         print_json(result)
     else:
-        _print_summary(result, data)
+        _print_summary(result)
 
 
 def check(
@@ -131,7 +132,7 @@ def evaluate(
     model: Path,
     /,
     *settings: str,
-    data: Path,
+    data: Path | None = None,
     split: Literal["train", "val", "test", "all"] | None = None,
     trust_code: TrustCode = False,
     as_json: Json = False,
@@ -143,9 +144,8 @@ def evaluate(
     Args:
         model: A run or a model folder.
         settings: Any key=value.
-        data: A folder or a list file.
-        split: By default the test split. Without one: the held-out part of the data that the
-            model was trained on, or all of other data.
+        data: A folder or a list file. For a run, its own data by default.
+        split: By default test; or else val of the training data, and all of other data.
     """
     result = dalsegno.evaluate(
         model, data=data, split=split, overrides=settings, trust_code=trust_code
@@ -210,7 +210,52 @@ def sample_data(preset: str, /, *, out: Path) -> None:
     print(f"Wrote {folder}\nNext: {shlex.join(command)} --out runs/first")
 
 
-COMMANDS: list[Callable[..., None]] = [train, check, status, evaluate, export, presets, sample_data]
+def report(*runs: Path, out: Path) -> None:
+    """Write one HTML page with the curves and samples of runs. It needs no network.
+
+    Example: dalsegno report runs/tera runs/apc --out report.html
+
+    Args:
+        runs: Run folders, finished or not, or folders of runs such as a sweep.
+        out: The page to write.
+    """
+    print(f"Wrote {dalsegno.report(*runs, out=out)}")
+
+
+def demo(*, out: Path | None = None, as_json: Json = False) -> None:
+    """Train on generated data, kill a run, resume it and compare it with an unbroken one.
+
+    Example: dalsegno demo --out runs/demo
+
+    Args:
+        out: A new folder. By default the first free one of runs/demo, runs/demo-2 and so on.
+    """
+    result = dalsegno.demo(out=out)
+    if as_json:
+        print_json(result)
+        return
+    print_table(
+        ["preset", "steps", "first loss", "last loss", "run"],
+        [list(run.values()) for run in result["runs"]],
+    )
+    print(
+        f"\n{result['killed']['preset']} was killed after step {result['killed']['step']} and "
+        "resumed. Its weights and metrics equal an unbroken run's, bit for bit."
+    )
+    print(f"Report: {result['report']}")
+
+
+COMMANDS: list[Callable[..., None]] = [
+    demo,
+    presets,
+    sample_data,
+    check,
+    train,
+    status,
+    evaluate,
+    export,
+    report,
+]
 
 
 def split_target(arguments: tuple[str, ...]) -> tuple[str | None, tuple[str, ...]]:
@@ -220,7 +265,7 @@ def split_target(arguments: tuple[str, ...]) -> tuple[str | None, tuple[str, ...
     return None, arguments
 
 
-def _print_summary(result: Mapping[str, Any], data: Path | None) -> None:
+def _print_summary(result: Mapping[str, Any]) -> None:
     ending = "Stopped early" if result["stopped_early"] else "Finished"
     line = f"{ending} at step {result['step']:,}"
     if result["examples_per_second"]:
@@ -231,7 +276,8 @@ def _print_summary(result: Mapping[str, Any], data: Path | None) -> None:
         start = f"{format_value(before[name])} before, " if name in before else ""
         print(f"  validation {name}: {start}{format_value(value)}{' after' if start else ''}")
     print(f"Model: {result['model']} (step {result['exported_step']:,})")
-    evaluation = ["dalsegno", "evaluate", result["run"], "--data", str(data or "DATA")]
+    print(f"Report: {result['report']}")
+    evaluation = ["dalsegno", "evaluate", result["run"]]
     if ":" in result["recipe"]:
         evaluation.append("--trust-code")
     print(f"Next: {shlex.join(evaluation)}")

@@ -57,3 +57,4 @@ def sweep(
     ]
     print_table(["trial", result["monitor"]["metric"], "state", *keys], rows)
     print(f"Best run: {result['best']['run']}\nIts config: {result['best_config']}")
+    print(f"Report: {result['report']}")

@@ -7,6 +7,7 @@ from pathlib import Path
 import torch
 
 from dalsegno.config.layers import Layer, Overrides, build_config, override_layer
+from dalsegno.config.schema import DataConfig
 from dalsegno.engine import building
 from dalsegno.engine.contract.model import EvaluatesItself, Model, Provenance
 from dalsegno.engine.contract.modules import frozen_networks
@@ -14,7 +15,7 @@ from dalsegno.engine.contract.recipe import Recipe
 from dalsegno.engine.contract.source import Source
 from dalsegno.engine.contract.step import Step
 from dalsegno.engine.environment import default_threads, torch_settings
-from dalsegno.engine.loading import load_model, load_pinned
+from dalsegno.engine.loading import load_model, load_pinned, stored_config
 from dalsegno.engine.parallel.batch_layout import default_micro_batch_size
 from dalsegno.engine.parallel.cluster import Cluster
 from dalsegno.engine.randomness import seed_globals, seeded
@@ -30,10 +31,13 @@ _LOCAL_SETTINGS = {"device": "auto", "precision": "fp32", "threads": None}
 
 
 def evaluate_model(
-    path: Path, data: Path, split: Split | None, overrides: Overrides, *, trust_code: bool
+    path: Path, data: Path | None, split: Split | None, overrides: Overrides, *, trust_code: bool
 ) -> Metrics:
     model = load_model(path, trust_code=trust_code)
+    if data is None and (stored := (stored_config(path) or {}).get("data", {}).get("path")):
+        data = Path(stored)
     if isinstance(model, EvaluatesItself):
+        data = DataConfig(path=data).root
         return model.evaluate(data, split, overrides)
     if model.provenance is None:
         raise InputError(
@@ -61,7 +65,7 @@ def _recipe_around(
     model: Model,
     provenance: Provenance,
     path: Path,
-    data: Path,
+    data: Path | None,
     overrides: Overrides,
     trust_code: bool,
 ) -> Recipe:

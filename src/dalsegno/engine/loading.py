@@ -73,9 +73,7 @@ def model_of_run(record: RunRecord, checkpoint: Checkpoint, *, trust_code: bool)
     load_weights(recipe, exported_weights(checkpoint), checkpoint.path)
     inside = [name for name in frozen_networks(recipe) if name.startswith("model.")]
     load_pinned(recipe, inside, saved.frozen)
-    metrics = checkpoint.state.progress.current_metrics or {}
-    if record.outcome is not None and record.outcome.step == checkpoint.step:
-        metrics = record.outcome.metrics
+    metrics = checkpoint.metrics_in(record)
     recipe.model.provenance = _provenance(recipe, saved, checkpoint.step, metrics)
     return recipe.model.eval()
 

@@ -1,4 +1,4 @@
-"""The model folder: `config.json`, `model.safetensors` and the model's extra files."""
+"""The model folder: `config.json`, `model.safetensors`, the model's extra files and a card."""
 
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ from dalsegno.config.keys import declared_config_class
 from dalsegno.config.layers import Layer, build_config
 from dalsegno.engine.building import require_same_shapes
 from dalsegno.engine.contract.model import Model, Provenance
+from dalsegno.engine.model_card import model_card
 from dalsegno.engine.randomness import seeded
 from dalsegno.errors import InputError
 from dalsegno.runs.record import Stored
@@ -45,6 +46,7 @@ def save_model(model: Model, folder: Path) -> None:
         provenance=model.provenance,
     )
     files[CONFIG_FILE] = versioned_json(description.model_dump(mode="json"), FORMAT_VERSION)
+    files["README.md"] = model_card(model, description.kind).encode()
     with building_folder(folder) as partial:
         for name, content in files.items():
             write_synced(partial / name, content)

@@ -2,10 +2,13 @@
 
 import logging
 import uuid
+from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 
+from dalsegno.config.layers import Layer, build_config
 from dalsegno.engine import building, continuity
 from dalsegno.engine.contract.modules import changing_state, fingerprint_weights
 from dalsegno.engine.contract.recipe import Facts, Recipe
@@ -67,6 +70,7 @@ def assemble(
     record = RunRecord(
         id=cluster.on_main(lambda: uuid.uuid4().hex),
         base=settings.base,
+        preset_config=_preset_config(settings),
         config=config.model_dump(mode="json"),
         facts=facts,
         origin=None,
@@ -79,6 +83,14 @@ def assemble(
         environment=cluster.on_main(lambda: describe_environment(cluster.device)),
     )
     return Prepared(recipe, training, validation, record)
+
+
+def _preset_config(settings: Settings) -> dict[str, Any]:
+    if settings.config.preset is None:
+        return {}
+    with suppress(InputError):  # with another recipe laid over it, the preset may not stand alone
+        return build_config(type(settings.config), [Layer(settings.base)]).model_dump(mode="json")
+    return {}
 
 
 def describe_source(source: Source) -> DataRecord:

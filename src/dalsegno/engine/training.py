@@ -2,9 +2,12 @@
 
 import logging
 import os
-from contextlib import ExitStack, closing
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from pathlib import Path
+
+import torch
 
 from dalsegno.engine import building, continuity, preparation
 from dalsegno.engine.checkpointing import CheckpointWriter
@@ -14,7 +17,7 @@ from dalsegno.engine.learner import Learner
 from dalsegno.engine.loading import model_of_run
 from dalsegno.engine.loop import Loop
 from dalsegno.engine.model_folder import save_model
-from dalsegno.engine.parallel.cluster import Cluster, outer_launcher
+from dalsegno.engine.parallel.cluster import Cluster, PeerLost, outer_launcher
 from dalsegno.engine.parallel.launch import launch
 from dalsegno.engine.preparation import Prepared
 from dalsegno.engine.randomness import seeded
@@ -76,7 +79,8 @@ class _Training:
             logger.info("%s is finished; nothing to do.", self._folder.path)
             return
         try:
-            self._train(*start)
+            with _explaining_failures():
+                self._train(*start)
         except DalsegnoError as error:
             logger.error("%s", error, extra={"file_only": True})
             raise
@@ -245,6 +249,29 @@ class _Training:
         save_model(model, self._folder.model)
         self._folder.write_record(record)
         logger.info("Finished at step %d.", outcome.step, extra={"file_only": True})
+
+
+@contextmanager
+def _explaining_failures() -> Iterator[None]:
+    """Give a remedy for the failures that are no bug."""
+    try:
+        yield
+    except torch.OutOfMemoryError as error:
+        raise DalsegnoError(
+            "the device ran out of memory",
+            remedy="Continue with --amend and a lower train.micro_batch_size, or with "
+            "train.activation_checkpointing=true. The batch size stays the same.",
+        ) from error
+    except OSError as error:
+        raise DalsegnoError(
+            error.strerror or str(error),
+            path=error.filename,
+            remedy="The checkpoints are intact. Put this right, then give the same command.",
+        ) from error
+    except RuntimeError as error:
+        if "by peer" in str(error):  # gloo has no exception class of its own
+            raise PeerLost from error
+        raise
 
 
 def _first_whole(paths: list[Path]) -> Checkpoint:

@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING, Literal
 
 from dalsegno.errors import InputError
 from dalsegno.runs.progress import Progress
-from dalsegno.runs.record import RunRecord, Stored
+from dalsegno.runs.record import Metrics, RunRecord, Stored
 from dalsegno.storage import digest_file, read_versioned_json
 
 if TYPE_CHECKING:
@@ -82,6 +82,14 @@ class Checkpoint:
     @property
     def step(self) -> int:
         return self.state.progress.step
+
+    def metrics_in(self, record: RunRecord) -> Metrics:
+        """The scores of these weights on the run's present validation data, if it has any."""
+        if record.outcome is not None and record.outcome.step == self.step:
+            return record.outcome.metrics
+        if self.state.record.data.get("val") != record.data.get("val"):
+            return {}
+        return self.state.progress.current_metrics or {}
 
     def metrics_log(self) -> bytes:
         return gzip.decompress((self.path / METRICS_FILE).read_bytes())

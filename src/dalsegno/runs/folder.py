@@ -38,6 +38,7 @@ class RunFolder:
         self.metrics_file = path / "metrics.jsonl"
         self.timing_file = path / "timing.jsonl"
         self.log_file = path / "train.log"
+        self.report_file = path / "report.html"
         self.tensorboard = path / "tensorboard"
         self.samples = path / "samples"
         self.checkpoints = path / "checkpoints"
@@ -94,9 +95,7 @@ class RunFolder:
         for step in self.checkpoint_steps():
             with suppress(DamagedCheckpoint):
                 checkpoint = Checkpoint.peek(self.checkpoint_path(step))
-                metrics = checkpoint.state.progress.current_metrics or {}
-                if record.outcome is not None and record.outcome.step == step:
-                    metrics = record.outcome.metrics
+                metrics = checkpoint.metrics_in(record)
                 score = metrics.get(record.monitor.metric) if record.monitor else None
                 found.append(ScoredCheckpoint(step, score, checkpoint.path))
 

@@ -88,6 +88,8 @@ class RunRecord(Stored):
     id: str
     base: dict[str, Any]
     """The preset as it was at the start, so that a later release cannot change a run."""
+    preset_config: dict[str, Any]
+    """Every key as the preset alone would have it; empty without a preset."""
     config: dict[str, Any]
     facts: dict[str, Any]
     """What the recipe's survey of the data found."""

@@ -48,6 +48,7 @@ def run_status(folder: RunFolder) -> dict[str, Any]:
         "model": str(folder.model) if outcome else None,
         "exported_step": outcome.exported_step if outcome else None,
         "usage": outcome.usage if outcome else [],
+        "report": str(folder.report_file) if outcome else None,
         "checkpoints": [
             {"step": each.step, "score": each.score, "path": str(each.path)} for each in ranked
         ],

@@ -29,6 +29,9 @@ T = TypeVar("T")
 class PeerLost(DalsegnoError):
     """The consequence of another process's failure, not a cause."""
 
+    def __init__(self, cause: str = "another process has stopped or does not answer") -> None:
+        super().__init__(cause, remedy="The same command continues from the last checkpoint.")
+
 
 def outer_launcher() -> ClusterEnvironment | None:
     """torchrun, srun or our own launcher, if one of them started this process as one of several."""
@@ -40,6 +43,11 @@ def outer_launcher() -> ClusterEnvironment | None:
     else:
         return None
     return environment if environment.world_size() > 1 else None
+
+
+def is_main_process() -> bool:
+    launcher = outer_launcher()
+    return launcher is None or launcher.global_rank() == 0
 
 
 class Cluster:
@@ -76,10 +84,7 @@ class Cluster:
         try:
             dist.all_gather_object(values, value, group=group or self._host_group)
         except RuntimeError as error:
-            raise PeerLost(
-                "another process of this run has stopped or does not answer",
-                remedy="The same command continues from the last checkpoint.",
-            ) from error
+            raise PeerLost from error
         return values
 
     def gather_by_slot(self, values: dict[int, T]) -> list[T]:
