@@ -1,0 +1,53 @@
+"""The manual's commands run, its links lead somewhere, and its key reference is current."""
+
+import re
+import runpy
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+
+import dalsegno
+
+REPOSITORY = Path(__file__).parent.parent
+PAGES = [*REPOSITORY.glob("*.md"), *(REPOSITORY / "docs").glob("*.md")]
+
+
+def code_blocks(page, language):
+    text = (REPOSITORY / "docs" / page).read_text()
+    return re.findall(f"```{language}\n(.*?)```", text, re.DOTALL)
+
+
+def commands(page):
+    lines = "".join(code_blocks(page, "sh")).replace("\\\n", " ").splitlines()
+    return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("dalsegno ")]
+
+
+@pytest.mark.parametrize("page", ["resuming.md", "scaling.md"])
+def test_the_commands_of_a_page_work_in_order(cli, page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert commands(page)
+    for command in commands(page):
+        result = cli(*command)
+        assert result.status == 0, (command, result.err)
+
+
+def test_the_worked_example_learns_its_curve(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(REPOSITORY / "examples", tmp_path / "examples"))
+    assert [cli(*command).status for command in commands("own-recipe.md")] == [0, 0]
+    names = {}
+    exec(code_blocks("own-recipe.md", "python")[-1], names)
+    assert names["status"]["metrics"]["loss"] < 0.01
+    assert dalsegno.evaluate("runs/curve", trust_code=True)["examples"] == 50
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_to_files(page):
+    targets = re.findall(r"\]\(([^)#:]+)[)#]", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_key_reference_is_current():
+    reference = runpy.run_path(str(REPOSITORY / "docs" / "write_keys.py"))["reference"]()
+    assert (REPOSITORY / "docs" / "keys.md").read_text() == reference, "run `make docs`"
