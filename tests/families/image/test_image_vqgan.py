@@ -1,5 +1,8 @@
+import shutil
+
 import numpy as np
 import pytest
+import safetensors.torch
 import torch
 from PIL import Image
 from torch.nn import functional
@@ -149,10 +152,19 @@ def test_a_real_network_minds_a_new_shape_more_than_a_shift(name):
     assert torch.autograd.grad(far, pictures)[0][2].abs().sum() > 0
 
 
-def test_a_folder_that_is_no_network_is_named(tmp_path):
-    pytest.importorskip("transformers")
+def test_a_network_is_never_filled_up_with_random_weights(resnet_folder, tmp_path):
+    folder = tmp_path / "network"
+    with pytest.raises(InputError, match="there is no such folder"):
+        FeatureNetwork.named(str(folder))
+    weights_file = shutil.copytree(resnet_folder, folder) / "model.safetensors"
+    weights = safetensors.torch.load(weights_file.read_bytes())
+    del weights["resnet.embedder.embedder.convolution.weight"]
+    weights_file.write_bytes(safetensors.torch.save(weights))
+    with pytest.raises(InputError, match="lacks 1 of its weights"):
+        FeatureNetwork.named(str(folder))
+    weights_file.write_bytes(b"damaged")
     with pytest.raises(InputError, match="cannot be loaded as a vision model"):
-        FeatureNetwork.named(str(tmp_path))
+        FeatureNetwork.named(str(folder))
 
 
 def test_evaluate_agrees_with_the_reconstructed_files(

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from safetensors import SafetensorError
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -33,11 +34,14 @@ def network_layout(name: str) -> dict[str, Any]:
 
 
 def load_network(name: str) -> Any:
-    # Seeded, because weights that the file lacks start at random, and a run pins them by hash.
+    # A classifier's file has no pooler. It goes unused, but a run pins all weights by hash.
     with _loading(name) as transformers, seeded("pretrained"):
-        return transformers.AutoModel.from_pretrained(
-            name, trust_remote_code=False, dtype=torch.float32
-        ).eval()
+        network, report = transformers.AutoModel.from_pretrained(
+            name, trust_remote_code=False, dtype=torch.float32, output_loading_info=True
+        )
+        if missing := sorted(key for key in report["missing_keys"] if "pooler." not in key):
+            raise ValueError(f"it lacks {len(missing)} of its weights, such as {missing[0]}")
+    return network.eval()
 
 
 class FeatureNetwork(nn.Module):
@@ -141,14 +145,19 @@ def _transformers() -> Any:
 def _loading(name: str) -> Iterator[Any]:
     """Yield `transformers`, quietly: it reports each weight of the unused classifier."""
     transformers = _transformers()
+    verbosity = transformers.logging.get_verbosity()
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     try:
+        if Path(name).is_absolute() and not Path(name).is_dir():
+            raise ValueError("there is no such folder")
         yield transformers
-    except (OSError, ValueError, KeyError, ImportError) as error:
+    except (OSError, ValueError, KeyError, ImportError, SafetensorError) as error:
         reason = str(error).strip().partition("\n")[0]
         raise InputError(
             f"{name} cannot be loaded as a vision model: {reason}",
             remedy="Give the Hugging Face name or the folder of a transformers model, "
             "such as microsoft/resnet-50.",
         ) from error
+    finally:
+        transformers.logging.set_verbosity(verbosity)
