@@ -147,10 +147,13 @@ def test_overlong_captions_can_be_refused(train):
 
 @pytest.mark.parametrize("preset", [PRESET, "image/vqgan"])
 def test_noise_needs_no_data_and_resumes_exactly(train, preset):
-    generated = train("generated", {"data.mode": "generated"}, preset, data=None)
+    def train_on(mode):
+        return train(mode, {"data.mode": mode, "validate.samples_every": 2}, preset, data=None)
+
+    generated = train_on("generated")
     with interrupted_after(1):
-        train("synthetic", {"data.mode": "synthetic"}, preset, data=None)
-    synthetic = train("synthetic", {"data.mode": "synthetic"}, preset, data=None)
+        train_on("synthetic")
+    synthetic = train_on("synthetic")
     # On a CPU, the host and the device draw the same numbers.
     assert_same_result(generated, synthetic)
     assert dalsegno.status(synthetic)["examples_per_second"] > 0

@@ -123,7 +123,9 @@ class TrainDalle(Recipe):
             return {**metrics, "clip": config.clip, "clip_score": clip_total / count}
         return metrics
 
-    def samples(self, batch: Captioned) -> Iterable[Sample]:
+    def samples(self, batch: Batch) -> Iterable[Sample]:
+        if not isinstance(batch, Captioned):
+            return []
         captions = batch.captions[:_SAMPLE_CAPTIONS]
         repeated = [caption for caption in captions for _ in range(_SAMPLES_PER_CAPTION)]
         made = np.split(self._draw(repeated, 0, self.model.usual_guidance), len(captions))
@@ -132,7 +134,7 @@ class TrainDalle(Recipe):
             (caption, [read_picture(Path(path), size), *pictures])
             for caption, path, pictures in zip(captions, batch.paths, made, strict=False)
         ]
-        return [Picture("held-out picture, then generated ones", contact_sheet(rows))]
+        return [Picture("a real picture, then generated ones", contact_sheet(rows))]
 
     def blocks(self) -> Sequence[nn.Module]:
         return list(self.model.transformer.layers)

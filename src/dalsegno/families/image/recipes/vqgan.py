@@ -126,6 +126,8 @@ class TrainVqgan(Recipe):
         return distances.metrics()
 
     def samples(self, batch: Tensor) -> Iterable[Sample]:
+        if self.config.data.mode != "files":
+            return []
         pixels = batch[:_SAMPLES]
         rows = {"original": pixels, "reconstructed": self._reconstruct(pixels)}
         sheet = contact_sheet([(label, list(rows[label].cpu().numpy())) for label in rows])
