@@ -51,6 +51,7 @@ def test_text_stays_text_and_survives_a_round_trip(tmp_path, text):
     [
         ("train.stpes=5", "unknown key train.stpes\nDid you mean train.steps?"),
         ("trian.steps=5", "Did you mean train.steps?"),
+        ("optim.lr=0.1", "Did you mean optim.model.lr?"),
         ("lr=0.1", "Did you mean optim.model.lr?"),
         ("validate.evry=5", "Did you mean validate.every?"),
         ("train.batch_size=0", "train.batch_size is 0, but it should be greater than 0"),

@@ -119,6 +119,10 @@ def _explain(
         cause, remedy = f"unknown key {key}", _nearest_key(key, schema, merged)
     elif detail["type"] == "missing":
         cause, remedy = f"{key} is not set", "Set it in the config file or as key=value."
+    elif detail["type"] == "model_type" and key.startswith("optim.") and key.count(".") == 1:
+        groups = [name for name, group in merged["optim"].items() if isinstance(group, Mapping)]
+        meant = (f"optim.{group}.{key.removeprefix('optim.')}" for group in groups or ["model"])
+        cause, remedy = f"unknown key {key}", f"Did you mean {' or '.join(meant)}?"
     elif isinstance(value, Mapping):
         cause, remedy = f"{key or 'the config'}: {reason}", "Change one of these keys."
     else:
