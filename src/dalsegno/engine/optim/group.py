@@ -54,12 +54,14 @@ class ParameterGroup:
 def _build_optimizer(
     parameters: list[nn.Parameter], config: OptimizerConfig
 ) -> torch.optim.Optimizer:
-    decayed = [each for each in parameters if config.decay_vectors or each.ndim > 1]
-    spared = [each for each in parameters if not config.decay_vectors and each.ndim <= 1]
+    # A fused step cannot mix sharded parameters with whole ones, such as a codebook under FSDP.
+    by_kind: dict[tuple[bool, type], list[nn.Parameter]] = {}
+    for each in parameters:
+        by_kind.setdefault((config.decay_vectors or each.ndim > 1, type(each)), []).append(each)
     groups = [
-        {"params": decayed, "weight_decay": config.weight_decay},
-        {"params": spared, "weight_decay": 0.0},
-    ]
+        {"params": members, "weight_decay": config.weight_decay if decays else 0.0}
+        for (decays, _), members in by_kind.items()
+    ] or [{"params": []}]
     options: dict[str, Any] = {"lr": config.lr}
     if config.betas is not None:
         options["betas"] = tuple(config.betas)
