@@ -73,11 +73,17 @@ def _recipe_around(
     schema = building.config_class(recipe_class)
     here = Layer({"data": {"path": data}, "train": _LOCAL_SETTINGS})
     layers = [Layer(provenance.config, path), here, override_layer(overrides, schema)]
-    recipe = building.build_recipe(recipe_class, build_config(schema, layers), provenance.facts)
+    config, facts = build_config(schema, layers), provenance.facts
+    if provenance.is_imported and not facts:  # another tool's file does not describe a teacher
+        facts = building.survey(recipe_class, config, model)
+    recipe = building.build_recipe(recipe_class, config, facts)
     building.require_same_shapes(recipe.model.state_dict(), model.state_dict(), path)
     recipe.model.load_state_dict(model.state_dict())
     outside = [name for name in frozen_networks(recipe) if not name.startswith("model.")]
-    load_pinned(recipe, outside, provenance.frozen)
+    if provenance.is_imported:
+        building.load_frozen(recipe, outside)
+    else:
+        load_pinned(recipe, outside, provenance.frozen)
     return recipe
 
 
@@ -100,8 +106,8 @@ def _choose_data(
 
 
 def _is_training_data(recipe: Recipe, provenance: Provenance) -> bool:
-    with suppress(InputError):  # data meant for testing may be too small to split
-        source = building.open_source(recipe, "train")
-        trained_on = provenance.data.get("train")
-        return bool(source and trained_on and source.fingerprint() == trained_on.fingerprint)
+    if trained_on := provenance.data.get("train"):
+        with suppress(InputError):  # data meant for testing may be too small to split
+            source = building.open_source(recipe, "train")
+            return bool(source and source.fingerprint() == trained_on.fingerprint)
     return False

@@ -59,9 +59,9 @@ class DataRecord(Stored):
 
 
 class Origin(Stored):
-    """The model that a run was fine-tuned from, or the checkpoint that it branched from."""
+    """What a run was fine-tuned or branched from, or the file that a model was imported from."""
 
-    kind: Literal["from", "branch"]
+    kind: Literal["from", "branch", "import"]
     path: str
     fingerprint: str | None = None
     step: int | None = None

@@ -26,6 +26,11 @@ class Provenance(Stored):
     frozen: dict[str, str]
     origin: Origin | None
 
+    @property
+    def is_imported(self) -> bool:
+        """Then `config` gives the architecture and a task to score it on, not its history."""
+        return self.origin is not None and self.origin.kind == "import"
+
 
 class Model(nn.Module):
     """A network that can be rebuilt from its config alone. Annotate `config` with its class."""
