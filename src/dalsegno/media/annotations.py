@@ -1,0 +1,249 @@
+"""Who or what sounds when: RTTM, UEM, LST, LAB, MAP and trial files. Times are in seconds.
+
+Every reader sends a line that it cannot use to `problems`, and reads on.
+"""
+
+import logging
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from dalsegno.errors import InputError
+from dalsegno.media.audio import AUDIO_SUFFIXES
+from dalsegno.media.problems import Problems
+from dalsegno.media.text import composed, parse_number, read_text
+
+logger = logging.getLogger(__name__)
+
+Span = tuple[float, float]
+
+_BLANK = "<NA>"
+_RECORD_TYPES = {
+    *("SPEAKER", "SPKR-INFO", "SEGMENT", "NOSCORE", "NO_RT_METADATA", "LEXEME", "NON-LEX"),
+    *("NON-SPEECH", "FILLER", "EDIT", "IP", "SU", "CB", "A/P"),
+}
+_DECIMAL = re.compile(r"[-+]?\d*[.,]\d+(e[-+]?\d+)?", re.IGNORECASE)
+_LATEST_SECONDS = 1e9
+_RTTM_FORM = "Write it as: SPEAKER recording 1 start duration <NA> <NA> speaker <NA> <NA>"
+_VERDICTS = {"1": True, "target": True, "0": False, "nontarget": False}
+
+
+@dataclass(frozen=True, order=True, slots=True)
+class Turn:
+    start: float
+    end: float
+    label: str
+    line: int | None = field(default=None, compare=False, repr=False)
+
+
+@dataclass
+class Labels:
+    """What one file says of one recording."""
+
+    path: Path
+    line: int | None
+    """Where the file first names the recording."""
+    turns: list[Turn] = field(default_factory=list)
+    unscored: list[Span] = field(default_factory=list)
+    """RTTM's NOSCORE records."""
+    vocal_noises: list[Span] = field(default_factory=list)
+    """RTTM's NON-LEX records."""
+    words: list[Span] = field(default_factory=list)
+    """RTTM's LEXEME records."""
+
+
+class Trial(NamedTuple):
+    is_same_speaker: bool
+    first: str
+    second: str
+    path: Path
+    line: int
+
+
+def without_audio_suffix(name: str) -> str:
+    stem, dot, suffix = name.rpartition(".")
+    return stem if stem and f"{dot}{suffix}".lower() in AUDIO_SUFFIXES else name
+
+
+def recording_id(name: str) -> str:
+    """How recordings are compared: `My talk.WAV` and `My_talk` are the same one."""
+    joined = "_".join(composed(name).replace("\\", "/").split())
+    return without_audio_suffix(joined.removeprefix("./"))
+
+
+def read_rttm(path: Path, problems: Problems) -> dict[str, Labels]:
+    """Speaker turns by recording. One that only other record types name has no turns."""
+    records = list(_records(path))
+    has_numbered_names = _has_numbered_names(fields for _, fields in records)
+    found: dict[str, Labels] = {}
+    for line, fields in records:
+        with problems.noting():
+            kind = fields[0].upper()
+            if kind not in _RECORD_TYPES:
+                cause = f"{fields[0][:40]!r} is not an RTTM record type"
+                raise InputError(cause, path=path, line=line, remedy=_RTTM_FORM)
+            _require_fields(fields, 8 if kind == "SPEAKER" else 5, _RTTM_FORM, path, line)
+            at = _start_column(fields) if kind == "SPEAKER" else 3
+            labels = found.setdefault(
+                recording_id(" ".join(fields[1 : at - 1])), Labels(path, line)
+            )
+            others = {
+                "NOSCORE": labels.unscored,
+                "NON-LEX": labels.vocal_noises,
+                "LEXEME": labels.words,
+            }
+            if kind != "SPEAKER" and (kind not in others or _BLANK in fields[3:5]):
+                continue
+            # NIST marks the estimated times of words with an asterisk.
+            start_text, duration_text = (text.rstrip("*") for text in fields[at : at + 2])
+            start = _seconds(start_text, "the start", path, line)
+            end = round(start + _seconds(duration_text, "the duration", path, line), 9)
+            if kind in others:
+                others[kind].append((start, end))
+            else:
+                name = _speaker_name(fields[at + 4 :], has_numbered_names)
+                labels.turns += _checked_turn(start, end, name, path, line)
+    return found
+
+
+def read_uem(path: Path, problems: Problems) -> dict[str, Labels]:
+    """The labelled regions of each recording, as turns with an empty label."""
+    found: dict[str, Labels] = {}
+    for line, fields in _records(path):
+        with problems.noting():
+            _require_fields(fields, 4, "Write it as: recording 1 start end", path, line)
+            start = _seconds(fields[-2], "the start", path, line)
+            end = _seconds(fields[-1], "the end", path, line)
+            regions = _checked_turn(start, end, "", path, line)
+            name = recording_id(" ".join(fields[:-3]))
+            found.setdefault(name, Labels(path, line)).turns.extend(regions)
+    return found
+
+
+def read_lab(path: Path, problems: Problems) -> Labels:
+    """One recording's `start end label` lines, as Audacity exports them."""
+    labels = Labels(path, None)
+    for line, fields in _records(path):
+        with problems.noting():
+            _require_fields(fields, 3, "Write it as: start end label", path, line)
+            start = _seconds(fields[0], "the start", path, line)
+            end = _seconds(fields[1], "the end", path, line)
+            labels.turns += _checked_turn(start, end, " ".join(fields[2:]), path, line)
+    return labels
+
+
+def read_lst(path: Path) -> dict[str, int]:
+    """Each recording's name as it is written, and its line."""
+    names: dict[str, int] = {}
+    for line, fields in _records(path):
+        names.setdefault(" ".join(fields), line)
+    return names
+
+
+def read_map(path: Path, problems: Problems) -> dict[str, str]:
+    """One value for each recording."""
+    values = {}
+    for line, fields in _records(path):
+        with problems.noting():
+            _require_fields(fields, 2, "Write it as: recording value", path, line)
+            values[recording_id(fields[0])] = " ".join(fields[1:])
+    return values
+
+
+def read_trials(path: Path, problems: Problems) -> list[Trial]:
+    """Pairs of recordings, with 1 or 0 before them (VoxCeleb) or a word after them (Kaldi)."""
+    trials = []
+    for line, fields in _records(path):
+        if len(fields) == 3 and fields[2] in ("target", "nontarget"):
+            fields = [fields[2], *fields[:2]]
+        if len(fields) == 3 and fields[0] in _VERDICTS:
+            trials.append(Trial(_VERDICTS[fields[0]], fields[1], fields[2], path, line))
+        else:
+            remedy = "Write 1 (same speaker) or 0, then two recordings, with _ for spaces."
+            problems.add(InputError("it is not a trial", path=path, line=line, remedy=remedy))
+    return trials
+
+
+def format_rttm(turns_by_recording: Mapping[str, Iterable[Turn]]) -> str:
+    """Ten fields a line. Spaces in names become underscores, so that any tool can read it."""
+    lines = []
+    for name, turns in turns_by_recording.items():
+        for turn in sorted(turns):
+            start, end = round(turn.start, 3), round(turn.end, 3)
+            if end > start:
+                lines.append(
+                    f"SPEAKER {recording_id(name)} 1 {start:.3f} {end - start:.3f} "
+                    f"<NA> <NA> {'_'.join(turn.label.split())} <NA> <NA>\n"
+                )
+    return "".join(lines)
+
+
+def _records(path: Path) -> Iterator[tuple[int, list[str]]]:
+    for line, text in enumerate(read_text(path).split("\n"), start=1):
+        # Files that were joined with `cat` have byte-order marks inside.
+        fields = composed(text).replace("\ufeff", "").partition(";;")[0].split()
+        if fields and not fields[0].startswith(("#", ";")):
+            yield line, fields
+
+
+def _require_fields(fields: list[str], fewest: int, form: str, path: Path, line: int) -> None:
+    if len(fields) < fewest:
+        cause = f"it has {len(fields)} of the {fewest} fields that it needs"
+        raise InputError(cause, path=path, line=line, remedy=form)
+
+
+def _start_column(fields: list[str]) -> int:
+    """3, unless the recording's name has spaces: the two blanks after the times show that."""
+    if fields[5] != _BLANK:
+        for at in range(4, len(fields) - 4):
+            if fields[at + 2] == fields[at + 3] == _BLANK:
+                return at
+    return 3
+
+
+def _has_numbered_names(records: Iterable[list[str]]) -> bool:
+    """Whether `Speaker 2 <NA>` ends a nine-field line, rather than giving a confidence of 2."""
+    ninth = {fields[8] for fields in records if len(fields) == 10 and fields[9] == _BLANK}
+    numbers = [text for text in ninth if text.isdigit()]
+    return len(numbers) > 1 and not any(_DECIMAL.fullmatch(text) for text in ninth)
+
+
+def _speaker_name(fields: list[str], has_numbered_names: bool) -> str:
+    """The name, which may have spaces, without the confidence and lookahead after it."""
+    words = list(fields)
+    for is_last in (True, False):
+        word = words[-1]
+        is_whole_value = word.isdigit() and (len(words) > 2 if is_last else not has_numbered_names)
+        is_value = word.upper() in (_BLANK, "NA") or _DECIMAL.fullmatch(word) or is_whole_value
+        if len(words) == 1 or not is_value:
+            break
+        words.pop()
+    return " ".join(words)
+
+
+def _seconds(text: str, what: str, path: Path, line: int) -> float:
+    seconds = parse_number(text, what=what, path=path, line=line)
+    if not 0 <= seconds < _LATEST_SECONDS:
+        raise InputError(
+            f"{what} is {text}, which is {'negative' if seconds < 0 else 'too large'}",
+            path=path,
+            line=line,
+            remedy="Correct the line or delete it. Times are seconds from the recording's start.",
+        )
+    return seconds
+
+
+def _checked_turn(start: float, end: float, label: str, path: Path, line: int) -> list[Turn]:
+    if end < start:
+        raise InputError(
+            f"it ends at {end:g} s, before its start at {start:g} s",
+            path=path,
+            line=line,
+            remedy="Give the start and the end, not a duration.",
+        )
+    if end == start:
+        logger.warning("%s, line %d: it lasts no time, so it is ignored.", path, line)
+        return []
+    return [Turn(start, end, label, line)]
