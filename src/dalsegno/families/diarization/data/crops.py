@@ -1,0 +1,26 @@
+"""Reads pieces of recordings, from disk or from memory."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from dalsegno.families.diarization import RATE
+from dalsegno.media.recordings import Recording
+
+
+class CropReader:
+    def __init__(self, recordings: Iterable[Recording], *, preload: bool) -> None:
+        distinct = {recording.digest: recording for recording in recordings} if preload else {}
+        self._waveforms = {digest: each.read(RATE) for digest, each in distinct.items()}
+
+    def read(self, recording: Recording, start: int, length: int) -> np.ndarray:
+        """Exactly `length` samples, with zeros past the end."""
+        if recording.digest not in self._waveforms:
+            return recording.read_crop(RATE, start, length)
+        crop = self._waveforms[recording.digest][start : start + length]
+        return np.pad(crop, (0, length - len(crop)))
+
+
+def draw_by_size(cumulative_sizes: np.ndarray, rng: np.random.Generator) -> int:
+    """An index, in proportion to its size, in logarithmic time."""
+    return int(np.searchsorted(cumulative_sizes, rng.random() * cumulative_sizes[-1]))

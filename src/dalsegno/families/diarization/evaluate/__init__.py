@@ -1,0 +1,1 @@
+"""Metrics, and the scoring of RTTM files. Nothing here imports torch."""

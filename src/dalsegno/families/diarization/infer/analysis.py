@@ -1,0 +1,85 @@
+"""What the networks say of one recording, and the way from there to speaker turns."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from dalsegno.families.diarization import spans
+from dalsegno.families.diarization.infer.clustering import Dendrogram, SpeakerCount, assign
+from dalsegno.families.diarization.infer.windows import Windows
+from dalsegno.media.annotations import Span, Turn
+
+# An embedding of less lone speech than this share of a window is too noisy to shape a cluster.
+_RELIABLE_SHARE = 0.2
+
+
+@dataclass(frozen=True)
+class Analysis:
+    windows: Windows
+    seconds: float
+    is_speaking: np.ndarray
+    """(windows, frames, speakers)"""
+    embeddings: np.ndarray
+    """(windows, speakers, width)"""
+
+    def cluster(
+        self, threshold: float, min_size: int, count: SpeakerCount, *, one_to_one: bool = False
+    ) -> np.ndarray:
+        """(windows, speakers): who each one is in the recording, or -1 for nobody."""
+        if not self._is_active.any():
+            return np.full(self._is_active.shape, -1)
+        centroids = self._dendrogram.centroids(threshold, min_size, count)
+        return assign(self.embeddings, self._is_active, centroids, one_to_one=one_to_one)
+
+    def turns(
+        self, clusters: np.ndarray, *, min_gap_seconds: float = 0.0, exclusive: bool = False
+    ) -> list[Turn]:
+        """Each frame goes to as many clusters as the windows count, those with the most votes."""
+        counts = np.minimum(self._counts, 1) if exclusive else self._counts
+        votes = np.zeros((clusters.max(initial=0) + 1, len(counts)), np.uint8)
+        for offset, activity, members in zip(
+            self._offsets, self.is_speaking, clusters, strict=True
+        ):
+            for cluster in set(members.tolist()) - {-1}:
+                votes[cluster, offset : offset + len(activity)] += activity @ (members == cluster)
+        active = np.zeros(votes.shape, bool)
+        every_frame = np.arange(len(counts))
+        for rank in range(counts.max()):
+            best = votes.argmax(0)
+            active[best, every_frame] |= (votes[best, every_frame] > 0) & (counts > rank)
+            votes[best, every_frame] = 0
+
+        times = sorted(
+            filter(None, (self.windows.frames.spans(row, self.seconds) for row in active))
+        )
+        found: dict[str, list[Span]] = {}
+        for number, own in enumerate(times):
+            filled = spans.union(own, bridge=min_gap_seconds)
+            if exclusive:
+                taken = [
+                    span for other in (*found.values(), *times[number + 1 :]) for span in other
+                ]
+                filled = spans.difference(filled, spans.union(taken))
+            found[f"SPEAKER_{number:02d}"] = filled
+        return spans.as_turns(found)
+
+    @cached_property
+    def _offsets(self) -> list[int]:
+        return self.windows.offsets(len(self.is_speaking))
+
+    @cached_property
+    def _counts(self) -> np.ndarray:
+        speaking = self.is_speaking.sum(-1, dtype=np.uint8)
+        covering = self.windows.add_up(np.ones_like(speaking))
+        return np.rint(self.windows.add_up(speaking) / covering).astype(int)
+
+    @cached_property
+    def _is_active(self) -> np.ndarray:
+        return self.is_speaking.any(1) & np.isfinite(self.embeddings).all(-1)
+
+    @cached_property
+    def _dendrogram(self) -> Dendrogram:
+        is_alone = self.is_speaking & (self.is_speaking.sum(-1, keepdims=True, dtype=np.uint8) == 1)
+        is_reliable = self._is_active & (is_alone.mean(1) >= _RELIABLE_SHARE)
+        return Dendrogram(self.embeddings[is_reliable if is_reliable.any() else self._is_active])

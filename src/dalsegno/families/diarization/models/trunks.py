@@ -1,0 +1,87 @@
+"""The bodies of speaker embeddings: (batch, features, time) -> (batch, `width`, less time)."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from dalsegno.families.diarization.models.encoders import TimeDelayBlock
+
+_EPSILON = 1e-8
+
+
+class XVector(nn.Module):
+    def __init__(
+        self, features: int, width: int, pooled_width: int, contexts: Sequence[tuple[int, int]]
+    ) -> None:
+        super().__init__()
+        self.width = pooled_width
+        widths = [features, *[width] * (len(contexts) - 1), pooled_width]
+        self.blocks = nn.Sequential(
+            *(
+                TimeDelayBlock(widths[index], widths[index + 1], kernel, dilation)
+                for index, (kernel, dilation) in enumerate(contexts)
+            )
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.blocks(x)
+
+
+class ResidualBlock(nn.Module):
+    def __init__(self, in_width: int, width: int, stride: int) -> None:
+        super().__init__()
+        self.first = _normed_convolution(in_width, width, 3, stride)
+        self.second = _normed_convolution(width, width, 3, 1)
+        self.shortcut = nn.Identity() if stride == 1 else _normed_convolution(in_width, width, 1, 2)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (self.second(self.first(x).relu()) + self.shortcut(x)).relu()
+
+
+class ResNet(nn.Module):
+    """WeSpeaker's ResNet, which reads the features as a picture."""
+
+    def __init__(self, features: int, width: int, stage_blocks: Sequence[int]) -> None:
+        super().__init__()
+        self.stem = _normed_convolution(1, width, 3, 1)
+        self.blocks = nn.Sequential()
+        for stage, count in enumerate(stage_blocks):
+            for index in range(count):
+                stride = 2 if stage and not index else 1
+                self.blocks.append(ResidualBlock(width, width * stride, stride))
+                width, features = width * stride, -(-features // stride)
+        self.width = width * features
+
+    def forward(self, x: Tensor) -> Tensor:
+        # Not channels-last: there, the backward pass of a narrow shortcut crashes torch on a CPU.
+        picture = x.contiguous()[:, None]
+        return self.blocks(self.stem(picture).relu()).flatten(1, 2)
+
+
+def pool_statistics(x: Tensor, weights: Tensor | None = None) -> Tensor:
+    """The mean and the unbiased deviation over time, side by side.
+
+    (batch, width, time) gives (batch, 2 * width). With weights (batch, speakers, any time) it
+    gives (batch, speakers, 2 * width), so that one pass of the trunk serves every speaker.
+    """
+    with torch.autocast(x.device.type, enabled=False):
+        x, time = x.float(), x.shape[-1]
+        overall_mean = x.mean(-1, keepdim=True)
+        centred = x - overall_mean  # keeps the difference of squares below accurate
+        if weights is None:
+            variance = centred.square().sum(-1) / max(time - 1, 1)
+            return torch.cat([overall_mean[..., 0], (variance + _EPSILON).sqrt()], -1)
+        nearest = torch.arange(time, device=x.device) * weights.shape[-1] // time
+        weights = weights[..., nearest].float()
+        total = weights.sum(-1, keepdim=True) + _EPSILON
+        offset = weights @ centred.mT / total
+        squares = (weights @ centred.square().mT - total * offset.square()).clamp(min=0)
+        freedom = total - weights.square().sum(-1, keepdim=True) / total
+        variance = torch.where(freedom > 1e-4, squares / freedom, 0)
+        return torch.cat([weights @ x.mT / total, (variance + _EPSILON).sqrt()], -1)
+
+
+def _normed_convolution(in_width: int, width: int, kernel: int, stride: int) -> nn.Module:
+    convolution = nn.Conv2d(in_width, width, kernel, stride, padding=kernel // 2, bias=False)
+    return nn.Sequential(convolution, nn.BatchNorm2d(width))

@@ -1,0 +1,82 @@
+"""A speaker embedding, learned by telling the training speakers apart."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from torch import nn
+
+from dalsegno.engine import Model, Monitor, Recipe, Source, Tally, Term
+from dalsegno.engine.contract.loss import Loss
+from dalsegno.engine.contract.recipe import Facts
+from dalsegno.engine.contract.step import Step
+from dalsegno.engine.validation import finite_or_none
+from dalsegno.families.diarization.config import EmbeddingRun
+from dalsegno.families.diarization.data.voices import (
+    HeldOutVoices,
+    TrainingVoices,
+    Voices,
+    training_speakers,
+)
+from dalsegno.families.diarization.evaluate.ranking import equal_error_rate, score_trials
+from dalsegno.families.diarization.infer.embedder import Embedder
+from dalsegno.families.diarization.models.arcface import ArcFace
+from dalsegno.media.problems import Problems
+from dalsegno.media.splits import Split
+from dalsegno.runs.record import Metrics
+
+
+class Embedding(Recipe):
+    config: EmbeddingRun
+    model: Embedder
+    monitor = Monitor(metric="eer", direction="min")
+
+    def __init__(self, config: EmbeddingRun, facts: Facts) -> None:
+        super().__init__(config, facts)
+        task = config.task
+        self.model = Embedder(config.model)
+        classes = len(facts["speakers"]) * len(task.speeds)
+        self.head = ArcFace(config.model.embedding_width, classes, task.margin_degrees, task.scale)
+
+    @classmethod
+    def survey(cls, config: EmbeddingRun, origin: Model | None) -> Facts:
+        return {"speakers": list(training_speakers(config, Problems(skip_bad=True)))}
+
+    def data(self, split: Split) -> Source | None:
+        if split == "train":
+            return TrainingVoices(self.config, self.facts["speakers"])
+        source = HeldOutVoices(self.config, split)
+        return source if len(source) else None
+
+    def forward(self, batch: Voices, phase: str, step: Step) -> Loss:
+        losses, is_right = self.head(self.model(batch.waveforms), batch.speakers)
+        return {"arcface": Term(losses.sum()), "accuracy": Term(is_right.float().sum(), weight=0)}
+
+    def validate(self, batch: Voices, step: Step) -> Tally:
+        tally = Tally()
+        tally.collect("embeddings", self.model(batch.waveforms).float())
+        tally.collect("speakers", batch.speakers)
+        tally.collect("trials", batch.trials)
+        return tally
+
+    def summarize(self, tally: Tally) -> dict[str, float]:
+        parts = (tally.collected(name).numpy() for name in ("embeddings", "speakers", "trials"))
+        return {"eer": equal_error_rate(*score_trials(*parts))}
+
+    def evaluate(self, source: Source) -> Metrics:
+        """Whole utterances replace the crops, unless no speaker has two."""
+        if not isinstance(source, HeldOutVoices):
+            return {"scored": "crops"}
+        speakers = np.array([source.speaker_number(each) for each in source.utterances])
+        if not len(source.trials) and len(set(speakers)) == len(speakers):
+            return {"scored": "crops"}
+        embeddings = np.stack([self.model.embed(source.read(each)) for each in source.utterances])
+        scores, is_same = score_trials(embeddings, speakers, source.trials)
+        return {
+            "eer": finite_or_none(equal_error_rate(scores, is_same)),
+            "scored": "whole utterances",
+            "trials": len(scores),
+            "same_speaker_trials": int(is_same.sum()),
+        }
+
+    def blocks(self) -> Sequence[nn.Module]:
+        return list(self.model.trunk.blocks)
