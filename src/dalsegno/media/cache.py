@@ -23,6 +23,8 @@ logger = logging.getLogger(__name__)
 _FORMAT_VERSION = 1
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 _SHARE_LEFT_AFTER_EVICTION = 0.8
+# Other processes write too, so the size is measured again after writing this share of the limit.
+_SHARE_BETWEEN_MEASUREMENTS = 0.05
 
 
 class FeatureCache:
@@ -33,7 +35,7 @@ class FeatureCache:
         self._device = device
         self._limit = int(gigabytes * 1e9)
         self._root = cache_folder() / "features"
-        self._size: int | None = None
+        self._room = 0.0
         if device.type == "cuda":
             tf32 = [torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.allow_tf32]
             arithmetic = [torch.cuda.get_device_name(device), *tf32]
@@ -80,15 +82,14 @@ class FeatureCache:
             with suppress(OSError):
                 partial.unlink()
             return
-        if self._size is None or self._size + len(entry) > self._limit:
-            self._size = self._evict()
-        else:
-            self._size += len(entry)
+        self._room -= len(entry)
+        if self._room < 0:
+            self._room = min(self._limit - self._evict(), self._limit * _SHARE_BETWEEN_MEASUREMENTS)
 
     def _evict(self) -> int:
         """Bring the cache within its limit, and return its size."""
         entries = []
-        for path in self._root.glob("*/*"):
+        for path in self._root.glob("*/*"):  # with what killed writers left
             with suppress(FileNotFoundError):
                 status = path.stat()
                 entries.append((status.st_mtime_ns, status.st_size, path))
@@ -97,7 +98,8 @@ class FeatureCache:
             for _, entry_size, path in sorted(entries):
                 if size <= self._limit * _SHARE_LEFT_AFTER_EVICTION:
                     break
-                path.unlink(missing_ok=True)
+                with suppress(OSError):
+                    path.unlink()
                 size -= entry_size
         return size
 
