@@ -24,7 +24,7 @@ class StoredTeacher(Teacher):
         stored = Layer(layout["config"], "the teacher's config")
         self.encoder = model_class(build_config(declared_config_class(model_class), [stored]))
         self.sample_rate = self.encoder.sample_rate
-        self.hop = self.encoder.hop
+        self.hop = self.window = self.encoder.hop  # it pads, so every hop begun has a frame
         self.state_widths = list(self.encoder.state_widths)[: layout["last_state"] + 1]
 
     @staticmethod

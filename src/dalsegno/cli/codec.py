@@ -1,0 +1,116 @@
+"""The commands of the codec family."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from cyclopts import App
+
+from dalsegno.cli.common import Device, Json, print_json
+
+app = App(
+    name="codec",
+    help="""Turn audio into codes and back, or change its voice.
+
+Example: dalsegno codec encode runs/dac talk.flac --out talk.dsc""",
+)
+
+
+@app.command
+def encode(
+    model: Path,
+    audio: Path,
+    /,
+    *,
+    out: Path,
+    bitrate: float | None = None,
+    tokens: bool = False,
+    collapse: bool = False,
+    device: Device = "auto",
+    as_json: Json = False,
+) -> None:
+    """Write audio as a bit-packed code file, or as .npy tokens of (frames, stages).
+
+    Example: dalsegno codec encode runs/dac talk.flac --out talk.dsc --bitrate 3000
+
+    Args:
+        model: A run or a model folder.
+        audio: An audio file, or a folder of them.
+        out: The file to write, or the folder. A name that ends in .npy gets tokens.
+        bitrate: Use at most this many bits a second. By default all stages.
+        tokens: Write a folder's files as .npy tokens.
+        collapse: Write .npy tokens with each run of equal frames as one.
+    """
+    from dalsegno.families.codec.infer.files import encode_files, load_codec
+
+    codec = load_codec(model, device)
+    result = encode_files(codec, audio, out, bitrate=bitrate, tokens=tokens, collapse=collapse)
+    size = f"at {result['bitrate']:g} bit/s, {result['bytes']:,} bytes"
+    _report(result, out, f"codes {size}", as_json)
+
+
+@app.command
+def decode(
+    model: Path,
+    codes: Path,
+    /,
+    *,
+    out: Path,
+    voice: Path | None = None,
+    device: Device = "auto",
+    as_json: Json = False,
+) -> None:
+    """Restore audio with its original rate and length. A tokenizer gives .npy features instead.
+
+    Example: dalsegno codec decode runs/dac talk.dsc --out talk-decoded.wav
+
+    Args:
+        model: The model that made the codes.
+        codes: A code file, .npy tokens, or a folder of them.
+        out: The file to write, or the folder.
+        voice: FAcodec: a recording to take the voice from. Tokens need one.
+    """
+    from dalsegno.families.codec.infer.files import decode_files, load_codec
+
+    result = decode_files(load_codec(model, device), codes, out, voice)
+    content = "audio"
+    if result["output"] == "features":
+        kinds = [f"{name} in columns {a} to {b - 1}" for name, (a, b) in result["columns"].items()]
+        content = f"features, not audio, as this model is a tokenizer ({', '.join(kinds)})"
+    _report(result, out, content, as_json)
+
+
+@app.command
+def convert(
+    model: Path,
+    audio: Path,
+    /,
+    *,
+    voice: Path,
+    out: Path,
+    device: Device = "auto",
+    as_json: Json = False,
+) -> None:
+    """Say a recording again in another voice.
+
+    Example: dalsegno codec convert runs/facodec talk.flac --voice anna.wav --out as-anna.wav
+
+    Args:
+        model: A run or a model folder of codec/facodec.
+        audio: An audio file, or a folder of them.
+        voice: A recording of the voice to use. A few seconds are enough.
+        out: The file to write, or the folder.
+    """
+    from dalsegno.families.codec.infer.files import convert_files, load_codec
+
+    result = convert_files(load_codec(model, device), audio, voice, out)
+    _report(result, out, f"audio in the voice of {voice.name}", as_json)
+
+
+def _report(result: Mapping[str, Any], out: Path, content: str, as_json: bool) -> None:
+    if as_json:
+        print_json(result)
+        return
+    files = result["files"]
+    place = files[0] if len(files) == 1 else f"{len(files):,} files under {out}"
+    print(f"Wrote {place}: {result['seconds']:,.1f} s of {content}.")

@@ -1,0 +1,151 @@
+"""What every codec and tokenizer can do."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dalsegno.config.section import Section
+from dalsegno.engine.contract.model import Model
+from dalsegno.engine.contract.modules import fingerprint_weights
+from dalsegno.errors import InputError
+from dalsegno.families.codec.infer.codes import CODE_SUFFIX, FINGERPRINT_BYTES, Codes
+from dalsegno.families.codec.infer.streams import Audio, open_audio
+from dalsegno.media.audio import AudioInfo
+
+CodesLike = Codes | np.ndarray | str | os.PathLike[str]
+"""Codes, bare (frames, stages) tokens, or a file of either."""
+
+
+class Codec(Model):
+    """Audio -> (frames, stages) tokens, one frame for every `hop` samples at `sample_rate`."""
+
+    sample_rate: int
+    hop: int
+    codebook_size: int
+    stages: int
+    fewest_stages: int
+    """How many stages `decode` needs."""
+
+    def __init__(self, config: Section) -> None:
+        super().__init__(config)
+        self._fingerprint: str | None = None
+        self.register_load_state_dict_post_hook(Codec._forget_fingerprint)
+
+    @property
+    def fingerprint(self) -> str:
+        """Names these weights in a code file."""
+        if self._fingerprint is None:
+            self._fingerprint = fingerprint_weights(self.state_dict())[: 2 * FINGERPRINT_BYTES]
+        return self._fingerprint
+
+    @property
+    def bits(self) -> int:
+        return (self.codebook_size - 1).bit_length()
+
+    def bitrate(self, stages: int | None = None) -> float:
+        """Bits a second with this many stages, by default all."""
+        return (stages or self.stages) * self.bits * self.sample_rate / self.hop
+
+    def encode(
+        self, audio: Audio, *, rate: int | None = None, bitrate: float | None = None
+    ) -> Codes:
+        """Encode a file, or samples at `rate`, with as many stages as fit into `bitrate`."""
+        stages = self.stages_within(bitrate)
+        original, pieces = open_audio(audio, rate, self.sample_rate)
+        with torch.no_grad():
+            tokens, timbre = self._encode(pieces)
+        return self._signed(tokens[:, :stages], timbre, original)
+
+    def decode(self, codes: CodesLike) -> np.ndarray:
+        """Audio with the original's rate and length, or a tokenizer's features."""
+        return np.concatenate(list(self.decode_in_pieces(codes)))
+
+    def decode_in_pieces(self, codes: CodesLike) -> Iterator[np.ndarray]:
+        """The same in bounded memory."""
+        return self._decode(self.checked(codes))
+
+    def stages_within(self, bitrate: float | None) -> int:
+        if bitrate is None:
+            return self.stages
+        choices = range(self.fewest_stages, self.stages + 1)
+        fitting = [stages for stages in choices if self.bitrate(stages) <= bitrate]
+        if not fitting:
+            lowest, highest = self.bitrate(self.fewest_stages), self.bitrate()
+            raise InputError(
+                f"this model cannot encode at {bitrate:g} bit/s",
+                remedy=f"Its bitrates go from {lowest:g} to {highest:g} bit/s.",
+            )
+        return fitting[-1]
+
+    def checked(self, codes: CodesLike) -> Codes:
+        """The codes, once it is known that this model can decode them."""
+        if isinstance(codes, str | os.PathLike):
+            codes = Codes.load(codes)
+        elif not isinstance(codes, Codes):
+            codes = Codes(np.asarray(codes))
+        if codes.model not in (None, self.fingerprint):
+            raise InputError(
+                f"it was made by another model ({codes.model}; this one is {self.fingerprint})",
+                path=codes.path,
+                remedy="Decode it with the model that encoded it, at the same training step.",
+            )
+        if codes.tokens.ndim == 1:
+            codes = replace(codes, tokens=codes.tokens[:, None])
+        if fault := self._fault(codes):
+            raise InputError(
+                fault,
+                path=codes.path,
+                remedy=f"This model takes (frames, stages) integers below {self.codebook_size}, "
+                f"with {self.fewest_stages} to {self.stages} stages.",
+            )
+        return codes
+
+    def original_of(self, codes: Codes) -> AudioInfo:
+        """The length and rate to restore. Bare tokens stand for whole frames at the model's."""
+        return codes.original or AudioInfo(len(codes.tokens) * self.hop, self.sample_rate)
+
+    def train(self, mode: bool = True) -> Self:
+        self._forget_fingerprint()
+        return super().train(mode)
+
+    def usage(self) -> Sequence[str]:
+        return ("codec", "encode", "MODEL", "speech.wav", "--out", f"speech{CODE_SUFFIX}")
+
+    def _encode(self, pieces: Iterator[np.ndarray]) -> tuple[np.ndarray, np.ndarray | None]:
+        """The tokens of all stages, and the timbre if the model has one."""
+        raise NotImplementedError
+
+    def _decode(self, codes: Codes) -> Iterator[np.ndarray]:
+        raise NotImplementedError
+
+    def _signed(self, tokens: np.ndarray, timbre: np.ndarray | None, original: AudioInfo) -> Codes:
+        return Codes(tokens.astype(np.int32), timbre, original, self.fingerprint, self.bits)
+
+    def _as_batch(self, values: np.ndarray) -> Tensor:
+        return torch.from_numpy(values)[None].to(self.device)
+
+    def _sample_count(self, codes: Codes) -> int:
+        """At the model's rate."""
+        return max(self.original_of(codes).length(self.sample_rate), 1)
+
+    def _fault(self, codes: Codes) -> str | None:
+        tokens = codes.tokens
+        if tokens.dtype.kind not in "iu":
+            return f"the tokens are {tokens.dtype}, not integers"
+        is_table = tokens.ndim == 2 and len(tokens) > 0
+        if not (is_table and self.fewest_stages <= tokens.shape[1] <= self.stages):
+            return f"the tokens have shape {tokens.shape}"
+        if tokens.min() < 0 or tokens.max() >= self.codebook_size:
+            return f"the tokens go from {tokens.min()} to {tokens.max()}"
+        samples = self._sample_count(codes)
+        if len(tokens) != -(-samples // self.hop):
+            return f"{len(tokens):,} frames cannot hold the {samples:,} samples that are claimed"
+        return None
+
+    def _forget_fingerprint(self, _incompatible_keys: Any = None) -> None:
+        self._fingerprint = None

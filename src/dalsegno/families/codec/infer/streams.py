@@ -1,0 +1,78 @@
+"""Long signals as streams of pieces, so that memory does not grow with their length."""
+
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import soxr
+
+from dalsegno.errors import InputError
+from dalsegno.media.audio import AudioInfo, inspect_audio, resample, stream_audio
+
+Audio = str | os.PathLike[str] | np.ndarray
+"""An audio file, or mono samples in [-1, 1]."""
+
+
+class Window(NamedTuple):
+    values: np.ndarray
+    before: int
+    """How many rows at the start are only context."""
+    after: int
+
+
+def windows(pieces: Iterable[np.ndarray], size: int, context: int = 0) -> Iterator[Window]:
+    """Consecutive windows of `size` rows, with up to `context` more on each side.
+
+    They are the same however the stream is cut into pieces, and so is all that is computed from
+    them. The last window has no context after it, and may be up to `context` rows longer.
+    """
+    held: np.ndarray | None = None
+    before = 0
+    for piece in pieces:
+        held = piece if held is None else np.concatenate([held, piece])
+        while len(held) > before + size + context:
+            yield Window(held[: before + size + context].copy(), before, context)
+            kept = min(before + size, context)
+            held, before = held[before + size - kept :], kept
+    if held is not None and len(held) > before:
+        yield Window(held.copy(), before, 0)
+
+
+def open_audio(
+    audio: Audio, given_rate: int | None, rate: int
+) -> tuple[AudioInfo, Iterator[np.ndarray]]:
+    """The original's length and rate, and its samples at `rate`: at least one."""
+    if isinstance(audio, str | os.PathLike):
+        info = inspect_audio(Path(audio))
+        pieces = stream_audio(Path(audio), rate)
+    else:
+        samples = np.asarray(audio)
+        is_waveform = samples.ndim == 1 and samples.size and samples.dtype.kind == "f"
+        if not is_waveform or not np.isfinite(samples).all():
+            raise InputError(
+                f"an array of {samples.dtype} with shape {samples.shape} is no waveform",
+                remedy="Pass a file, or one dimension of finite floats in [-1, 1].",
+            )
+        info = AudioInfo(len(samples), given_rate or rate)
+        pieces = iter([resample(samples.astype(np.float32), info.rate, rate)])
+    return info, exactly(pieces, max(info.length(rate), 1))
+
+
+def exactly(pieces: Iterable[np.ndarray], length: int) -> Iterator[np.ndarray]:
+    """The samples cut, or extended with zeros, to `length`."""
+    for piece in pieces:
+        yield piece[:length]
+        length -= min(len(piece), length)
+    yield np.zeros(length, np.float32)
+
+
+def resampled(pieces: Iterable[np.ndarray], rate: int, new_rate: int) -> Iterator[np.ndarray]:
+    if rate == new_rate:
+        yield from pieces
+        return
+    resampler = soxr.ResampleStream(rate, new_rate, 1, dtype="float32")
+    for piece in pieces:
+        yield resampler.resample_chunk(piece)
+    yield resampler.resample_chunk(np.zeros(0, np.float32), last=True)

@@ -1,0 +1,100 @@
+"""An encoder and a decoder that never leave the frame rate, and so learn in minutes on a CPU.
+
+A frame's window covers its own samples and the next frame's, in analysis and in synthesis alike.
+"""
+
+import torch
+from torch import Tensor, nn
+
+from dalsegno.families.codec.config.waveform import WaveformModelConfig
+from dalsegno.families.codec.models.causal import Causal, Chain, Memory
+from dalsegno.families.codec.models.convnext import ConvNextBlock
+from dalsegno.nn.quantizers import ResidualQuantizer
+from dalsegno.nn.spectral import power, spectrum
+
+_POWER_FLOOR = 1e-6
+_COMPRESSION = 0.3
+_LOUDEST_LOG_MAGNITUDE = 6.0
+
+
+class FrameSpectrum(nn.Module):
+    """(batch, samples + hop) -> (batch, frames, 3, bins): compressed real, imaginary, magnitude."""
+
+    window: Tensor
+
+    def __init__(self, hop: int) -> None:
+        super().__init__()
+        self.hop = hop
+        self.register_buffer("window", _sine_window(hop), persistent=False)
+
+    def forward(self, waveform: Tensor) -> Tensor:
+        bins = spectrum(waveform, self.window, 2 * self.hop, self.hop, centred=False)
+        log_power = (power(bins) + _POWER_FLOOR).log()
+        gain = (log_power * ((_COMPRESSION - 1) / 2)).exp()
+        magnitude = (log_power * (_COMPRESSION / 2)).exp()
+        return torch.stack([bins.real * gain, bins.imag * gain, magnitude], dim=-2)
+
+
+class SpectralEncoder(Causal):
+    """(batch, samples + lookahead) -> (batch, frames, width)."""
+
+    def __init__(self, config: WaveformModelConfig) -> None:
+        super().__init__()
+        self.lookahead = config.hop
+        self.spectrum = FrameSpectrum(config.hop)
+        self.embed = nn.Linear(3 * (config.hop + 1), config.width)
+        self.blocks = _blocks(config)
+
+    def forward(self, waveform: Tensor, memory: Memory | None = None) -> Tensor:
+        real, imaginary, magnitude = self.spectrum(waveform).unbind(-2)
+        features = torch.cat([real, imaginary, magnitude.log() + 0.7], dim=-1)
+        return self.blocks(self.embed(features), memory)
+
+
+class SpectralDecoder(Causal):
+    """(batch, frames, width) -> (batch, samples)."""
+
+    window: Tensor
+
+    def __init__(self, config: WaveformModelConfig) -> None:
+        super().__init__()
+        self.hop = config.hop
+        self.blocks = _blocks(config)
+        self.head = nn.Linear(config.width, 3 * (config.hop + 1))
+        self.register_buffer("window", _sine_window(config.hop), persistent=False)
+
+    def forward(self, x: Tensor, memory: Memory | None = None) -> Tensor:
+        real, imaginary, level = self.head(self.blocks(x, memory)).float().chunk(3, dim=-1)
+        # The first two give the phase. Normalising them softly keeps gradients finite at zero.
+        gain = (level - 2).clamp(max=_LOUDEST_LOG_MAGNITUDE).exp()
+        gain = gain * (real.square() + imaginary.square() + 0.1).rsqrt()
+        frames = torch.fft.irfft(torch.complex(real * gain, imaginary * gain)) * self.window
+        heads, tails = frames.split(self.hop, dim=-1)
+        earlier_tails = self.with_past(tails.flatten(1), self.hop, memory, reflect=False)
+        return heads.flatten(1) + earlier_tails[:, : -self.hop]
+
+
+@torch.no_grad()
+def start_orthogonal(quantizer: ResidualQuantizer, width: int, code_width: int) -> None:
+    """Let each factorised stage pass on directions of its own, so that all help from the start."""
+    directions = nn.init.orthogonal_(torch.empty(len(quantizer.stages) * code_width, width))
+    for stage, rows in zip(quantizer.stages, directions.split(code_width), strict=True):
+        for name, weight in [("project_in", rows), ("project_out", rows.T)]:
+            projection = stage.get_submodule(name)
+            projection.weight = weight.clone(memory_format=torch.contiguous_format)
+            nn.init.zeros_(projection.get_parameter("bias"))
+
+
+def _blocks(config: WaveformModelConfig) -> Chain:
+    scale = 1 / config.layers
+    return Chain(
+        *(
+            ConvNextBlock(config.width, config.inner_width, scale, causal=True)
+            for _ in range(config.layers)
+        )
+    )
+
+
+def _sine_window(hop: int) -> Tensor:
+    """Used twice and overlapped by half, it sums to one."""
+    return torch.sin(torch.pi * (torch.arange(2 * hop) + 0.5) / (2 * hop))

@@ -1,0 +1,19 @@
+description: RepCoco, content and style from Whisper and chroma in 12.5 tokens a second
+base: codec/vqvae
+data: {batch_frames: 18000}
+model: {features: [speech, chroma], latent_width: 1024, downsample: 4, codebook_size: 16384}
+teacher: {name: openai/whisper-medium, layer: null}
+augment: {mel_stretch: 0.15}
+train: {batch_size: 90, micro_batch_size: null}
+
+sizes:
+  # Whisper takes as long for any clip as for 30 s, and augmented features cannot be cached.
+  small:
+    data: {clip_seconds: 30, crop_seconds: 2.56, max_clips: 130, batch_frames: null}
+    model: {codebook_size: 512}
+    teacher: {name: openai/whisper-tiny, layer: null}
+    augment: {mel_stretch: 0}
+  tiny:
+    data: {batch_frames: 250}
+    model: {latent_width: 16}
+    augment: {mel_stretch: 0}

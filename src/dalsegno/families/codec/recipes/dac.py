@@ -1,0 +1,23 @@
+"""Trains the plain waveform codec."""
+
+from dalsegno.engine.contract.recipe import Facts
+from dalsegno.engine.contract.step import Step
+from dalsegno.families.codec.config.waveform import DacConfig
+from dalsegno.families.codec.data import DacBatch, DacSource
+from dalsegno.families.codec.infer.dac import Dac
+from dalsegno.families.codec.infer.waveform import Reconstruction
+from dalsegno.families.codec.recipes.waveform import WaveformRecipe
+from dalsegno.media.splits import Split
+
+
+class DacRecipe(WaveformRecipe):
+    config: DacConfig
+
+    def __init__(self, config: DacConfig, facts: Facts) -> None:
+        super().__init__(config, facts, Dac(config.model))
+
+    def data(self, split: Split) -> DacSource | None:
+        return DacSource(self.config, split).or_none()
+
+    def reconstruct(self, batch: DacBatch, step: Step) -> Reconstruction:
+        return step.shared(self.model, batch.waveform, batch.stage_counts)

@@ -1,0 +1,122 @@
+"""Adversarial training of a waveform codec: the discriminators first, then the generator."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from torch import Tensor, nn
+
+from dalsegno.engine.contract.loss import Loss, Tally, Term
+from dalsegno.engine.contract.recipe import Facts, Recipe
+from dalsegno.engine.contract.step import Step
+from dalsegno.families.codec.config.waveform import WaveformRunConfig
+from dalsegno.families.codec.data import Clip
+from dalsegno.families.codec.evaluate import score_waveform_codec
+from dalsegno.families.codec.infer.waveform import Reconstruction, WaveformCodec
+from dalsegno.families.codec.models.discriminators import Discriminators
+from dalsegno.families.codec.models.losses import MelDistance, summed_means
+from dalsegno.families.codec.models.spectral import FrameSpectrum
+from dalsegno.media.samples import Audio, Sample
+from dalsegno.nn.quantizers import code_histogram, codebook_health, health_terms
+from dalsegno.runs.record import Metrics, Monitor
+
+_SAMPLE_SECONDS = 5
+
+
+class WaveformRecipe(Recipe):
+    config: WaveformRunConfig
+    model: WaveformCodec
+    monitor = Monitor(metric="mel", direction="min")
+
+    def __init__(self, config: WaveformRunConfig, facts: Facts, model: WaveformCodec) -> None:
+        super().__init__(config, facts)
+        self.model = model
+        self.discriminators = Discriminators(config.discriminator)
+        self.mel_distance = MelDistance(model.sample_rate, config.task.mel_windows)
+        self.frame_spectrum = FrameSpectrum(model.hop)
+
+    def reconstruct(self, batch: Any, step: Step) -> Reconstruction:
+        """The generator's pass, through `step.shared`."""
+        raise NotImplementedError
+
+    def own_terms(self, batch: Any, result: Reconstruction) -> Loss:
+        """What this codec adds to the generator's loss."""
+        return {}
+
+    def parameter_groups(self) -> Mapping[str, Iterable[nn.Parameter]]:
+        judging = set(self.discriminators.parameters())
+        return {
+            "discriminator": self.discriminators.parameters(),
+            "generator": [each for each in self.parameters() if each not in judging],
+        }
+
+    def phases(self, step: Step) -> Sequence[str]:
+        is_adversarial = step.reached(self.config.discriminator.start)
+        return ("discriminator", "generator") if is_adversarial else ("generator",)
+
+    def counts(self, batch: Any) -> dict[str, float]:
+        return {"frames": len(batch.waveform) * self.config.crop_frames}
+
+    def forward(self, batch: Any, phase: str, step: Step) -> Loss:
+        task = self.config.task
+        result = self.reconstruct(batch, step)
+        pair = (result.waveform, batch.waveform)
+        if phase == "discriminator":
+            return {"discriminator": Term(self.discriminators.own_loss(*pair))}
+        terms = {**self._reconstruction_terms(batch, result), **self.own_terms(batch, result)}
+        if "discriminator" in self.phases(step):
+            adversarial, features = self.discriminators.generator_losses(*pair)
+            terms["adversarial"] = Term(adversarial, task.adversarial_weight)
+            terms["feature_matching"] = Term(features, task.feature_weight)
+        return {**terms, **health_terms(self.model, step.counts["examples"])}
+
+    def validate(self, batch: Any, step: Step) -> Tally:
+        """Without the discriminators and predictors, which a model folder does not hold."""
+        result = self.reconstruct(batch, step)
+        tally = Tally()
+        tally.add_loss(self._reconstruction_terms(batch, result), step.counts)
+        tally.add_sum("codes", code_histogram(result.codes, self.model.codebook_size))
+        return tally
+
+    def summarize(self, tally: Tally) -> dict[str, float]:
+        return {**tally.means(), **codebook_health(tally.sum("codes"))}
+
+    def evaluate(self, source: Any) -> Metrics:
+        return score_waveform_codec(self.model, source.clips, self.config.evaluate.bitrate)
+
+    def samples(self, batch: Any) -> Iterator[Sample]:
+        for clip, waveform in self.excerpts(batch.clips):
+            decoded = self.model.decode(self.model.encode(waveform))
+            yield Audio(f"original {clip.recording.path.stem}", waveform, self.model.sample_rate)
+            yield Audio(f"decoded {clip.recording.path.stem}", decoded, self.model.sample_rate)
+
+    def excerpts(self, clips: Sequence[Clip]) -> list[tuple[Clip, np.ndarray]]:
+        """The start of the first and the last clip: crops are too short to listen to."""
+        rate = self.model.sample_rate
+        return [
+            (clip, clip.read(rate, 0, min(clip.length(rate), _SAMPLE_SECONDS * rate)))
+            for clip in dict.fromkeys([clips[0], clips[-1]])
+        ]
+
+    def blocks(self) -> Sequence[nn.Module]:
+        return self.model.blocks()
+
+    def spectrum_errors(self, batch: Any, decoded: Tensor) -> Tensor:
+        """(batch, frames, 3, bins) squared errors in real part, imaginary part and magnitude."""
+        decoded, original = (
+            self.frame_spectrum(nn.functional.pad(each, (0, self.model.hop)))
+            for each in (decoded, batch.waveform)
+        )
+        return (decoded - original).square()
+
+    def _reconstruction_terms(self, batch: Any, result: Reconstruction) -> dict[str, Term]:
+        task = self.config.task
+        terms = {
+            "mel": Term(self.mel_distance(result.waveform, batch.waveform), task.mel_weight),
+            "commitment": Term(result.commitment, task.commitment_weight, "frames"),
+            "codebook": Term(result.codebook_loss, task.codebook_weight, "frames"),
+        }
+        if task.spectrum_weight:
+            errors = self.spectrum_errors(batch, result.waveform)
+            terms["spectrum"] = Term(summed_means([errors]), task.spectrum_weight)
+        return terms
