@@ -123,9 +123,7 @@ def test_a_tokenizer_is_scored_against_the_training_mean(data, tmp_path):
 def test_a_speech_run_can_be_the_teacher_and_is_not_needed_afterwards(data, tmp_path):
     teacher = tmp_path / "teacher"
     dalsegno.train("speech/apc", size="tiny", data=data, out=teacher, overrides=SHORT)
-    run = train(
-        "vqvae", data, tmp_path / "run", {"teacher.name": str(teacher), "teacher.layer": 1}
-    )
+    run = train("vqvae", data, tmp_path / "run", {"teacher.name": str(teacher), "teacher.layer": 1})
     audio = speech(8000, 16_000)
     with torch.no_grad():
         expected = dalsegno.load(teacher)(torch.from_numpy(audio)[None]).states[1][0]

@@ -25,8 +25,8 @@ optim:
     weight_decay: 0.1
     clip_norm: 1000
     schedule: {name: exponential, gamma: 0.999996}
-checkpoint: {every: 3000}
-validate: {every: 3000, samples_every: 2%}
+checkpoint: {every: 2000}
+validate: {every: 2000, samples_every: 2%}
 
 sizes:
   # Minutes cannot train convolutions over samples, nor a discriminator worth listening to.
@@ -46,7 +46,7 @@ sizes:
       prosody_dropout: 0
       timbre_width: 48
       timbre_dropout: 0
-    teacher: {name: facebook/wav2vec2-base-960h, labelled_share: 0.1}
+    teacher: {name: facebook/wav2vec2-base-960h, labelled_share: 0.08}
     task:
       mel_windows: [128, 512]
       spectrum_weight: 200
@@ -62,7 +62,7 @@ sizes:
       phone_classes: 1
       speaker_classes: 1
     discriminator: {start: 98%, periods: [2, 3], period_width: 2, windows: [512], band_width: 4}
-    train: {steps: 1200, batch_size: 12}
+    train: {steps: 800, batch_size: 12}
     optim:
       discriminator: {lr: 1.0e-3}
       generator:
@@ -71,8 +71,8 @@ sizes:
         weight_decay: 0.01
         clip_norm: 50
         schedule: {name: linear, warmup: 30}
-    checkpoint: {every: 300}
-    validate: {every: 300, samples_every: 25%}
+    checkpoint: {every: 200}
+    validate: {every: 200, samples_every: 25%}
   tiny:
     data: {crop_seconds: 0.08, workers: 0}
     model:
