@@ -6,6 +6,7 @@ Every reader sends a line that it cannot use to `problems`, and reads on.
 import logging
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -52,6 +53,16 @@ class Labels:
     """RTTM's NON-LEX records."""
     words: list[Span] = field(default_factory=list)
     """RTTM's LEXEME records."""
+    is_damaged: bool = False
+    """One of its lines could not be read, so what is missing must not be taken for silence."""
+
+    @contextmanager
+    def reading(self, problems: Problems) -> Iterator[None]:
+        try:
+            yield
+        except InputError as problem:
+            problems.add(problem)
+            self.is_damaged = True
 
 
 class Trial(NamedTuple):
@@ -79,32 +90,25 @@ def read_rttm(path: Path, problems: Problems) -> dict[str, Labels]:
     has_numbered_names = _has_numbered_names(fields for _, fields in records)
     found: dict[str, Labels] = {}
     for line, fields in records:
-        with problems.noting():
-            kind = fields[0].upper()
-            if kind not in _RECORD_TYPES:
-                cause = f"{fields[0][:40]!r} is not an RTTM record type"
-                raise InputError(cause, path=path, line=line, remedy=_RTTM_FORM)
+        kind = fields[0].upper()
+        if kind not in _RECORD_TYPES or len(fields) < 2:
+            cause = f"{' '.join(fields[:2])[:40]!r} is not an RTTM record type and a recording"
+            problems.add(InputError(cause, path=path, line=line, remedy=_RTTM_FORM))
+            continue
+        at = _start_column(fields) if kind == "SPEAKER" else 3
+        labels = found.setdefault(recording_id(" ".join(fields[1 : at - 1])), Labels(path, line))
+        others = {
+            "NOSCORE": labels.unscored,
+            "NON-LEX": labels.vocal_noises,
+            "LEXEME": labels.words,
+        }
+        with labels.reading(problems):
             _require_fields(fields, 8 if kind == "SPEAKER" else 5, _RTTM_FORM, path, line)
-            at = _start_column(fields) if kind == "SPEAKER" else 3
-            labels = found.setdefault(
-                recording_id(" ".join(fields[1 : at - 1])), Labels(path, line)
-            )
-            others = {
-                "NOSCORE": labels.unscored,
-                "NON-LEX": labels.vocal_noises,
-                "LEXEME": labels.words,
-            }
-            if kind != "SPEAKER" and (kind not in others or _BLANK in fields[3:5]):
-                continue
-            # NIST marks the estimated times of words with an asterisk.
-            start_text, duration_text = (text.rstrip("*") for text in fields[at : at + 2])
-            start = _seconds(start_text, "the start", path, line)
-            end = round(start + _seconds(duration_text, "the duration", path, line), 9)
-            if kind in others:
-                others[kind].append((start, end))
-            else:
+            if kind == "SPEAKER":
                 name = _speaker_name(fields[at + 4 :], has_numbered_names)
-                labels.turns += _checked_turn(start, end, name, path, line)
+                labels.turns += _checked_turn(*_span(fields[at:], path, line), name, path, line)
+            elif kind in others and _BLANK not in fields[3:5]:
+                others[kind].append(_span(fields[at:], path, line))
     return found
 
 
@@ -112,13 +116,16 @@ def read_uem(path: Path, problems: Problems) -> dict[str, Labels]:
     """The labelled regions of each recording, as turns with an empty label."""
     found: dict[str, Labels] = {}
     for line, fields in _records(path):
-        with problems.noting():
+        name = recording_id(" ".join(fields[:-3] or fields[:1]))
+        regions = found.setdefault(name, Labels(path, line))
+        with regions.reading(problems):
             _require_fields(fields, 4, "Write it as: recording 1 start end", path, line)
             start = _seconds(fields[-2], "the start", path, line)
             end = _seconds(fields[-1], "the end", path, line)
-            regions = _checked_turn(start, end, "", path, line)
-            name = recording_id(" ".join(fields[:-3]))
-            found.setdefault(name, Labels(path, line)).turns.extend(regions)
+            regions.turns += _checked_turn(start, end, "", path, line)
+    if not found:
+        remedy = "Add lines like `recording 1 start end`, or delete it so that all time counts."
+        problems.add(InputError("it names no region", path=path, remedy=remedy))
     return found
 
 
@@ -126,7 +133,7 @@ def read_lab(path: Path, problems: Problems) -> Labels:
     """One recording's `start end label` lines, as Audacity exports them."""
     labels = Labels(path, None)
     for line, fields in _records(path):
-        with problems.noting():
+        with labels.reading(problems):
             _require_fields(fields, 3, "Write it as: start end label", path, line)
             start = _seconds(fields[0], "the start", path, line)
             end = _seconds(fields[1], "the end", path, line)
@@ -196,7 +203,7 @@ def _require_fields(fields: list[str], fewest: int, form: str, path: Path, line:
 
 def _start_column(fields: list[str]) -> int:
     """3, unless the recording's name has spaces: the two blanks after the times show that."""
-    if fields[5] != _BLANK:
+    if _BLANK not in fields[5:6]:
         for at in range(4, len(fields) - 4):
             if fields[at + 2] == fields[at + 3] == _BLANK:
                 return at
@@ -221,6 +228,12 @@ def _speaker_name(fields: list[str], has_numbered_names: bool) -> str:
             break
         words.pop()
     return " ".join(words)
+
+
+def _span(fields: list[str], path: Path, line: int) -> Span:
+    """From a start and a duration. NIST marks estimated ones with an asterisk."""
+    start = _seconds(fields[0].rstrip("*"), "the start", path, line)
+    return start, round(start + _seconds(fields[1].rstrip("*"), "the duration", path, line), 9)
 
 
 def _seconds(text: str, what: str, path: Path, line: int) -> float:

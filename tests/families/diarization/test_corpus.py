@@ -88,6 +88,7 @@ def test_a_list_as_people_write_it(either, write, listing):
         ("all.uem", "a 1 0 4\nbb 1 0 4", "(train.lst|all.uem), line 2: .*'bb?'"),
         ("all.uem", "a 1 0 4\nb 1 9 12", "all.uem, line 2: every region starts after the end"),
         ("all.rttm", "SPEAKER a 1 2 -1 <NA> <NA> x <NA>", "all.rttm, line 1: the duration is -1"),
+        ("all.uem", "", "all.uem: it names no region"),
         ("audio/b.wav", "not audio", "b.wav: it cannot be decoded"),
     ],
 )
@@ -95,6 +96,25 @@ def test_a_fault_is_reported_with_its_place(either, write, name, content, messag
     write(name, content)
     with pytest.raises(InputError, match=message):
         read(either)
+
+
+@pytest.mark.parametrize(
+    ("name", "line"),
+    [
+        ("all.rttm", "SPEAKER b 1 3 ? <NA> <NA> x <NA>"),
+        ("all.rttm", "SPEAKER b"),
+        ("all.uem", "b 1 9"),
+    ],
+)
+def test_skipping_a_bad_line_leaves_out_its_recording(either, write, name, line):
+    write(name, (either / name).read_text() + line)
+    corpus = Corpus(CorpusConfig(path=either), Problems(skip_bad=True))
+    assert [each.name.removeprefix("audio/") for each in corpus.named("train")] == ["a"]
+
+
+def test_skipping_a_mistyped_id_does_not_make_its_recording_silent(either, write):
+    write("all.rttm", {"a": [ANN], "bb": [BOB]})
+    assert len(Corpus(CorpusConfig(path=either), Problems(skip_bad=True)).named("train")) == 1
 
 
 def test_regions_crop_turns_and_the_audio_crops_regions(either, write):

@@ -202,6 +202,7 @@ def test_an_embedding_learns_from_lone_turns_within_their_scope(recipe, talk, sc
 def test_at_least_two_whole_speakers_are_held_out(write, tmp_path):
     for number in range(14):
         write(f"speaker-{number % 7}/{number}.wav", 0.1)
+        write(f"speaker-{number % 7}/{number}.lab", "a transcript")
     train, val = (
         {
             each.speaker

@@ -37,6 +37,11 @@ class Entry:
     def group(self) -> str:
         return self.name
 
+    @property
+    def is_damaged(self) -> bool:
+        parts = (self.labels, self.regions, *self.fields.values())
+        return any(isinstance(part, Labels) and part.is_damaged for part in parts)
+
 
 @dataclass(frozen=True)
 class Conversation:
@@ -70,7 +75,7 @@ def open_conversations(
     recordings = {each.path: each for each in index_recordings(listed, problems)}
     conversations = []
     for entry in entries:
-        if entry.audio in recordings:
+        if entry.audio in recordings and not entry.is_damaged:
             with problems.noting():
                 conversations.append(_conversation(entry, recordings[entry.audio], config))
     return conversations

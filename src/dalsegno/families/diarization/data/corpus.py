@@ -9,7 +9,7 @@ from dalsegno.families.diarization.data.conversations import (
     Entry,
     open_conversations,
 )
-from dalsegno.families.diarization.data.folder import has_label_files, read_folder
+from dalsegno.families.diarization.data.folder import has_files, read_folder
 from dalsegno.families.diarization.data.protocols import SUBSETS, Subset, find_subsets
 from dalsegno.families.diarization.data.registry import (
     Registry,
@@ -30,7 +30,7 @@ class Corpus:
         self._protocol = _choose_protocol(config)
         self._folder: dict[Split, list[Entry]] = {}
         if self._protocol is None:
-            if not has_label_files(config.root):
+            if not has_files(config.root, ".rttm", ".lab"):
                 raise InputError(
                     "it is not a folder with RTTM files or a database.yml",
                     path=config.root,
@@ -85,7 +85,8 @@ def is_corpus(config: CorpusConfig) -> bool:
     """Whether the data has labels in time, as opposed to one speaker for each file."""
     if config.path is None:
         return config.protocol is not None or bool(config.registries)
-    return registry_in(config.root) is not None or has_label_files(config.root)
+    # Beside single-speaker audio, a LAB file is usually a transcript.
+    return registry_in(config.root) is not None or has_files(config.root, ".rttm")
 
 
 def _parts(split: Split) -> list[Split]:

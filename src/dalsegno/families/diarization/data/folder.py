@@ -26,14 +26,16 @@ from dalsegno.media.splits import Split, split_location
 _SPLITS: tuple[Split, ...] = ("test", "val", "train")
 
 
-def has_label_files(folder: Path) -> bool:
-    return folder.is_dir() and bool(find_files(folder, (".rttm", ".lab")))
+def has_files(folder: Path, *suffixes: str) -> bool:
+    return folder.is_dir() and bool(find_files(folder, suffixes))
 
 
 def read_folder(root: Path, scope: Scope, problems: Problems) -> dict[Split, list[Entry]]:
     """The entries of each split that the folder has. Those of no split are for training."""
     audio = _AudioFinder(root)
     turns, regions = _read_labels(root, audio, problems)
+    # With an id mistyped, a recording that only the UEM names may not be a silent one.
+    silent = () if audio.has_failed else regions
     fields: dict[Path, dict[str, Field]] = {path: {} for path in audio.names}
     _read_lab_files(root, audio, turns, fields, problems)
     for path in find_files(root, (".map",)).values():
@@ -49,7 +51,7 @@ def read_folder(root: Path, scope: Scope, problems: Problems) -> dict[Split, lis
         split = listed.get(path) or _split_by_place(path, labels, places)
         if path not in listed and split in lists:
             continue
-        if labels is None and path not in regions:
+        if labels is None and path not in silent:
             remedy = "Add its turns. If it holds no speech, put an empty RTTM of its name by it."
             problems.add(InputError("no RTTM file names it", path=path, remedy=remedy))
             continue
@@ -67,23 +69,30 @@ class _AudioFinder:
             remedy = "Name a folder that holds both the audio and its RTTM files."
             raise InputError("it holds no audio files", path=root, remedy=remedy)
         self.names = {path: recording_id(name) for name, path in files.items()}
+        self.has_failed = False
+        self._by_place: dict[tuple[Path, str], list[Path]] = {}
         self._by_ending: dict[str, list[Path]] = {}
         for path, name in self.names.items():
             parts = PurePosixPath(name).parts
+            self._by_place.setdefault((path.parent, parts[-1]), []).append(path)
             for first in range(len(parts)):
                 self._by_ending.setdefault("/".join(parts[first:]), []).append(path)
 
     def candidates(self, name: str, label_file: Path) -> list[Path]:
+        if beside := self._by_place.get((label_file.parent, name)):
+            return beside
         parts = name.split("/")
         endings = ("/".join(parts[first:]) for first in range(len(parts)))
         paths = next((self._by_ending[each] for each in endings if each in self._by_ending), [])
         nearness = [len(Path(os.path.commonpath([path, label_file])).parts) for path in paths]
-        return [path for path, near in zip(paths, nearness, strict=True) if near == max(nearness)]
+        nearest = max(nearness, default=0)
+        return [path for path, near in zip(paths, nearness, strict=True) if near == nearest]
 
     def find(self, name: str, label_file: Path, line: int | None) -> Path:
         paths = self.candidates(name, label_file)
         if len(paths) == 1:
             return paths[0]
+        self.has_failed = True
         if paths:
             cause = f"{name!r} could be {paths[0]} or {paths[1]}"
             remedy = "Remove one of them, or write the id with its folder."
@@ -117,7 +126,8 @@ def _add_once(found: dict[Path, Labels], audio: Path, labels: Labels) -> None:
     if earlier is labels:
         return
     if earlier.path == labels.path or not earlier.turns:
-        found[audio] = replace(labels, turns=earlier.turns + labels.turns)
+        is_damaged = earlier.is_damaged or labels.is_damaged
+        found[audio] = replace(labels, turns=earlier.turns + labels.turns, is_damaged=is_damaged)
     elif sorted(earlier.turns) != sorted(labels.turns):
         raise InputError(
             f"{earlier.path} also labels {audio.name}, and differently",

@@ -37,19 +37,8 @@ class Analysis:
     ) -> list[Turn]:
         """Each frame goes to as many clusters as the windows count, those with the most votes."""
         counts = np.minimum(self._counts, 1) if exclusive else self._counts
-        votes = np.zeros((clusters.max(initial=0) + 1, len(counts)), np.uint8)
-        for offset, activity, members in zip(
-            self._offsets, self.is_speaking, clusters, strict=True
-        ):
-            for cluster in set(members.tolist()) - {-1}:
-                votes[cluster, offset : offset + len(activity)] += activity @ (members == cluster)
-        active = np.zeros(votes.shape, bool)
-        every_frame = np.arange(len(counts))
-        for rank in range(counts.max()):
-            best = votes.argmax(0)
-            active[best, every_frame] |= (votes[best, every_frame] > 0) & (counts > rank)
-            votes[best, every_frame] = 0
-
+        winners = self._most_voted(clusters, counts)
+        active = ((winners == cluster).any(0) for cluster in np.unique(winners[winners >= 0]))
         times = sorted(
             filter(None, (self.windows.frames.spans(row, self.seconds) for row in active))
         )
@@ -63,6 +52,30 @@ class Analysis:
                 filled = spans.difference(filled, spans.union(taken))
             found[f"SPEAKER_{number:02d}"] = filled
         return spans.as_turns(found)
+
+    def _most_voted(self, clusters: np.ndarray, counts: np.ndarray) -> np.ndarray:
+        """(ranks, frames): each frame's clusters, then -1.
+
+        Only the leaders are kept, so memory does not grow with the number of clusters.
+        """
+        leaders = np.full((counts.max(), len(counts)), -1, np.int32)
+        leading_votes = np.zeros(leaders.shape, np.uint8)
+        for cluster in np.unique(clusters[clusters >= 0]):
+            is_member = clusters == cluster
+            tally = np.zeros(len(counts), np.uint8)
+            for window in np.flatnonzero(is_member.any(1)):
+                activity = self.is_speaking[window] @ is_member[window]
+                tally[self._offsets[window] :][: len(activity)] += activity
+            at = np.flatnonzero(tally)
+            names, votes = np.full(len(at), cluster), tally[at]
+            for rank in range(len(leaders)):  # whoever is displaced tries the next rank
+                held, held_votes = leaders[rank, at], leading_votes[rank, at]
+                wins = votes > held_votes
+                leaders[rank, at], names = np.where(wins, names, held), np.where(wins, held, names)
+                leading_votes[rank, at] = np.maximum(votes, held_votes)
+                votes = np.minimum(votes, held_votes)
+        leaders[np.arange(len(leaders))[:, None] >= counts] = -1
+        return leaders
 
     @cached_property
     def _offsets(self) -> list[int]:

@@ -21,6 +21,8 @@ _LEVELS = (0.5, 0.4, 0.6, 0.3, 0.7, 0.2, 0.8)
 _CUTS = np.arange(0.2, 1.6, 0.025).round(3)
 _CLUSTER_SIZES = (12, 20, 6, 3, 1)
 _GAP_SECONDS = (0.0, 0.1, 0.2, 0.3, 0.5, 0.75, 1.0)
+# A trial with this many speakers too many is slow to score, and counts as finding nobody.
+_HOPELESS_EXTRA_CLUSTERS = 100
 # A cut is judged with its neighbours, so that a lucky dip or a cliff's edge does not win.
 _SMOOTHING = np.array([1, 2, 3, 2, 1]) / 9
 
@@ -101,6 +103,8 @@ class _Trials:
             SpeakerCount(),
             one_to_one=thresholds.one_to_one,
         )
+        if clusters.max() > len({turn.label for turn in each.turns}) + _HOPELESS_EXTRA_CLUSTERS:
+            clusters = np.full_like(clusters, -1)
         # Most cuts give the same clusters as a neighbour.
         key = (
             file,
