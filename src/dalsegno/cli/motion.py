@@ -1,0 +1,95 @@
+"""The commands that use a motion model."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from cyclopts import App, Parameter
+
+from dalsegno.cli.common import Device, Json, print_json, print_table
+
+app = App(
+    name="motion",
+    help="""Generate and draw skeletal animations.
+
+Example: dalsegno motion generate runs/actor kick --seconds 3 --out motions
+""",
+)
+
+
+@app.command
+def generate(
+    model: Path,
+    action: str,
+    /,
+    *,
+    out: Path,
+    seconds: float | None = None,
+    count: int = 1,
+    seed: int = 0,
+    spread: float = 1.0,
+    interpolate: bool = False,
+    gif: Annotated[bool, Parameter(negative="--no-gif")] = True,
+    device: Device = "auto",
+    as_json: Json = False,
+) -> None:
+    """Make new motions of an action, as BVH, .npz and GIF files.
+
+    Example: dalsegno motion generate runs/actor kick --seconds 3 --count 4 --out motions
+
+    Args:
+        model: A run or a model folder.
+        action: One of the actions that the model was trained on.
+        out: A folder. Files that are already in it are kept.
+        seconds: The duration. By default that of the training windows.
+        count: How many motions to make.
+        seed: The same seed gives the same motions.
+        spread: Scales the latent codes. Less than 1 gives more typical motions.
+        interpolate: Make the --count motions lead from one latent code to another.
+        gif: Also draw each motion.
+    """
+    from dalsegno.engine.environment import choose_device
+    from dalsegno.engine.loading import load_model_of_kind
+    from dalsegno.families.motion.infer import Actor
+
+    actor = load_model_of_kind(model, Actor).to(choose_device(device))
+    motions = actor.generate(
+        action, seconds, count=count, seed=seed, spread=spread, interpolate=interpolate
+    )
+    files = actor.save(motions, out, action, gif=gif)
+    if as_json:
+        timing = {"frames": len(motions[0]), "frame_rate": motions[0].frame_rate}
+        print_json({"action": action, **timing, "motions": files})
+    else:
+        print_table(list(files[0]), [list(each.values()) for each in files])
+
+
+@app.command
+def render(
+    file: Path,
+    /,
+    *,
+    out: Path,
+    start: float = 0,
+    up_axis: Literal["y", "z", "-y"] | None = None,
+    pixels: int = 320,
+    as_json: Json = False,
+) -> None:
+    """Draw up to a minute of a BVH file as an animated GIF.
+
+    Example: dalsegno motion render clips/walk/01.bvh --out walk.gif
+
+    Args:
+        file: Any BVH file.
+        out: The GIF to write.
+        start: The second to start at.
+        up_axis: By default y, unless the figure plainly stands along z.
+        pixels: The picture's width and height.
+    """
+    from dalsegno.families.motion.render import render_file
+
+    animation = render_file(file, out, start=start, up_axis=up_axis, pixels=pixels)
+    if as_json:
+        timing = {"frames": len(animation.frames), "frame_rate": animation.frames_per_second}
+        print_json({"gif": out, **timing})
+    else:
+        print(f"Wrote {out}")

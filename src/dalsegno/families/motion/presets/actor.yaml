@@ -1,0 +1,74 @@
+description: ACTOR, a conditional VAE that makes a whole motion from an action and a duration
+recipe: motion/actor
+train:
+  epochs: 5000
+  batch_size: 20
+optim:
+  model:
+    name: adamw
+    lr: 1e-4
+    weight_decay: 0.01
+checkpoint:
+  keep_every: 100 epochs
+validate:
+  every: 10 epochs
+log:
+  every: 1 epoch
+
+sizes:
+  small:
+    model:
+      width: 64
+      layers: 2
+      heads: 2
+      inner_width: 128
+      dropout: 0
+      standardize: true
+      pose:
+        align_heading: true
+    task:
+      joints_weight: 4
+      kl_weight: 1e-4
+      kl_warmup: 50%
+    train:
+      steps: 4000
+      batch_size: 8
+    optim:
+      model:
+        lr: 3e-3
+        betas: [0.9, 0.98]
+        clip_norm: 1
+        schedule:
+          name: cosine
+          warmup: 100
+    checkpoint:
+      every: 500
+      keep_every: null
+    validate:
+      every: 250
+      samples_every: 50%
+    log:
+      every: 100
+  tiny:
+    data:
+      frames: 16
+      holdout: 0.1
+    model:
+      width: 32
+      layers: 1
+      inner_width: 64
+    train:
+      steps: 24
+      batch_size: 8
+    optim:
+      model:
+        lr: 1e-2
+    checkpoint:
+      every: 12
+      keep_every: null
+    validate:
+      every: 12
+      samples_every: 100%
+    evaluate:
+      seeds: 3
+      recognizer_steps: 20

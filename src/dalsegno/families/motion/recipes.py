@@ -1,0 +1,136 @@
+"""ACTOR's training: a conditional VAE over whole windows of motion."""
+
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+
+import torch
+from torch import Tensor, nn
+
+from dalsegno.engine import Facts, Loss, Model, Recipe, Source, Step, Term
+from dalsegno.engine.randomness import keyed_rng
+from dalsegno.errors import InputError
+from dalsegno.families.motion.config import ActorConfig, MotionRunConfig
+from dalsegno.families.motion.data.body import choose_body
+from dalsegno.families.motion.data.clips import ClipReader
+from dalsegno.families.motion.data.listing import LAYOUT, list_entries
+from dalsegno.families.motion.data.windows import Batch, Windows
+from dalsegno.families.motion.evaluate import score_model
+from dalsegno.families.motion.infer import Actor
+from dalsegno.families.motion.models.transformer import DecoderLayer
+from dalsegno.families.motion.render import animate
+from dalsegno.media.problems import Problems
+from dalsegno.media.samples import Sample
+from dalsegno.media.splits import Split
+from dalsegno.nn.transformer import TransformerLayer
+from dalsegno.runs.record import Metrics
+
+logger = logging.getLogger(__name__)
+
+_MEASURED_WINDOWS = 512
+_SMALLEST_SCALE = 0.1  # so that the noise of joints that hardly move is not amplified
+_SAMPLED_ACTIONS = 8
+_SAMPLE_PIXELS = 160
+
+
+class ActorRecipe(Recipe):
+    config: MotionRunConfig
+    model: Actor
+
+    def __init__(self, config: MotionRunConfig, facts: Facts) -> None:
+        super().__init__(config, facts)
+        self.model = Actor(
+            ActorConfig(
+                **config.model.model_dump(),
+                **facts,
+                frames=config.data.frames,
+                frame_range=config.data.frame_range,
+            )
+        )
+
+    @classmethod
+    def survey(cls, config: MotionRunConfig, origin: Model | None) -> Facts:
+        """The body and the actions: those of the `--from` model, as far as they serve."""
+        data, problems = config.data, Problems()
+        earlier = origin.config if isinstance(origin, Actor) else None
+        entries = list_entries(data, "train", problems)
+        if not entries:
+            nothing = InputError("it holds no motion clips", path=data.root, remedy=LAYOUT)
+            raise problems.as_error() if problems else nothing
+        if earlier is None or data.skeleton or data.unit_metres or data.up_axis:
+            body = choose_body(data, entries)
+        else:
+            body = earlier.body
+        reader = ClipReader(body.skeleton, config.model.pose.frame_rate, data.drop_rest_frame)
+        clips = reader.index(entries, problems)
+        if not clips:
+            raise problems.as_error()
+        actions = sorted(
+            {each.entry.action for each in clips if each.frames >= data.drop_below_frames}
+        )
+        if not actions:
+            raise InputError(
+                f"no clip has {data.drop_below_frames} frames",
+                path=data.root,
+                remedy="Lower data.drop_below_frames.",
+            )
+        if earlier is not None and set(actions) <= set(earlier.actions):
+            actions = earlier.actions
+        elif earlier is not None:
+            logger.warning("The data has new actions, so the model learns its actions anew.")
+        return {"body": body.model_dump(mode="json"), "actions": actions}
+
+    def initialize(self, source: Source) -> None:
+        if self.config.model.standardize:
+            rng = keyed_rng(self.config.train.seed, "standardize")
+            indices = rng.permutation(len(source))[:_MEASURED_WINDOWS]
+            batch = source.collate([source.example(index, rng) for index in indices], rng)
+            deviation, mean = torch.std_mean(batch.features[batch.valid], dim=0, correction=0)
+            self.model.centre.copy_(mean)
+            self.model.scale.copy_(deviation.clamp(min=_SMALLEST_SCALE))
+
+    def data(self, split: Split) -> Windows | None:
+        return Windows(self.config.data, self.model.config, split) or None
+
+    def counts(self, batch: Batch) -> Mapping[str, float]:
+        return {"frames": int(batch.valid.sum())}
+
+    def forward(self, batch: Batch, phase: str, step: Step) -> Loss:
+        task, codec = self.config.task, self.model.codec
+        output, mean, log_variance = self.model(*batch)
+        target = torch.where(batch.valid[..., None], batch.features, 0)
+        loss = {
+            "pose": Term(_frame_errors(output - target, batch.valid), task.pose_weight, "frames")
+        }
+        if task.joints_weight:
+            # Zero padding is no rotation: put a harmless value there, or gradients would be NaN.
+            filled = (
+                torch.where(batch.valid[..., None], x, target[:, :1]) for x in (output, target)
+            )
+            got, wanted = map(codec.joint_positions, filled)
+            errors = _frame_errors(got - wanted, batch.valid)
+            loss["joints"] = Term(errors, task.joints_weight, "frames")
+        warmth = min((step.number + 1) / max(step.timeline.steps(task.kl_warmup), 1), 1)
+        return {**loss, "kl": Term(kl_divergence(mean, log_variance), warmth * task.kl_weight)}
+
+    def evaluate(self, source: Source) -> Metrics:
+        assert isinstance(source, Windows)
+        return score_model(self.model, source, self.data("train"), self.config.evaluate)
+
+    def samples(self, batch: Batch) -> Iterator[Sample]:
+        for action in self.model.actions[:_SAMPLED_ACTIONS]:
+            (motion,) = self.model.generate(action)
+            yield animate(motion, caption=action, pixels=_SAMPLE_PIXELS)
+
+    def blocks(self) -> Sequence[nn.Module]:
+        kinds = (TransformerLayer, DecoderLayer)
+        return [module for module in self.model.modules() if isinstance(module, kinds)]
+
+
+def kl_divergence(mean: Tensor, log_variance: Tensor) -> Tensor:
+    """From the unit Gaussian, in nats, summed over clips and dimensions."""
+    return 0.5 * (mean.square() + log_variance.exp() - 1 - log_variance).sum()
+
+
+def _frame_errors(difference: Tensor, valid: Tensor) -> Tensor:
+    """Each real frame's mean squared error, summed."""
+    return (difference.flatten(2).square().mean(-1) * valid).sum()

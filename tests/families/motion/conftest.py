@@ -1,0 +1,24 @@
+import pytest
+
+import dalsegno
+
+
+@pytest.fixture(scope="session")
+def trained_actor(sample_data, tmp_path_factory):
+    """A run that is just long enough to learn the sample data. Tests must not change it."""
+    out = tmp_path_factory.mktemp("actor")
+    overrides = {
+        "train.steps": 150,
+        "model.dropout": 0,
+        "model.standardize": True,
+        "optim.model.lr": 5e-3,
+        "task.kl_warmup": 50,
+        "checkpoint.every": None,
+        "validate.every": None,
+        "validate.samples_every": None,
+        "log.every": 50,
+        "evaluate.recognizer_steps": 40,
+    }
+    data = sample_data("motion/actor")
+    dalsegno.train("motion/actor", size="tiny", data=data, out=out, overrides=overrides)
+    return out
