@@ -99,6 +99,15 @@ def test_how_far_an_encoder_sees(preset, reach):
     assert network.context == reach
 
 
+@pytest.mark.parametrize("preset", ["vqvae", "vqvae-ema", "repcoco-content"])
+def test_an_orthogonal_start_passes_the_features_on(preset):
+    sizes = {"model.width": 32, "model.latent_width": 32, "model.stages": 4}
+    network = model_of(preset, {**sizes, "model.orthogonal_start": True}).network
+    features = torch.randn(1, 200, 32).repeat_interleave(4, dim=1)
+    decoded, _ = network(features)
+    assert torch.corrcoef(torch.stack([decoded.flatten(), features.flatten()]))[0, 1] > 0.3
+
+
 def test_padding_changes_no_timbre():
     encoder, mel = model_of("facodec").timbre_encoder, torch.randn(1, 40, 80)
     torch.testing.assert_close(encoder(mel, torch.tensor([23])), encoder(mel[:, :23]))

@@ -1,5 +1,6 @@
 """Reads models in Hugging Face's format. Code that comes with a model is never run."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -73,6 +74,9 @@ def _reading(name: str) -> Iterator[ModuleType]:
         raise InputError("there is no such folder", path=name, remedy=_REMEDY)
     transformers = import_transformers()
     verbosity = transformers.logging.get_verbosity()
+    shows_progress = transformers.logging.is_progress_bar_enabled()
+    if not sys.stderr.isatty():
+        transformers.logging.disable_progress_bar()
     transformers.logging.set_verbosity_error()  # it lists the heads and decoders that we leave out
     try:
         with torch.random.fork_rng([]):
@@ -82,3 +86,5 @@ def _reading(name: str) -> Iterator[ModuleType]:
         raise InputError(f"{name} cannot be loaded: {reason}", remedy=_REMEDY) from error
     finally:
         transformers.logging.set_verbosity(verbosity)
+        if shows_progress:
+            transformers.logging.enable_progress_bar()

@@ -24,6 +24,8 @@ class CodebookConfig(Section):
     """The codes in each stage of the quantizer."""
     code_width: PositiveInt = 8
     """The width in which a factorised quantizer searches."""
+    orthogonal_start: bool = False
+    """Start with weights that pass the signal on, each stage its own part. Short runs need it."""
     kmeans: bool = True
     """Start each codebook from k-means of its first inputs."""
     revive_after: PositiveFloat | None = 20.0

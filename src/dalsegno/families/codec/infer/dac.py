@@ -9,6 +9,7 @@ from dalsegno.families.codec.config.waveform import DacModelConfig
 from dalsegno.families.codec.infer.codes import Codes
 from dalsegno.families.codec.infer.waveform import Reconstruction, WaveformCodec
 from dalsegno.families.codec.models.causal import Memory
+from dalsegno.families.codec.models.quantizer import factorised_stack
 
 
 class Dac(WaveformCodec):
@@ -18,7 +19,7 @@ class Dac(WaveformCodec):
         super().__init__(config)
         self.stages = config.stages
         self.fewest_stages = 1
-        self.quantizer = self._new_quantizer(config.stages)
+        self.quantizer = factorised_stack(config.width, config.stages, config)
         self.decoder = self._new_decoder()
 
     def forward(self, waveform: Tensor, stage_counts: Tensor | None = None) -> Reconstruction:

@@ -16,6 +16,7 @@ from dalsegno.families.codec.infer.waveform import Reconstruction, WaveformCodec
 from dalsegno.families.codec.models.causal import Memory
 from dalsegno.families.codec.models.factors import LogMel, ProsodyEncoder, TimbreEncoder
 from dalsegno.families.codec.models.predictors import Factors
+from dalsegno.families.codec.models.quantizer import factorised_stack
 from dalsegno.nn.quantizers import Quantized
 
 
@@ -32,9 +33,9 @@ class FaCodec(WaveformCodec):
         self.margin = max(self.margin, self.log_mel.margin)
         self.prosody_encoder = ProsodyEncoder(config)
         self.timbre_encoder = TimbreEncoder(config)
-        self.prosody_quantizer = self._new_quantizer(config.prosody_stages)
-        self.content_quantizer = self._new_quantizer(config.content_stages)
-        self.residual_quantizer = self._new_quantizer(config.residual_stages)
+        self.prosody_quantizer = factorised_stack(config.width, config.prosody_stages, config)
+        self.content_quantizer = factorised_stack(config.width, config.content_stages, config)
+        self.residual_quantizer = factorised_stack(config.width, config.residual_stages, config)
         self.timbre_affine = nn.Linear(config.width, 2 * config.width)
         nn.init.ones_(self.timbre_affine.bias[: config.width])
         nn.init.zeros_(self.timbre_affine.bias[config.width :])

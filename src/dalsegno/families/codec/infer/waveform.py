@@ -21,10 +21,8 @@ from dalsegno.families.codec.models.predictors import Factors
 from dalsegno.families.codec.models.spectral import (
     SpectralDecoder,
     SpectralEncoder,
-    start_orthogonal,
 )
 from dalsegno.families.codec.models.waveform import ResidualUnit, WaveformDecoder, WaveformEncoder
-from dalsegno.nn.quantizers import FactorisedQuantizer, ResidualQuantizer
 from dalsegno.nn.spectral import reflect_pad
 
 BLOCK_SECONDS = 20
@@ -68,22 +66,6 @@ class WaveformCodec(Codec):
 
     def _new_decoder(self) -> nn.Module:
         return (SpectralDecoder if self._is_spectral else WaveformDecoder)(self.config)
-
-    def _new_quantizer(self, stages: int) -> ResidualQuantizer:
-        config = self.config
-        quantizer = ResidualQuantizer(
-            FactorisedQuantizer(
-                config.width,
-                config.codebook_size,
-                config.code_width,
-                kmeans=config.kmeans,
-                revive_after=config.revive_after,
-            )
-            for _ in range(stages)
-        )
-        if self._is_spectral:
-            start_orthogonal(quantizer, config.width, config.code_width)
-        return quantizer
 
     def _with_margins(self, waveform: Tensor, before: int = 0, after: int = 0) -> Tensor:
         """Whole frames between margins. `before` and `after` samples of those are there already."""

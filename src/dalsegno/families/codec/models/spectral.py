@@ -9,7 +9,6 @@ from torch import Tensor, nn
 from dalsegno.families.codec.config.waveform import WaveformModelConfig
 from dalsegno.families.codec.models.causal import Causal, Chain, Memory
 from dalsegno.families.codec.models.convnext import ConvNextBlock
-from dalsegno.nn.quantizers import ResidualQuantizer
 from dalsegno.nn.spectral import power, spectrum
 
 _POWER_FLOOR = 1e-6
@@ -72,17 +71,6 @@ class SpectralDecoder(Causal):
         heads, tails = frames.split(self.hop, dim=-1)
         earlier_tails = self.with_past(tails.flatten(1), self.hop, memory, reflect=False)
         return heads.flatten(1) + earlier_tails[:, : -self.hop]
-
-
-@torch.no_grad()
-def start_orthogonal(quantizer: ResidualQuantizer, width: int, code_width: int) -> None:
-    """Let each factorised stage pass on directions of its own, so that all help from the start."""
-    directions = nn.init.orthogonal_(torch.empty(len(quantizer.stages) * code_width, width))
-    for stage, rows in zip(quantizer.stages, directions.split(code_width), strict=True):
-        for name, weight in [("project_in", rows), ("project_out", rows.T)]:
-            projection = stage.get_submodule(name)
-            projection.weight = weight.clone(memory_format=torch.contiguous_format)
-            nn.init.zeros_(projection.get_parameter("bias"))
 
 
 def _blocks(config: WaveformModelConfig) -> Chain:

@@ -7,13 +7,11 @@ from torch import Tensor, nn
 
 from dalsegno.families.codec.config.tokenizer import TokenizerModelConfig
 from dalsegno.families.codec.models.convnext import KERNEL, NORM_EPS, ConvNextBlock
-from dalsegno.nn.quantizers import (
-    EmaQuantizer,
-    FactorisedQuantizer,
-    Quantized,
-    Quantizer,
-    ResidualQuantizer,
-)
+from dalsegno.families.codec.models.quantizer import factorised_stack
+from dalsegno.nn.quantizers import EmaQuantizer, Quantized, ResidualQuantizer
+
+# What is not yet useful starts this much weaker.
+_QUIET = 0.2
 
 
 class FeatureAutoencoder(nn.Module):
@@ -31,13 +29,15 @@ class FeatureAutoencoder(nn.Module):
         self.inputs = nn.ModuleDict({name: projection(widths[name], width) for name in widths})
         self.down = nn.ModuleList(nn.Conv1d(width, width, 3, 2, 1) for _ in halvings)
         self.encoder = stack(width, config, decodes=False)
-        self.quantizer = ResidualQuantizer(_stage(width, config) for _ in range(config.stages))
+        self.quantizer = _quantizer(width, config)
         self.decoder = stack(width, config, decodes=True)
         self.up = nn.ModuleList(nn.ConvTranspose1d(width, width, 4, 2, 1) for _ in halvings)
         self.outputs = nn.ModuleDict({name: projection(width, widths[name]) for name in widths})
         if config.backbone == "convnext":
             for part in (self.inputs, self.down, self.encoder, self.decoder, self.outputs):
                 part.apply(_start_small)
+        if config.orthogonal_start:
+            self._start_transparent()
 
     @property
     def context(self) -> int:
@@ -66,6 +66,23 @@ class FeatureAutoencoder(nn.Module):
 
     def blocks(self) -> Sequence[nn.Module]:
         return [*self.encoder.blocks, *self.decoder.blocks]
+
+    @torch.no_grad()
+    def _start_transparent(self) -> None:
+        """Begin as a projection and its transpose. Ten random layers take long to pass anything."""
+        for name, module in self.named_modules():
+            if isinstance(module, nn.Conv1d | nn.ConvTranspose1d) and not name.endswith(
+                "depthwise"
+            ):
+                if ".units." in name:
+                    module.weight.mul_(_QUIET)
+                else:
+                    _start_as_identity(module)
+            elif name.endswith("coder.output") and isinstance(module, nn.Linear):
+                nn.init.eye_(module.weight)
+        for inward, outward in zip(self.inputs.values(), self.outputs.values(), strict=True):
+            if isinstance(inward, nn.Linear) and isinstance(outward, nn.Linear):
+                outward.weight.copy_(nn.init.orthogonal_(inward.weight).T * _QUIET)
 
 
 class ConvNextStack(nn.Module):
@@ -128,13 +145,18 @@ class ResidualBlock(nn.Module):
         return x if self.decodes else _convolve(self.conv, x, valid)
 
 
-def _stage(width: int, config: TokenizerModelConfig) -> Quantizer:
-    size, kmeans, revive_after = config.codebook_size, config.kmeans, config.revive_after
-    if config.quantizer == "ema":
-        decay = config.ema_decay
-        return EmaQuantizer(width, size, decay=decay, kmeans=kmeans, revive_after=revive_after)
-    return FactorisedQuantizer(
-        width, size, config.code_width, kmeans=kmeans, revive_after=revive_after
+def _quantizer(width: int, config: TokenizerModelConfig) -> ResidualQuantizer:
+    if config.quantizer == "factorised":
+        return factorised_stack(width, config.stages, config)
+    return ResidualQuantizer(
+        EmaQuantizer(
+            width,
+            config.codebook_size,
+            decay=config.ema_decay,
+            kmeans=config.kmeans,
+            revive_after=config.revive_after,
+        )
+        for _ in range(config.stages)
     )
 
 
@@ -144,6 +166,15 @@ def _zero_padding(x: Tensor, valid: Tensor | None) -> Tensor:
 
 def _convolve(conv: nn.Module, x: Tensor, valid: Tensor | None) -> Tensor:
     return conv(_zero_padding(x, valid).transpose(1, 2)).transpose(1, 2)
+
+
+def _start_as_identity(conv: nn.Conv1d | nn.ConvTranspose1d) -> None:
+    """With a stride, it averages two frames or repeats one, where GELU is nearly linear."""
+    taps = slice(int(conv.padding[0]), int(conv.padding[0]) + conv.stride[0])
+    share = 1 / conv.stride[0] if isinstance(conv, nn.Conv1d) else 1
+    conv.weight.zero_()[..., taps] = share * torch.eye(*conv.weight.shape[:2])[..., None]
+    if conv.bias is not None:
+        conv.bias.fill_(0.5 if conv.stride[0] > 1 else 0)
 
 
 def _start_small(module: nn.Module) -> None:

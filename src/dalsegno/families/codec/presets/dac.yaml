@@ -29,7 +29,14 @@ sizes:
   # Minutes cannot train convolutions over samples, nor a discriminator worth listening to.
   small:
     data: {crop_seconds: 0.5, holdout: 0.03, in_memory: true, workers: 0}
-    model: {sample_rate: 16000, backbone: spectral, width: 192, inner_width: 384, layers: 2, stages: 11}
+    model:
+      sample_rate: 16000
+      backbone: spectral
+      width: 192
+      inner_width: 384
+      layers: 2
+      stages: 11
+      orthogonal_start: true
     task:
       mel_windows: [128, 512]
       spectrum_weight: 300

@@ -39,6 +39,7 @@ sizes:
       width: 128
       inner_width: 256
       layers: 2
+      orthogonal_start: true
       mel_fft_size: 1024
       mel_window: 800
       prosody_width: 24

@@ -6,7 +6,8 @@ augment: {mel_stretch: 0}
 
 sizes:
   small:
-    data: {max_clips: null}
+    data: {crop_seconds: 2.56, max_clips: null}
+    model: {stages: 1}
     teacher: {name: null}
   tiny:
     teacher: {name: null, layer: null}
