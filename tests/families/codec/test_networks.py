@@ -9,6 +9,7 @@ from scipy import signal
 
 from dalsegno.engine.optim.schedules import learning_rate
 from dalsegno.families.codec.data import UNVOICED, pitch_target
+from dalsegno.families.codec.infer.dac import Dac
 from dalsegno.families.codec.infer.facodec import FaCodec
 from dalsegno.families.codec.models.discriminators import Discriminators
 from dalsegno.families.codec.models.factors import LogMel, log_energy
@@ -60,6 +61,12 @@ def test_facodec_has_the_published_sizes(monkeypatch):
     assert parameter_count(discriminators) == 42_519_760
     assert parameter_count(predictors) == 169_065_540
     assert model.bitrate() == 4800
+
+
+def test_the_size_of_dac():
+    with torch.device("meta"):
+        model = Dac(config_of("dac", "full").model)
+    assert (parameter_count(model), model.bitrate()) == (74_708_706, 24_000)
 
 
 @pytest.mark.parametrize("step", [5000, 40_000])

@@ -1,5 +1,7 @@
 import json
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -93,6 +95,15 @@ def test_accumulation_changes_only_rounding(preset, data, tmp_path):
     split = train(preset, data, tmp_path / "b", {**settings, "train.micro_batch_size": 1})
     for row, other in zip(rows_with(whole, "loss"), rows_with(split, "loss"), strict=True):
         assert row == pytest.approx(other, rel=2e-3)
+
+
+def test_two_processes_keep_the_same_codebook_as_one(data, tmp_path):
+    settings = {"train.micro_batch_size": 2, "train.reduction": "ordered", "train.threads": 1}
+    command = [sys.executable, "-m", "dalsegno", "train", "codec/vqvae-ema", "--size", "tiny"]
+    command += ["--data", data, "--out", tmp_path / "two", "train.processes=2"]
+    command += [f"{key}={json.dumps(value)}" for key, value in {**SHORT, **settings}.items()]
+    subprocess.run(command, check=True)
+    assert_same_result(tmp_path / "two", train("vqvae-ema", data, tmp_path / "one", settings))
 
 
 @pytest.mark.parametrize("preset", ["repcoco", "facodec"])

@@ -47,7 +47,7 @@ sizes:
       prosody_dropout: 0
       timbre_width: 48
       timbre_dropout: 0
-    teacher: {name: facebook/wav2vec2-base-960h, labelled_share: 0.08}
+    teacher: {name: facebook/wav2vec2-base-960h, labelled_share: 0.05}
     task:
       mel_windows: [128, 512]
       spectrum_weight: 200
@@ -63,7 +63,7 @@ sizes:
       phone_classes: 1
       speaker_classes: 1
     discriminator: {start: 98%, periods: [2, 3], period_width: 2, windows: [512], band_width: 4}
-    train: {steps: 800, batch_size: 12}
+    train: {steps: 600, batch_size: 12}
     optim:
       discriminator: {lr: 1.0e-3}
       generator:
@@ -73,7 +73,7 @@ sizes:
         clip_norm: 50
         schedule: {name: linear, warmup: 30}
     checkpoint: {every: 200}
-    validate: {every: 200, samples_every: 25%}
+    validate: {every: 200, samples_every: 50%}
   tiny:
     data: {crop_seconds: 0.08, workers: 0}
     model:

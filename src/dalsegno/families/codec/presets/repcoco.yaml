@@ -9,9 +9,9 @@ train: {batch_size: 90, micro_batch_size: null}
 sizes:
   # Whisper takes as long for any clip as for 30 s, and augmented features cannot be cached.
   small:
-    data: {clip_seconds: 30, crop_seconds: 1.28, max_clips: 100, batch_frames: null}
+    data: {clip_seconds: 30, crop_seconds: 1.28, max_clips: 80, batch_frames: null}
     model: {stages: 16}
-    train: {steps: 1000, batch_size: 12}
+    train: {steps: 800, batch_size: 12}
     teacher: {name: openai/whisper-tiny, layer: null}
     augment: {mel_stretch: 0}
   tiny:
