@@ -11,9 +11,10 @@ import torch
 import dalsegno
 from dalsegno.engine.randomness import keyed_rng
 from dalsegno.errors import InputError
-from dalsegno.families.codec.data import UNLABELLED, cut_into_clips
+from dalsegno.families.codec.data import UNLABELLED, DacBatch, cut_into_clips
 from dalsegno.families.codec.evaluate import intelligibility, score_conversions
 from dalsegno.families.codec.infer.tokenizer import Tokenizer
+from dalsegno.families.codec.infer.waveform import Reconstruction
 from dalsegno.media.audio import AudioInfo
 from dalsegno.media.recordings import Recording
 from dalsegno.runs.checkpoint import Checkpoint
@@ -74,6 +75,20 @@ def test_fine_tuning_brings_the_discriminators_along(dac_run, data, tmp_path):
     train("dac", data, tmp_path, {"train.steps": 0, "train.seed": 1}, from_model=dac_run)
     assert any("discriminators" in name for name in weights(tmp_path, 0))
     torch.testing.assert_close(weights(tmp_path, 0), weights(dac_run, 4), rtol=0, atol=0)
+
+
+def test_the_spectral_losses_tell_level_from_phase():
+    recipe = recipe_of("dac", overrides={"task.spectrum_weight": 1, "task.magnitude_weight": 1})
+    noise = torch.from_numpy(keyed_rng(0).normal(0, 0.1, (1, 800))).float()
+
+    def terms(decoded):
+        result = Reconstruction(decoded, *torch.zeros(3))
+        losses = recipe._reconstruction_terms(DacBatch([], noise, None), result)
+        return float(losses["magnitude"].total), float(losses["spectrum"].total)
+
+    assert terms(noise) == (0, 0)
+    assert terms(10 * noise)[0] == pytest.approx(1, abs=0.01)
+    assert terms(-noise)[0] == 0 < terms(-noise)[1]
 
 
 def test_evaluate_at_a_lower_bitrate(dac_run, data):

@@ -115,6 +115,8 @@ class WaveformTaskConfig(Section):
     """The windows over which that distance is summed."""
     spectrum_weight: NonNegativeFloat = 0.0
     """The weight of the compressed complex spectrum's error, which teaches phase without a GAN."""
+    magnitude_weight: NonNegativeFloat = 0.0
+    """The weight of each bin's log10 magnitude error, against whistles within wide mel bands."""
     adversarial_weight: NonNegativeFloat = 1.0
     """The weight of fooling the discriminators."""
     feature_weight: NonNegativeFloat = 1.0

@@ -12,7 +12,7 @@ from dalsegno.families.codec.models.convnext import ConvNextBlock
 from dalsegno.nn.spectral import power, spectrum
 
 _POWER_FLOOR = 1e-6
-_COMPRESSION = 0.3
+COMPRESSION = 0.3
 _LOUDEST_LOG_MAGNITUDE = 6.0
 
 
@@ -29,8 +29,8 @@ class FrameSpectrum(nn.Module):
     def forward(self, waveform: Tensor) -> Tensor:
         bins = spectrum(waveform, self.window, 2 * self.hop, self.hop, centred=False)
         log_power = (power(bins) + _POWER_FLOOR).log()
-        gain = (log_power * ((_COMPRESSION - 1) / 2)).exp()
-        magnitude = (log_power * (_COMPRESSION / 2)).exp()
+        gain = (log_power * ((COMPRESSION - 1) / 2)).exp()
+        magnitude = (log_power * (COMPRESSION / 2)).exp()
         return torch.stack([bins.real * gain, bins.imag * gain, magnitude], dim=-2)
 
 

@@ -51,6 +51,7 @@ sizes:
     task:
       mel_windows: [128, 512]
       spectrum_weight: 200
+      magnitude_weight: 15
       feature_weight: 0.2
       commitment_weight: 3
       quantizer_dropout: 0.1

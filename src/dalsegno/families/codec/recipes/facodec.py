@@ -90,11 +90,11 @@ class FaCodecRecipe(WaveformRecipe):
             terms[f"speaker{suffix}"] = Term(speaker_error, task.speaker_weight, "with_speaker")
         return terms
 
-    def spectrum_errors(self, batch: FaCodecBatch, decoded: Tensor) -> Tensor:
+    def spectrum_errors(self, batch: FaCodecBatch, decoded: Tensor, original: Tensor) -> Tensor:
         """Only the residual codes can carry phase, so without them only the magnitude counts."""
         is_magnitude = torch.arange(3, device=decoded.device) == 2
         counts = batch.has_residual[:, None] | is_magnitude
-        return super().spectrum_errors(batch, decoded) * counts[:, None, :, None]
+        return super().spectrum_errors(batch, decoded, original) * counts[:, None, :, None]
 
     def evaluate(self, source: Any) -> Metrics:
         return {**super().evaluate(source), **score_conversions(self.model, source.clips)}

@@ -15,7 +15,7 @@ from dalsegno.families.codec.evaluate import score_waveform_codec
 from dalsegno.families.codec.infer.waveform import Reconstruction, WaveformCodec
 from dalsegno.families.codec.models.discriminators import Discriminators
 from dalsegno.families.codec.models.losses import MelDistance, summed_means
-from dalsegno.families.codec.models.spectral import FrameSpectrum
+from dalsegno.families.codec.models.spectral import COMPRESSION, FrameSpectrum
 from dalsegno.media.samples import Audio, Sample
 from dalsegno.nn.quantizers import code_histogram, codebook_health, health_terms
 from dalsegno.runs.record import Metrics, Monitor
@@ -101,12 +101,8 @@ class WaveformRecipe(Recipe):
     def blocks(self) -> Sequence[nn.Module]:
         return self.model.blocks()
 
-    def spectrum_errors(self, batch: Any, decoded: Tensor) -> Tensor:
+    def spectrum_errors(self, batch: Any, decoded: Tensor, original: Tensor) -> Tensor:
         """(batch, frames, 3, bins) squared errors in real part, imaginary part and magnitude."""
-        decoded, original = (
-            self.frame_spectrum(nn.functional.pad(each, (0, self.model.hop)))
-            for each in (decoded, batch.waveform)
-        )
         return (decoded - original).square()
 
     def _reconstruction_terms(self, batch: Any, result: Reconstruction) -> dict[str, Term]:
@@ -116,7 +112,13 @@ class WaveformRecipe(Recipe):
             "commitment": Term(result.commitment, task.commitment_weight, "frames"),
             "codebook": Term(result.codebook_loss, task.codebook_weight, "frames"),
         }
-        if task.spectrum_weight:
-            errors = self.spectrum_errors(batch, result.waveform)
+        if task.spectrum_weight or task.magnitude_weight:
+            decoded, original = (
+                self.frame_spectrum(nn.functional.pad(each, (0, self.model.hop)))
+                for each in (result.waveform, batch.waveform)
+            )
+            levels = (decoded[:, :, 2] / original[:, :, 2]).log10().abs() / COMPRESSION
+            terms["magnitude"] = Term(summed_means([levels]), task.magnitude_weight)
+            errors = self.spectrum_errors(batch, decoded, original)
             terms["spectrum"] = Term(summed_means([errors]), task.spectrum_weight)
         return terms
