@@ -68,10 +68,10 @@ def mel_filters(
     linear_in_mel: bool = False,
 ) -> Tensor:
     """(bins, bands) triangles: of peak 1 on the HTK scale, and of unit area on Slaney's."""
-    limits = torch.tensor([low, high or rate / 2], dtype=torch.float64)
+    limits = torch.tensor([low, high or rate / 2], dtype=torch.float64, device="cpu")
     lowest, highest = hz_to_mel(limits, scale).tolist()
     edges = torch.linspace(lowest, highest, bands + 2, dtype=torch.float64)
-    bins = torch.fft.rfftfreq(fft_size, 1 / rate, dtype=torch.float64)[:, None]
+    bins = torch.arange(fft_size // 2 + 1, dtype=torch.float64)[:, None] * rate / fft_size
     if linear_in_mel:
         bins = hz_to_mel(bins, scale)
     else:
@@ -93,13 +93,15 @@ class KaldiFilterbank(nn.Module):
     window: Tensor
     filters: Tensor
 
-    def __init__(self, bands: int = 80, window: Literal["povey", "hamming"] = "povey") -> None:
+    def __init__(
+        self, bands: int = 80, window: Literal["povey", "hamming"] = "povey", high: float = 8000
+    ) -> None:
         super().__init__()
         if window == "povey":
             taper = torch.hann_window(self.FRAME, periodic=False) ** 0.85
         else:
             taper = torch.hamming_window(self.FRAME, periodic=False)
-        filters = mel_filters(16_000, self._FFT_SIZE, bands, low=20, linear_in_mel=True)
+        filters = mel_filters(16_000, self._FFT_SIZE, bands, low=20, high=high, linear_in_mel=True)
         self.register_buffer("window", taper, persistent=False)
         self.register_buffer("filters", filters, persistent=False)
 
