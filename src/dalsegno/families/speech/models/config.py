@@ -12,6 +12,8 @@ class FeatureConfig(Section):
     """The front end: a centred STFT with mel filters, or Kaldi's filterbank."""
     bands: int = Field(default=80, ge=1, le=512)
     """Mel filters."""
+    highest_hz: float = Field(default=8000, ge=1000, le=8000)
+    """Where the last filter ends. With 4000, telephone and wideband speech look alike."""
     window: Literal["povey", "hamming"] = "povey"
     """kaldi: the taper of each frame."""
     level_db: float | None = Field(default=-25.0, ge=-100, le=0)
@@ -68,6 +70,8 @@ class TransformerConfig(_AttentionConfig):
     """Added to the variance in each layer norm."""
     initial_std: Annotated[PositiveFloat, Field(le=1)] = 0.02
     """The spread of the linear layers' starting weights."""
+    initial_offsets: list[int] = []
+    """Start the heads off looking this many frames ahead or back, in turn. It suits short runs."""
 
 
 class ConformerConfig(_AttentionConfig):

@@ -20,17 +20,17 @@ _EPSILON = 1e-10
 
 
 class LogSpectrum(nn.Module):
-    """The log power of a centred STFT: in mel bands, or with `bands=None` in its own bins."""
+    """The log power of a centred STFT: in mel bands, or with `linear` in its own bins."""
 
     window: Tensor
     filters: Tensor | None
 
-    def __init__(self, bands: int | None, level_db: float | None) -> None:
+    def __init__(self, config: FeatureConfig, *, linear: bool) -> None:
         super().__init__()
-        self.level_db = level_db
-        filters = mel_filters(SAMPLE_RATE, _FFT_SIZE, bands) if bands else None
+        self.level_db = config.level_db
+        filters = mel_filters(SAMPLE_RATE, _FFT_SIZE, config.bands, high=config.highest_hz)
         self.register_buffer("window", torch.hann_window(_FFT_SIZE), persistent=False)
-        self.register_buffer("filters", filters, persistent=False)
+        self.register_buffer("filters", None if linear else filters, persistent=False)
 
     def forward(self, waveform: Tensor) -> Tensor:
         if self.level_db is not None:
@@ -50,9 +50,9 @@ class FrontEnd(nn.Module):
         self.normalize = config.normalize
         self.spectrum: nn.Module
         if config.kind == "kaldi":
-            self.spectrum = KaldiFilterbank(config.bands, config.window)
+            self.spectrum = KaldiFilterbank(config.bands, config.window, config.highest_hz)
         else:
-            self.spectrum = LogSpectrum(None if linear else config.bands, config.level_db)
+            self.spectrum = LogSpectrum(config, linear=linear)
 
     def forward(self, waveform: Tensor) -> Tensor:
         with torch.autocast(waveform.device.type, enabled=False):

@@ -1,11 +1,16 @@
 """The BERT-style encoder of Mockingjay, TERA and Audio ALBERT, and its reconstruction head."""
 
+import math
+from collections.abc import Sequence
+from itertools import cycle
+
+import torch
 from torch import Tensor, nn
 
 from dalsegno.families.speech.models.config import TransformerConfig
 from dalsegno.families.speech.models.encoder import Encoder
 from dalsegno.nn.dropout import Dropout
-from dalsegno.nn.transformer import TransformerLayer, sinusoids
+from dalsegno.nn.transformer import SelfAttention, TransformerLayer, sinusoids
 
 
 class Transformer(Encoder):
@@ -35,6 +40,10 @@ class Transformer(Encoder):
             _norm(config) if config.pre_norm else nn.Identity() for _ in range(self.state_count)
         )
         _initialize(self, config)
+        if config.initial_offsets:
+            for attention in self.modules():
+                if isinstance(attention, SelfAttention):
+                    _aim_heads(attention, config.initial_offsets)
 
     def forward(self, features: Tensor, valid: Tensor | None) -> list[Tensor]:
         x = self.embedding(features)
@@ -55,6 +64,24 @@ class ReconstructionHead(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return self.output(self.norm(nn.functional.gelu(self.hidden(x))))
+
+
+@torch.no_grad()
+def _aim_heads(attention: SelfAttention, offsets: Sequence[int]) -> None:
+    """Make each head attend to the frames around one offset from its own.
+
+    From small random weights, attention takes thousands of steps to discover position. Here keys
+    read the fastest of the sinusoids, and queries read the same ones turned on by the offset.
+    """
+    weight = attention.query_key_value.weight
+    queries, keys, _ = weight.view(3, attention.heads, -1, weight.shape[1])
+    pairs = queries.shape[1] // 2
+    for query, key, offset in zip(queries, keys, cycle(offsets)):
+        waves = sinusoids(abs(offset) + 1, weight.shape[1])[-1, : 2 * pairs].view(pairs, 2)
+        sine, cosine = waves[:, 0] * math.copysign(1, offset), waves[:, 1]
+        turns = torch.stack([cosine, sine, -sine, cosine], dim=-1).view(pairs, 2, 2)
+        query[: 2 * pairs, : 2 * pairs] = torch.block_diag(*turns)
+        key[: 2 * pairs, : 2 * pairs] = torch.eye(2 * pairs)
 
 
 def _norm(config: TransformerConfig) -> nn.LayerNorm:

@@ -15,11 +15,11 @@ validate: {every: 2500}
 sizes:
   small:
     data: {crop_seconds: 1, workers: 0}
-    model: {width: 192}
-    train: {steps: 800, batch_size: 32}
-    optim: {model: {lr: 2.0e-3, schedule: {name: linear, warmup: 5%}}}
-    checkpoint: {every: 100, keep: 2}
-    validate: {every: 200, at_start: true}
+    model: {width: 192, dropout: 0}
+    train: {steps: 1300, batch_size: 16}
+    optim: {model: {lr: 6.0e-3, schedule: {name: linear, warmup: 5%}}}
+    checkpoint: {every: 200, keep: 2}
+    validate: {every: 650, at_start: true}
   tiny:
     data: {crop_seconds: 0.5, workers: 0}
     model: {width: 32, layers: 2}

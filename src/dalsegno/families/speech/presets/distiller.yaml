@@ -26,11 +26,11 @@ sizes:
     data: {crop_seconds: 1.5, holdout: 0.01, workers: 0}
     model: {channel_norm: true, dropout: 0, attention_dropout: 0}
     teacher: {name: facebook/wav2vec2-base-960h, layers: [4, 8]}
-    train: {steps: 240, batch_size: 2, micro_batch_size: null, freeze: [encoder.convolutions]}
+    train: {steps: 100, batch_size: 2, micro_batch_size: null, freeze: [encoder.convolutions]}
     optim: {model: {lr: 3.0e-4}}
-    checkpoint: {every: 80, keep: 2}
-    validate: {every: 240, at_start: true, samples_every: 100%}
-    log: {every: 20}
+    checkpoint: {every: 50, keep: 2}
+    validate: {every: 100, at_start: true, samples_every: 100%}
+    log: {every: 10}
   tiny:
     data: {crop_seconds: 0.5, workers: 0}
     model:

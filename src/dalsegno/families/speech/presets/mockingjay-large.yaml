@@ -8,5 +8,5 @@ task: {target: linear}
 
 sizes:
   small:
-    model: {layers: 6}
-    train: {steps: 1200}
+    model: {layers: 4}
+    train: {steps: 500}

@@ -22,11 +22,19 @@ validate: {every: 10000}
 
 sizes:
   small:
-    data: {crop_seconds: 1.5, workers: 0}
-    model: {width: 128, layers: 3, heads: 4, inner_width: 256, dropout: 0, attention_dropout: 0}
-    train: {steps: 2000, batch_size: 8, micro_batch_size: null}
-    optim: {model: {lr: 2.0e-3}}
-    checkpoint: {every: 250, keep: 2}
+    data: {crop_seconds: 2, workers: 0}
+    model:
+      width: 128
+      layers: 2
+      heads: 4
+      inner_width: 256
+      dropout: 0
+      attention_dropout: 0
+      initial_std: 0.05  # 0.02 * sqrt(768 / 128), for the same starting gain as at full
+      initial_offsets: [-4, 4, -8, 8]
+    train: {steps: 800, batch_size: 4, micro_batch_size: null}
+    optim: {model: {lr: 2.0e-3, betas: [0.9, 0.98]}}
+    checkpoint: {every: 500, keep: 2}
     validate: {every: 500, at_start: true}
   tiny:
     data: {crop_seconds: 1, workers: 0}

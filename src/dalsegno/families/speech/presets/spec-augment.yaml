@@ -11,6 +11,7 @@ train: {micro_batch_size: 32}
 sizes:
   # The time masks shrink with the crops.
   small:
-    task: {widest_time_mask: 15}
+    task: {widest_time_mask: 20}
+    train: {steps: 800}
   tiny:
     task: {widest_time_mask: 10}

@@ -46,7 +46,7 @@ def probe(
     logger.info("Probing the encoder.")
     score, layer_weights = task.score(encode_utterances(model, utterances))
     logger.info("Probing the same encoder untrained.")
-    untrained_score, _ = task.score(encode_utterances(_untrained(model), utterances))
+    untrained_score, _ = task.score(encode_utterances(untrained(model), utterances))
     logger.info("Probing the filterbank.")
     filterbank_score, _ = task.score(_filterbanks(utterances))
     return {
@@ -60,7 +60,7 @@ def probe(
     }
 
 
-def _untrained(model: SpeechEncoder) -> SpeechEncoder:
+def untrained(model: SpeechEncoder) -> SpeechEncoder:
     """The model with the random weights that its run drew first."""
     seed = model.provenance.config["train"]["seed"] if model.provenance else 0
     with seeded(seed, "build"):
