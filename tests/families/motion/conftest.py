@@ -11,6 +11,7 @@ def trained_actor(sample_data, tmp_path_factory):
         "train.steps": 150,
         "model.dropout": 0,
         "model.standardize": True,
+        "model.cosines": 24,
         "optim.model.lr": 5e-3,
         "task.kl_warmup": 50,
         "checkpoint.every": None,

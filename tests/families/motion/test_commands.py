@@ -44,11 +44,12 @@ def test_generate_writes_the_same_motion_as_bvh_npz_and_gif(
     np.testing.assert_allclose(read_bvh(Path(again["bvh"])).rotations, motion.rotations, atol=1e-5)
 
 
-def test_a_generated_walk_has_its_feet_on_the_floor(actor):
+def test_a_generated_walk_goes_forward_with_its_feet_on_the_floor(actor):
     for motion in actor.generate("walk", count=3):
         lowest = motion.positions(with_ends=True)[..., 1].min(axis=1)
         assert abs(np.median(lowest)) < 0.05
         assert 0.75 < motion.root[0, 1] < 1.1
+        assert motion.root[-1, 2] > 0.3
 
 
 def test_interpolation_leads_from_the_first_sample_to_the_second(actor):

@@ -133,9 +133,9 @@ def test_layers_start_as_copies():
     torch.testing.assert_close(layers[0].state_dict(), layers[1].state_dict())
 
 
-@pytest.mark.parametrize("network", NETWORKS)
-def test_batch_padding_does_not_change_the_code(network):
-    model = recipe_for_smpl(*both(network)).model.eval()
+@pytest.mark.parametrize("overrides", [*map(both, NETWORKS), ["model.cosines=4"]])
+def test_batch_padding_does_not_change_the_code(overrides):
+    model = recipe_for_smpl(*overrides).model.eval()
     features, actions, valid = random_batch(150, [9, 16])
     output, mean, _ = model(features, actions, valid)
     _, alone, _ = model(features[:1, :9], actions[:1], valid[:1, :9])
@@ -149,7 +149,8 @@ def test_batch_padding_does_not_change_the_code(network):
     + [("transformer", each) for each in ("rotmat", "rotquat", "rotvec", "xyz")],
 )
 def test_padded_values_reach_no_loss_and_gradients_are_finite(network, representation):
-    recipe = recipe_for_smpl(*both(network), f"model.pose.representation={representation}")
+    pose = f"model.pose.representation={representation}"
+    recipe = recipe_for_smpl(*both(network), pose, "task.velocity_weight=1")
     batch = random_batch(recipe.model.codec.width, [9, 16])
     poisoned = batch._replace(
         features=batch.features.masked_fill(~batch.valid[..., None], torch.nan)
@@ -161,6 +162,16 @@ def test_padded_values_reach_no_loss_and_gradients_are_finite(network, represent
     assert torch.equal(*losses)
     losses[1].sum().backward()
     assert all(parameter.grad.isfinite().all() for parameter in recipe.parameters())
+
+
+def test_the_velocity_term_sees_a_drift_of_the_root_in_metres_a_second(monkeypatch):
+    recipe, batch = recipe_for_smpl("task.velocity_weight=1"), random_batch(150, [5, 3])
+    output = batch.features.clone()
+    output[..., 144] += 7 + 0.1 * torch.arange(5)  # 3 m/s along one of three axes
+    monkeypatch.setattr(recipe.model, "forward", lambda *_: (output, torch.ones(1), torch.ones(1)))
+    loss = recipe(batch, "model", STEP)
+    assert loss["joints"].total == 0
+    assert loss["velocity"].total == pytest.approx((4 + 2) * 3**2 / 3, rel=1e-4)
 
 
 def test_the_kl_term_at_batch_20_is_the_published_one():

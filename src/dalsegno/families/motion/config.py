@@ -2,7 +2,14 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
 
 from dalsegno.config import FIXED, FREE, DataConfig, Duration, Location, RunConfig, Section
 from dalsegno.config.section import BelowOne
@@ -97,6 +104,8 @@ class ArchitectureConfig(Section):
     """transformer: the width inside each feed-forward block."""
     dropout: BelowOne = 0.1
     """transformer: the dropout rate."""
+    cosines: NonNegativeInt = 0
+    """transformer: how many cosines over time link code and frames directly. ACTOR has none."""
     standardize: bool = False
     """Centre and scale each feature for the networks, which then learn in far fewer steps."""
     pose: PoseConfig = PoseConfig()
@@ -117,6 +126,8 @@ class TaskConfig(Section):
     """The weight of the mean squared error of the pose features."""
     joints_weight: NonNegativeFloat = 1.0
     """The weight of the mean squared error of joint positions around the root, in metres."""
+    velocity_weight: NonNegativeFloat = 0.0
+    """The same for the joints' velocities in the world, in m/s. It curbs jitter and sliding."""
     kl_weight: NonNegativeFloat = 2e-4
     """The weight of a clip's KL divergence in nats. ACTOR's 1e-5 on a sum over 20 clips is 2e-4."""
     kl_warmup: Duration = 0

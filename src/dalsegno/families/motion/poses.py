@@ -131,12 +131,19 @@ class PoseCodec(nn.Module):
         """True rotations, whatever the representation. Use `joint_positions` in a loss."""
         joints = self._joints(features)
         if self.config.representation == "xyz":
-            return Poses(fit_rotations(joints, self.skeleton), joints[..., 0, :])
-        rotations = self._rotations(joints)
-        if self.config.representation == "rotmat":
-            rotations = roma.special_procrustes(rotations)
+            rotations = fit_rotations(joints, self.skeleton)
+        elif self.config.representation == "rotmat":
+            rotations = roma.special_procrustes(self._rotations(joints))
+        else:
+            rotations = self._rotations(joints)
+        return Poses(rotations, self.root_path(features))
+
+    def root_path(self, features: Tensor) -> Tensor:
+        """(..., frames, 3) in metres."""
+        if self.config.representation == "xyz":
+            return features[..., :3].float()
         path = features[..., -self.per_joint :][..., :3].float()
-        return Poses(rotations, path if self.config.translation else torch.zeros_like(path))
+        return path if self.config.translation else torch.zeros_like(path)
 
     def joint_positions(self, features: Tensor) -> Tensor:
         """(..., frames, joints, 3) in metres, with the root at the origin."""

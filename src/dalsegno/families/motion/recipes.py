@@ -95,20 +95,22 @@ class ActorRecipe(Recipe):
         return {"frames": int(batch.valid.sum())}
 
     def forward(self, batch: Batch, phase: str, step: Step) -> Loss:
-        task, codec = self.config.task, self.model.codec
+        task, codec, valid = self.config.task, self.model.codec, batch.valid
         output, mean, log_variance = self.model(*batch)
-        target = torch.where(batch.valid[..., None], batch.features, 0)
-        loss = {
-            "pose": Term(_frame_errors(output - target, batch.valid), task.pose_weight, "frames")
-        }
-        if task.joints_weight:
-            # Zero padding is no rotation: put a harmless value there, or gradients would be NaN.
-            filled = (
-                torch.where(batch.valid[..., None], x, target[:, :1]) for x in (output, target)
-            )
-            got, wanted = map(codec.joint_positions, filled)
-            errors = _frame_errors(got - wanted, batch.valid)
-            loss["joints"] = Term(errors, task.joints_weight, "frames")
+        # Zero padding is no rotation: put a pose there, or gradients would be NaN.
+        output, target = (
+            torch.where(valid[..., None], each, batch.features[:, :1])
+            for each in (output, batch.features)
+        )
+        loss = {"pose": Term(_frame_errors(output - target, valid), task.pose_weight, "frames")}
+        if task.joints_weight or task.velocity_weight:
+            apart = codec.joint_positions(output) - codec.joint_positions(target)
+            loss["joints"] = Term(_frame_errors(apart, valid), task.joints_weight, "frames")
+        if task.velocity_weight:
+            in_world = apart + codec.root_path(output - target)[:, :, None]
+            drift = in_world.diff(dim=1) * codec.config.frame_rate
+            errors = _frame_errors(drift, valid[:, 1:])
+            loss["velocity"] = Term(errors, task.velocity_weight, "frames")
         warmth = min((step.number + 1) / max(step.timeline.steps(task.kl_warmup), 1), 1)
         return {**loss, "kl": Term(kl_divergence(mean, log_variance), warmth * task.kl_weight)}
 

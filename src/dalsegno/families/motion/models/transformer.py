@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from dalsegno.families.motion.config import ActorConfig
+from dalsegno.families.motion.models.cosines import CosineAnalysis, CosineSynthesis
 from dalsegno.nn.dropout import Dropout
 from dalsegno.nn.transformer import FeedForward, SelfAttention, TransformerLayer, sinusoids
 
@@ -26,10 +27,13 @@ class Encoder(nn.Module):
             inner_dropout=config.dropout,
         )
         self.layers = _stack_copies(layer, config.layers)
+        self.shortcut = CosineAnalysis(config.width, config.cosines) if config.cosines else None
 
     def forward(self, poses: Tensor, actions: Tensor, valid: Tensor) -> tuple[Tensor, Tensor]:
-        tokens = torch.stack([self.mean_tokens(actions), self.variance_tokens(actions)], dim=1)
-        x = torch.cat([tokens, self.input(poses)], dim=1)
+        frames, mean_token = self.input(poses), self.mean_tokens(actions)
+        if self.shortcut is not None:
+            mean_token = mean_token + self.shortcut(frames, mean_token, valid)
+        x = torch.cat([torch.stack([mean_token, self.variance_tokens(actions)], 1), frames], dim=1)
         x = self.dropout(x + sinusoids(x.shape[1], x.shape[2], x.device))
         valid = nn.functional.pad(valid, (2, 0), value=True)
         for layer in self.layers:
@@ -44,10 +48,14 @@ class Decoder(nn.Module):
         self.dropout = Dropout(config.dropout)
         self.layers = _stack_copies(DecoderLayer(config), config.layers)
         self.output = nn.Linear(config.width, features)
+        self.shortcut = CosineSynthesis(config.width, config.cosines) if config.cosines else None
 
     def forward(self, latents: Tensor, actions: Tensor, valid: Tensor) -> Tensor:
         memory = latents + self.action_biases(actions)
-        queries = sinusoids(valid.shape[1], memory.shape[1], memory.device)
+        if self.shortcut is None:
+            queries = sinusoids(valid.shape[1], memory.shape[1], memory.device)
+        else:  # without the position codes, whose fastest waves would show as jitter
+            queries = self.shortcut(memory, valid.shape[1])
         x = self.dropout(queries.expand(len(memory), -1, -1))
         for layer in self.layers:
             x = layer(x, memory, valid)
