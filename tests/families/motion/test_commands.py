@@ -126,7 +126,7 @@ def test_render_stands_a_z_up_file_upright(cli, tmp_path):
 
 def test_a_single_point_can_be_drawn():
     skeleton = Skeleton(joints=[Joint(name="ball", parent=-1, offset=(0, 0, 0))])
-    root = np.array([[0, 0, 0], [1e8, 5, 0]])
+    root = np.array([[0, 0, 0], [1e8, 5, 1e8]])
     motion = Motion.rigid(skeleton, np.tile(np.eye(3), (2, 1, 1, 1)), root, 30)
     assert len(animate(motion, "ball", 32).frames) == 2
 

@@ -60,7 +60,7 @@ def animate(motion: Motion, caption: str, pixels: int = PIXELS) -> Animation:
         motion = motion[: int(MAX_SECONDS * motion.frame_rate)]
     motion = motion.resampled(min(motion.frame_rate, _FASTEST_RATE))
     points = motion.positions(with_ends=True)
-    span = max(motion.rigid_skeleton().span, float(np.ptp(points, axis=1).max()), 1e-9)
+    span = max(motion.rigid_skeleton().span, float(np.ptp(points, axis=1).max())) or 1.0
     points = points * (_TILES_TO_A_SPAN / span)  # from here on, in floor tiles
     points[..., 1] -= np.quantile(points[..., 1].min(axis=1), 0.1)
 
@@ -111,7 +111,7 @@ def _floor_lines(focus: np.ndarray) -> np.ndarray:
             line = np.zeros((2, 3))
             line[:, across], line[:, along] = place, [focus[along] - half, focus[along] + half]
             lines.append(line)
-    return np.array(lines)
+    return np.reshape(lines, (-1, 2, 3))
 
 
 def _bones(skeleton: Skeleton) -> list[tuple[int, int, Colour]]:
