@@ -64,7 +64,7 @@ def train(
     if as_json:
         print_json(result)
     else:
-        _print_summary(result)
+        print_summary(result)
 
 
 def check(
@@ -265,7 +265,7 @@ def split_target(arguments: tuple[str, ...]) -> tuple[str | None, tuple[str, ...
     return None, arguments
 
 
-def _print_summary(result: Mapping[str, Any]) -> None:
+def print_summary(result: Mapping[str, Any]) -> None:
     ending = "Stopped early" if result["stopped_early"] else "Finished"
     line = f"{ending} at step {result['step']:,}"
     if result["examples_per_second"]:

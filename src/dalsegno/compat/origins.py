@@ -1,0 +1,126 @@
+"""Decides where a translated run lives and what it starts from."""
+
+import logging
+import shutil
+from pathlib import Path
+
+import dalsegno
+from dalsegno.compat.translation import Translation, Weights
+from dalsegno.engine.loading import is_stored_model
+from dalsegno.errors import InputError
+from dalsegno.runs.checkpoint import is_checkpoint, step_of
+from dalsegno.runs.folder import RunFolder
+from dalsegno.runs.lock import require_unclaimed
+from dalsegno.storage import cache_folder, digest_file, digest_json, partial_path
+
+logger = logging.getLogger(__name__)
+
+_SUBFOLDER = "dalsegno"
+
+
+def run_folder(folder: Path) -> Path:
+    """The launcher's folder, or a subfolder if it holds other files, such as that tool's run."""
+    if not folder.is_dir() or RunFolder(folder).is_run() or (folder / "sweep.json").exists():
+        return folder
+    try:
+        require_unclaimed(folder, "run")
+    except InputError:
+        return folder / _SUBFOLDER
+    return folder
+
+
+def run_holding(path: Path) -> Path | None:
+    """The run of ours that a path names, directly or by one of its checkpoints."""
+    folder = path.absolute().parent.parent if is_checkpoint(path) else run_folder(path)
+    return folder if RunFolder(folder).is_run() else None
+
+
+def needs_import(weights: Weights) -> bool:
+    return not is_stored_model(weights.path) and run_holding(weights.path) is None
+
+
+def own_model(weights: Weights) -> Path:
+    """A model of ours. Another tool's file is converted once, and kept in the cache."""
+    path = weights.path
+    if not needs_import(weights):
+        return path if is_stored_model(path) else run_folder(path)
+    if not path.exists():
+        raise InputError(
+            "there is no such file or folder",
+            path=path,
+            remedy="Name a checkpoint on this machine. Nothing is downloaded.",
+        )
+    options = weights.import_options
+    key = digest_json(
+        [dalsegno.__version__, _content(path), {name: _content(options[name]) for name in options}]
+    )
+    model = cache_folder() / "imported" / key[:32]
+    if not model.is_dir():
+        # Several processes may convert at once. The first to finish gives the folder its name.
+        partial = partial_path(model)
+        try:
+            result = dalsegno.import_weights(path, out=partial, **options)
+            for note in result["notes"]:
+                logger.info("%s", note)
+            partial.rename(model)
+        except OSError:
+            if not model.is_dir():
+                raise
+        finally:
+            shutil.rmtree(partial, ignore_errors=True)
+    return model
+
+
+def starting_point(translation: Translation, out: Path) -> dict[str, Path]:
+    """The `from_model` or `branch` argument of `train`, if the run needs one."""
+    origin, folder = translation.origin, RunFolder(out)
+    if origin is None:
+        if translation.resumes and not folder.is_run():
+            raise InputError(
+                "there is no run to resume", path=out, remedy="To start one, leave out the flag."
+            )
+        return {}
+    holder = run_holding(origin.path)
+    has_started = bool(folder.checkpoint_steps())
+    if has_started and not origin.path.exists():
+        logger.warning("%s is not there; continuing the run in %s.", origin.path, out)
+        return {}
+    if holder is not None and holder.resolve() == out.resolve():
+        _require_resumable(translation, origin.path, folder)
+        return {}
+    if translation.resumes and is_checkpoint(origin.path):
+        return {"branch": origin.path}
+    if translation.resumes and holder is not None:
+        # The other run may have moved on since this one branched from it.
+        return {} if has_started else {"branch": RunFolder(holder).newest_checkpoint().path}
+    if translation.resumes and not has_started:
+        logger.warning(
+            "Only the weights of %s carry over: the optimizer and the step count start afresh.",
+            origin.path,
+        )
+    return {"from_model": own_model(origin)}
+
+
+def _require_resumable(translation: Translation, path: Path, folder: RunFolder) -> None:
+    if not translation.resumes:
+        raise InputError(
+            "fine-tuning from it would overwrite it",
+            path=folder.path,
+            remedy="Give the new run another name.",
+        )
+    step, newest = step_of(path), max(folder.checkpoint_steps(), default=0)
+    if step is not None and step < newest:
+        logger.warning(
+            "The run continues from its newest checkpoint. To go on from step %d, give the new "
+            "run another name.",
+            step,
+        )
+
+
+def _content(value: object) -> object:
+    """What identifies an argument of the import: a file by its bytes, wherever it lies."""
+    if not isinstance(value, Path) or not value.exists():
+        return str(value)
+    if value.is_dir():
+        return [_content(path) for path in sorted(value.iterdir()) if path.is_file()]
+    return digest_file(value)
