@@ -154,6 +154,25 @@ def export(
     return destination
 
 
+def import_weights(
+    file: PathLike,
+    *,
+    out: PathLike,
+    config: PathLike | None = None,
+    tokenizer: PathLike | None = None,
+    statistics: PathLike | None = None,
+    actions: PathLike | None = None,
+    overrides: Overrides = (),
+) -> dict[str, Any]:
+    """Write a model folder from another tool's weights. `dalsegno import --help` says more."""
+    from dalsegno.importing import Request, find_weights_file, import_file
+
+    companions = map(optional_path, (config, tokenizer, statistics, actions))
+    request = Request(find_weights_file(as_path(file)), as_path(out), overrides, *companions)
+    with printing_messages():
+        return import_file(request)
+
+
 def report(*runs: PathLike, out: PathLike) -> Path:
     """Write one self-contained HTML page about runs, or about a folder of runs such as a sweep."""
     from dalsegno.reporting import write_report

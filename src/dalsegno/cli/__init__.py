@@ -8,7 +8,7 @@ from typing import NoReturn
 from cyclopts import App, CycloptsError, Parameter
 
 from dalsegno import catalog
-from dalsegno.cli import compat, runs, sweep
+from dalsegno.cli import compat, importing, runs, sweep
 from dalsegno.errors import DalsegnoError, Interrupted
 from dalsegno.messages import printing_messages
 
@@ -33,6 +33,7 @@ def build_app() -> App:
     for command in [*runs.COMMANDS, sweep.sweep]:
         app.command(command)
     app.command(compat.app)
+    app.command(importing.import_weights, name="import")
     for family in catalog.families():
         app.command(importlib.import_module(f"dalsegno.cli.{family}").app)
     return app
