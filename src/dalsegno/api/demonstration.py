@@ -18,7 +18,14 @@ from dalsegno.storage import require_unused
 logger = logging.getLogger(__name__)
 
 # Tiny presets, trained for longer than their tests need, so that their samples show something.
-STEPS = {"speech/tera": 600}
+STEPS = {
+    "speech/tera": 300,
+    "codec/dac": 200,
+    "diarization/segmentation": 200,
+    "image/vqgan": 300,
+    "image/dalle": 400,
+    "motion/actor": 300,
+}
 
 _KILLED_AT_SHARE = 0.45
 
@@ -56,16 +63,20 @@ def _data(preset: str, folder: Path) -> Path:
     return data if data.exists() else verbs.sample_data(preset, out=data)
 
 
-def _settings(preset: str) -> list[str]:
-    cadences = ["log.every=2%", "checkpoint.every=10%", "validate.every=10%"]
-    return [f"train.steps={STEPS[preset]}", "train.threads=1", "log.level=warning", *cadences]
+def _settings(preset: str, folder: Path) -> list[str]:
+    settings = [f"train.steps={STEPS[preset]}", "train.threads=1", "log.level=warning"]
+    settings += ["log.every=2%", "checkpoint.every=10%", "validate.every=20%"]
+    settings += ["validate.samples_every=34%"]
+    if preset == "image/dalle":
+        settings.append(f"vqgan.path={folder / 'runs' / _name('image/vqgan')}")
+    return settings
 
 
 def _train(preset: str, folder: Path, name: str) -> dict[str, Any]:
     run = folder / "runs" / name
     logger.info("Training %s in %s", preset, run)
     data = _data(preset, folder)
-    status = verbs.train(preset, size="tiny", data=data, out=run, overrides=_settings(preset))
+    status = verbs.train(preset, size="tiny", data=data, out=run, overrides=_settings(preset, folder))
     losses = [row["loss"] for row in _training_rows(run)]
     return {
         "preset": preset,
@@ -82,7 +93,8 @@ def _kill_midway(preset: str, folder: Path) -> int:
     logger.info("Starting the same run in another process, to kill it.")
     places = [f"--data={_data(preset, folder)}", f"--out={run}"]
     command = [sys.executable, "-m", "dalsegno", "train", preset, "--size=tiny", *places]
-    with subprocess.Popen([*command, *_settings(preset)], stdout=subprocess.DEVNULL) as process:
+    command += _settings(preset, folder)
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
         try:
             while _last_step(run) < _KILLED_AT_SHARE * STEPS[preset]:
                 if process.poll() is not None:
