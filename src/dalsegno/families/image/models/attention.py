@@ -71,7 +71,10 @@ class CausalAttention(nn.Module):
         # Saying `is_causal` rather than giving the mask admits the fastest kernels.
         is_plain = cache is None and not self.is_sparse
         allowed = None if is_plain else self.allowed[end - x.shape[1] : end, :end]
-        attended = nn.functional.scaled_dot_product_attention(
-            query, key, value, attn_mask=allowed, is_causal=is_plain
-        )
+        if x.device.type == "cpu":  # where the 16-bit kernel's backward pass is much slower
+            query, key, value = query.float(), key.float(), value.float()
+        with torch.autocast("cpu", enabled=False):
+            attended = nn.functional.scaled_dot_product_attention(
+                query, key, value, attn_mask=allowed, is_causal=is_plain
+            )
         return self.dropout(self.output(rearrange(attended, "b h t d -> b t (h d)")))

@@ -40,7 +40,7 @@ sizes:
       embedding_scale: 0.05
     task: {caption_dropout: 0.1}
     evaluate: {feature_network: null}
-    train: {steps: 3200, batch_size: 16, micro_batch_size: null, precision: fp32}
+    train: {steps: 2600, batch_size: 16, micro_batch_size: null, precision: fp32}
     optim:
       model:
         name: adamw
