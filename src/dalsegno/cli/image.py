@@ -26,7 +26,7 @@ def generate(
     out: Path,
     count: int = 4,
     seed: int = 0,
-    temperature: float = 1.0,
+    temperature: float | None = None,
     top_k: int | None = None,
     top_p: float = 1.0,
     guidance: float | None = None,
@@ -50,10 +50,11 @@ def generate(
         count: Pictures for each prompt.
         seed: The same seed gives the same pictures.
         temperature: Below 1 is safer, above 1 more varied. 0 takes the likeliest code.
+            By default the model's own.
         top_k: Draw only from this many of the likeliest codes.
         top_p: Draw only from the likeliest codes that together have this probability.
         guidance: How hard to follow the prompt. 1 is plain sampling and 0 ignores the prompt.
-            By default 3, or 1 for a model that was trained without caption dropout.
+            By default the model's own.
         prime: Keep the top of this picture, and draw the rest.
         prime_share: The share of its codes to keep.
         complete: Let the model finish each prompt before it draws.

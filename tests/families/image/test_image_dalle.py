@@ -77,6 +77,30 @@ def test_captions_are_dropped_in_training_only(recipe):
     assert not is_empty[1].any()
 
 
+def test_code_noise_changes_the_inputs_and_not_the_targets(tiny_run):
+    record = RunFolder(tiny_run(PRESET)).read_record()
+    record.config["task"]["code_noise"] = 0.5
+    recipe = rebuild_recipe(record.config, record.facts, trust_code=False).requires_grad_(False)
+    source, rng = recipe.data("train"), keyed_rng(0)
+    batch = source.collate([source.example(0, rng) for _ in range(40)], rng)
+    seen = []
+    recipe.model.transformer.register_forward_hook(lambda _, *passed: seen.append(passed))
+    loss = recipe(batch, "model", None)["image_cross_entropy"].total
+    recipe.validate(batch, Step(0, None, {"examples": 40}))
+
+    codes = recipe.model.vqgan.network.encode(batch.paths[0]).flatten().expand(40, -1)
+    ((_, fed), (_, logits)), ((_, validated), _) = seen[:2]
+    assert (fed != codes).float().mean() == pytest.approx(0.5, abs=0.06)
+    assert torch.equal(validated, codes)
+    torch.testing.assert_close(loss / 40, torch.nn.functional.cross_entropy(logits.mT, codes))
+
+
+def test_a_model_keeps_its_sampling_defaults(train):
+    dalle = dalsegno.load(train("run", {"generate.temperature": 0, "generate.guidance": 0}))
+    rows = dalle.generate("red circle", "blue square")
+    assert len({picture.codes.tobytes() for row in rows for picture in row}) == 1
+
+
 @pytest.mark.parametrize(("name", "last_factor"), [("multi_step", 0.1), ("constant", 1)])
 def test_the_published_schedules_step_by_epoch(tiny_run, name, last_factor):
     settings = dalsegno.presets(PRESET)["optim"]["model"]

@@ -37,6 +37,13 @@ class TransformerConfig(Section):
     """After attention, and inside the feed-forward."""
 
 
+class GenerateConfig(Section):
+    temperature: NonNegativeFloat = 1.0
+    """What the model samples with by default, also for a run's samples and its metrics."""
+    guidance: Annotated[float, Field(ge=0, le=1000)] | None = None
+    """The same for guidance. By default 3, or 1 without caption dropout."""
+
+
 class DalleConfig(Section):
     """All that a model folder says about its networks."""
 
@@ -45,6 +52,7 @@ class DalleConfig(Section):
     vocabulary_size: PositiveInt
     caption_dropout: Share
     """Without any, the model has never seen the empty caption that guidance compares with."""
+    generate: GenerateConfig = GenerateConfig()
 
 
 class FrozenVqganConfig(Section):
@@ -73,13 +81,13 @@ class DalleTask(Section):
     """How much more the codes count in the loss than the caption."""
     caption_dropout: Share = 0.2
     """The share of training captions that are left empty, which makes guidance possible."""
+    code_noise: Share = 0.0
+    """The share of input codes that training replaces at random, so that captions matter more."""
 
 
 class EvaluateDalleConfig(EvaluateConfig):
     clip: NetworkName | None = None
     """The Hugging Face name or folder of a CLIP model, for the CLIP score."""
-    guidance: NonNegativeFloat | None = None
-    """The guidance that the scored pictures are made with. By default the model's own."""
 
 
 class TrainDalleConfig(RunConfig):
@@ -88,4 +96,5 @@ class TrainDalleConfig(RunConfig):
     text: TextConfig = TextConfig()
     model: TransformerConfig = TransformerConfig()
     task: DalleTask = DalleTask()
+    generate: Annotated[GenerateConfig, FREE] = GenerateConfig()
     evaluate: Annotated[EvaluateDalleConfig, FREE] = EvaluateDalleConfig()

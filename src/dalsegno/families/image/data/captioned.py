@@ -12,6 +12,8 @@ from torch import Tensor
 from dalsegno.engine.contract.modules import Frozen
 from dalsegno.engine.contract.source import Source
 from dalsegno.errors import InputError
+from dalsegno.families.image.config.dalle import DalleTask
+from dalsegno.families.image.config.vqgan import VqganConfig
 from dalsegno.families.image.data.listing import Entry
 from dalsegno.families.image.data.text import CaptionTokens
 from dalsegno.families.image.infer.vqgan import Vqgan
@@ -32,6 +34,8 @@ class Captioned(NamedTuple):
     """The caption of some other picture."""
     is_dropped: Tensor
     """(batch,): where training leaves the caption out."""
+    noise: Tensor
+    """(batch, grid * grid): the codes that training feeds in place of the true ones, or -1."""
     captions: Sequence[str]
     paths: Sequence[str]
     digests: Sequence[str]
@@ -41,13 +45,18 @@ class Tokens(NamedTuple):
     text: Tensor
     codes: Tensor
     """(batch, grid * grid), row by row."""
+    fed_codes: Tensor
+    """The codes as the transformer's input has them."""
 
 
 class CaptionedPictures(Source):
-    def __init__(self, entries: Sequence[Entry], tokens: CaptionTokens, dropout: float) -> None:
+    def __init__(
+        self, entries: Sequence[Entry], tokens: CaptionTokens, task: DalleTask, vqgan: VqganConfig
+    ) -> None:
         self.entries = entries
         self._tokens = tokens
-        self._dropout = dropout
+        self._task = task
+        self._vqgan = vqgan
 
     def __len__(self) -> int:
         return len(self.entries)
@@ -57,8 +66,10 @@ class CaptionedPictures(Source):
         other = self.entries[(index + int(rng.integers(1, max(len(self), 2)))) % len(self)]
         caption, other_caption = (draw_caption(each, rng) for each in (entry, other))
         text, other_text = self._tokens.padded(caption), self._tokens.padded(other_caption)
-        is_dropped = rng.random() < self._dropout
-        return text, other_text, is_dropped, caption, str(entry.path), entry.digest
+        is_dropped = rng.random() < self._task.caption_dropout
+        noise = rng.integers(self._vqgan.codebook_size, size=self._vqgan.grid_size**2)
+        noise[rng.random(len(noise)) >= self._task.code_noise] = -1
+        return text, other_text, is_dropped, noise, caption, str(entry.path), entry.digest
 
     def collate(self, examples: list[Any], rng: np.random.Generator) -> Captioned:
         return Captioned(*super().collate(examples, rng))

@@ -69,15 +69,18 @@ class Dalle(Model):
         return ("image", "generate", "MODEL", "a prompt", "--out", "generated")
 
     @property
-    def usual_guidance(self) -> float:
-        return _USUAL_GUIDANCE if self.config.caption_dropout else 1.0
+    def usual_sampling(self) -> Sampling:
+        guidance = self.config.generate.guidance
+        if guidance is None:
+            guidance = _USUAL_GUIDANCE if self.config.caption_dropout else 1.0
+        return Sampling(temperature=self.config.generate.temperature, guidance=guidance)
 
     def generate(
         self,
         *prompts: str,
         count: int = 4,
         seed: int = 0,
-        temperature: float = 1.0,
+        temperature: float | None = None,
         top_k: int | None = None,
         top_p: float = 1.0,
         guidance: float | None = None,
@@ -89,7 +92,8 @@ class Dalle(Model):
         batch_size: int = 16,
     ) -> list[list[Generated]]:
         """`count` pictures for each prompt. `dalsegno image generate --help` has the options."""
-        guidance = self.usual_guidance if guidance is None else guidance
+        temperature = self.usual_sampling.temperature if temperature is None else temperature
+        guidance = self.usual_sampling.guidance if guidance is None else guidance
         sampling = Sampling(temperature, top_k, top_p, guidance)
         if candidates is None:
             candidates = count * (_CANDIDATES_PER_PICTURE if clip else 1)

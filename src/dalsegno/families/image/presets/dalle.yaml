@@ -39,6 +39,8 @@ sizes:
       attention: [conv_like, full, full, full]
       embedding_scale: 0.05
     task: {caption_dropout: 0.1}
+    # It learns a small set by heart, and guidance then pushes it towards unlikely codes.
+    generate: {temperature: 0.6, guidance: 1.0}
     evaluate: {feature_network: null}
     train: {steps: 2600, batch_size: 16, micro_batch_size: null, precision: fp32}
     optim:

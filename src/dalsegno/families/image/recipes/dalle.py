@@ -29,7 +29,6 @@ from dalsegno.families.image.data.noise import Noise, Unmade, random_integers
 from dalsegno.families.image.infer.dalle import Dalle, load_vqgan
 from dalsegno.families.image.infer.vqgan import to_signal
 from dalsegno.families.image.models.pretrained import Clip
-from dalsegno.families.image.models.sampling import Sampling
 from dalsegno.families.image.recipes.dalle_survey import survey_text, survey_vqgan
 from dalsegno.media.images import contact_sheet, read_picture
 from dalsegno.media.problems import Problems
@@ -55,6 +54,7 @@ class TrainDalle(Recipe):
             vqgan=facts["vqgan"],
             vocabulary_size=facts["vocabulary_size"],
             caption_dropout=config.task.caption_dropout,
+            generate=config.generate,
         )
         self.model = Dalle(shape, Tokenizer.from_str(facts["tokenizer"]))
         self._cache = CodeCache(self.model.vqgan, config.data.cache_gigabytes)
@@ -77,18 +77,23 @@ class TrainDalle(Recipe):
         if self.config.text.overlong == "refuse":
             entries = without_overlong(entries, self.model.tokens, problems)
         problems.settle()
-        source = CaptionedPictures(entries, self.model.tokens, self.config.task.caption_dropout)
+        source = CaptionedPictures(
+            entries, self.model.tokens, self.config.task, self.model.config.vqgan
+        )
         source.problems = problems
         return source
 
     def forward(self, batch: Batch, phase: str, step: Step) -> Loss:
         tokens = self._training_tokens(batch)
-        return self._loss(self.model.transformer(*tokens), tokens)
+        return self._loss(self.model.transformer(tokens.text, tokens.fed_codes), tokens)
 
     def validate(self, batch: Captioned, step: Step) -> Tally:
-        tokens = Tokens(batch.text, self._cache.codes(batch))
+        codes = self._cache.codes(batch)
+        tokens = Tokens(batch.text, codes, codes)
         tally = Tally()
-        tally.add_loss(self._loss(self.model.transformer(*tokens), tokens), step.counts)
+        tally.add_loss(
+            self._loss(self.model.transformer(tokens.text, tokens.fed_codes), tokens), step.counts
+        )
         _, logits = self.model.transformer(batch.other_text, tokens.codes)
         shuffled = _cross_entropy(logits, tokens.codes)
         tally.add_mean("shuffled_image_cross_entropy", shuffled, len(tokens.codes))
@@ -106,17 +111,21 @@ class TrainDalle(Recipe):
         name = config.feature_network
         distances = evaluate.FeatureDistances(name, device) if name else None
         clip = Clip(config.clip).to(device) if config.clip else None
-        guidance = self.model.usual_guidance if config.guidance is None else config.guidance
         rng, count, clip_total = keyed_rng("captions"), 0, 0.0
         for entries in evaluate.chosen_batches(source.entries, config):
             captions = [draw_caption(entry, rng) for entry in entries]
-            made = torch.from_numpy(self._draw(captions, count, guidance)).to(device)
+            made = torch.from_numpy(self._draw(captions, count)).to(device)
             count += len(made)
             if distances is not None:
                 distances.add(evaluate.read_pixels(entries, made.shape[1], device), made)
             if clip is not None:
                 clip_total += 100 * float(clip(to_signal(made), captions).clamp(min=0).sum())
-        metrics = {"samples": count, "guidance": guidance}
+        sampling = self.model.usual_sampling
+        metrics = {
+            "samples": count,
+            "temperature": sampling.temperature,
+            "guidance": sampling.guidance,
+        }
         if distances is not None:
             metrics.update(distances.metrics())
         if clip is not None:
@@ -128,7 +137,7 @@ class TrainDalle(Recipe):
             return []
         captions = batch.captions[:_SAMPLE_CAPTIONS]
         repeated = [caption for caption in captions for _ in range(_SAMPLES_PER_CAPTION)]
-        made = np.split(self._draw(repeated, 0, self.model.usual_guidance), len(captions))
+        made = np.split(self._draw(repeated, 0), len(captions))
         size = self.model.config.vqgan.picture_size
         rows = [
             (caption, [read_picture(Path(path), size), *pictures])
@@ -143,8 +152,8 @@ class TrainDalle(Recipe):
         embedding, heads = self.model.transformer.embedding, self.model.transformer.heads
 
         def embed(batch: Batch) -> Tensor:
-            text, codes = self._training_tokens(batch)
-            return embedding(text, codes[:, :-1])
+            tokens = self._training_tokens(batch)
+            return embedding(tokens.text, tokens.fed_codes[:, :-1])
 
         def score(hidden: Tensor, batch: Batch) -> Loss:
             return self._loss(heads(hidden), self._training_tokens(batch))
@@ -162,7 +171,8 @@ class TrainDalle(Recipe):
             return batch
         empty = self.model.transformer.empty_text(batch.text)
         text = torch.where(batch.is_dropped[:, None], empty, batch.text)
-        return Tokens(text, self._cache.codes(batch))
+        codes = self._cache.codes(batch)
+        return Tokens(text, codes, torch.where(batch.noise < 0, codes, batch.noise))
 
     def _loss(self, logits: tuple[Tensor, Tensor], tokens: Tokens) -> Loss:
         text_share = 1 / (1 + self.config.task.image_weight)
@@ -175,14 +185,13 @@ class TrainDalle(Recipe):
         config = self.model.config
         text_shape = (count, config.transformer.text_length)
         code_shape = (count, config.vqgan.grid_size**2)
-        return Tokens(
-            random_integers(config.vocabulary_size, text_shape, generator),
-            random_integers(config.vqgan.codebook_size, code_shape, generator),
-        )
+        text = random_integers(config.vocabulary_size, text_shape, generator)
+        codes = random_integers(config.vqgan.codebook_size, code_shape, generator)
+        return Tokens(text, codes, codes)
 
-    def _draw(self, captions: Sequence[str], first_number: int, guidance: float) -> np.ndarray:
+    def _draw(self, captions: Sequence[str], first_number: int) -> np.ndarray:
         keys = [(self.config.train.seed, first_number + each) for each in range(len(captions))]
-        made = self.model.draw(captions, keys, Sampling(guidance=guidance))
+        made = self.model.draw(captions, keys, self.model.usual_sampling)
         return np.stack([each.pixels for each in made])
 
 
