@@ -8,6 +8,7 @@ import dalsegno
 from dalsegno.compat.translation import Translation, Weights
 from dalsegno.engine.loading import is_stored_model
 from dalsegno.errors import InputError
+from dalsegno.importing import find_weights_file
 from dalsegno.runs.checkpoint import is_checkpoint, step_of
 from dalsegno.runs.folder import RunFolder
 from dalsegno.runs.lock import require_unclaimed
@@ -50,7 +51,7 @@ def own_model(weights: Weights) -> Path:
             path=path,
             remedy="Name a checkpoint on this machine. Nothing is downloaded.",
         )
-    options = weights.import_options
+    path, options = find_weights_file(path), weights.import_options
     key = digest_json(
         [dalsegno.__version__, _content(path), {name: _content(options[name]) for name in options}]
     )
@@ -117,10 +118,6 @@ def _require_resumable(translation: Translation, path: Path, folder: RunFolder) 
         )
 
 
-def _content(value: object) -> object:
+def _content(value: object) -> str:
     """What identifies an argument of the import: a file by its bytes, wherever it lies."""
-    if not isinstance(value, Path) or not value.exists():
-        return str(value)
-    if value.is_dir():
-        return [_content(path) for path in sorted(value.iterdir()) if path.is_file()]
-    return digest_file(value)
+    return digest_file(value) if isinstance(value, Path) and value.is_file() else str(value)
