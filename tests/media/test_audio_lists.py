@@ -83,6 +83,8 @@ def test_a_length_tables_paths_start_at_the_audio_root(folder):
     (entry,) = list_audio(table, problems, audio_root=folder / "audio")
     assert entry.path == folder / "audio/ann/a.wav"
     assert [(each.path, each.line) for each in problems] == [(str(table), 3)]
+    other = write(folder / "b.csv", LISTS["list.csv"])
+    assert len(list_audio(other, problems, audio_root=folder / "elsewhere")) == 2
 
 
 def kaldi_folder(folder):

@@ -1,6 +1,7 @@
 """Lists the audio files that a folder or a list file names, without opening them."""
 
 import os
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
@@ -37,7 +38,7 @@ def list_audio(
 ) -> list[AudioEntry]:
     """The entries of a folder, a table with a path column, a manifest, or a file of paths.
 
-    Any other file is taken for audio. Relative paths in a list start at `audio_root`, by default
+    Any other file is taken for audio. Relative paths in a list start at `audio_root`, or else at
     the list's own folder.
     """
     name = place.name.lower()
@@ -87,8 +88,11 @@ def _from_lines(listing: Path, problems: Problems, root: Path | None) -> list[Au
 def _find_file(text: str, listing: Path, line: int, root: Path | None) -> Path:
     if root is None:
         return find_listed_file(text, path=listing, line=line)
-    try:
+    with suppress(InputError):
         return find_listed_file(text, path=root / listing.name, line=line)
+    # A model remembers its training data's root, and may be evaluated on a list from elsewhere.
+    try:
+        return find_listed_file(text, path=listing, line=line)
     except InputError as error:
         raise InputError(
             f"{error.cause} in {root}", path=listing, line=line, remedy="Check data.audio_root."
