@@ -76,7 +76,9 @@ def _train(preset: str, folder: Path, name: str) -> dict[str, Any]:
     run = folder / "runs" / name
     logger.info("Training %s in %s", preset, run)
     data = _data(preset, folder)
-    status = verbs.train(preset, size="tiny", data=data, out=run, overrides=_settings(preset, folder))
+    status = verbs.train(
+        preset, size="tiny", data=data, out=run, overrides=_settings(preset, folder)
+    )
     losses = [row["loss"] for row in _training_rows(run)]
     return {
         "preset": preset,
