@@ -63,7 +63,7 @@ def test_each_transform_depends_only_on_its_generator(name, sounds):
 @pytest.mark.parametrize("name", ["coloured_noise", "background_noise"])
 def test_noise_lies_at_the_ratio(name, sounds):
     clip = tone(440)
-    noisy = apply({"name": name, "snr_decibels": [12, 12]}, clip, **sounds).waveform
+    noisy = apply({"name": name, "snr_decibels": 12}, clip, **sounds).waveform
     assert decibels(clip.waveform, noisy - clip.waveform) == pytest.approx(12, abs=0.01)
 
 
@@ -156,7 +156,7 @@ def test_the_fingerprint_follows_the_sounds(sounds):
         ({"name": "background_noise"}, "augment.noises"),
         ({"name": "gain", "decibels": [3, -3]}, "lower limit"),
         ({"name": "gian"}, "'gain'"),
-        ({"name": "gain", "decibel": [0, 1]}, "unknown key"),
+        ({"name": "gain", "decibel": [0, 1]}, "Did you mean decibels"),
     ],
 )
 def test_mistakes_are_explained(transform, message):

@@ -2,13 +2,21 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 import scipy  # its subpackages load when first used, and `signal` takes a second
-from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
 
 from dalsegno.config.section import Section, Share
+from dalsegno.errors import suggest
 from dalsegno.media.annotations import Turn
 from dalsegno.media.augmentation import signals
 from dalsegno.media.augmentation.clip import Clip, Context
@@ -25,11 +33,16 @@ def _ascending(limits: tuple[float, float]) -> tuple[float, float]:
     return limits
 
 
+def _as_pair(value: Any) -> Any:
+    return (value, value) if isinstance(value, int | float) else value
+
+
+_PAIR, _ASCENDING = BeforeValidator(_as_pair), AfterValidator(_ascending)
 _Decibels = Annotated[float, Field(ge=-100, le=100)]
 _Signed = Annotated[float, Field(ge=-12, le=12)]
-DecibelRange = Annotated[tuple[_Decibels, _Decibels], AfterValidator(_ascending)]
-SignedRange = Annotated[tuple[_Signed, _Signed], AfterValidator(_ascending)]
-PositiveRange = Annotated[tuple[PositiveFloat, PositiveFloat], AfterValidator(_ascending)]
+DecibelRange = Annotated[tuple[_Decibels, _Decibels], _PAIR, _ASCENDING]
+SignedRange = Annotated[tuple[_Signed, _Signed], _PAIR, _ASCENDING]
+PositiveRange = Annotated[tuple[PositiveFloat, PositiveFloat], _PAIR, _ASCENDING]
 
 
 class Transform(Section):
@@ -37,6 +50,14 @@ class Transform(Section):
     """Which transform this is."""
     probability: Share = 0.5
     """The share of examples that it changes."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _check_keys(cls, values: Any) -> Any:
+        for key in values if isinstance(values, dict) else ():
+            if key not in cls.model_fields:
+                raise ValueError(f"it has no key {key}. {suggest(str(key), cls.model_fields)}")
+        return values
 
     def __call__(self, clip: Clip, context: Context) -> Clip:
         return self.apply(clip, context) if context.rng.random() < self.probability else clip
