@@ -87,13 +87,14 @@ def test_silence_one_speaker_and_a_short_recording():
 
 
 @pytest.mark.parametrize("threshold", [0.5, 0.9, 1.0, 1.1])
-def test_the_cut_equals_scipys(threshold):
+@pytest.mark.parametrize("method", ["centroid", "average"])
+def test_the_cut_equals_scipys(threshold, method):
     points = np.random.default_rng(0).standard_normal((60, 6))
     units = points / np.linalg.norm(points, axis=1, keepdims=True)
-    labels = fcluster(linkage(units, "centroid"), threshold, "distance")
+    labels = fcluster(linkage(units, method), threshold, "distance")
     expected = sorted(points[labels == label].mean(0).tolist() for label in set(labels))
     np.testing.assert_allclose(
-        sorted(Dendrogram(points).centroids(threshold, 1, ANY).tolist()), expected
+        sorted(Dendrogram(points, method).centroids(threshold, 1, ANY).tolist()), expected
     )
 
 
@@ -186,6 +187,16 @@ def test_a_file_and_its_waveform_give_the_same_turns(tuned, talks):
     assert {turn.label for turn in pipeline.run(path, max_speakers=1)} == {"SPEAKER_00"}
     with pytest.raises(InputError, match="one channel"):
         pipeline.run(np.zeros((2, 100), np.float32))
+
+
+def test_a_shorter_window_is_used(tuned, talks):
+    (analysis,) = dalsegno.load(tuned).analyse(talks / "test/test-0.flac", [0.5], 1.0)
+    assert analysis.is_speaking.shape == (71, 35, 3)
+    scores = [
+        dalsegno.evaluate(tuned, data=talks, overrides=each)["der"]
+        for each in ([], ["thresholds.window_seconds=1"])
+    ]
+    assert scores[0] != scores[1]
 
 
 def test_odd_recordings_and_names(tuned, talks, tmp_path, cli):

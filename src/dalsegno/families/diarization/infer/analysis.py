@@ -1,12 +1,12 @@
 """What the networks say of one recording, and the way from there to speaker turns."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 
 from dalsegno.families.diarization import spans
-from dalsegno.families.diarization.infer.clustering import Dendrogram, SpeakerCount, assign
+from dalsegno.families.diarization.infer.clustering import Dendrogram, Linkage, SpeakerCount, assign
 from dalsegno.families.diarization.infer.windows import Windows
 from dalsegno.media.annotations import Span, Turn
 
@@ -22,14 +22,23 @@ class Analysis:
     """(windows, frames, speakers)"""
     embeddings: np.ndarray
     """(windows, speakers, width)"""
+    _dendrograms: dict[Linkage, Dendrogram] = field(default_factory=dict, init=False)
 
     def cluster(
-        self, threshold: float, min_size: int, count: SpeakerCount, *, one_to_one: bool = False
+        self,
+        threshold: float,
+        min_size: int,
+        count: SpeakerCount,
+        *,
+        linkage: Linkage = "centroid",
+        one_to_one: bool = False,
     ) -> np.ndarray:
         """(windows, speakers): who each one is in the recording, or -1 for nobody."""
         if not self._is_active.any():
             return np.full(self._is_active.shape, -1)
-        centroids = self._dendrogram.centroids(threshold, min_size, count)
+        if linkage not in self._dendrograms:
+            self._dendrograms[linkage] = Dendrogram(self._reliable_embeddings(), linkage)
+        centroids = self._dendrograms[linkage].centroids(threshold, min_size, count)
         return assign(self.embeddings, self._is_active, centroids, one_to_one=one_to_one)
 
     def turns(
@@ -91,8 +100,7 @@ class Analysis:
     def _is_active(self) -> np.ndarray:
         return self.is_speaking.any(1) & np.isfinite(self.embeddings).all(-1)
 
-    @cached_property
-    def _dendrogram(self) -> Dendrogram:
+    def _reliable_embeddings(self) -> np.ndarray:
         is_alone = self.is_speaking & (self.is_speaking.sum(-1, keepdims=True, dtype=np.uint8) == 1)
         is_reliable = self._is_active & (is_alone.mean(1) >= _RELIABLE_SHARE)
-        return Dendrogram(self.embeddings[is_reliable if is_reliable.any() else self._is_active])
+        return self.embeddings[is_reliable if is_reliable.any() else self._is_active]

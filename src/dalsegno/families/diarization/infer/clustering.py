@@ -3,12 +3,15 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 from scipy.cluster.hierarchy import linkage
 from scipy.optimize import linear_sum_assignment
 
 from dalsegno.errors import InputError
+
+Linkage = Literal["centroid", "average"]
 
 # Linkage needs every pairwise distance: 64 MB for this many, and gigabytes for two hours' worth.
 MOST_CLUSTERED = 4000
@@ -32,20 +35,17 @@ class SpeakerCount:
 
 
 class Dendrogram:
-    """Centroid linkage over unit vectors, built once and then cut in any way."""
+    """The merges of unit vectors, built once and then cut in any way."""
 
-    def __init__(self, embeddings: np.ndarray) -> None:
+    def __init__(self, embeddings: np.ndarray, method: Linkage = "centroid") -> None:
         count = min(len(embeddings), MOST_CLUSTERED)
-        self._kept_share = count / len(embeddings)
         self._embeddings = embeddings[np.arange(count) * len(embeddings) // count]
-        self._merges = (
-            linkage(_units(self._embeddings), "centroid") if count > 1 else np.zeros((0, 4))
-        )
+        self._merges = linkage(_units(self._embeddings), method) if count > 1 else np.zeros((0, 4))
 
     def centroids(self, threshold: float, min_size: int, count: SpeakerCount) -> np.ndarray:
         """(clusters, width). Clusters under `min_size` join the nearest larger one."""
         total = len(self._embeddings)
-        min_size = max(min(round(min_size * self._kept_share), round(0.1 * total)), 1)
+        min_size = max(min(min_size, round(0.1 * total)), 1)
         level = self._level(threshold, min_size, count)
         while min_size > 1 and max(self._large_counts(min_size)[level], 1) < count.fewest:
             min_size //= 2

@@ -17,12 +17,12 @@ from dalsegno.engine import Model
 from dalsegno.engine.environment import choose_device
 from dalsegno.errors import InputError
 from dalsegno.families.diarization import RATE
-from dalsegno.families.diarization.config import EmbedderNetwork
+from dalsegno.families.diarization.config import ChunkSeconds, EmbedderNetwork
 from dalsegno.families.diarization.data.config import CorpusConfig
 from dalsegno.families.diarization.data.corpus import held_out_conversations
 from dalsegno.families.diarization.evaluate.der import Errors, count_errors
 from dalsegno.families.diarization.infer.analysis import Analysis
-from dalsegno.families.diarization.infer.clustering import SpeakerCount
+from dalsegno.families.diarization.infer.clustering import Linkage, SpeakerCount
 from dalsegno.families.diarization.infer.embedder import Embedder
 from dalsegno.families.diarization.infer.segmenter import Segmenter, SegmenterConfig
 from dalsegno.families.diarization.infer.windows import AudioInput
@@ -37,10 +37,14 @@ _REPORT_EVERY_SECONDS = 30
 
 
 class Thresholds(Section):
+    window_seconds: ChunkSeconds | None = None
+    """The sliding window's length. By default the chunk that the segmenter was trained on."""
     segmentation: float = Field(default=0.5, gt=0, lt=1)
     """The score above which a speaker is active. A powerset needs none."""
+    linkage: Linkage = "centroid"
+    """Whether clusters are as far apart as their centroids, or as their members on average."""
     clustering: float = Field(default=0.7046, ge=0, le=2)
-    """The distance between centroids of unit vectors up to which clusters merge."""
+    """The distance between unit vectors up to which clusters merge."""
     min_cluster_size: PositiveInt = 12
     """Clusters of fewer embeddings join the nearest larger one."""
     one_to_one: bool = False
@@ -108,9 +112,13 @@ class Pipeline(Model):
         return self._diarize(audio, self.config.thresholds, count, exclusive)
 
     @torch.no_grad()
-    def analyse(self, audio: AudioInput, levels: Sequence[float]) -> list[Analysis]:
+    def analyse(
+        self, audio: AudioInput, levels: Sequence[float], window_seconds: float | None = None
+    ) -> list[Analysis]:
         """One analysis for each segmentation threshold, from one pass of each network."""
         windows = self.segmenter.windows
+        if window_seconds is not None:
+            windows = windows._replace(length=round(window_seconds * RATE))
         thresholds = torch.tensor(levels, device=self.device)[:, None, None]
         speaking, embeddings = [], []
         samples, reported = 0, time.monotonic()
@@ -165,11 +173,12 @@ class Pipeline(Model):
     def _diarize(
         self, audio: AudioInput, thresholds: Thresholds, count: SpeakerCount, exclusive: bool
     ) -> list[Turn]:
-        (analysis,) = self.analyse(audio, [thresholds.segmentation])
+        (analysis,) = self.analyse(audio, [thresholds.segmentation], thresholds.window_seconds)
         clusters = analysis.cluster(
             thresholds.clustering,
             thresholds.min_cluster_size,
             count,
+            linkage=thresholds.linkage,
             one_to_one=thresholds.one_to_one,
         )
         return analysis.turns(

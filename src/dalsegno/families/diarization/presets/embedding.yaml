@@ -21,7 +21,7 @@ sizes:
       transforms:
         - {name: coloured_noise, probability: 0.5, snr_decibels: [15, 40], decay: [0, 2]}
         - {name: gain, probability: 1, decibels: [-15, 6]}
-    train: {steps: 600, batch_size: 48}
+    train: {steps: 400, batch_size: 48}
     optim:
       model: {name: adamw, lr: 3.0e-3, weight_decay: 0.1, schedule: {warmup: 10%, period: null, period_growth: 1}}
     validate: {every: 20%, patience: null}

@@ -19,11 +19,11 @@ sizes:
       transforms:
         - {name: coloured_noise, probability: 0.15, snr_decibels: [10, 30], decay: [0, 2]}
         - {name: gain, probability: 1, decibels: [-15, 6]}
-    train: {steps: 2000, batch_size: 16}
+    train: {steps: 1400, batch_size: 16}
     optim:
       model: {name: adamw, lr: 3.0e-3, weight_decay: 0.01, clip_norm: 1, schedule: {warmup: 3%, period: null, period_growth: 1}}
-    validate: {every: 20%, patience: null, samples_every: 50%}
-    checkpoint: {every: 20%, keep_best: 1, export: last}
+    validate: {every: 25%, patience: null, samples_every: 100%}
+    checkpoint: {every: 25%, keep_best: 1, export: last}
   tiny:
     model: {encoder: log_mel, encoder_width: 16, width: 8, layers: 2, linear_width: 16, linear_layers: 1, dropout: 0.1}
     task: {chunk_seconds: 1.5}
