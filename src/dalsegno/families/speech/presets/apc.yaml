@@ -14,12 +14,14 @@ validate: {every: 2500}
 
 sizes:
   small:
-    data: {crop_seconds: 1, workers: 0}
-    model: {width: 192, dropout: 0}
-    train: {steps: 1300, batch_size: 16}
+    data: {crop_seconds: 1.5, workers: 0}
+    # A short run learns more from the band below 4 kHz, and from looking a little further ahead.
+    model: {features: {bands: 60, highest_hz: 4000}, width: 192, dropout: 0}
+    task: {frames_ahead: 8}
+    train: {steps: 700, batch_size: 16}
     optim: {model: {lr: 6.0e-3, schedule: {name: linear, warmup: 5%}}}
     checkpoint: {every: 200, keep: 2}
-    validate: {every: 650, at_start: true}
+    validate: {every: 350, at_start: true}
   tiny:
     data: {crop_seconds: 0.5, workers: 0}
     model: {width: 32, layers: 2}

@@ -6,7 +6,6 @@ model:
 sizes:
   small:
     model: {quantizer: {codes: 128}}
-    train: {steps: 300}
   tiny:
     model: {quantizer: {codes: 16}}
     optim: {model: {lr: 3.0e-2}}
