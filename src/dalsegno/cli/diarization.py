@@ -9,7 +9,12 @@ from cyclopts import App, Parameter
 
 from dalsegno.cli.common import Device, Json, print_json, print_result, print_table
 
-app = App(name="diarization", help="Who spoke when: run, tune, simulate and score.")
+app = App(
+    name="diarization",
+    help="""Who spoke when: run, tune, simulate and score.
+
+Example: dalsegno diarization run pipeline meeting.wav --out turns""",
+)
 
 
 def _seconds(_type: Any, value: float) -> None:
