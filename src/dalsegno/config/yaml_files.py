@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml.composer import MaxDepthExceededError
 from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
 
 from dalsegno.errors import InputError
@@ -35,12 +36,15 @@ def read_yaml(path: Path) -> tuple[Any, dict[str, int]]:
 
 def parse_yaml(content: str | bytes, origin: Path | str) -> tuple[Any, dict[str, int]]:
     yaml = YAML(typ="safe", pure=True)
+    yaml.max_depth = 2 * MAX_DEPTH  # stops the parser early; the exact limit is checked below
     try:
         root = yaml.compose(content)
         if root is None:
             return None, {}
         lines = _key_lines(root, origin)
         return yaml.constructor.construct_document(root), lines
+    except MaxDepthExceededError as error:
+        raise _too_large(origin, None) from error
     except (YAMLError, ValueError, TypeError, LookupError, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)
         problem = getattr(error, "problem", None) or str(error).partition("\n")[0]
@@ -71,12 +75,7 @@ def _key_lines(root: Node, origin: Path | str) -> dict[str, int]:
         node, key = pending.pop()
         visited += 1
         if len(key) > MAX_DEPTH or visited > MAX_VALUES:
-            raise InputError(
-                f"it nests deeper than {MAX_DEPTH} levels or expands to over {MAX_VALUES:,} values",
-                path=origin,
-                line=node.start_mark.line + 1,
-                remedy="Look for an alias that refers to itself or to many other aliases.",
-            )
+            raise _too_large(origin, node.start_mark.line + 1)
         if isinstance(node, MappingNode):
             for name, value in node.value:
                 child = (*key, name.value if isinstance(name.value, str) else "?")
@@ -85,3 +84,12 @@ def _key_lines(root: Node, origin: Path | str) -> dict[str, int]:
         elif isinstance(node, SequenceNode):
             pending += [(item, (*key, str(index))) for index, item in enumerate(node.value)]
     return lines
+
+
+def _too_large(origin: Path | str, line: int | None) -> InputError:
+    return InputError(
+        f"it nests deeper than {MAX_DEPTH} levels or expands to over {MAX_VALUES:,} values",
+        path=origin,
+        line=line,
+        remedy="Look for an alias that refers to itself or to many other aliases.",
+    )
