@@ -24,7 +24,7 @@ sizes:
       layers: 1
       width: 128
       inner_width: 256
-      stages: 4
+      stages: 10
       codebook_size: 512
       orthogonal_start: true
     task: {commitment_weight: 1}
