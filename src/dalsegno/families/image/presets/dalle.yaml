@@ -38,8 +38,8 @@ sizes:
       inner_width: 256
       attention: [conv_like, full, full, full]
       embedding_scale: 0.05
-    task: {caption_dropout: 0.1}
-    # It learns a small set by heart, and guidance then pushes it towards unlikely codes.
+    task: {caption_dropout: 0.1, code_noise: 0.5}
+    # Guidance pushes a model that has learned a small set by heart towards unlikely codes.
     generate: {temperature: 0.6, guidance: 1.0}
     evaluate: {feature_network: null}
     train: {steps: 2600, batch_size: 16, micro_batch_size: null, precision: fp32}
