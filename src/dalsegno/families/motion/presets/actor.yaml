@@ -19,19 +19,21 @@ sizes:
   small:
     model:
       width: 64
-      layers: 2
+      layers: 1
       heads: 2
       inner_width: 128
       dropout: 0
+      cosines: 24
       standardize: true
       pose:
         align_heading: true
     task:
       joints_weight: 4
-      kl_weight: 1e-4
+      velocity_weight: 0.02
+      kl_weight: 4e-4
       kl_warmup: 50%
     train:
-      steps: 4000
+      steps: 3200
       batch_size: 8
     optim:
       model:
