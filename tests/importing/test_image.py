@@ -95,7 +95,7 @@ def test_dalle_gives_the_same_logits(imported, tmp_path, changes):
 
 def test_dalle_generates_and_is_fine_tuned_with_its_own_vqgan(imported, fine_tuned, tmp_path):
     model = imported(save_dalle(tmp_path)[1], tokenizer=tmp_path / "bpe.txt")
-    assert model.usual_guidance == 1
+    assert model.usual_sampling.guidance == 1
     assert model.generate("ab", count=1)[0][0].pixels.shape == (8, 8, 3)
     fine_tuned()
 
