@@ -155,3 +155,15 @@ def test_sample_data_never_overwrites(cli, data):
     before = snapshot(data)
     assert cli("sample-data", PRESET, "--out", data).status == 2
     assert snapshot(data) == before
+
+
+def test_a_read_only_data_folder_is_read_and_left_as_it_is(cli, data, tmp_path):
+    paths = [data, *data.rglob("*")]
+    for path in paths:
+        path.chmod(0o555)
+    before = snapshot(data)
+    result = cli("train", *TINY, "--data", data, "--out", tmp_path / "run", "train.steps=1")
+    for path in paths:
+        path.chmod(0o755)
+    assert result.status == 0
+    assert snapshot(data) == before
