@@ -12,7 +12,7 @@ from dalsegno.engine.parallel.launch import launch
 PRESET = "speech/tera"
 PROCESSES = 2
 ROUNDS = 3
-CASES = [("small", 1, 20), ("small", 4, 10), ("full", 1, 4)]
+CASES = [("small", 4, 10), ("full", 1, 4)]
 """The size, the micro-batches of two examples in each process, and the steps."""
 
 
