@@ -99,7 +99,7 @@ def test_limits_are_enforced_quickly(tmp_path, content):
     began = time.process_time()
     with pytest.raises(InputError):
         with_file(tmp_path / "a.yaml", content)
-    assert time.process_time() - began < 20  # about a second on a quiet machine
+    assert time.process_time() - began < 5
 
 
 PIECES = ["train", "steps", "optim", ".", ":", " ", "\n", "[", "]", "{", "}", "1", "-", "*a", "&a"]
