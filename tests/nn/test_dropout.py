@@ -45,3 +45,15 @@ def test_it_does_nothing_in_evaluation():
 def test_it_keeps_shape_and_type(shape, dtype):
     output = dropout(torch.ones(shape, dtype=dtype), 0.1, training=True)
     assert (output.shape, output.dtype) == (shape, dtype)
+
+
+@pytest.mark.parametrize("training", [True, False])
+def test_adding_in_one_pass_equals_adding_afterwards(training):
+    layer = Dropout(0.3).train(training)
+    inputs = [torch.randn(4, 9, requires_grad=True) for _ in range(2)]
+    results = []
+    for add in (layer.add, lambda base, x: base + layer(x)):
+        torch.manual_seed(0)
+        output = add(*inputs)
+        results.append([output, *torch.autograd.grad(output.square().sum(), inputs)])
+    torch.testing.assert_close(*results)

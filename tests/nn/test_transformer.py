@@ -35,6 +35,18 @@ def test_the_layer_equals_torchs_own(pre_norm):
     torch.testing.assert_close(ours(x), theirs(x))
 
 
+@pytest.mark.parametrize("pre_norm", [False, True])
+def test_the_first_positions_alone_equal_those_of_the_whole(pre_norm):
+    torch.manual_seed(0)
+    layer = TransformerLayer(16, 4, 24, pre_norm=pre_norm)
+    x, valid = torch.randn(3, 9, 16, requires_grad=True), length_mask(torch.tensor([9, 4, 2]), 9)
+    results = [
+        [output, *torch.autograd.grad(output.sin().sum(), [x, *layer.parameters()])]
+        for output in (layer(x, valid, first=2), layer(x, valid)[:, :2])
+    ]
+    torch.testing.assert_close(*results)
+
+
 def test_the_path_for_dropout_equals_the_fused_kernel():
     torch.manual_seed(0)
     inputs = [torch.randn(2, 3, 7, 8, requires_grad=True) for _ in range(3)]

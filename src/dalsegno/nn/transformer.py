@@ -43,14 +43,22 @@ class SelfAttention(nn.Module):
         self.query_key_value = nn.Linear(width, 3 * width)
         self.output = nn.Linear(width, width)
 
-    def forward(self, x: Tensor, valid: Tensor | None = None) -> Tensor:
-        """`valid` is (batch, time); padded positions are not attended to."""
-        query, key, value = rearrange(
-            self.query_key_value(x), "b t (three h d) -> three b h t d", three=3, h=self.heads
-        )
+    def forward(self, x: Tensor, valid: Tensor | None = None, first: int | None = None) -> Tensor:
+        """`valid` is (batch, time); padded positions are not attended to.
+
+        With `first`, only that many leading positions get an output.
+        """
+        projected = self.query_key_value(x).unflatten(-1, (3, self.heads, -1))
+        # Split before transposing, so that the gradients are joined in the projection's own layout.
+        query, key, value = (each.transpose(1, 2) for each in projected.unbind(2))
+        query, key = self.with_positions(query[:, :, :first]), self.with_positions(key)
         allowed = None if valid is None else valid[:, None, None, :]
         attended = attend(query, key, value, allowed, self.dropout if self.training else 0.0)
         return self.output(rearrange(attended, "b h t d -> b t (h d)"))
+
+    def with_positions(self, x: Tensor) -> Tensor:
+        """Where a subclass puts position into (batch, heads, time, head width) queries and keys."""
+        return x
 
 
 class FeedForward(nn.Module):
@@ -87,9 +95,11 @@ class TransformerLayer(nn.Module):
         self.feed_forward_norm = nn.LayerNorm(width, eps=norm_eps)
         self.dropout = Dropout(dropout)
 
-    def forward(self, x: Tensor, valid: Tensor | None = None) -> Tensor:
+    def forward(self, x: Tensor, valid: Tensor | None = None, first: int | None = None) -> Tensor:
+        """With `first`, only that many leading positions are computed and returned."""
         if self.pre_norm:
-            x = x + self.dropout(self.attention(self.attention_norm(x), valid))
-            return x + self.dropout(self.feed_forward(self.feed_forward_norm(x)))
-        x = self.attention_norm(x + self.dropout(self.attention(x, valid)))
-        return self.feed_forward_norm(x + self.dropout(self.feed_forward(x)))
+            attended = self.attention(self.attention_norm(x), valid, first)
+            x = self.dropout.add(x[:, :first], attended)
+            return self.dropout.add(x, self.feed_forward(self.feed_forward_norm(x)))
+        x = self.attention_norm(self.dropout.add(x[:, :first], self.attention(x, valid, first)))
+        return self.feed_forward_norm(self.dropout.add(x, self.feed_forward(x)))

@@ -36,9 +36,10 @@ class Encoder(nn.Module):
         x = torch.cat([torch.stack([mean_token, self.variance_tokens(actions)], 1), frames], dim=1)
         x = self.dropout(x + sinusoids(x.shape[1], x.shape[2], x.device))
         valid = nn.functional.pad(valid, (2, 0), value=True)
-        for layer in self.layers:
+        for layer in self.layers[:-1]:
             x = layer(x, valid)
-        return x[:, 0], x[:, 1]
+        mean, log_variance = self.layers[-1](x, valid, first=2).unbind(1)
+        return mean, log_variance
 
 
 class Decoder(nn.Module):
@@ -74,9 +75,10 @@ class DecoderLayer(nn.Module):
         self.dropout = Dropout(config.dropout)
 
     def forward(self, x: Tensor, memory: Tensor, valid: Tensor) -> Tensor:
-        x = self.attention_norm(x + self.dropout(self.attention(x, valid)))
-        x = self.latent_attention_norm(x + self.dropout(self.latent_attention(memory, x.shape[1])))
-        return self.feed_forward_norm(x + self.dropout(self.feed_forward(x)))
+        x = self.attention_norm(self.dropout.add(x, self.attention(x, valid)))
+        recalled = self.latent_attention(memory, x.shape[1])
+        x = self.latent_attention_norm(self.dropout.add(x, recalled))
+        return self.feed_forward_norm(self.dropout.add(x, self.feed_forward(x)))
 
 
 class SingleTokenAttention(nn.Module):

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from dalsegno.families.speech.models.config import ConformerConfig
 from dalsegno.families.speech.models.encoder import Encoder, without_padding
 from dalsegno.nn.dropout import Dropout
-from dalsegno.nn.transformer import SelfAttention, attend, sinusoids
+from dalsegno.nn.transformer import SelfAttention, sinusoids
 
 STACKED_FRAMES = 4
 
@@ -15,15 +15,9 @@ STACKED_FRAMES = 4
 class RotaryAttention(SelfAttention):
     """Scores depend on the distance between frames, and the fused kernels still apply."""
 
-    def forward(self, x: Tensor, valid: Tensor | None = None) -> Tensor:
-        query, key, value = rearrange(
-            self.query_key_value(x), "b t (three h d) -> three b h t d", three=3, h=self.heads
-        )
-        waves = sinusoids(query.shape[2], query.shape[3], x.device).to(query.dtype)
-        query, key = (_rotate(each, waves[:, 0::2], waves[:, 1::2]) for each in (query, key))
-        allowed = None if valid is None else valid[:, None, None, :]
-        attended = attend(query, key, value, allowed, self.dropout if self.training else 0.0)
-        return self.output(rearrange(attended, "b h t d -> b t (h d)"))
+    def with_positions(self, x: Tensor) -> Tensor:
+        waves = sinusoids(x.shape[2], x.shape[3], x.device).to(x.dtype)
+        return _rotate(x, waves[:, 0::2], waves[:, 1::2])
 
 
 class ConvolutionModule(nn.Module):
