@@ -5,6 +5,7 @@ import pytest
 import torch
 from scipy import fft, signal
 from scipy.optimize import linear_sum_assignment
+from torch.nn import functional
 
 import dalsegno
 from dalsegno.engine.building import rebuild_recipe
@@ -16,7 +17,7 @@ from dalsegno.families.diarization.infer.segmenter import Outputs, Segmenter, Se
 from dalsegno.families.diarization.models import encoders
 from dalsegno.families.diarization.models.arcface import ArcFace
 from dalsegno.families.diarization.models.powerset import Powerset, SpeakerMatching
-from dalsegno.families.diarization.models.trunks import pool_statistics
+from dalsegno.families.diarization.models.trunks import ResNet, pool_statistics
 from dalsegno.media.annotations import Turn
 from dalsegno.nn.spectral import mel_filters
 
@@ -88,6 +89,37 @@ def test_the_sinc_filters_start_on_the_mel_scale():
     filters = encoders.SincFilters().filters().detach()
     assert filters.abs().sum().item() == pytest.approx(4136.28, abs=0.02)
     assert filters[40, 126].item() == pytest.approx(0.0503, abs=1e-4)
+
+
+def test_sincnet_equals_normalising_the_waveform_first_with_the_same_gradients():
+    network = encoders.SincNet().double()
+    network.waveform_norm.load_state_dict({"weight": torch.tensor([1.7]), "bias": torch.ones(1)})
+    waveforms = torch.randn(2, 4000, dtype=torch.float64)
+    sinc, *later = network.convolutions
+
+    def first(x):
+        return functional.conv1d(x, sinc.filters()[:, None], stride=10).abs()
+
+    plain = network.waveform_norm(waveforms[:, None])
+    for layer, norm in zip([first, *later], network.norms, strict=True):
+        plain = functional.leaky_relu(norm(functional.max_pool1d(layer(plain), 3)))
+    results = [
+        [output, *torch.autograd.grad(output.sin().sum(), list(network.parameters()))]
+        for output in (network(waveforms), plain)
+    ]
+    torch.testing.assert_close(*results)
+
+
+@pytest.mark.parametrize("width", [4, 16])
+def test_a_resnet_in_use_equals_its_convolutions_and_norms_one_by_one(width):
+    network, features = ResNet(20, width, [1, 2, 1]), torch.randn(3, 20, 31)
+    for module in network.modules():
+        if isinstance(module, torch.nn.BatchNorm2d):
+            for values in (module.weight, module.bias, module.running_mean, module.running_var):
+                values.data.uniform_(0.5, 1.5)
+    plain = network.eval()(features)
+    with torch.no_grad():
+        torch.testing.assert_close(network(features), plain, atol=1e-4, rtol=1e-4)
 
 
 def test_mfccs_equal_a_plain_implementation():

@@ -53,8 +53,15 @@ class SincFilters(nn.Module):
             [torch.cat([even, one, even.flip(1)], 1), torch.cat([odd, 0 * one, -odd.flip(1)], 1)]
         )
 
-    def forward(self, waveforms: Tensor) -> Tensor:
-        return nn.functional.conv1d(waveforms, self.filters()[:, None], stride=10).abs()
+    def forward(self, waveforms: Tensor, gain: Tensor, offset: Tensor) -> Tensor:
+        """The response to `gain * waveforms + offset`.
+
+        Folded into the filters, those two are learned without the waveforms' gradient, which
+        would take half of a step.
+        """
+        filters = self.filters()
+        bias = offset * filters.sum(1)
+        return nn.functional.conv1d(waveforms, gain * filters[:, None], bias, stride=10).abs()
 
 
 class SincNet(Encoder):
@@ -74,9 +81,10 @@ class SincNet(Encoder):
             self.frames = self.frames.after(5).after(3, 3)
 
     def forward(self, waveforms: Tensor) -> Tensor:
-        x = self.waveform_norm(waveforms[:, None])
-        for convolution, norm in zip(self.convolutions, self.norms, strict=True):
-            x = nn.functional.leaky_relu(norm(nn.functional.max_pool1d(convolution(x), 3)))
+        x = nn.functional.instance_norm(waveforms[:, None])
+        for depth, (layer, norm) in enumerate(zip(self.convolutions, self.norms, strict=True)):
+            x = layer(x) if depth else layer(x, self.waveform_norm.weight, self.waveform_norm.bias)
+            x = nn.functional.leaky_relu(norm(nn.functional.max_pool1d(x, 3)))
         return x
 
 

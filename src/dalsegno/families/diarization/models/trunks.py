@@ -1,6 +1,7 @@
 """The bodies of speaker embeddings: (batch, features, time) -> (batch, `width`, less time)."""
 
 from collections.abc import Sequence
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -28,15 +29,38 @@ class XVector(nn.Module):
         return self.blocks(x)
 
 
+class NormedConvolution(nn.Sequential):
+    def __init__(self, in_width: int, width: int, kernel: int, stride: int) -> None:
+        convolution = nn.Conv2d(in_width, width, kernel, stride, padding=kernel // 2, bias=False)
+        super().__init__(convolution, nn.BatchNorm2d(width))
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.training or torch.is_grad_enabled():
+            return super().forward(x)
+        # In use, the norm folds into the convolution, and channels-last spares two reorderings.
+        # Training cannot have that: the backward pass of a narrow shortcut crashes torch on a CPU.
+        convolution, norm = cast(tuple[nn.Conv2d, nn.BatchNorm2d], tuple(self))
+        assert norm.running_mean is not None and norm.running_var is not None
+        gain = norm.weight * (norm.running_var + norm.eps).rsqrt()
+        weight = convolution.weight * gain[:, None, None, None]
+        return nn.functional.conv2d(
+            x,
+            weight.to(memory_format=torch.channels_last),
+            norm.bias - gain * norm.running_mean,
+            convolution.stride,
+            convolution.padding,
+        )
+
+
 class ResidualBlock(nn.Module):
     def __init__(self, in_width: int, width: int, stride: int) -> None:
         super().__init__()
-        self.first = _normed_convolution(in_width, width, 3, stride)
-        self.second = _normed_convolution(width, width, 3, 1)
-        self.shortcut = nn.Identity() if stride == 1 else _normed_convolution(in_width, width, 1, 2)
+        self.first = NormedConvolution(in_width, width, 3, stride)
+        self.second = NormedConvolution(width, width, 3, 1)
+        self.shortcut = nn.Identity() if stride == 1 else NormedConvolution(in_width, width, 1, 2)
 
     def forward(self, x: Tensor) -> Tensor:
-        return (self.second(self.first(x).relu()) + self.shortcut(x)).relu()
+        return self.second(self.first(x).relu_()).add_(self.shortcut(x)).relu_()
 
 
 class ResNet(nn.Module):
@@ -44,7 +68,7 @@ class ResNet(nn.Module):
 
     def __init__(self, features: int, width: int, stage_blocks: Sequence[int]) -> None:
         super().__init__()
-        self.stem = _normed_convolution(1, width, 3, 1)
+        self.stem = NormedConvolution(1, width, 3, 1)
         self.blocks = nn.Sequential()
         for stage, count in enumerate(stage_blocks):
             for index in range(count):
@@ -54,9 +78,8 @@ class ResNet(nn.Module):
         self.width = width * features
 
     def forward(self, x: Tensor) -> Tensor:
-        # Not channels-last: there, the backward pass of a narrow shortcut crashes torch on a CPU.
         picture = x.contiguous()[:, None]
-        return self.blocks(self.stem(picture).relu()).flatten(1, 2)
+        return self.blocks(self.stem(picture).relu_()).flatten(1, 2)
 
 
 def pool_statistics(x: Tensor, weights: Tensor | None = None) -> Tensor:
@@ -80,8 +103,3 @@ def pool_statistics(x: Tensor, weights: Tensor | None = None) -> Tensor:
         freedom = total - weights.square().sum(-1, keepdim=True) / total
         variance = torch.where(freedom > 1e-4, squares / freedom, 0)
         return torch.cat([weights @ x.mT / total, (variance + _EPSILON).sqrt()], -1)
-
-
-def _normed_convolution(in_width: int, width: int, kernel: int, stride: int) -> nn.Module:
-    convolution = nn.Conv2d(in_width, width, kernel, stride, padding=kernel // 2, bias=False)
-    return nn.Sequential(convolution, nn.BatchNorm2d(width))
