@@ -96,6 +96,32 @@ def test_revived_codes_survive_later_updates(kind):
     assert len(quantizer(x).codes.unique()) == 8
 
 
+def test_revival_draws_what_torchs_multinomial_does_and_never_padding():
+    quantizer = EuclideanQuantizer(2, 8, kmeans=False, revive_after=1)
+    vectors = quantizer.codebook.vectors.data
+    vectors[0], vectors[1:] = 0, 100
+    x, valid = torch.randn(40, 2), torch.arange(40) % 2 == 0
+    torch.manual_seed(1)
+    expected = x[valid][torch.multinomial(x[valid].square().sum(-1), 5)]
+    torch.manual_seed(1)
+    train_step(quantizer, torch.where(valid[:, None], x, -50), valid=valid)
+    assert torch.equal(vectors[1:6], expected)  # a quarter of the 20 vectors
+    assert (vectors[6:] == 100).all()
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_after_its_start_a_codebook_never_asks_the_device_for_a_value(kind):
+    quantizer = kind(8, 16)
+    for _ in range(2):
+        train_step(quantizer, torch.randn(40, 8))
+    # A meta tensor has no values, so whatever would make a GPU's host wait fails here.
+    codebook = quantizer.codebook.to("meta")
+    x = torch.empty(40, codebook.vectors.shape[1], device="meta")
+    with torch.no_grad():
+        codebook.advance([{"x": x, "codes": x.argmax(1), "kept": x[:, 0] > 0}])
+    assert codebook.counts.is_meta
+
+
 def test_kmeans_starts_each_stage_after_the_one_before():
     stack = ResidualQuantizer(EuclideanQuantizer(2, 32, revive_after=None) for _ in range(2))
     x = torch.randn(2000, 2) + 5

@@ -40,6 +40,8 @@ class Codebook(RunningStatistics):
         self.register_buffer("counts", torch.zeros(size))
         self.register_buffer("idle", torch.zeros(size, dtype=torch.int64))
         self.register_buffer("updates", torch.zeros((), dtype=torch.int64))
+        self._known_updates = 0
+        self.register_load_state_dict_post_hook(Codebook._forget_updates)
 
     def forward(self, x: Tensor, valid: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """The nearest vectors and their codes. Only `valid` positions are learned from."""
@@ -54,21 +56,32 @@ class Codebook(RunningStatistics):
         return nn.functional.embedding(codes, self.vectors)
 
     def advance(self, observations: Sequence[Mapping[str, Tensor]]) -> None:
-        x = torch.cat([each["x"][each["kept"]] for each in observations])
-        codes = torch.cat([each["codes"][each["kept"]] for each in observations])
-        if not len(x):
-            return
-        if self.kmeans_update is not None and int(self.updates) == self.kmeans_update:
-            codes = self._start_with_kmeans(x)
-        chosen = torch.bincount(codes, minlength=self.size).float()
-        self.counts.lerp_(chosen, 1 - self.decay)
-        self._learn(x, codes, chosen)
-        self.idle.add_(len(x)).masked_fill_(chosen > 0, 0)
-        self._revive(x, codes)
-        self.updates.add_(1)
+        # Padding is masked, not removed: a shape that depends on values makes a GPU's host wait.
+        x, codes, kept = (
+            torch.cat([each[name] for each in observations]) for name in ("x", "codes", "kept")
+        )
+        x, count = torch.where(kept[:, None], x, 0), kept.sum()
+        if self._awaits_kmeans() and count:
+            codes = codes.masked_scatter(kept, self._start_with_kmeans(x[kept]))
+        chosen = torch.zeros_like(self.counts).index_add_(0, codes, kept.float())
+        self.counts.lerp_(chosen, (1 - self.decay) * (count > 0))
+        self._learn(x, codes, kept, chosen)
+        self.idle.add_(count).masked_fill_(chosen > 0, 0)
+        self._revive(x, codes, kept)
+        self.updates.add_(count > 0)
 
-    def _learn(self, x: Tensor, codes: Tensor, chosen: Tensor) -> None:
+    def _learn(self, x: Tensor, codes: Tensor, kept: Tensor, chosen: Tensor) -> None:
         """Move the vectors, unless gradients do that."""
+
+    def _awaits_kmeans(self) -> bool:
+        """Once its turn has passed, the device is not asked again."""
+        if self.kmeans_update is None or self._known_updates > self.kmeans_update:
+            return False
+        self._known_updates = int(self.updates)
+        return self._known_updates == self.kmeans_update
+
+    def _forget_updates(self, _incompatible_keys: object) -> None:
+        self._known_updates = 0
 
     def _start_with_kmeans(self, x: Tensor) -> Tensor:
         """Codes beyond the number of vectors count as dead, so that later steps place them."""
@@ -84,16 +97,23 @@ class Codebook(RunningStatistics):
         self.idle[len(centres) :] = self.patience or 0
         return codes
 
-    def _revive(self, x: Tensor, codes: Tensor) -> None:
+    def _revive(self, x: Tensor, codes: Tensor, kept: Tensor) -> None:
         if self.patience is None:
             return
-        dead = (self.idle >= self.patience).nonzero()[: max(int(len(x) * _REVIVED_SHARE), 1), 0]
-        if not len(dead):
+        is_dead = self.idle >= self.patience
+        if x.is_cpu and not is_dead.any():
             return
-        errors = (x - self.vectors[codes]).square().sum(-1).cpu()
-        self.vectors[dead] = x[torch.multinomial(errors + 1e-12, len(dead))]
-        self.counts[dead] = 0
-        self.idle[dead] = 0
+        count = kept.sum()
+        turns = is_dead.cumsum(0) - 1
+        is_revived = is_dead & (turns < (count * _REVIVED_SHARE).floor().clamp(min=1)) & (count > 0)
+        # An exponential race draws vectors without replacement, in proportion to their errors.
+        errors = (x - self.vectors[codes]).square().sum(-1) + 1e-12
+        delays = torch.empty_like(errors).exponential_()[kept.cumsum(0) - 1]
+        winners = torch.where(kept, errors / delays, -1).argsort(descending=True, stable=True)
+        newcomers = x[winners[turns.clamp(0, len(x) - 1)]]
+        self.vectors.copy_(torch.where(is_revived[:, None], newcomers, self.vectors))
+        self.counts.masked_fill_(is_revived, 0)
+        self.idle.masked_fill_(is_revived, 0)
 
 
 class LearnedCodebook(Codebook):
@@ -123,8 +143,9 @@ class EmaCodebook(Codebook):
         )
         self.register_buffer("vectors", initial)
 
-    def _learn(self, x: Tensor, codes: Tensor, chosen: Tensor) -> None:
-        offsets = torch.zeros_like(self.vectors).index_add_(0, codes, x - self.vectors[codes])
+    def _learn(self, x: Tensor, codes: Tensor, kept: Tensor, chosen: Tensor) -> None:
+        differences = (x - self.vectors[codes]) * kept[:, None]
+        offsets = torch.zeros_like(self.vectors).index_add_(0, codes, differences)
         self.vectors += (
             offsets * torch.where(chosen > 0, (1 - self.decay) / self.counts, 0)[:, None]
         )

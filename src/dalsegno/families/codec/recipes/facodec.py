@@ -126,7 +126,7 @@ class FaCodecRecipe(WaveformRecipe):
                     frames * (model.hop * teacher.sample_rate) // (model.sample_rate * teacher.hop)
                 )
                 targets[row] = labels[heard.clamp(max=len(labels) - 1)]
-        return targets.to(model.device)
+        return targets.to(model.device, non_blocking=True)
 
     def _phones(self, clip: Clip) -> Tensor:
         teacher = self.teacher.network

@@ -113,9 +113,9 @@ class TokenizerRecipe(Recipe):
         """The loss, and the codes with their mask."""
         model, task = self.model, self.config.task
         crops = pad_sequence([self._cropped(crop) for crop in batch], batch_first=True)
-        features = model.standardized(crops.to(model.device).float())
-        lengths = torch.tensor([crop.frames for crop in batch], device=model.device)
-        valid = length_mask(lengths, features.shape[1])
+        features = model.standardized(crops.to(model.device, non_blocking=True).float())
+        lengths = torch.tensor([crop.frames for crop in batch])
+        valid = length_mask(lengths.to(model.device, non_blocking=True), features.shape[1])
         decoded, quantized = model(features, valid)
 
         errors = ((decoded - features).abs() * valid[..., None]).sum((0, 1))
