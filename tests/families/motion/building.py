@@ -19,7 +19,8 @@ def recipe_for_data(data, *overrides, preset="motion/actor"):
 
 
 def recipe_for_smpl(*overrides, size="tiny"):
-    """With HumanAct12's shapes: 150 features and 12 actions."""
+    """With HumanAct12's shapes: 150 features and 12 actions, and ACTOR's Gaussian prior."""
+    overrides = ("model.prior_width=0", *overrides)
     settings = resolve_settings("motion/actor", size=size, overrides=overrides)
     facts = {"body": SMPL_BODY.model_dump(), "actions": [f"action {each}" for each in range(12)]}
     return build_recipe(settings.recipe_class, settings.config, facts)

@@ -97,6 +97,12 @@ def test_the_recogniser_ignores_padding_and_heading(sample_data):
     torch.testing.assert_close(features[0], features[1])
 
 
+def test_the_amplitude_is_the_joints_rms_swing():
+    swing = torch.zeros(40, 6)
+    swing[:, 0] = 0.2 * torch.sin(torch.arange(40) * torch.pi / 10)  # one joint of two
+    assert metrics.amplitude([swing + 5, torch.ones(7, 6)]) == pytest.approx(0.1 / 2, rel=1e-4)
+
+
 def test_the_interval_is_students():
     values = np.random.default_rng(0).normal(size=20)
     low, high = scipy.stats.ttest_1samp(values, 0).confidence_interval(0.95)

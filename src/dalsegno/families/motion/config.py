@@ -106,6 +106,8 @@ class ArchitectureConfig(Section):
     """transformer: the dropout rate."""
     cosines: NonNegativeInt = 0
     """transformer: how many cosines over time link code and frames directly. ACTOR has none."""
+    prior_width: NonNegativeInt = 0
+    """The width of a flow that learns where real motions' codes lie. 0 keeps ACTOR's Gaussian."""
     standardize: bool = False
     """Centre and scale each feature for the networks, which then learn in far fewer steps."""
     pose: PoseConfig = PoseConfig()

@@ -15,6 +15,7 @@ from dalsegno.errors import InputError
 from dalsegno.families.motion.config import MAX_FRAMES, ActorConfig
 from dalsegno.families.motion.files import save_motions
 from dalsegno.families.motion.models import build_networks
+from dalsegno.families.motion.models.prior import FlowPrior
 from dalsegno.families.motion.poses import PoseCodec
 from dalsegno.media.motion import UPRIGHT, Motion
 from dalsegno.media.text import composed
@@ -34,6 +35,9 @@ class Actor(Model):
         super().__init__(config)
         self.codec = PoseCodec(config.pose, config.body)
         self.encoder, self.decoder = build_networks(config, self.codec.width)
+        self.prior = None
+        if config.prior_width:
+            self.prior = FlowPrior(config.width, config.prior_width, len(config.actions))
         self.register_buffer("centre", torch.zeros(self.codec.width), config.standardize)
         self.register_buffer("scale", torch.ones(self.codec.width), config.standardize)
 
@@ -52,6 +56,11 @@ class Actor(Model):
         """(batch, frames, features), zero on padding."""
         output = self.centre + self.scale * self.decoder(latents, actions, valid)
         return torch.where(valid[..., None], output, 0)
+
+    def sample_features(self, latents: Tensor, actions: Tensor, valid: Tensor) -> Tensor:
+        """The same from Gaussian `latents`, which a learned prior first moves to real codes."""
+        codes = latents if self.prior is None else self.prior(latents, actions)
+        return self.decode_features(codes, actions, valid)
 
     def generate(
         self,
@@ -83,7 +92,7 @@ class Actor(Model):
         return self.decode(action, spread * latents, seconds)
 
     def latents(self, count: int, seed: int = 0) -> Tensor:
-        """(count, width) codes from the prior. More of them begin with the same ones."""
+        """(count, width) Gaussian codes for `decode`. More of them begin with the same ones."""
         draws = keyed_rng("latents", seed).standard_normal((count, self.config.width))
         return torch.from_numpy(draws).float()
 
@@ -95,7 +104,7 @@ class Actor(Model):
         for codes in latents.to(self.device).split(max(_FRAMES_AT_ONCE // frames, 1)):
             actions = torch.full((len(codes),), number, device=self.device)
             valid = torch.ones(len(codes), frames, dtype=torch.bool, device=self.device)
-            poses = self.codec.decode(self.decode_features(codes, actions, valid))
+            poses = self.codec.decode(self.sample_features(codes, actions, valid))
             arrays = (part.cpu().double().numpy() for part in poses)
             motions += [self._on_the_floor(*each) for each in zip(*arrays, strict=True)]
         return motions

@@ -28,6 +28,7 @@ logger = logging.getLogger(__name__)
 
 _MEASURED_WINDOWS = 512
 _SMALLEST_SCALE = 0.1  # so that the noise of joints that hardly move is not amplified
+_PRIOR_WEIGHT = 0.01  # Adam ignores its scale; this keeps it from ruling the loss and the clipping
 _SAMPLED_ACTIONS = 8
 _SAMPLE_PIXELS = 160
 
@@ -111,6 +112,9 @@ class ActorRecipe(Recipe):
             drift = in_world.diff(dim=1) * codec.config.frame_rate
             errors = _frame_errors(drift, valid[:, 1:])
             loss["velocity"] = Term(errors, task.velocity_weight, "frames")
+        if self.model.prior is not None:
+            total = self.model.prior.loss(mean, log_variance, batch.actions)
+            loss["prior"] = Term(total, _PRIOR_WEIGHT)
         warmth = min((step.number + 1) / max(step.timeline.steps(task.kl_warmup), 1), 1)
         return {**loss, "kl": Term(kl_divergence(mean, log_variance), warmth * task.kl_weight)}
 

@@ -1,4 +1,4 @@
-"""The measures of Action2Motion and ACTOR, and one that shows memorising."""
+"""The measures of Action2Motion and ACTOR, and two that show stiffness and memorising."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -25,6 +25,11 @@ def multimodality(features: np.ndarray, actions: np.ndarray, rng: np.random.Gene
     """The mean diversity within each action that is present."""
     groups = (features[actions == action] for action in np.unique(actions))
     return float(np.mean([diversity(group, rng, _MULTIMODALITY_PAIRS) for group in groups]))
+
+
+def amplitude(windows: Sequence[Tensor]) -> float:
+    """The mean over (frames, 3 x joints) windows of the joints' RMS distance from their means."""
+    return float(np.mean([(3 * each.var(0, correction=0).mean()).sqrt() for each in windows]))
 
 
 def interval(values: Sequence[float]) -> float:

@@ -92,7 +92,7 @@ def _generated(
     for codes, wanted, frames in zip(*batches, strict=True):
         valid = length_mask(frames, int(frames.max()))
         movement = movement_of(
-            Batch(model.decode_features(codes, wanted, valid), wanted, valid), model.codec
+            Batch(model.sample_features(codes, wanted, valid), wanted, valid), model.codec
         )
         yield Movement(*(part.cpu() for part in movement))
 
@@ -123,6 +123,7 @@ def _row(
         "fid": [frechet_distance(each.features, other.features) for each, other in pairs],
         "diversity": [metrics.diversity(each.features, rng) for each in samplings],
         "multimodality": [metrics.multimodality(at.features, at.actions, rng) for at in samplings],
+        "amplitude_metres": [metrics.amplitude(each.postures) for each in samplings],
         "nearest_clip_metres": nearest,
     }
     actions = np.concatenate([each.actions for each in samplings])

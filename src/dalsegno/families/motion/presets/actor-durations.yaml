@@ -18,14 +18,14 @@ sizes:
     task:
       kl_warmup: 0
     train:
-      epochs: 40
+      epochs: 80
     optim:
       model:
         lr: 1e-3
         schedule:
           warmup: 30
     checkpoint:
-      keep_every: 10 epochs
+      keep_every: 20 epochs
     log:
       every: 1 epoch
     evaluate:

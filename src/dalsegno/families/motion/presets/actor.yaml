@@ -18,23 +18,24 @@ log:
 sizes:
   small:
     model:
-      width: 64
+      width: 96
       layers: 1
       heads: 2
-      inner_width: 128
+      inner_width: 192
       dropout: 0
       cosines: 24
+      prior_width: 256
       standardize: true
       pose:
         align_heading: true
     task:
-      joints_weight: 4
-      velocity_weight: 0.02
-      kl_weight: 4e-4
+      joints_weight: 8
+      velocity_weight: 0.03
+      kl_weight: 2e-4
       kl_warmup: 50%
     train:
-      steps: 3200
-      batch_size: 8
+      steps: 5000
+      batch_size: 12
     optim:
       model:
         lr: 3e-3
@@ -44,10 +45,10 @@ sizes:
           name: cosine
           warmup: 100
     checkpoint:
-      every: 500
+      every: 1000
       keep_every: null
     validate:
-      every: 250
+      every: 500
       samples_every: 50%
     log:
       every: 100
@@ -59,6 +60,7 @@ sizes:
       width: 32
       layers: 1
       inner_width: 64
+      prior_width: 16
     train:
       steps: 24
       batch_size: 8
