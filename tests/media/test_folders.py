@@ -5,7 +5,9 @@ from typing import NamedTuple
 
 import pytest
 
+import dalsegno
 from dalsegno import InputError
+from dalsegno.media import audio_lists
 from dalsegno.media.folders import find_files
 from dalsegno.media.index import index_files
 from dalsegno.media.problems import Problems
@@ -96,3 +98,22 @@ def test_all_problems_are_reported_together_or_skipped(tmp_path):
         problems.settle()
     problems.skip_bad = True
     problems.settle()
+
+
+def test_a_run_lists_its_folder_once_unless_files_are_left_out(tmp_path, monkeypatch):
+    data = dalsegno.sample_data("codec/dac", out=tmp_path / "data") / "train"
+    listed = []
+    monkeypatch.setattr(
+        audio_lists, "find_files", lambda *given: listed.append(given[0]) or find_files(*given)
+    )
+
+    def check():
+        listed.clear()
+        return dalsegno.check("speech/apc", size="tiny", data=data)
+
+    whole = check()
+    assert listed == [data]
+    (data / "broken.wav").write_text("no audio")
+    damaged = check()
+    assert listed == [data, data]
+    assert (damaged["data"], len(damaged["problems"])) == (whole["data"], 1)

@@ -1,5 +1,6 @@
 """Builds a recipe from a config, and fills it with weights."""
 
+import gc
 import json
 import logging
 from collections.abc import Collection, Mapping
@@ -19,7 +20,7 @@ from dalsegno.engine.contract.recipe import Facts, Recipe
 from dalsegno.engine.contract.source import Source
 from dalsegno.engine.randomness import seeded
 from dalsegno.errors import DalsegnoError, InputError
-from dalsegno.media.splits import Split
+from dalsegno.media.splits import Split, sharing_listings
 
 logger = logging.getLogger(__name__)
 
@@ -78,6 +79,18 @@ def open_source(recipe: Recipe, split: Split) -> Source | None:
     with seeded(recipe.config.train.seed, "data", split):
         source = recipe.data(split)
     return source if source is not None and len(source) else None
+
+
+def open_training_data(recipe: Recipe) -> tuple[Source | None, Source | None]:
+    """The training and the validation split."""
+    was_collecting = gc.isenabled()
+    gc.disable()  # a large index is all long-lived objects, which the collector would keep visiting
+    try:
+        with sharing_listings():
+            return open_source(recipe, "train"), open_source(recipe, "val")
+    finally:
+        if was_collecting:
+            gc.enable()
 
 
 def parameter_names_by_group(recipe: Recipe) -> dict[str, set[str]]:

@@ -54,9 +54,7 @@ def assemble(
     config = settings.config
     recipe = building.build_recipe(settings.recipe_class, config, facts)
     building.parameter_names_by_group(recipe)
-    training, validation = cluster.main_first(
-        lambda: (building.open_source(recipe, "train"), building.open_source(recipe, "val"))
-    )
+    training, validation = cluster.main_first(lambda: building.open_training_data(recipe))
     plan = plan_epoch(training, config.train.seed, 0, config.train.batch_size) if training else ()
     if training is None or not len(plan):
         raise InputError(

@@ -21,7 +21,7 @@ _BLOCK_FRAMES = 1 << 18
 _RESAMPLING_MARGIN_SECONDS = 0.05
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class AudioInfo:
     frames: int
     """What the file really decodes to, which its header may not say."""

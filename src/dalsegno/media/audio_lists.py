@@ -3,7 +3,7 @@
 import os
 from contextlib import suppress
 from dataclasses import dataclass, field
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from dalsegno.errors import InputError
 from dalsegno.media.audio import AUDIO_SUFFIXES
@@ -20,7 +20,7 @@ SPLIT_LIST_SUFFIXES = (*TABLE_SUFFIXES, ".jsonl", ".scp")
 """The lists that make a split by their name alone, such as `train.jsonl`."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class AudioEntry:
     path: Path
     name: str
@@ -109,5 +109,5 @@ def portable_names(paths: list[Path]) -> dict[Path, str]:
 
 
 def _first_folder(name: str) -> str | None:
-    parts = PurePosixPath(name).parts
-    return parts[0] if len(parts) > 1 else None
+    first, slash, _ = name.partition("/")
+    return first if slash else None

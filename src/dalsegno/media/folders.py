@@ -18,7 +18,7 @@ def find_files(folder: Path, suffixes: Collection[str]) -> dict[str, Path]:
 
     Suffixes match in any case. Links are followed, and each folder is visited once.
     """
-    found = {}
+    found, endings = {}, tuple(suffixes)
     visited = {parent.resolve() for parent in folder.resolve().parents}
     for current, subfolders, names in os.walk(folder, onerror=_refuse, followlinks=True):
         here = Path(current)
@@ -29,7 +29,7 @@ def find_files(folder: Path, suffixes: Collection[str]) -> dict[str, Path]:
         subfolders[:] = sorted((name for name in subfolders if not is_clutter(name)), key=composed)
         prefix = "" if here == folder else f"{here.relative_to(folder).as_posix()}/"
         for name in names:
-            if not is_clutter(name) and name.lower().endswith(tuple(suffixes)):
+            if not is_clutter(name) and name.lower().endswith(endings):
                 found[composed(prefix + name)] = here / name
     return dict(sorted(found.items()))
 

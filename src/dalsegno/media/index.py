@@ -34,25 +34,27 @@ def index_files(
     if not paths:
         return {}
     names = {path: str(path.absolute()) for path in paths}
-    index = _Index(kind, os.path.commonpath(list(names.values())))
-    stamps = {path: _stamp(path) for path in names}
-    stale = [path for path in names if not index.holds(names[path], stamps[path])]
+    # What all names share is what the first and the last share.
+    index = _Index(kind, os.path.commonpath([min(names.values()), max(names.values())]))
+    stamps = {name: _stamp(name) for name in names.values()}
+    stale = [path for path, name in names.items() if not index.holds(name, stamps[name])]
     if stale:
         logger.info("Indexing %s files.", f"{len(stale):,}")
     with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool:
         for start in range(0, len(stale), _FILES_AT_ONCE):
             chunk = stale[start : start + _FILES_AT_ONCE]
             for path, job in [(path, pool.submit(_inspect, path, inspect)) for path in chunk]:
-                index.entries.pop(names[path], None)
+                name = names[path]
+                index.entries.pop(name, None)
                 with problems.noting():
-                    index.entries[names[path]] = {"stamp": stamps[path], "facts": job.result()}
+                    index.entries[name] = {"stamp": stamps[name], "facts": job.result()}
             if time.monotonic() - index.saved_at > _SAVE_EVERY_SECONDS:
                 logger.info("Indexed %s of %s files.", f"{start + len(chunk):,}", f"{len(stale):,}")
                 index.save()
     if stale:
         index.save()
-    usable = (path for path in names if names[path] in index.entries)
-    return {path: index.entries[names[path]]["facts"] for path in usable}
+    entries = index.entries
+    return {path: entries[name]["facts"] for path, name in names.items() if name in entries}
 
 
 def _inspect(path: Path, inspect: Callable[[Path], Facts]) -> Facts:
@@ -66,9 +68,9 @@ def _inspect(path: Path, inspect: Callable[[Path], Facts]) -> Facts:
         ) from error
 
 
-def _stamp(path: Path) -> list[int] | None:
+def _stamp(name: str) -> list[int] | None:
     try:
-        status = path.stat()
+        status = os.stat(name)  # noqa: PTH116 (a Path would cost as much again)
     except OSError:
         return None
     # The change time also moves when a tool restores the modification time.

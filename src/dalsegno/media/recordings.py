@@ -13,12 +13,12 @@ from dalsegno.media.audio_lists import SPLIT_LIST_SUFFIXES, AudioEntry, list_aud
 from dalsegno.media.index import index_files
 from dalsegno.media.manifests import Span
 from dalsegno.media.problems import Problems
-from dalsegno.media.splits import Split, read_split
+from dalsegno.media.splits import Split, read_split, shared_listing
 from dalsegno.media.tables import Row
 from dalsegno.storage import digest_json
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Recording:
     """An audio file that is known to decode, or the part of one that a manifest names."""
 
@@ -59,9 +59,11 @@ def index_recordings(entries: Sequence[AudioEntry], problems: Problems) -> list[
     recordings = []
     for entry in entries:
         if facts := indexed.get(entry.path):
-            with problems.noting():
-                info = AudioInfo(facts["frames"], facts["rate"])
+            info = AudioInfo(facts["frames"], facts["rate"])
+            try:
                 recordings.append(_recording(entry, info, facts["digest"]))
+            except InputError as problem:
+                problems.add(problem)
     return recordings
 
 
@@ -88,7 +90,11 @@ def _recording(entry: AudioEntry, info: AudioInfo, digest: str) -> Recording:
 
 def find_recordings(place: Path, problems: Problems) -> list[Recording]:
     """The usable recordings of a folder or list. There is at least one."""
-    recordings = index_recordings(list_audio(place, problems), problems)
+    recordings = shared_listing(
+        ("recordings", place),
+        lambda: index_recordings(list_audio(place, problems), problems),
+        problems,
+    )
     if not recordings:
         raise nothing_found(place, problems)
     return recordings

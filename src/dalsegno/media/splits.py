@@ -1,9 +1,12 @@
 """Divides a user's data into training, validation and test parts."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
-from typing import Literal, Protocol, TypeVar
+from typing import Any, Literal, Protocol, TypeVar
 
+from dalsegno.media.problems import Problems
 from dalsegno.media.tables import TABLE_SUFFIXES
 from dalsegno.storage import digest_json
 
@@ -29,6 +32,33 @@ class Item(Protocol):
 
 
 ItemT = TypeVar("ItemT", bound=Item)
+
+_listings: ContextVar[dict[Hashable, Any] | None] = ContextVar("listings", default=None)
+
+
+@contextmanager
+def sharing_listings() -> Iterator[None]:
+    """In this block, splits that are cut from one folder or list need to read it only once."""
+    token = _listings.set({})
+    try:
+        yield
+    finally:
+        _listings.reset(token)
+
+
+def shared_listing(
+    key: Hashable, read: Callable[[], list[ItemT]], problems: Problems
+) -> list[ItemT]:
+    """What `read` gives. A listing with problems is read again, so that each split hears them."""
+    listings = _listings.get()
+    if listings is None:
+        return read()
+    if key in listings:
+        return list(listings[key])
+    items = read()
+    if not problems:
+        listings[key] = tuple(items)
+    return items
 
 
 def split_location(

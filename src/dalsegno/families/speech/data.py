@@ -134,7 +134,7 @@ def utterances_of_split(
         )
     problems.settle()
     shortest = data.shortest_seconds * SAMPLE_RATE
-    kept = [utterance for utterance in found if sample_count(utterance) >= shortest]
+    kept = [each for each in found if sample_count(each) >= shortest] if shortest else found
     if found and not kept and split != "val":
         raise InputError(
             f"all of its recordings are shorter than {data.shortest_seconds:g} s",

@@ -14,6 +14,7 @@ from dalsegno.media.audio_lists import AudioEntry, list_audio
 from dalsegno.media.index import Facts, index_files
 from dalsegno.media.problems import Problems
 from dalsegno.media.recordings import Recording, index_recordings, nothing_found
+from dalsegno.media.splits import shared_listing
 from dalsegno.media.tables import Row
 
 _FEWEST_FRAMES = 2
@@ -63,8 +64,12 @@ def find_utterances(
 
     `feature_width` is what `.npy` files must have, or None where only audio will do.
     """
-    entries = list_audio(place, problems, audio_root=audio_root)
-    utterances = index_utterances(entries, problems, feature_width=feature_width)
+
+    def read() -> list[Utterance]:
+        entries = list_audio(place, problems, audio_root=audio_root)
+        return index_utterances(entries, problems, feature_width=feature_width)
+
+    utterances = shared_listing(("utterances", place, feature_width, audio_root), read, problems)
     if not utterances:
         raise nothing_found(place, problems)
     return utterances
@@ -73,8 +78,10 @@ def find_utterances(
 def index_utterances(
     entries: Sequence[AudioEntry], problems: Problems, *, feature_width: int | None
 ) -> list[Utterance]:
-    audio = [entry for entry in entries if entry.path.suffix.lower() != ".npy"]
-    arrays = [entry for entry in entries if entry.path.suffix.lower() == ".npy"]
+    audio: list[AudioEntry] = []
+    arrays: list[AudioEntry] = []
+    for entry in entries:
+        (arrays if entry.path.name.lower().endswith(".npy") else audio).append(entry)
     if arrays and feature_width is None:
         raise InputError(
             "it holds precomputed features, and this needs the waveform",
