@@ -78,6 +78,8 @@ class TrainConfig(Section):
     """Use only deterministic kernels. Exact resume on a GPU needs it."""
     tf32: bool = True
     """Let CUDA multiply fp32 matrices in TF32."""
+    profile: Annotated[bool, FREE] = False
+    """Write a trace of three steps to `trace.json`, and say whether data or compute limits."""
     ema_decay: BelowOne | None = None
     """Keep a moving average of the weights, and validate and export that."""
     max_skipped: Annotated[PositiveInt, FREE] = 20

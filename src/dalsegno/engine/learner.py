@@ -91,14 +91,17 @@ class Learner:
         before = BufferSnapshot(self._buffers)
         phases = self.recipe.phases(step)
         for phase in phases:
-            group_progress = progress.groups.setdefault(phase, GroupProgress())
-            self._run_phase(passes, phase, group_progress, report, is_last=phase == phases[-1])
+            if phase not in progress.groups:
+                progress.groups[phase] = GroupProgress()
+            is_last = phase == phases[-1]
+            self._run_phase(passes, phase, progress.groups[phase], report, is_last=is_last)
 
         if report.skipped:
             before.restore()
         else:
             self.strategy.agree_on_buffers()
-            self._advance_statistics(passes)
+            if self._statistics:
+                self._advance_statistics(passes)
             if self._average is not None:
                 self._average.update(progress.step)
         return report
@@ -147,8 +150,8 @@ class Learner:
         scale = progress.loss_scale if is_scaled else 1.0
         work = PhasePass(passes, phase, scale)
         self.strategy.backward(work, parameters)
-        norm = self.strategy.gradient_norm(parameters) / scale
-        loss, terms = work.means()
+        loss, terms, local_norm = work.read(self.strategy.local_norm(parameters))
+        norm = self.strategy.whole_norm(local_norm) / scale
 
         suffix = f"/{phase}" if len(self._groups) > 1 else ""
         step = passes.step.number
@@ -177,8 +180,6 @@ class Learner:
 
     @torch.no_grad()
     def _advance_statistics(self, passes: StepPasses) -> None:
-        if not self._statistics:
-            return
         shares = [passes.observations]
         if self._cluster.size > 1:
             mine = move_data_to_device(passes.observations, "cpu")

@@ -4,7 +4,7 @@ import logging
 import signal
 import time
 from collections.abc import Generator
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 
 from dalsegno.engine.checkpointing import CheckpointWriter
@@ -15,6 +15,7 @@ from dalsegno.engine.parallel.cluster import Cluster
 from dalsegno.engine.scores import is_out_of_patience, note_validation
 from dalsegno.engine.signals import StopRequest
 from dalsegno.engine.stream import MicroBatch, load_steps, training_orders
+from dalsegno.engine.tracking.profiling import Profile
 from dalsegno.engine.tracking.tracker import Tracker
 from dalsegno.engine.validation import draw_samples, validate
 from dalsegno.errors import Diverged, Interrupted
@@ -51,14 +52,22 @@ class Loop:
 
     def run(self, *, pause_at_validation: bool = False) -> None:
         """Train until the run is done, leaving a checkpoint of the last step."""
-        with closing(self._batches()) as batches:
+        with ExitStack() as resources:
+            batches = resources.enter_context(closing(self._batches()))
+            profile = None
+            if self._config.train.profile and self.cluster.is_main:
+                profile = Profile(self.folder.trace_file, self._config.data.workers)
+                resources.callback(profile.close)
             while not self.is_done:
                 began = time.perf_counter()
                 micro_batches = next(batches)
                 waited = time.perf_counter() - began
                 report = self.learner.update(micro_batches, self.progress)
                 self.progress.step += 1
-                self.tracker.add_step(report, time.perf_counter() - began, waited)
+                seconds = time.perf_counter() - began
+                self.tracker.add_step(report, seconds, waited)
+                if profile is not None:
+                    profile.add_step(report.examples, seconds, waited)
                 self._handle_skips(report)
 
                 must_save = self._attend_to_intervals()

@@ -120,24 +120,31 @@ class PhasePass:
                 passes.observations[name][slot] = observations
 
     def objective(self, micro_batch: MicroBatch, loss: Loss) -> Tensor:
-        objective = torch.zeros((), device=self._passes.cluster.device)
+        parts, recorded = [], {}
         for name, term in loss.items():
-            count = self._count_of(name, term)
+            count, total = self._count_of(name, term), term.total.float()
+            if total.ndim:
+                total = total.reshape(())
             if term.weight and count:
-                objective = objective + term.total.float() * (term.weight / count)
+                parts.append(total * (term.weight / count))
+            recorded[name] = Term(total.detach(), term.weight, term.per)
         if micro_batch.slot is not None:
-            self._terms[micro_batch.slot] = {
-                name: term._replace(total=term.total.detach().float().reshape(()))
-                for name, term in loss.items()
-            }
+            self._terms[micro_batch.slot] = recorded
+        if not parts:
+            return torch.zeros((), device=self._passes.cluster.device)
+        objective = sum(parts[1:], parts[0])
         return objective if self._loss_scale == 1 else objective * self._loss_scale
 
-    def means(self) -> tuple[float, dict[str, float]]:
-        """The loss over the global batch, and each term's mean, the same in every process."""
+    def read(self, local_norm: Tensor) -> tuple[float, dict[str, float], float]:
+        """The loss over the global batch, each term's mean, and `local_norm`.
+
+        This is the one place in a phase where the host waits for the device.
+        """
         totals = [term.total for loss in self._terms.values() for term in loss.values()]
-        on_host = iter(torch.stack(totals).tolist() if totals else [])
+        *on_host, norm = torch.stack([*totals, local_norm]).tolist()
+        in_order = iter(on_host)
         mine = {
-            slot: [(name, next(on_host), term.weight, term.per) for name, term in loss.items()]
+            slot: [(name, next(in_order), term.weight, term.per) for name, term in loss.items()]
             for slot, loss in self._terms.items()
         }
         loss = 0.0
@@ -147,7 +154,7 @@ class PhasePass:
                 if count := self._passes.global_counts[per]:
                     means[name] = means.get(name, 0.0) + total / count
                     loss += weight * total / count if weight else 0.0
-        return loss, means
+        return loss, means, norm
 
     def _count_of(self, name: str, term: Term) -> float:
         if term.per not in self._passes.global_counts:

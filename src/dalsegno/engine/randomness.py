@@ -20,18 +20,13 @@ def keyed_rng(*parts: int | str) -> np.random.Generator:
 
 def seed_torch(*parts: int | str) -> None:
     """Seed the generators behind dropout. `torch.manual_seed` is a hundred times slower."""
-    seed = _key(parts) % 2**63
-    torch.default_generator.manual_seed(seed)
-    if torch.cuda.is_initialized():
-        torch.cuda.default_generators[torch.cuda.current_device()].manual_seed(seed)
-    elif torch.backends.mps.is_available():
-        torch.mps.manual_seed(seed)
+    _seed_torch(_key(parts))
 
 
 def seed_globals(*parts: int | str) -> None:
     """Also seed NumPy and `random`, which libraries and users' recipes may draw from."""
-    seed_torch(*parts)
     key = _key(parts)
+    _seed_torch(key)
     np.random.seed(key % 2**32)
     random.seed(key)
 
@@ -48,3 +43,12 @@ def seeded(*parts: int | str) -> Iterator[None]:
     finally:
         np.random.set_state(numpy_state)
         random.setstate(python_state)
+
+
+def _seed_torch(key: int) -> None:
+    seed = key % 2**63
+    torch.default_generator.manual_seed(seed)
+    if torch.cuda.is_initialized():
+        torch.cuda.default_generators[torch.cuda.current_device()].manual_seed(seed)
+    elif torch.backends.mps.is_available():
+        torch.mps.manual_seed(seed)

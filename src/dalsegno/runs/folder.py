@@ -37,6 +37,7 @@ class RunFolder:
         self.config_file = path / "config.yaml"
         self.metrics_file = path / "metrics.jsonl"
         self.timing_file = path / "timing.jsonl"
+        self.trace_file = path / "trace.json"
         self.log_file = path / "train.log"
         self.report_file = path / "report.html"
         self.tensorboard = path / "tensorboard"

@@ -48,9 +48,9 @@ class Sharded(SplitStrategy):
         gradients = super().local_gradients(parameters)
         return [each.to_local() if isinstance(each, DTensor) else each for each in gradients]
 
-    def gradient_norm(self, parameters: list[nn.Parameter]) -> float:
+    def local_norm(self, parameters: list[nn.Parameter]) -> Tensor:
         counted = [each for each in parameters if isinstance(each, DTensor) or self.cluster.is_main]
-        return super().gradient_norm(counted)
+        return super().local_norm(counted)
 
     def share_to_save(self, name: str, tensor: Tensor) -> Tensor | None:
         if isinstance(tensor, DTensor):

@@ -57,9 +57,15 @@ class Strategy:
     def local_gradients(self, parameters: list[nn.Parameter]) -> list[Tensor]:
         return [each.grad for each in parameters if each.grad is not None]
 
-    def gradient_norm(self, parameters: list[nn.Parameter]) -> float:
-        norm = float(nn.utils.get_total_norm(self.local_gradients(parameters)))
-        return math.hypot(*self.cluster.gather(norm)) if self.is_split else norm
+    def local_norm(self, parameters: list[nn.Parameter]) -> Tensor:
+        """Of this process's part of the gradient, on the device."""
+        gradients = self.local_gradients(parameters)
+        if not gradients:
+            return torch.zeros((), device=self.cluster.device)
+        return torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
+
+    def whole_norm(self, local_norm: float) -> float:
+        return math.hypot(*self.cluster.gather(local_norm)) if self.is_split else local_norm
 
     def agree_on_buffers(self) -> None:
         """Give all processes the main one's batch statistics, which is what a checkpoint holds."""
