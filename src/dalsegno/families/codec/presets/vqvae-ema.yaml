@@ -6,5 +6,6 @@ task: {commitment_weight: 1.0, codebook_weight: 0}
 sizes:
   small:
     model: {stages: 1, codebook_size: 32}
+    train: {steps: 600}
   tiny:
     optim: {model: {lr: 3.0e-3}}

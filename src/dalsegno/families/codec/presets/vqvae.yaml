@@ -18,22 +18,22 @@ sizes:
   # The teacher costs more than the tokenizer, so it hears only a part of the data. Several
   # codebooks make up for the depth and the data that one large codebook needs.
   small:
-    data: {clip_seconds: 4, crop_seconds: 1.0, max_clips: 120, holdout: 0.01}
+    data: {clip_seconds: 4, crop_seconds: 1.0, max_clips: 400, holdout: 0.02}
     model:
-      latent_width: 128
+      latent_width: 192
       layers: 1
-      width: 128
-      inner_width: 256
-      stages: 10
+      width: 192
+      inner_width: 384
+      stages: 12
       codebook_size: 512
       orthogonal_start: true
     task: {commitment_weight: 1}
     teacher: {name: facebook/wav2vec2-base-960h, layer: 6}
-    train: {steps: 600, batch_size: 8, micro_batch_size: null}
+    train: {steps: 2400, batch_size: 8, micro_batch_size: null}
     optim:
       model: {lr: 1.5e-3, betas: [0.9, 0.99], schedule: {name: linear, warmup: 30}}
-    checkpoint: {every: 300}
-    validate: {every: 200, samples_every: 50%}
+    checkpoint: {every: 600}
+    validate: {every: 600, samples_every: 50%}
   tiny:
     model: {layers: 1, width: 16, inner_width: 32, codebook_size: 16}
     teacher: {name: untrained, layer: 2}

@@ -26,7 +26,7 @@ sizes:
     data: {crop_seconds: 2, workers: 0}
     model: {width: 144, layers: 3, heads: 4, inner_width: 288, kernel: 7, attention_dropout: 0}
     task: {codes: 256, mask_share: 0.4}
-    train: {steps: 600, batch_size: 8, micro_batch_size: null}
+    train: {steps: 1500, batch_size: 8, micro_batch_size: null}
     optim: {model: {lr: 2.0e-3, schedule: {name: linear, warmup: 7%}}}
     checkpoint: {every: 200, keep: 2}
     validate: {every: 400, at_start: true}

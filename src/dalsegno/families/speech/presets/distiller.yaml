@@ -21,15 +21,15 @@ validate: {every: 5000}
 
 sizes:
   # Minutes cannot train convolutions over samples. So the student keeps its full width, starts as
-  # an exact copy of the teacher's first layers, and leaves its convolutions as they are.
+  # a copy of the teacher's first four layers, and leaves its convolutions as they are.
   small:
     data: {crop_seconds: 1.5, holdout: 0.01, workers: 0}
-    model: {channel_norm: true, dropout: 0, attention_dropout: 0}
-    teacher: {name: facebook/wav2vec2-base-960h, layers: [4, 8]}
-    train: {steps: 100, batch_size: 2, micro_batch_size: null, freeze: [encoder.convolutions]}
-    optim: {model: {lr: 3.0e-4}}
-    checkpoint: {every: 50, keep: 2}
-    validate: {every: 100, at_start: true, samples_every: 100%}
+    model: {layers: 4, channel_norm: true, dropout: 0, attention_dropout: 0}
+    teacher: {name: facebook/wav2vec2-base-960h, layers: [5, 7]}
+    train: {steps: 200, batch_size: 2, micro_batch_size: null, freeze: [encoder.convolutions]}
+    optim: {model: {lr: 1.0e-4}}
+    checkpoint: {every: 100, keep: 2}
+    validate: {every: 200, at_start: true, samples_every: 100%}
     log: {every: 10}
   tiny:
     data: {crop_seconds: 0.5, workers: 0}

@@ -9,4 +9,4 @@ task: {target: linear}
 sizes:
   small:
     model: {layers: 4}
-    train: {steps: 500}
+    train: {steps: 2000}

@@ -32,7 +32,7 @@ sizes:
       attention_dropout: 0
       initial_std: 0.05  # 0.02 * sqrt(768 / 128), for the same starting gain as at full
       initial_offsets: [-4, 4, -8, 8]
-    train: {steps: 800, batch_size: 4, micro_batch_size: null}
+    train: {steps: 3000, batch_size: 4, micro_batch_size: null}
     optim: {model: {lr: 2.0e-3, betas: [0.9, 0.98]}}
     checkpoint: {every: 500, keep: 2}
     validate: {every: 500, at_start: true}

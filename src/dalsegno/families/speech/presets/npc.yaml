@@ -18,7 +18,7 @@ sizes:
   small:
     data: {crop_seconds: 1.5, workers: 0}
     model: {width: 128}
-    train: {steps: 400, batch_size: 8}
+    train: {steps: 1200, batch_size: 8}
     optim: {model: {lr: 2.0e-3, schedule: {name: linear, warmup: 5%}}}
     checkpoint: {every: 200, keep: 2}
     validate: {every: 400, at_start: true}

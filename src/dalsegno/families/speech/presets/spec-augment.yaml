@@ -12,6 +12,6 @@ sizes:
   # The time masks shrink with the crops.
   small:
     task: {widest_time_mask: 20}
-    train: {steps: 800}
+    train: {steps: 3000}
   tiny:
     task: {widest_time_mask: 10}
