@@ -20,13 +20,29 @@ logger = logging.getLogger(__name__)
 # Tiny presets, trained for longer than their tests need, so that their samples show something.
 STEPS = {
     "speech/tera": 300,
-    "codec/dac": 200,
+    "codec/dac": 600,
     "diarization/segmentation": 200,
     "image/vqgan": 300,
     "image/dalle": 400,
     "motion/actor": 300,
 }
 
+# In seconds, convolutions over samples learn only a buzz. The small codec works on spectra.
+_CODEC = {
+    "model.backbone": "spectral",
+    "model.width": 96,
+    "model.inner_width": 128,
+    "model.layers": 1,
+    "model.stages": 4,
+    "model.codebook_size": 64,
+    "model.orthogonal_start": "true",
+    "task.spectrum_weight": 300,
+    "task.quantizer_dropout": 0,
+    "data.crop_seconds": 0.25,
+    "train.batch_size": 8,
+    "discriminator.start": "90%",
+    "optim.generator.schedule.name": "linear",
+}
 _KILLED_AT_SHARE = 0.45
 
 
@@ -67,6 +83,8 @@ def _settings(preset: str, folder: Path) -> list[str]:
     settings = [f"train.steps={STEPS[preset]}", "train.threads=1", "log.level=warning"]
     settings += ["log.every=2%", "checkpoint.every=10%", "validate.every=20%"]
     settings += ["validate.samples_every=34%"]
+    if preset == "codec/dac":
+        settings += [f"{key}={value}" for key, value in _CODEC.items()]
     if preset == "image/dalle":
         settings.append(f"vqgan.path={folder / 'runs' / _name('image/vqgan')}")
     return settings
