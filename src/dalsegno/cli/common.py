@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from cyclopts import Parameter
 
 Size = Literal["full", "small", "tiny"]
+Split = Literal["train", "val", "test", "all"]
 Json = Annotated[bool, Parameter(name="--json", help="Print one JSON object instead.")]
 TrustCode = Annotated[
     bool, Parameter(help="Import the user's own classes that the run or model names.")

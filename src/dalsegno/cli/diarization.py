@@ -3,11 +3,11 @@
 import math
 import shlex
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from cyclopts import App, Parameter
 
-from dalsegno.cli.common import Device, Json, print_json, print_result, print_table
+from dalsegno.cli.common import Device, Json, Split, print_json, print_result, print_table
 
 app = App(
     name="diarization",
@@ -22,7 +22,6 @@ def _seconds(_type: Any, value: float) -> None:
         raise ValueError("It should be 0 or more seconds.")
 
 
-Split = Literal["train", "val", "test", "all"]
 Collar = Annotated[
     float,
     Parameter(

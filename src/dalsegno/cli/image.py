@@ -7,7 +7,6 @@ from cyclopts import App
 
 from dalsegno.cli.common import Device, Json, print_json, print_table
 from dalsegno.errors import InputError
-from dalsegno.storage import require_unused
 
 app = App(
     name="image",
@@ -46,7 +45,7 @@ def generate(
     Args:
         model: A DALL-E run or model folder.
         prompts: What to draw, each in quotes.
-        out: A new folder.
+        out: A folder. Files that are already in it are kept.
         count: Pictures for each prompt.
         seed: The same seed gives the same pictures.
         temperature: Below 1 is safer, above 1 more varied. 0 takes the likeliest code.
@@ -64,13 +63,13 @@ def generate(
     """
     if not prompts:
         raise InputError("no prompt was given", remedy='Add one after the model, like "red heart".')
-    require_unused(out)
-    from dalsegno.engine.environment import choose_device
     from dalsegno.engine.loading import load_model_of_kind
     from dalsegno.families.image.infer.dalle import Dalle
     from dalsegno.families.image.infer.outputs import save_generated
+    from dalsegno.media.outputs import require_folder
 
-    dalle = load_model_of_kind(model, Dalle).to(choose_device(device))
+    require_folder(out)
+    dalle = load_model_of_kind(model, Dalle, device)
     rows = dalle.generate(
         *prompts,
         count=count,
@@ -100,11 +99,10 @@ def reconstruct(
     Args:
         model: A VQGAN or DALL-E run or model folder.
         pictures: Pictures, or folders of them.
-        out: A new folder.
+        out: A folder. Files that are already in it are kept.
     """
     if not pictures:
         raise InputError("no picture was given", remedy="Add a file or a folder after the model.")
-    require_unused(out)
     from dalsegno.engine.environment import choose_device
     from dalsegno.families.image.infer.dalle import load_vqgan
     from dalsegno.families.image.infer.outputs import save_reconstructions

@@ -47,11 +47,10 @@ def generate(
         interpolate: Make the --count motions lead from one latent code to another.
         gif: Also draw each motion.
     """
-    from dalsegno.engine.environment import choose_device
     from dalsegno.engine.loading import load_model_of_kind
     from dalsegno.families.motion.infer import Actor
 
-    actor = load_model_of_kind(model, Actor).to(choose_device(device))
+    actor = load_model_of_kind(model, Actor, device)
     motions = actor.generate(
         action, seconds, count=count, seed=seed, spread=spread, interpolate=interpolate
     )

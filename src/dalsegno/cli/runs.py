@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Callable, Mapping
 from datetime import timedelta
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from cyclopts import Parameter
 
@@ -12,6 +12,7 @@ import dalsegno
 from dalsegno.cli.common import (
     Json,
     Size,
+    Split,
     TrustCode,
     format_value,
     print_json,
@@ -133,7 +134,7 @@ def evaluate(
     /,
     *settings: str,
     data: Path | None = None,
-    split: Literal["train", "val", "test", "all"] | None = None,
+    split: Split | None = None,
     trust_code: TrustCode = False,
     as_json: Json = False,
 ) -> None:

@@ -90,11 +90,10 @@ def probe(
 
 
 def _load(path: Path, device: str) -> "SpeechEncoder":
-    from dalsegno.engine.environment import choose_device
     from dalsegno.engine.loading import load_model_of_kind
     from dalsegno.families.speech.infer import SpeechEncoder
 
-    return load_model_of_kind(path, SpeechEncoder).to(choose_device(device))
+    return load_model_of_kind(path, SpeechEncoder, device)
 
 
 def _layer_numbers(text: str) -> list[int]:

@@ -12,6 +12,7 @@ from dalsegno.engine.building import load_frozen, load_weights, rebuild_recipe, 
 from dalsegno.engine.contract.model import Model, Provenance
 from dalsegno.engine.contract.modules import frozen_networks
 from dalsegno.engine.contract.recipe import Recipe
+from dalsegno.engine.environment import choose_device
 from dalsegno.engine.model_folder import CONFIG_FILE, read_description, read_model
 from dalsegno.engine.optim.average import AVERAGE_PREFIX
 from dalsegno.errors import InputError
@@ -50,9 +51,9 @@ def load_model(path: Path, *, trust_code: bool = False) -> Model:
     return read_model(path, trust_code=trust_code)
 
 
-def load_model_of_kind(path: Path, kind: type[ModelT], *, trust_code: bool = False) -> ModelT:
+def load_model_of_kind(path: Path, kind: type[ModelT], device: str = "cpu") -> ModelT:
     """Like `load_model`, for a command that works with one kind of model."""
-    model = load_model(path, trust_code=trust_code)
+    model = load_model(path)
     if not isinstance(model, kind):
         found, wanted = (catalog.name_of("MODELS", each) for each in (type(model), kind))
         raise InputError(
@@ -60,7 +61,7 @@ def load_model_of_kind(path: Path, kind: type[ModelT], *, trust_code: bool = Fal
             path=path,
             remedy="`dalsegno presets` lists what trains one.",
         )
-    return model
+    return model.to(choose_device(device))
 
 
 def model_of_run(record: RunRecord, checkpoint: Checkpoint, *, trust_code: bool) -> Model:

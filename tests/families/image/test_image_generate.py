@@ -107,6 +107,13 @@ def test_bad_options_are_named_and_write_nothing(run, cli, tmp_path, arguments, 
     assert not (tmp_path / "out").exists()
 
 
+def test_generating_again_keeps_the_earlier_pictures(tiny_run, cli, tmp_path):
+    command = ["image", "generate", tiny_run("image/dalle"), "red", "--count=1", "--out", tmp_path]
+    files = [cli(*command, "--json").json["pictures"][0]["file"] for _ in range(2)]
+    assert files == [str(tmp_path / name) for name in ("00-red-00.png", "01-red-00.png")]
+    assert len(list(tmp_path.iterdir())) == 4
+
+
 def test_a_vqgan_cannot_generate(tiny_run, cli, tmp_path):
     result = cli("image", "generate", tiny_run("image/vqgan"), "x", "--out", tmp_path)
     assert result.status == 2

@@ -19,7 +19,7 @@ from dalsegno.families.image.models.pretrained import FeatureNetwork, network_la
 from dalsegno.media.images import read_picture
 from dalsegno.runs.checkpoint import Checkpoint
 from dalsegno.runs.folder import RunFolder
-from tests.helpers import assert_same_result, interrupted_after, rows_with
+from tests.helpers import assert_same_result, interrupted_after, rows_with, snapshot
 
 PRESET = "image/vqgan"
 
@@ -163,7 +163,7 @@ def test_a_network_is_never_filled_up_with_random_weights(resnet_folder, tmp_pat
     with pytest.raises(InputError, match="lacks 1 of its weights"):
         FeatureNetwork.named(str(folder))
     weights_file.write_bytes(b"damaged")
-    with pytest.raises(InputError, match="cannot be loaded as a vision model"):
+    with pytest.raises(InputError, match="cannot be loaded"):
         FeatureNetwork.named(str(folder))
 
 
@@ -196,9 +196,22 @@ def test_inputs_with_one_stem_do_not_collide(tiny_run, sample_data, cli, tmp_pat
     inputs = [sample_data(PRESET) / split / "red-circle-0.png" for split in ("val", "test")]
     assert cli("image", "reconstruct", tiny_run(PRESET), *inputs, "--out", tmp_path).status == 0
     assert len(list(tmp_path.glob("*red-circle*"))) == 2
-    again = cli("image", "reconstruct", tiny_run(PRESET), tmp_path, "--out", tmp_path)
-    assert again.status == 2
-    assert "already exists" in again.err
+
+
+def test_a_second_command_adds_to_the_folder_and_a_bad_input_adds_nothing(
+    tiny_run, sample_data, cli, tmp_path
+):
+    picture = sample_data(PRESET) / "val" / "red-circle-0.png"
+    command = ["image", "reconstruct", tiny_run(PRESET), "--out", tmp_path, picture]
+    assert cli(*command).status == 0
+    before = snapshot(tmp_path)
+    assert cli(*command, picture.with_suffix(".txt")).status == 2
+    assert snapshot(tmp_path) == before
+    assert cli(*command).status == 0
+    after = snapshot(tmp_path)
+    assert before.items() <= after.items()
+    added = {path.name for path in after.keys() - before.keys()}
+    assert added == {"01-red-circle-0.png", "contact-sheet-2.png"}
 
 
 def test_a_run_saves_reconstructions_as_it_goes(tiny_run):

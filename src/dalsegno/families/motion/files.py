@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from dalsegno.errors import InputError
 from dalsegno.families.motion.render import animate
 from dalsegno.media.bvh import write_bvh
 from dalsegno.media.motion import Motion, to_axis_angles
+from dalsegno.media.outputs import require_folder
 from dalsegno.media.samples import safe_file_name
 from dalsegno.storage import write_atomically
 
@@ -21,8 +21,7 @@ def save_motions(
     motions: Sequence[Motion], folder: Path, name: str, unit_metres: float, *, gif: bool
 ) -> list[dict[str, Path]]:
     """Each motion's files by kind. They take the first numbers that are free in the folder."""
-    if folder.exists() and not folder.is_dir():
-        raise InputError("it is a file", path=folder, remedy="Name a folder as --out.")
+    require_folder(folder)
     folder.mkdir(parents=True, exist_ok=True)
     taken = {path.stem.lower() for path in folder.iterdir()}
     stems = (f"{safe_file_name(name)}-{number:03d}" for number in itertools.count())

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import logging
 import time
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import groupby, pairwise
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -24,8 +22,8 @@ from dalsegno.families.speech.utterances import (
     sample_count,
 )
 from dalsegno.media.audio_lists import portable_names
+from dalsegno.media.outputs import output_stems, protect_inputs, require_folder, write_frames
 from dalsegno.media.problems import Problems
-from dalsegno.storage import partial_path
 
 if TYPE_CHECKING:
     from dalsegno.families.speech.infer import SpeechEncoder
@@ -83,7 +81,8 @@ def extract(
     width = model.state_widths[0]
     for number, pieces in groupby(encode_utterances(model, utterances), lambda piece: piece[0]):
         shape = (len(chosen), -(-sample_count(utterances[number]) // model.hop), width)
-        _write_array(paths[number], shape, (states[:, chosen] for _, states in pieces))
+        by_layer = (states[:, chosen].transpose(0, 1).numpy() for _, states in pieces)
+        write_frames(paths[number], shape, by_layer)
     return {
         "files": [str(path) for path in paths],
         "layers": chosen,
@@ -140,39 +139,11 @@ def _read_places(places: Sequence[Path], feature_width: int | None) -> list[Utte
 
 def _destinations(utterances: Sequence[Utterance], out: Path) -> dict[Path, Utterance]:
     """`out` mirrors the inputs' folders. `a.wav` beside `a.flac` keeps its extension."""
-    if out.exists() and not out.is_dir():
-        raise InputError("it is not a folder", path=out, remedy="Choose another --out.")
+    require_folder(out)
     names = portable_names([utterance.path for utterance in utterances])
-    distinct = {(names[each.path], str(each.span or "")): each for each in utterances}
-    stems = {name: str(PurePosixPath(name).with_suffix("")) for name in names.values()}
-    uses = Counter(text.casefold() for name, stem in stems.items() for text in {name, stem})
-    destinations = {}
-    for (name, span), utterance in distinct.items():
-        stem = stems[name] if uses[stems[name].casefold()] == 1 else name
-        destinations[out / f"{stem}{span}.npy"] = utterance
-    inputs = {utterance.path.resolve() for utterance in utterances}
-    for destination in destinations:
-        if destination.resolve() in inputs:
-            raise InputError("it is an input", path=destination, remedy="Choose another --out.")
+    stems = output_stems(names.values())
+    destinations = {
+        out / f"{stems[names[each.path]]}{each.span or ''}.npy": each for each in utterances
+    }
+    protect_inputs(destinations, names)
     return destinations
-
-
-def _write_array(path: Path, shape: tuple[int, int, int], pieces: Iterable[Tensor]) -> None:
-    """Fill a (layers, frames, width) array on disk from consecutive (frames, layers, width)."""
-    _, frames, width = shape
-    dtype = np.dtype("<f4")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = partial_path(path)
-    try:
-        with partial.open("wb") as file:
-            header = {"descr": dtype.str, "fortran_order": False, "shape": shape}
-            np.lib.format.write_array_header_1_0(file, header)
-            origin, written = file.tell(), 0
-            for piece in pieces:
-                for layer, states in enumerate(piece.unbind(1)):
-                    file.seek(origin + (layer * frames + written) * width * dtype.itemsize)
-                    file.write(np.ascontiguousarray(states.numpy(), dtype).data)
-                written += len(piece)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)

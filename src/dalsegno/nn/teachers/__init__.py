@@ -19,6 +19,7 @@ from torch import Tensor
 from dalsegno import catalog
 from dalsegno.engine.loading import is_stored_model, load_model
 from dalsegno.errors import InputError
+from dalsegno.nn.hugging_face import absolute_if_folder
 from dalsegno.nn.teachers import hub
 from dalsegno.nn.teachers.base import Layout, SpeechStates, Teacher
 from dalsegno.nn.teachers.own import STORED_KIND, StoredTeacher, UntrainedTeacher
@@ -47,12 +48,11 @@ _CLASSES: dict[str, type[Teacher]] = {
 }
 
 
-def _absolute_if_folder(name: str) -> str:
-    folder = Path(name).expanduser()
-    return str(folder.absolute()) if name != UNTRAINED and folder.is_dir() else name
+def _as_stored(name: str) -> str:
+    return name if name == UNTRAINED else absolute_if_folder(name)
 
 
-TeacherName = Annotated[str, Field(min_length=1), AfterValidator(_absolute_if_folder)]
+TeacherName = Annotated[str, Field(min_length=1), AfterValidator(_as_stored)]
 """The type of a config key that names a teacher. A folder is stored as an absolute path."""
 
 

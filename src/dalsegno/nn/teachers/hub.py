@@ -1,16 +1,10 @@
-"""Reads models in Hugging Face's format. Code that comes with a model is never run."""
-
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
-from types import ModuleType
+"""The layouts and weights of speech networks in Hugging Face's format."""
 
 import torch
-from safetensors import SafetensorError
 from torch import Tensor
 
-from dalsegno.errors import InputError, import_extra
+from dalsegno.errors import InputError
+from dalsegno.nn.hugging_face import reading
 from dalsegno.nn.teachers.base import Layout
 
 WAV2VEC2_KINDS = ("wav2vec2", "hubert", "wavlm")
@@ -21,12 +15,8 @@ _REMEDY = (
 )
 
 
-def import_transformers() -> ModuleType:
-    return import_extra("transformers", extra="pretrained", purpose="A pretrained speech network")
-
-
 def describe(name: str) -> Layout:
-    with _reading(name) as transformers:
+    with reading(name, _REMEDY) as transformers:
         settings, _ = transformers.PreTrainedConfig.get_config_dict(name)
         kind = settings.get("model_type")
         if kind not in (*WAV2VEC2_KINDS, "whisper"):
@@ -50,7 +40,7 @@ def describe(name: str) -> Layout:
 
 def read_weights(name: str, *, logits: bool) -> dict[str, Tensor]:
     """What the files hold, under a teacher's names: `encoder.*` and `head.*`."""
-    with _reading(name) as transformers:
+    with reading(name, _REMEDY) as transformers:
         loader = transformers.AutoModelForCTC if logits else transformers.AutoModel
         model, report = loader.from_pretrained(
             name, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
@@ -66,25 +56,3 @@ def read_weights(name: str, *, logits: bool) -> dict[str, Tensor]:
     prefixes = {model.base_model_prefix: "encoder", "lm_head": "head"}
     parts = {key: key.partition(".") for key in present}
     return {f"{prefixes[first]}.{rest}": present[key] for key, (first, _, rest) in parts.items()}
-
-
-@contextmanager
-def _reading(name: str) -> Iterator[ModuleType]:
-    if name.startswith(("/", ".", "~")) and not Path(name).is_dir():
-        raise InputError("there is no such folder", path=name, remedy=_REMEDY)
-    transformers = import_transformers()
-    verbosity = transformers.logging.get_verbosity()
-    shows_progress = transformers.logging.is_progress_bar_enabled()
-    if not sys.stderr.isatty():
-        transformers.logging.disable_progress_bar()
-    transformers.logging.set_verbosity_error()  # it lists the heads and decoders that we leave out
-    try:
-        with torch.random.fork_rng([]):
-            yield transformers
-    except (OSError, ValueError, SafetensorError) as error:
-        reason = str(error).strip().partition("\n")[0]
-        raise InputError(f"{name} cannot be loaded: {reason}", remedy=_REMEDY) from error
-    finally:
-        transformers.logging.set_verbosity(verbosity)
-        if shows_progress:
-            transformers.logging.enable_progress_bar()

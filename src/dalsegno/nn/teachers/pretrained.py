@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from dalsegno.nn.hugging_face import import_transformers
 from dalsegno.nn.spectral import mel_filters, power, spectrum
 from dalsegno.nn.teachers.base import Layout, SpeechStates, Teacher, lengths_or_full
-from dalsegno.nn.teachers.hub import import_transformers
 from dalsegno.nn.transformer import length_mask
 
 # When it is fine-tuned, every layer must run in every pass, and the recipe owns any masking.

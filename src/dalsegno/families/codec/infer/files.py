@@ -1,10 +1,8 @@
 """The work of the `codec` commands: from files or folders to files or folders."""
 
 import logging
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from pathlib import Path, PurePosixPath
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,8 +18,9 @@ from dalsegno.families.codec.infer.facodec import FaCodec
 from dalsegno.families.codec.infer.tokenizer import Tokenizer
 from dalsegno.media.audio import AUDIO_SUFFIXES
 from dalsegno.media.folders import find_files
+from dalsegno.media.outputs import output_stems, protect_inputs, require_folder, write_frames
 from dalsegno.media.problems import Problems
-from dalsegno.storage import partial_path
+from dalsegno.storage import replacing
 
 logger = logging.getLogger(__name__)
 
@@ -137,9 +136,8 @@ def _destinations(
     """`out` mirrors a folder. There, `a.wav` beside `a.flac` keeps its extension."""
     if not source.is_dir():
         destinations = {source: out / f"{source.stem}{suffix}" if out.is_dir() else out}
-    elif out.exists() and not out.is_dir():
-        raise InputError("it is not a folder", path=out, remedy="Choose another --out.")
     else:
+        require_folder(out)
         files = find_files(source, suffixes)
         if not files:
             raise InputError(
@@ -147,16 +145,9 @@ def _destinations(
                 path=source,
                 remedy="Name a file, or a folder of such files.",
             )
-        stems = {name: str(PurePosixPath(name).with_suffix("")) for name in files}
-        uses = Counter(text.casefold() for name in files for text in (name, stems[name]))
-        destinations = {
-            path: out / f"{stems[name] if uses[stems[name].casefold()] == 1 else name}{suffix}"
-            for name, path in files.items()
-        }
-    inputs = {path.resolve() for path in [*destinations, voice] if path is not None}
-    for destination in destinations.values():
-        if destination.resolve() in inputs:
-            raise InputError("it is an input", path=destination, remedy="Choose another --out.")
+        stems = output_stems(files)
+        destinations = {path: out / f"{stems[name]}{suffix}" for name, path in files.items()}
+    protect_inputs(destinations.values(), filter(None, [*destinations, voice]))
     return destinations
 
 
@@ -178,7 +169,7 @@ def _write_waveform(path: Path, pieces: Iterable[np.ndarray], rate: int) -> None
         )
     try:
         with (
-            _replacing(path) as partial,
+            replacing(path) as partial,
             soundfile.SoundFile(bytes(partial), "w", rate, 1, format=file_format) as file,
         ):
             for piece in pieces:
@@ -199,20 +190,4 @@ def _write_features(path: Path, pieces: Iterable[np.ndarray], shape: tuple[int, 
             path=path,
             remedy="End --out in .npy. For audio, train codec/dac or codec/facodec.",
         )
-    with _replacing(path) as partial, partial.open("wb") as file:
-        header = {"descr": "<f4", "fortran_order": False, "shape": shape}
-        np.lib.format.write_array_header_1_0(file, header)
-        for piece in pieces:
-            file.write(np.ascontiguousarray(piece, "<f4").data)
-
-
-@contextmanager
-def _replacing(path: Path) -> Iterator[Path]:
-    """A hidden file to write, which becomes `path` once it is complete."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = partial_path(path)
-    try:
-        yield partial
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    write_frames(path, shape, pieces)

@@ -1,20 +1,14 @@
 """The keys that both stages have."""
 
-from pathlib import Path
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field, PositiveInt
 
 from dalsegno.config.schema import DataConfig
 from dalsegno.config.section import Section
+from dalsegno.nn.hugging_face import absolute_if_folder
 
-
-def _absolute_if_folder(name: str) -> str:
-    folder = Path(name).expanduser()
-    return str(folder.absolute()) if folder.is_dir() else name
-
-
-NetworkName = Annotated[str, Field(min_length=1), AfterValidator(_absolute_if_folder)]
+NetworkName = Annotated[str, Field(min_length=1), AfterValidator(absolute_if_folder)]
 """A Hugging Face name, or a folder, which is stored as an absolute path."""
 
 

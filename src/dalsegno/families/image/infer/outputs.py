@@ -1,6 +1,8 @@
-"""Writes what the commands make: the pictures, and a contact sheet of them."""
+"""Writes what the commands make: the pictures, and a contact sheet of them. Nothing is replaced."""
 
+import re
 from collections.abc import Sequence
+from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +16,9 @@ from dalsegno.families.image.infer.dalle import Generated
 from dalsegno.families.image.infer.vqgan import Vqgan
 from dalsegno.media.folders import find_files
 from dalsegno.media.images import PICTURE_SUFFIXES, contact_sheet, read_picture, write_picture
+from dalsegno.media.outputs import require_folder
 from dalsegno.media.samples import safe_file_name
-from dalsegno.storage import building_folder
 
-_SHEET_FILE = "contact-sheet.png"
 _MOST_ON_A_SHEET = 32
 
 
@@ -26,36 +27,52 @@ def save_generated(
 ) -> dict[str, Any]:
     listed: list[dict[str, Any]] = []
     sheet = []
-    with building_folder(out.resolve()) as folder:
-        for number, (prompt, row) in enumerate(zip(map(tidy_caption, prompts), rows, strict=True)):
-            sheet.append((prompt, [picture.pixels for picture in row[:_MOST_ON_A_SHEET]]))
-            for rank, picture in enumerate(row):
-                name = f"{number:02d}-{safe_file_name(prompt)}-{rank:02d}.png"
-                write_picture(folder / name, picture.pixels)
-                listed.append({"file": str(out / name), "prompt": tidy_caption(picture.caption)})
-                if picture.clip_cosine is not None:
-                    listed[-1]["clip_cosine"] = picture.clip_cosine
-        write_picture(folder / _SHEET_FILE, contact_sheet(sheet[:_MOST_ON_A_SHEET]))
-    return {"pictures": listed, "contact_sheet": str(out / _SHEET_FILE)}
+    first = _first_free_number(out)
+    out.mkdir(parents=True, exist_ok=True)
+    for number, (prompt, row) in enumerate(zip(map(tidy_caption, prompts), rows, strict=True)):
+        sheet.append((prompt, [picture.pixels for picture in row[:_MOST_ON_A_SHEET]]))
+        for rank, picture in enumerate(row):
+            path = out / f"{first + number:02d}-{safe_file_name(prompt)}-{rank:02d}.png"
+            write_picture(path, picture.pixels)
+            listed.append({"file": str(path), "prompt": tidy_caption(picture.caption)})
+            if picture.clip_cosine is not None:
+                listed[-1]["clip_cosine"] = picture.clip_cosine
+    return {"pictures": listed, "contact_sheet": _save_sheet(out, sheet[:_MOST_ON_A_SHEET])}
 
 
 def save_reconstructions(out: Path, vqgan: Vqgan, inputs: Sequence[Path]) -> dict[str, Any]:
-    """`inputs` are pictures, or folders of them."""
+    """`inputs` are pictures, or folders of them. If one cannot be read, nothing is written."""
+    first = _first_free_number(out)
     paths = [path for each in inputs for path in _pictures_in(each)]
+    for path in paths:
+        read_picture(path, vqgan.config.picture_size)
     listed = []
     sheet: list[tuple[str, list[np.ndarray]]] = []
-    with building_folder(out.resolve()) as folder:
-        for number, path in enumerate(paths):
-            original = read_picture(path, vqgan.config.picture_size)
-            pixels = vqgan.reconstruct(original)
-            name = f"{number:02d}-{safe_file_name(path.stem)}.png"
-            write_picture(folder / name, pixels)
-            error = squared_errors(torch.from_numpy(pixels)[None], torch.from_numpy(original)[None])
-            listed.append({"file": str(out / name), "input": str(path), "psnr": float(psnr(error))})
-            if len(sheet) < _MOST_ON_A_SHEET:
-                sheet.append((tidy_caption(path.name), [original, pixels]))
-        write_picture(folder / _SHEET_FILE, contact_sheet(sheet))
-    return {"pictures": listed, "contact_sheet": str(out / _SHEET_FILE)}
+    out.mkdir(parents=True, exist_ok=True)
+    for number, path in enumerate(paths, start=first):
+        original = read_picture(path, vqgan.config.picture_size)
+        pixels = vqgan.reconstruct(original)
+        destination = out / f"{number:02d}-{safe_file_name(path.stem)}.png"
+        write_picture(destination, pixels)
+        error = squared_errors(torch.from_numpy(pixels)[None], torch.from_numpy(original)[None])
+        listed.append({"file": str(destination), "input": str(path), "psnr": float(psnr(error))})
+        if len(sheet) < _MOST_ON_A_SHEET:
+            sheet.append((tidy_caption(path.name), [original, pixels]))
+    return {"pictures": listed, "contact_sheet": _save_sheet(out, sheet)}
+
+
+def _first_free_number(out: Path) -> int:
+    require_folder(out)
+    found = (re.match(r"[0-9]+(?=-)", path.name) for path in out.glob("*"))
+    return max((int(match[0]) + 1 for match in found if match), default=0)
+
+
+def _save_sheet(out: Path, rows: Sequence[tuple[str, list[np.ndarray]]]) -> str:
+    endings = chain([""], (f"-{number}" for number in count(2)))
+    paths = (out / f"contact-sheet{ending}.png" for ending in endings)
+    path = next(each for each in paths if not each.exists())
+    write_picture(path, contact_sheet(rows))
+    return str(path)
 
 
 def _pictures_in(place: Path) -> list[Path]:

@@ -2,27 +2,25 @@
 
 import inspect
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from safetensors import SafetensorError
 from torch import Tensor, nn
 from torch.nn import functional
 
-from dalsegno.engine.randomness import seeded
-from dalsegno.errors import InputError, import_extra
+from dalsegno.errors import InputError
+from dalsegno.nn.hugging_face import import_transformers, reading
 
 _METRIC_SIZE = 224
 _MOST_COMPARED_LAYERS = 5
+_REMEDY = "Name a vision model on Hugging Face, such as microsoft/resnet-50, or its folder."
 
 
 def network_layout(name: str) -> dict[str, Any]:
     """What `FeatureNetwork` is built from, as JSON. It needs no weights."""
-    with _loading(name) as transformers:
+    with reading(name, _REMEDY) as transformers:
         config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
         settings = Path(transformers.utils.cached_file(name, "preprocessor_config.json"))
         preprocessing = json.loads(settings.read_bytes())
@@ -34,11 +32,11 @@ def network_layout(name: str) -> dict[str, Any]:
 
 
 def load_network(name: str) -> Any:
-    # A classifier's file has no pooler. It goes unused, but a run pins all weights by hash.
-    with _loading(name) as transformers, seeded("pretrained"):
+    with reading(name, _REMEDY) as transformers:
         network, report = transformers.AutoModel.from_pretrained(
             name, trust_remote_code=False, dtype=torch.float32, output_loading_info=True
         )
+        # A classifier's file has no pooler, which goes unused.
         if missing := sorted(key for key in report["missing_keys"] if "pooler." not in key):
             raise ValueError(f"it lacks {len(missing)} of its weights, such as {missing[0]}")
     return network.eval()
@@ -53,7 +51,7 @@ class FeatureNetwork(nn.Module):
     def __init__(self, layout: dict[str, Any], network: nn.Module | None = None) -> None:
         super().__init__()
         if network is None:
-            transformers = _transformers()
+            transformers = import_transformers()
             config = transformers.AutoConfig.for_model(**layout["config"])
             network = transformers.AutoModel.from_config(config, dtype=torch.float32)
         self.pretrained: Any = network
@@ -108,7 +106,7 @@ class Clip(nn.Module):
                 f"{name} is not a CLIP model: it reads no text",
                 remedy="Name one such as openai/clip-vit-base-patch32.",
             )
-        with _loading(name) as transformers:
+        with reading(name, _REMEDY) as transformers:
             self.tokenizer = transformers.AutoTokenizer.from_pretrained(
                 name, trust_remote_code=False
             )
@@ -135,29 +133,3 @@ class Clip(nn.Module):
 
 def _resized(pictures: Tensor, size: int) -> Tensor:
     return functional.interpolate(pictures, size, mode="bicubic", antialias=True).clamp(-1, 1)
-
-
-def _transformers() -> Any:
-    return import_extra("transformers", extra="pretrained", purpose="A pretrained vision network")
-
-
-@contextmanager
-def _loading(name: str) -> Iterator[Any]:
-    """Yield `transformers`, quietly: it reports each weight of the unused classifier."""
-    transformers = _transformers()
-    verbosity = transformers.logging.get_verbosity()
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    try:
-        if Path(name).is_absolute() and not Path(name).is_dir():
-            raise ValueError("there is no such folder")
-        yield transformers
-    except (OSError, ValueError, KeyError, ImportError, SafetensorError) as error:
-        reason = str(error).strip().partition("\n")[0]
-        raise InputError(
-            f"{name} cannot be loaded as a vision model: {reason}",
-            remedy="Give the Hugging Face name or the folder of a transformers model, "
-            "such as microsoft/resnet-50.",
-        ) from error
-    finally:
-        transformers.logging.set_verbosity(verbosity)

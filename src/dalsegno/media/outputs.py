@@ -1,0 +1,45 @@
+"""Where the commands that convert files put their results, and large arrays written in pieces."""
+
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path, PurePosixPath
+
+import numpy as np
+
+from dalsegno.errors import InputError
+from dalsegno.storage import replacing
+
+
+def require_folder(out: Path) -> None:
+    """It need not exist yet."""
+    if out.exists() and not out.is_dir():
+        raise InputError("it is not a folder", path=out, remedy="Choose another --out.")
+
+
+def output_stems(names: Iterable[str]) -> dict[str, str]:
+    """Each name without its extension, unless that tells it apart, as in `a.wav` and `a.flac`."""
+    stems = {name: str(PurePosixPath(name).with_suffix("")) for name in names}
+    uses = Counter(text.casefold() for name, stem in stems.items() for text in {name, stem})
+    return {name: stem if uses[stem.casefold()] == 1 else name for name, stem in stems.items()}
+
+
+def protect_inputs(destinations: Iterable[Path], inputs: Iterable[Path]) -> None:
+    resolved = {path.resolve() for path in inputs}
+    for destination in destinations:
+        if destination.resolve() in resolved:
+            raise InputError("it is an input", path=destination, remedy="Choose another --out.")
+
+
+def write_frames(path: Path, shape: tuple[int, ...], pieces: Iterable[np.ndarray]) -> None:
+    """A float32 `.npy` file of (..., frames, width), from pieces that hold consecutive frames."""
+    *_, frames, width = shape
+    dtype = np.dtype("<f4")
+    with replacing(path) as partial, partial.open("wb") as file:
+        header = {"descr": dtype.str, "fortran_order": False, "shape": shape}
+        np.lib.format.write_array_header_1_0(file, header)
+        origin, written = file.tell(), 0
+        for piece in pieces:
+            for plane, index in enumerate(np.ndindex(piece.shape[:-2])):
+                file.seek(origin + (plane * frames + written) * width * dtype.itemsize)
+                file.write(np.ascontiguousarray(piece[index], dtype).data)
+            written += piece.shape[-2]
