@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint docs install
+.PHONY: demo test lint docs bench install
 
 demo: $(VENV)/.installed
 	$(BIN)/dalsegno demo
@@ -18,6 +18,9 @@ lint: $(VENV)/.installed-dev
 
 docs: $(VENV)/.installed-dev
 	$(BIN)/python docs/write_keys.py > docs/keys.md
+
+bench:
+	$(PYTHON) -m benchmarks
 
 install: $(VENV)/.installed
 

@@ -1,0 +1,24 @@
+"""The comparisons. A case's module has two functions, `NAME_ours` and `NAME_peer`."""
+
+from typing import NamedTuple
+
+
+class Case(NamedTuple):
+    module: str
+    peer: str
+    """`baseline` is the same model from stock `torch.nn` parts, where there is no package."""
+    target: float
+    """The ratio that we aim for on one CPU core."""
+
+
+CASES = {
+    "tera": Case("speech", "s3prl", 1.5),
+    "apc": Case("speech", "s3prl", 1.6),
+    "pyannet": Case("diarization", "pyannote.audio", 1.2),
+    "diarize": Case("diarization", "pyannote.audio", 3.5),
+    "vqvae": Case("codec", "baseline", 3.0),
+    "dalle": Case("image", "dalle-pytorch", 2.5),
+    "generate": Case("image", "dalle-pytorch", 3.0),
+    "actor": Case("motion", "baseline", 1.3),
+    "loop": Case("loop", "lightning", 4.0),
+}

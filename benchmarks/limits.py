@@ -1,0 +1,52 @@
+"""What bounds a step: the matrix products in it, and the rate at which the machine does them."""
+
+import resource
+import sys
+from collections.abc import Callable
+
+import torch
+from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.flop_counter import FlopCounterMode
+
+from benchmarks.work import Bench
+
+
+def count_operations(step: Callable[[], object]) -> int:
+    """The multiplications and additions in a step's matrix products and convolutions."""
+
+    def in_place_product(_sum: torch.Size, left: torch.Size, right: torch.Size, **_: object) -> int:
+        return 2 * left.numel() * right[1]
+
+    counter = FlopCounterMode(
+        display=False, custom_mapping={torch.ops.aten.addmm_: in_place_product}
+    )
+    # The counter cannot see into fused recurrent and attention kernels.
+    with (
+        torch.backends.mkldnn.flags(enabled=False),
+        torch.backends.cudnn.flags(enabled=False),
+        sdpa_kernel(SDPBackend.MATH),
+        counter,
+    ):
+        step()
+    return counter.get_total_flops()
+
+
+def matrix_rate(bench: Bench, dtype: torch.dtype = torch.float32) -> float:
+    """The best operations a second on large matrices, over the libraries that torch can use."""
+    size = 8192 if bench.device.type == "cuda" else 1536
+    left, right = torch.randn(2, size, size, device=bench.device, dtype=dtype)
+    products = [lambda: left @ right]
+    if bench.device.type == "cpu":  # a 1 x 1 convolution is the same product, done by oneDNN
+        pixels = left[None, None].permute(0, 3, 1, 2)
+        products.append(lambda: functional.conv2d(pixels, right[..., None, None]))
+    seconds = min(bench.timed(product)() for product in products for _ in range(6))
+    return 2 * size**3 / seconds
+
+
+def peak_megabytes(device: torch.device) -> float:
+    """Of this process, or of its tensors on a GPU."""
+    if device.type == "cuda":
+        return torch.cuda.max_memory_allocated(device) / 1e6
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e6
