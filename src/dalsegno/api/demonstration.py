@@ -22,7 +22,7 @@ STEPS = {
     "speech/tera": 300,
     "codec/dac": 600,
     "diarization/segmentation": 200,
-    "image/vqgan": 300,
+    "image/vqgan": 800,
     "image/dalle": 400,
     "motion/actor": 300,
 }
@@ -87,6 +87,8 @@ def _settings(preset: str, folder: Path) -> list[str]:
         settings += [f"{key}={value}" for key, value in _CODEC.items()]
     if preset == "image/dalle":
         settings.append(f"vqgan.path={folder / 'runs' / _name('image/vqgan')}")
+        settings += ["optim.model.schedule.name=linear", "task.code_noise=0.3"]
+        settings += ["generate.temperature=0.6", "generate.guidance=1"]
     return settings
 
 
