@@ -65,7 +65,7 @@ def _parse() -> argparse.Namespace:
 
 def _describe(case: str, result: dict[str, Any]) -> str:
     peer, ours = result["peer"], result["ours"]
-    times = (f"{1000 * side['seconds']:.4g} ms ±{side['spread']:.0%}" for side in (peer, ours))
+    times = (f"{_milliseconds(side['seconds'])} ±{side['spread']:.0%}" for side in (peer, ours))
     memory = f"{peer['peak_megabytes']:.0f} / {ours['peak_megabytes']:.0f}"
     share = ""
     if "operations" in ours:
@@ -77,6 +77,10 @@ def _describe(case: str, result: dict[str, Any]) -> str:
             listed = (f"{name.removeprefix('aten::')} {each:.0%}" for name, each in shares.items())
             lines.append(f"  {side}: {', '.join(listed)}")
     return "\n".join(lines)
+
+
+def _milliseconds(seconds: float) -> str:
+    return f"{1000 * seconds:,.{2 if seconds < 0.01 else 0}f} ms"
 
 
 if __name__ == "__main__":

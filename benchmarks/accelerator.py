@@ -21,7 +21,7 @@ from benchmarks.work import Bench, our_training, write_noise
 
 LARGEST = {
     "image/dalle": {"data.mode": "generated", "train.batch_size": 64},
-    "speech/mockingjay-large": {"train.batch_size": 32, "data.workers": 0},
+    "speech/mockingjay-large": {"train.batch_size": 32},
 }
 VARIANTS = {
     "deterministic": {},

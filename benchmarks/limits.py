@@ -3,6 +3,7 @@
 import resource
 import sys
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch.nn import functional
@@ -14,22 +15,33 @@ from benchmarks.work import Bench
 
 def count_operations(step: Callable[[], object]) -> int:
     """The multiplications and additions in a step's matrix products and convolutions."""
-
-    def in_place_product(_sum: torch.Size, left: torch.Size, right: torch.Size, **_: object) -> int:
-        return 2 * left.numel() * right[1]
-
-    counter = FlopCounterMode(
-        display=False, custom_mapping={torch.ops.aten.addmm_: in_place_product}
-    )
+    formulas = {
+        torch.ops.aten.addmm_: _in_place_product,
+        torch.ops.aten.convolution_backward: _convolution_gradients,
+    }
+    counter = FlopCounterMode(display=False, custom_mapping=formulas)
     # The counter cannot see into fused recurrent and attention kernels.
     with (
-        torch.backends.mkldnn.flags(enabled=False),
+        torch.backends.mkldnn.flags(enabled=False, allow_tf32=None),
         torch.backends.cudnn.flags(enabled=False),
         sdpa_kernel(SDPBackend.MATH),
         counter,
     ):
         step()
     return counter.get_total_flops()
+
+
+def _in_place_product(_sum: torch.Size, left: torch.Size, right: torch.Size, **_: Any) -> int:
+    return 2 * left.numel() * right[1]
+
+
+def _convolution_gradients(
+    output: torch.Size, inputs: torch.Size, weight: torch.Size, *options: Any, **_: Any
+) -> int:
+    """Torch's own formula counts a grouped convolution's weight gradient as a dense one's."""
+    is_transposed, is_wanted = options[4], options[7]
+    forward = 2 * (inputs if is_transposed else output).numel() * weight[1:].numel()
+    return forward * sum(is_wanted[:2])
 
 
 def matrix_rate(bench: Bench, dtype: torch.dtype = torch.float32) -> float:

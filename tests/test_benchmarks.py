@@ -54,10 +54,15 @@ def test_products_are_counted_inside_recurrent_layers(kind):
     assert limits.count_operations(run) == 2 * 5 * 3 * (count_parameters(layer) - biases)
 
 
+def test_a_depthwise_convolutions_two_gradients_each_cost_its_forward_pass():
+    layer, x = torch.nn.Conv1d(8, 8, 3, groups=8), torch.randn(2, 8, 12, requires_grad=True)
+    assert limits.count_operations(lambda: layer(x).sum().backward()) == 3 * 2 * (2 * 8 * 10) * 3
+
+
 def test_the_resume_check_tells_a_faithful_run_from_a_drifting_one(tmp_path, monkeypatch):
     def check(name):
         return accelerator.resumes_exactly(CPU, tmp_path / name, "motion/actor", "tiny", None, {})
 
     assert check("faithful")
-    monkeypatch.setattr("dalsegno.engine.passes.seed_globals", lambda *_: None)
+    monkeypatch.setattr("dalsegno.engine.learner.Learner.load_training_state", lambda *_: None)
     assert not check("drifting")

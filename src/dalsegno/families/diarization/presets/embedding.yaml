@@ -1,5 +1,6 @@
 description: A speaker embedding, an x-vector over MFCCs trained with ArcFace.
 recipe: diarization/embedding
+data: {workers: 4}
 model: {encoder: mfcc, trunk: xvector, width: 512, pooled_width: 1500, embedding_width: 512}
 task: {chunk_seconds: 2, margin_degrees: 28.6, scale: 64}
 train: {epochs: 1000, batch_size: 32}
@@ -13,7 +14,7 @@ checkpoint: {every: 1 epoch, keep_best: 10, export: best}
 
 sizes:
   small:
-    data: {holdout: 0.1, preload: true}
+    data: {holdout: 0.1, preload: true, workers: 0}
     # With a few hundred speakers, one block generalises far better than five.
     model: {encoder: log_mel, contexts: [[1, 1]], pooled_width: 512, embedding_width: 128, batch_norm: true}
     task: {chunk_seconds: 1.6, margin_degrees: 11.5, scale: 16}
@@ -27,6 +28,7 @@ sizes:
     validate: {every: 20%, patience: null}
     checkpoint: {every: 20%, keep_best: 1, export: last}
   tiny:
+    data: {workers: 0}
     model: {width: 16, pooled_width: 32, embedding_width: 16, batch_norm: true}
     task: {chunk_seconds: 0.8, min_chunk_seconds: 0.6, min_turn_seconds: 0.5, margin_degrees: 11.5, scale: 12}
     augment:

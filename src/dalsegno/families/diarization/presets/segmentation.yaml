@@ -1,5 +1,6 @@
 description: Speaker segmentation with a powerset PyanNet, in the shape of segmentation-3.0.
 recipe: diarization/segmentation
+data: {workers: 4}
 model: {encoder: sincnet, width: 128, layers: 4, dropout: 0.5}
 task: {chunk_seconds: 10, speakers_per_chunk: 3, speakers_per_frame: 2}
 train: {epochs: 1000, batch_size: 32}
@@ -13,6 +14,7 @@ checkpoint: {every: 1 epoch, keep_best: 10, export: best}
 
 sizes:
   small:
+    data: {workers: 0}
     model: {encoder: log_mel, encoder_width: 96, width: 64, layers: 2, linear_width: 64, linear_layers: 1, dropout: 0}
     task: {chunk_seconds: 4}
     augment:
@@ -25,6 +27,7 @@ sizes:
     validate: {every: 25%, patience: null, samples_every: 100%}
     checkpoint: {every: 25%, keep_best: 1, export: last}
   tiny:
+    data: {workers: 0}
     model: {encoder: log_mel, encoder_width: 16, width: 8, layers: 2, linear_width: 16, linear_layers: 1, dropout: 0.1}
     task: {chunk_seconds: 1.5}
     augment:

@@ -1,5 +1,6 @@
 description: Voice activity detection with PyanNet.
 recipe: diarization/detection
+data: {workers: 4}
 model: {encoder: sincnet, width: 128, layers: 2, dropout: 0.5}
 task: {target: speech, chunk_seconds: 3}
 train: {epochs: 1000, batch_size: 32}
@@ -13,6 +14,7 @@ checkpoint: {every: 1 epoch, keep_best: 10, export: best}
 
 sizes:
   small:
+    data: {workers: 0}
     model: {encoder: log_mel, encoder_width: 48, width: 32, layers: 1, linear_width: 32, linear_layers: 1, dropout: 0}
     augment:
       transforms:
@@ -24,6 +26,7 @@ sizes:
     validate: {every: 25%, patience: null, samples_every: 50%}
     checkpoint: {every: 25%, keep_best: 1, export: last}
   tiny:
+    data: {workers: 0}
     model: {encoder: log_mel, encoder_width: 16, width: 8, layers: 2, linear_width: 16, linear_layers: 1, dropout: 0.1}
     task: {chunk_seconds: 1}
     augment:

@@ -9,6 +9,8 @@ model:
   ]
 evaluate:
   feature_network: facebook/dinov2-small
+data:
+  workers: 4
 train:
   epochs: 800
   batch_size: 16384
@@ -28,6 +30,7 @@ log:
 
 sizes:
   small:
+    data: {workers: 0}
     text: {vocabulary_size: 2048}
     model:
       text_length: 16
@@ -55,6 +58,7 @@ sizes:
     checkpoint: {every: 400}
     log: {every: 50}
   tiny:
+    data: {workers: 0}
     vqgan:
       untrained:
         picture_size: 16

@@ -9,6 +9,8 @@ augment:
   smallest_crop: 1.0
 evaluate:
   feature_network: facebook/dinov2-small
+data:
+  workers: 4
 train:
   steps: 500000
   batch_size: 12
@@ -20,6 +22,7 @@ validate:
 
 sizes:
   small:
+    data: {workers: 0}
     model:
       picture_size: 64
       patch_size: 4
@@ -52,6 +55,7 @@ sizes:
     validate: {every: 500}
     checkpoint: {every: 500}
   tiny:
+    data: {workers: 0}
     model:
       picture_size: 16
       patch_size: 2

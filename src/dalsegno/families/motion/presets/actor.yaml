@@ -1,5 +1,7 @@
 description: ACTOR, a conditional VAE that makes a whole motion from an action and a duration
 recipe: motion/actor
+data:
+  workers: 2
 train:
   epochs: 5000
   batch_size: 20
@@ -17,6 +19,8 @@ log:
 
 sizes:
   small:
+    data:
+      workers: 0
     model:
       width: 96
       layers: 1
@@ -56,6 +60,7 @@ sizes:
     data:
       frames: 16
       holdout: 0.1
+      workers: 0
     model:
       width: 32
       layers: 1
