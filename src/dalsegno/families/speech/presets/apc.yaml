@@ -18,10 +18,10 @@ sizes:
     # A short run learns more from the band below 4 kHz, and from looking a little further ahead.
     model: {features: {bands: 60, highest_hz: 4000}, width: 192, dropout: 0}
     task: {frames_ahead: 8}
-    train: {steps: 700, batch_size: 16}
+    train: {steps: 1500, batch_size: 16}
     optim: {model: {lr: 6.0e-3, schedule: {name: linear, warmup: 5%}}}
     checkpoint: {every: 200, keep: 2}
-    validate: {every: 350, at_start: true}
+    validate: {every: 750, at_start: true}
   tiny:
     data: {crop_seconds: 0.5, workers: 0}
     model: {width: 32, layers: 2}

@@ -9,4 +9,5 @@ task: {target: linear}
 sizes:
   small:
     model: {layers: 4}
-    train: {steps: 2000}
+    train: {steps: 2500}
+    optim: {model: {lr: 8.0e-4}}  # at the two-layer rate, four layers collapse to a constant

@@ -6,6 +6,8 @@ model:
 sizes:
   small:
     model: {quantizer: {codes: 128}}
+    train: {steps: 700}
+    validate: {every: 350}
   tiny:
     model: {quantizer: {codes: 16}}
     optim: {model: {lr: 3.0e-2}}
