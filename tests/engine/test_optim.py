@@ -107,3 +107,23 @@ def test_vectors_can_be_spared_from_decay():
     config = {"weight_decay": 1, "decay_vectors": False}
     assert stepped(np.zeros((1, 1)), **config) == 1
     assert stepped(np.zeros((1, 1, 1)), **config) == 0.9
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"), [("adam", torch.optim.Adam), ("adamw", torch.optim.AdamW)]
+)
+def test_stepping_adam_directly_gives_the_bits_of_its_own_step(name, kind):
+    torch.manual_seed(0)
+    ours = [torch.nn.Parameter(torch.randn(3, 4)) for _ in range(2)]
+    theirs = [torch.nn.Parameter(each.detach().clone()) for each in ours]
+    options = {"weight_decay": 0.1, "betas": (0.8, 0.9), "eps": 1e-3}
+    group = ParameterGroup(
+        dict(zip("ab", ours, strict=True)), OptimizerConfig(name=name, **options)
+    )
+    plain = kind(theirs, lr=0.05, fused=True, **options)
+    for used in ([0], [0], [0, 1], [0, 1], [], [1]):  # the second starts late, and the first pauses
+        for index, (first, second) in enumerate(zip(ours, theirs, strict=True)):
+            first.grad = second.grad = torch.randn(3, 4) if index in used else None
+        group.step(0.05)
+        plain.step()
+        torch.testing.assert_close(ours, theirs, rtol=0, atol=0)

@@ -1,14 +1,17 @@
 """One parameter group with its optimizer."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, cast
 
 import torch
 from lion_pytorch import Lion
 from torch import Tensor, nn
+from torch.optim.adam import adam
 
 from dalsegno.config.optimizer import OptimizerConfig
 from dalsegno.engine.optim.adan import Adan
+
+_ADAM_OPTIONS = ("lr", "eps", "weight_decay", "decoupled_weight_decay", "amsgrad", "maximize")
 
 PlaceLike = Callable[[Tensor, Tensor], Tensor]
 """Lays out a whole tensor from a checkpoint like the parameter that it belongs to."""
@@ -26,7 +29,8 @@ class ParameterGroup:
     def step(self, rate: float) -> None:
         for group in self._optimizer.param_groups:
             group["lr"] = rate
-        self._optimizer.step()
+        if not (isinstance(self._optimizer, torch.optim.Adam) and _step_directly(self._optimizer)):
+            self._optimizer.step()
 
     def state(self) -> dict[str, Tensor]:
         """Moments by `parameter/moment`. A parameter that was never stepped has none."""
@@ -51,6 +55,35 @@ class ParameterGroup:
         self._optimizer.load_state_dict({"state": by_index, "param_groups": groups})
 
 
+@torch.no_grad()
+def _step_directly(optimizer: torch.optim.Adam) -> bool:
+    """Adam's update without the checks and hooks of `step`, during which a GPU would stand idle.
+
+    It declines, and changes nothing, while a parameter still needs its moments made.
+    """
+    work = []
+    for group in optimizer.param_groups:
+        parameters = [each for each in group["params"] if each.grad is not None]
+        states = [optimizer.state.get(each) for each in parameters]
+        if not all(states):
+            return False
+        work.append((group, parameters, cast(list[dict[str, Tensor]], states)))
+    for group, parameters, moments in work:
+        adam(
+            parameters,
+            [each.grad for each in parameters],
+            [each["exp_avg"] for each in moments],
+            [each["exp_avg_sq"] for each in moments],
+            [],
+            [each["step"] for each in moments],
+            fused=True,
+            beta1=group["betas"][0],
+            beta2=group["betas"][1],
+            **{name: group[name] for name in _ADAM_OPTIONS},
+        )
+    return True
+
+
 def _build_optimizer(
     parameters: list[nn.Parameter], config: OptimizerConfig
 ) -> torch.optim.Optimizer:
@@ -69,5 +102,5 @@ def _build_optimizer(
         return Lion(groups, **options)
     if config.name == "adan":
         return Adan(groups, eps=config.eps, **options)
-    adam = torch.optim.AdamW if config.name == "adamw" else torch.optim.Adam
-    return adam(groups, eps=config.eps, fused=True, **options)
+    kind = torch.optim.AdamW if config.name == "adamw" else torch.optim.Adam
+    return kind(groups, eps=config.eps, fused=True, **options)
