@@ -47,7 +47,9 @@ def test_the_first_positions_alone_equal_those_of_the_whole(pre_norm):
     torch.testing.assert_close(*results)
 
 
-def test_the_path_for_dropout_equals_the_fused_kernel():
+@pytest.mark.parametrize("scores_in_cache", [1, 4 * 49, 1000])
+def test_the_path_for_dropout_equals_the_fused_kernel(scores_in_cache, monkeypatch):
+    monkeypatch.setattr("dalsegno.nn.transformer._SCORES_IN_CACHE", scores_in_cache)
     torch.manual_seed(0)
     inputs = [torch.randn(2, 3, 7, 8, requires_grad=True) for _ in range(3)]
     allowed = length_mask(torch.tensor([7, 3]), 7)[:, None, None]

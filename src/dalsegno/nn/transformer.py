@@ -1,10 +1,14 @@
 """The transformer encoder layer and its parts. Sequences are (batch, time, width)."""
 
+from collections.abc import Sequence
+
 import torch
 from einops import rearrange
 from torch import Tensor, nn
 
 from dalsegno.nn.dropout import Dropout, dropout
+
+_SCORES_IN_CACHE = 1 << 19
 
 
 def length_mask(lengths: Tensor, longest: int) -> Tensor:
@@ -29,10 +33,31 @@ def attend(
             query, key, value, attn_mask=allowed, dropout_p=dropout_probability
         )
     # With dropout, torch leaves its fused CPU kernel for a path that is slower than this one.
-    scores = (query * query.shape[-1] ** -0.5) @ key.transpose(-1, -2)
-    if allowed is not None:
-        scores += torch.where(allowed, 0.0, -torch.inf).to(scores.dtype)
-    return dropout(scores.softmax(-1), dropout_probability, training=True) @ value
+    batch, heads, time, width = query.shape
+    bias = None if allowed is None else torch.where(allowed, 0.0, -torch.inf).to(query.dtype)
+    operands = [query * width**-0.5, key, value]
+    if batch * heads * time * key.shape[2] <= _SCORES_IN_CACHE or torch.compiler.is_compiling():
+        return _attend_with_dropout(*operands, bias, dropout_probability)
+    # A few heads at a time, so that their scores stay in the cache from one pass to the next.
+    at_once = max(_SCORES_IN_CACHE // (time * key.shape[2]), 1)
+    pieces = [each.flatten(0, 1).split(at_once) for each in operands]
+    biases: Sequence[Tensor | None] = [None] * len(pieces[0])
+    if bias is not None:
+        biases = bias.expand(batch, heads, -1, -1).flatten(0, 1).split(at_once)
+    attended = [
+        _attend_with_dropout(*piece, dropout_probability)
+        for piece in zip(*pieces, biases, strict=True)
+    ]
+    return torch.cat(attended).unflatten(0, (batch, heads))
+
+
+def _attend_with_dropout(
+    query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, probability: float
+) -> Tensor:
+    scores = query @ key.mT
+    if bias is not None:
+        scores += bias
+    return dropout(scores.softmax(-1), probability, training=True) @ value
 
 
 class SelfAttention(nn.Module):
