@@ -1,6 +1,7 @@
 """The transformer encoder layer and its parts. Sequences are (batch, time, width)."""
 
 from collections.abc import Sequence
+from itertools import repeat
 
 import torch
 from einops import rearrange
@@ -35,19 +36,19 @@ def attend(
     # With dropout, torch leaves its fused CPU kernel for a path that is slower than this one.
     batch, heads, time, width = query.shape
     bias = None if allowed is None else torch.where(allowed, 0.0, -torch.inf).to(query.dtype)
-    operands = [query * width**-0.5, key, value]
-    if batch * heads * time * key.shape[2] <= _SCORES_IN_CACHE or torch.compiler.is_compiling():
-        return _attend_with_dropout(*operands, bias, dropout_probability)
-    # A few heads at a time, so that their scores stay in the cache from one pass to the next.
-    at_once = max(_SCORES_IN_CACHE // (time * key.shape[2]), 1)
-    pieces = [each.flatten(0, 1).split(at_once) for each in operands]
-    biases: Sequence[Tensor | None] = [None] * len(pieces[0])
-    if bias is not None:
-        biases = bias.expand(batch, heads, -1, -1).flatten(0, 1).split(at_once)
-    attended = [
-        _attend_with_dropout(*piece, dropout_probability)
-        for piece in zip(*pieces, biases, strict=True)
-    ]
+    query = query * width**-0.5
+    head_scores = time * key.shape[2]
+    if torch.compiler.is_compiling() or batch * heads * head_scores <= _SCORES_IN_CACHE:
+        return _attend_with_dropout(query, key, value, bias, dropout_probability)
+
+    def split(x: Tensor) -> Sequence[Tensor]:
+        """A few heads at a time, so that their scores stay in the cache between passes."""
+        at_once = max(_SCORES_IN_CACHE // head_scores, 1)
+        return x.expand(batch, heads, -1, -1).flatten(0, 1).split(at_once)
+
+    biases = repeat(None) if bias is None else split(bias)
+    pieces = zip(split(query), split(key), split(value), biases, strict=False)
+    attended = [_attend_with_dropout(*piece, dropout_probability) for piece in pieces]
     return torch.cat(attended).unflatten(0, (batch, heads))
 
 
