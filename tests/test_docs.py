@@ -24,13 +24,21 @@ def commands(page):
     return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("dalsegno ")]
 
 
-@pytest.mark.parametrize("page", ["resuming.md", "scaling.md"])
+@pytest.mark.parametrize("page", ["resuming.md", "scaling.md", "performance.md"])
 def test_the_commands_of_a_page_work_in_order(cli, page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert commands(page)
     for command in commands(page):
         result = cli(*command)
         assert result.status == 0, (command, result.err)
+
+
+def test_the_readmes_command_works_on_a_plain_folder(cli, sample_data, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(sample_data("speech/tera") / "train", "my-recordings")
+    (command,) = commands("../README.md")
+    assert cli(*("tiny" if word == "small" else word for word in command)).status == 0
+    assert (tmp_path / "runs" / "tera" / "report.html").exists()
 
 
 def test_the_worked_example_learns_its_curve(cli, tmp_path, monkeypatch):
