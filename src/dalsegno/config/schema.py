@@ -27,7 +27,7 @@ class DataConfig(Section):
     skip_bad: Annotated[bool, FREE] = False
     """Leave out unusable files and list them, rather than stop."""
     workers: Annotated[NonNegativeInt, FREE] = 0
-    """Processes that prepare batches beside each training process."""
+    """Processes that prepare batches beside each training process; at most one for each core."""
 
     @property
     def root(self) -> Location:

@@ -34,9 +34,13 @@ def choose_device(name: str = "auto") -> torch.device:
     return torch.device(name)
 
 
-def default_threads(local_processes: int) -> int:
+def available_cores() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return max(1, min(torch.get_num_threads(), (cores or 1) // local_processes))
+    return cores or 1
+
+
+def default_threads(local_processes: int) -> int:
+    return max(1, min(torch.get_num_threads(), available_cores() // local_processes))
 
 
 def describe_environment(device: torch.device) -> dict[str, str]:

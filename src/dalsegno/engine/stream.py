@@ -16,7 +16,7 @@ from lightning_utilities.core.apply_func import apply_to_collection
 from torch.utils.data import DataLoader, Dataset
 
 from dalsegno.engine.contract.source import Plan, Source
-from dalsegno.engine.environment import using_threads
+from dalsegno.engine.environment import available_cores, using_threads
 from dalsegno.engine.randomness import keyed_rng, numbered_rng, seed_globals
 from dalsegno.engine.signals import STOP_SIGNALS, exit_with_parent
 from dalsegno.errors import DalsegnoError
@@ -128,7 +128,7 @@ def _load_in_workers(
         sampler=orders,
         batch_size=None,
         collate_fn=_unchanged,
-        num_workers=workers,
+        num_workers=min(workers, available_cores()),
         pin_memory=pin,
         worker_init_fn=partial(_start_worker, os.getpid()),
         multiprocessing_context="fork" if sys.platform == "linux" else "spawn",

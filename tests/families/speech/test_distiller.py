@@ -126,5 +126,5 @@ def test_the_real_teacher_is_copied_and_predicted(recipe, batch_of, real_data):
     expected = distiller.teacher(waveform).states[2]
     actual = distiller.model.encoder(waveform, None)[2]
     torch.testing.assert_close(actual, expected, atol=2e-3, rtol=0)
-    assert distiller.model.state_widths == [768] * 5
+    assert distiller.model.state_widths == [768] * 7
     assert PERFECT_LOSS < mean_loss(distiller, batch_of(distiller, [4000])) < 2
