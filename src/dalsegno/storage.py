@@ -47,19 +47,14 @@ def partial_path(path: Path) -> Path:
 
 def write_atomically(path: Path, content: bytes) -> None:
     """Afterwards `path` holds either all of `content` or what it held before."""
-    partial = partial_path(path)
-    try:
+    with replacing(path) as partial:
         write_synced(partial, content)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
     sync_folder(path.parent)
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a hidden file to write. It becomes `path` when the block ends without error."""
-    path.parent.mkdir(parents=True, exist_ok=True)
     partial = partial_path(path)
     try:
         yield partial

@@ -16,7 +16,7 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from dalsegno.storage import cache_folder, digest_json, partial_path
+from dalsegno.storage import cache_folder, digest_json, replacing
 
 logger = logging.getLogger(__name__)
 
@@ -69,18 +69,15 @@ class FeatureCache:
         return safetensors.torch.save(tensors)
 
     def _store(self, path: Path, entry: bytes) -> None:
-        partial = partial_path(path)
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            partial.write_bytes(entry)
-            partial.replace(path)
+            with replacing(path) as partial:
+                partial.write_bytes(entry)
         except FileNotFoundError:  # evicted by another process
             return
         except OSError as error:
             logger.warning("Features are no longer cached: %s. See DALSEGNO_CACHE.", error)
             self._limit = 0
-            with suppress(OSError):
-                partial.unlink()
             return
         self._room -= len(entry)
         if self._room < 0:

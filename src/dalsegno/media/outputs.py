@@ -34,6 +34,7 @@ def write_frames(path: Path, shape: tuple[int, ...], pieces: Iterable[np.ndarray
     """A float32 `.npy` file of (..., frames, width), from pieces that hold consecutive frames."""
     *_, frames, width = shape
     dtype = np.dtype("<f4")
+    path.parent.mkdir(parents=True, exist_ok=True)
     with replacing(path) as partial, partial.open("wb") as file:
         header = {"descr": dtype.str, "fortran_order": False, "shape": shape}
         np.lib.format.write_array_header_1_0(file, header)

@@ -167,6 +167,7 @@ def _write_waveform(path: Path, pieces: Iterable[np.ndarray], rate: int) -> None
             path=path,
             remedy=f"End it in one of {', '.join(_AUDIO_FORMATS)}.",
         )
+    path.parent.mkdir(parents=True, exist_ok=True)
     try:
         with (
             replacing(path) as partial,

@@ -1,6 +1,7 @@
 """Trains DALL-E: predicts a caption's tokens, then its picture's codes."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -58,6 +59,7 @@ class TrainDalle(Recipe):
         )
         self.model = Dalle(shape, Tokenizer.from_str(facts["tokenizer"]))
         self._cache = CodeCache(self.model.vqgan, config.data.cache_gigabytes)
+        self._noise = partial(_noise_tokens, shape)
 
     @classmethod
     def survey(cls, config: TrainDalleConfig, origin: Model | None) -> Facts:
@@ -181,14 +183,6 @@ class TrainDalle(Recipe):
             "image_cross_entropy": Term(_cross_entropy(logits[1], tokens.codes), 1 - text_share),
         }
 
-    def _noise(self, count: int, generator: torch.Generator) -> Tokens:
-        config = self.model.config
-        text_shape = (count, config.transformer.text_length)
-        code_shape = (count, config.vqgan.grid_size**2)
-        text = random_integers(config.vocabulary_size, text_shape, generator)
-        codes = random_integers(config.vqgan.codebook_size, code_shape, generator)
-        return Tokens(text, codes, codes)
-
     def _draw(self, captions: Sequence[str], first_number: int) -> np.ndarray:
         keys = [(self.config.train.seed, first_number + each) for each in range(len(captions))]
         made = self.model.draw(captions, keys, self.model.usual_sampling)
@@ -202,6 +196,14 @@ class _End(nn.Module):
         super().__init__()
         self.module = module
         self.forward = function
+
+
+def _noise_tokens(config: DalleConfig, count: int, generator: torch.Generator) -> Tokens:
+    text_shape = (count, config.transformer.text_length)
+    code_shape = (count, config.vqgan.grid_size**2)
+    text = random_integers(config.vocabulary_size, text_shape, generator)
+    codes = random_integers(config.vqgan.codebook_size, code_shape, generator)
+    return Tokens(text, codes, codes)
 
 
 def _cross_entropy(logits: Tensor, targets: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """Trains the VQGAN: reconstruction, perceptual, codebook and adversarial losses."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from typing import cast
 
 import torch
@@ -39,6 +40,7 @@ class TrainVqgan(Recipe):
 
     def __init__(self, config: TrainVqganConfig, facts: Facts) -> None:
         super().__init__(config, facts)
+        self._noise = partial(_noise_pictures, config.model.picture_size)
         self.model = Vqgan(config.model)
         self.discriminator = PatchDiscriminator(config.discriminator)
         self.perceptual = None
@@ -139,10 +141,6 @@ class TrainVqgan(Recipe):
     def _reconstruct(self, pixels: Tensor) -> Tensor:
         return to_pixels(self.model(to_signal(pixels)).pictures)
 
-    def _noise(self, count: int, generator: torch.Generator) -> Tensor:
-        size = self.config.model.picture_size
-        return random_integers(256, (count, size, size, 3), generator, torch.uint8)
-
     def _reconstruction_loss(self, pictures: Tensor, targets: Tensor) -> dict[str, Term]:
         task = self.config.task
         errors = pictures.float() - targets
@@ -206,3 +204,7 @@ def _gradient(total: Tensor, pictures: Tensor) -> Tensor:
     # A mean over all pixels has gradients that would vanish in fp16.
     scale = pictures[0].numel() ** 0.5
     return torch.autograd.grad(total * scale, pictures)[0] / scale
+
+
+def _noise_pictures(size: int, count: int, generator: torch.Generator) -> Tensor:
+    return random_integers(256, (count, size, size, 3), generator, torch.uint8)
