@@ -99,10 +99,10 @@ def test_revived_codes_survive_later_updates(kind):
 def test_revival_draws_what_torchs_multinomial_does_and_never_padding():
     quantizer = EuclideanQuantizer(2, 8, kmeans=False, revive_after=1)
     vectors = quantizer.codebook.vectors.data
-    vectors[0], vectors[1:] = 0, 100
-    x, valid = torch.randn(40, 2), torch.arange(40) % 2 == 0
+    vectors[0], vectors[1:] = 5, 100
+    x, valid = 5 + torch.randn(40, 2), torch.arange(40) % 2 == 0
     torch.manual_seed(1)
-    expected = x[valid][torch.multinomial(x[valid].square().sum(-1), 5)]
+    expected = x[valid][torch.multinomial((x[valid] - 5).square().sum(-1), 5)]
     torch.manual_seed(1)
     train_step(quantizer, torch.where(valid[:, None], x, -50), valid=valid)
     assert torch.equal(vectors[1:6], expected)  # a quarter of the 20 vectors
@@ -120,6 +120,18 @@ def test_after_its_start_a_codebook_never_asks_the_device_for_a_value(kind):
     with torch.no_grad():
         codebook.advance([{"x": x, "codes": x.argmax(1), "kept": x[:, 0] > 0}])
     assert codebook.counts.is_meta
+
+
+def test_loading_an_unstarted_state_brings_the_kmeans_start_back():
+    used, x = EuclideanQuantizer(2, 8, revive_after=None), torch.randn(50, 2) + 5
+    fresh = copy.deepcopy(used)
+    for _ in range(2):
+        train_step(used, x)
+    used.load_state_dict(fresh.state_dict())
+    for quantizer in (used, fresh):
+        torch.manual_seed(1)
+        train_step(quantizer, x)
+    assert_same_state(used, fresh)
 
 
 def test_kmeans_starts_each_stage_after_the_one_before():

@@ -34,3 +34,13 @@ def test_the_priors_loss_trains_nothing_else():
     recipe(random_batch(150, [16, 9]), "model", step)["prior"].total.backward()
     reached = [name for name, each in recipe.model.named_parameters() if each.grad is not None]
     assert {name.partition(".")[0] for name in reached} == {"prior"}
+
+
+@torch.no_grad()
+def test_generating_decodes_the_codes_that_the_flow_gives():
+    model = recipe_for_smpl("model.prior_width=8").model.eval()
+    model.prior.output.bias.fill_(1)  # a steady flow, which moves every code by a quarter turn
+    (made,) = model.generate("action 3")
+    model.prior = None
+    (expected,) = model.decode("action 3", model.latents(1) + torch.pi / 2)
+    torch.testing.assert_close(made.positions(), expected.positions(), atol=1e-3, rtol=0)
