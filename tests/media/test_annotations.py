@@ -3,9 +3,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dalsegno.errors import InputError
-from dalsegno.media import annotations
-from dalsegno.media.annotations import Turn, format_rttm, recording_id
 from dalsegno.media.problems import Problems
+from dalsegno.media.turns import annotations
+from dalsegno.media.turns.annotations import Turn, format_rttm, recording_id
 
 CLEAN = (
     "SPEAKER talk 1 0.500 1.250 <NA> <NA> ann <NA> <NA>\n"

@@ -5,7 +5,7 @@ import pytest
 import soundfile
 
 from dalsegno import InputError
-from dalsegno.media.audio import inspect_audio, read_audio, read_crop, write_audio
+from dalsegno.media.audio.files import inspect_audio, read_audio, read_crop, write_audio
 
 
 def tone(rate, seconds=1.0):

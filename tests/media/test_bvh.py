@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
 from dalsegno.errors import InputError
-from dalsegno.media.bvh import MAX_DEPTH, read_bvh, write_bvh
-from dalsegno.media.motion import Motion, from_axis_angles
-from dalsegno.media.skeletons import AxisOrder, Joint, Skeleton
+from dalsegno.media.motion.bvh import MAX_DEPTH, read_bvh, write_bvh
+from dalsegno.media.motion.poses import Motion, from_axis_angles
+from dalsegno.media.motion.skeletons import AxisOrder, Joint, Skeleton
 
 LEG = """HIERARCHY
 ROOT Hips

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from PIL import ExifTags, Image, ImageOps
 
 from dalsegno.errors import InputError
-from dalsegno.media.images import (
+from dalsegno.media.images.files import (
     Crop,
     contact_sheet,
     inspect_picture,

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation, Slerp
 
-from dalsegno.media.motion import UPRIGHT, Motion, from_axis_angles
-from dalsegno.media.skeletons import Joint, Skeleton
-from dalsegno.media.smpl import smpl_skeleton
+from dalsegno.media.motion.poses import UPRIGHT, Motion, from_axis_angles
+from dalsegno.media.motion.skeletons import Joint, Skeleton
+from dalsegno.media.motion.smpl import smpl_skeleton
 
 
 def swaying(skeleton=None, frames=20, frame_rate=30):

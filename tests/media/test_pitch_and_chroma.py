@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from dalsegno.media.audio import read_audio
-from dalsegno.media.chroma import chroma
-from dalsegno.media.pitch import track_pitch
-from dalsegno.media.synthetic_speech import Voice, speak
+from dalsegno.media.audio.chroma import chroma
+from dalsegno.media.audio.files import read_audio
+from dalsegno.media.audio.pitch import track_pitch
+from dalsegno.media.audio.synthetic_speech import Voice, speak
 
 
 def harmonics(hertz, rate):

@@ -6,7 +6,7 @@ import scipy.sparse
 from scipy.spatial.transform import Rotation
 
 from dalsegno.errors import InputError
-from dalsegno.media.smpl import read_amass, read_smpl_skeleton, smpl_skeleton
+from dalsegno.media.motion.smpl import read_amass, read_smpl_skeleton, smpl_skeleton
 
 PARENTS = [-1, 0, 0, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 9, 9, 12, 13, 14, 16, 17, 18, 19, 20, 21]
 RNG = np.random.default_rng(0)

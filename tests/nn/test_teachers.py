@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from dalsegno.errors import InputError
-from dalsegno.media.synthetic_speech import Voice, speak
+from dalsegno.media.audio.synthetic_speech import Voice, speak
 from dalsegno.nn.teachers import build_teacher, describe_teacher, teacher_weights
 
 VOWELS = torch.from_numpy(speak("aeiou", Voice(120, 1), 16_000, np.random.default_rng(0)))[None]

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import dalsegno
-from dalsegno.media.audio import read_audio
+from dalsegno.media.audio.files import read_audio
 from tests.helpers import rows_with
 
 VERSIONS = sorted(Path(__file__).parent.glob("v*"))

@@ -21,8 +21,8 @@ from dalsegno.storage import building_folder, require_unused
 
 if TYPE_CHECKING:
     from dalsegno.config.layers import Overrides
+    from dalsegno.data.splits import Split
     from dalsegno.engine.job import Target
-    from dalsegno.media.splits import Split
 
 PathLike = str | os.PathLike[str]
 

@@ -63,10 +63,10 @@ def generate(
     """
     if not prompts:
         raise InputError("no prompt was given", remedy='Add one after the model, like "red heart".')
+    from dalsegno.data.outputs import require_folder
     from dalsegno.engine.loading import load_model_of_kind
     from dalsegno.families.image.infer.dalle import Dalle
     from dalsegno.families.image.infer.outputs import save_generated
-    from dalsegno.media.outputs import require_folder
 
     require_folder(out)
     dalle = load_model_of_kind(model, Dalle, device)

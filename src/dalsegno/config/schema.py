@@ -11,36 +11,12 @@ from pydantic import (
     model_validator,
 )
 
+from dalsegno.config.data import DataConfig
 from dalsegno.config.duration import Duration, Interval
 from dalsegno.config.optimizer import OptimizerConfig
-from dalsegno.config.section import FIXED, FREE, BelowOne, Location, Section
-from dalsegno.errors import InputError
+from dalsegno.config.section import FIXED, FREE, BelowOne, Section
 
 Size = Literal["full", "small", "tiny"]
-
-
-class DataConfig(Section):
-    path: Annotated[Location | None, FREE] = None
-    """A folder or a list file; the same as `--data`."""
-    holdout: BelowOne = 0.05
-    """The share held out for validation when the data has no validation split."""
-    skip_bad: Annotated[bool, FREE] = False
-    """Leave out unusable files and list them, rather than stop."""
-    workers: Annotated[NonNegativeInt, FREE] = 0
-    """Processes that prepare batches beside each training process; at most one for each core."""
-
-    @property
-    def root(self) -> Location:
-        """The data's path, for recipes that cannot do without one."""
-        if self.path is None:
-            raise InputError("no data was given", remedy="Pass --data with a folder or a list.")
-        if not self.path.exists():
-            raise InputError(
-                "there is no such file or folder",
-                path=self.path,
-                remedy="Pass --data with the place where the data is now.",
-            )
-        return self.path
 
 
 class TrainConfig(Section):

@@ -14,13 +14,13 @@ from dalsegno import catalog
 from dalsegno.config.keys import declared_config_class
 from dalsegno.config.layers import Layer, build_config
 from dalsegno.config.schema import RunConfig
+from dalsegno.data.splits import Split, sharing_listings
 from dalsegno.engine.contract.model import Model
 from dalsegno.engine.contract.modules import changing_state, frozen_networks
 from dalsegno.engine.contract.recipe import Facts, Recipe
 from dalsegno.engine.contract.source import Source
 from dalsegno.engine.randomness import seeded
 from dalsegno.errors import DalsegnoError, InputError
-from dalsegno.media.splits import Split, sharing_listings
 
 logger = logging.getLogger(__name__)
 

@@ -6,8 +6,9 @@ from pathlib import Path
 
 import torch
 
+from dalsegno.config.data import DataConfig
 from dalsegno.config.layers import Layer, Overrides, build_config, override_layer
-from dalsegno.config.schema import DataConfig
+from dalsegno.data.splits import Split
 from dalsegno.engine import building
 from dalsegno.engine.contract.model import EvaluatesItself, Model, Provenance
 from dalsegno.engine.contract.modules import frozen_networks
@@ -21,7 +22,6 @@ from dalsegno.engine.parallel.cluster import Cluster
 from dalsegno.engine.randomness import seed_globals, seeded
 from dalsegno.engine.validation import validate
 from dalsegno.errors import InputError
-from dalsegno.media.splits import Split
 from dalsegno.runs.record import Metrics
 
 logger = logging.getLogger(__name__)

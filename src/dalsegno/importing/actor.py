@@ -10,7 +10,7 @@ from dalsegno.families.motion.poses import FEATURES_PER_JOINT
 from dalsegno.importing.conversion import Conversion, Format, Request, build_recipe
 from dalsegno.importing.stated import Stated
 from dalsegno.importing.weights import Rules, Weights, under
-from dalsegno.media.smpl import read_smpl_skeleton, smpl_skeleton
+from dalsegno.media.motion.smpl import read_smpl_skeleton, smpl_skeleton
 from dalsegno.media.text import read_text
 
 _NETWORKS = {

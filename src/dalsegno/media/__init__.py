@@ -1,1 +1,1 @@
-"""Users' files in and out: one reader for each format."""
+"""Decoding and encoding, in a folder for each kind of data."""

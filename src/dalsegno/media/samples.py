@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from dalsegno.media.audio import write_audio
+from dalsegno.media.audio.files import write_audio
 from dalsegno.storage import building_folder, versioned_json
 
 _FORMAT_VERSION = 1

@@ -5,7 +5,7 @@ import numpy as np
 from dalsegno.config.layers import build_config, override_layer
 from dalsegno.config.presets import preset_layer
 from dalsegno.engine.building import build_recipe, config_class, find_recipe
-from dalsegno.media.synthetic_speech import Voice, random_vowels, speak
+from dalsegno.media.audio.synthetic_speech import Voice, random_vowels, speak
 from dalsegno.nn.teachers import describe_teacher
 
 

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from dalsegno.errors import InputError
 from dalsegno.families.codec.infer.codes import Codes, pack_bits, unpack_bits
-from dalsegno.media.audio import AudioInfo
+from dalsegno.media.audio.files import AudioInfo
 from tests.families.codec.builders import model_of, speech
 
 

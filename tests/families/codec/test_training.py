@@ -9,14 +9,14 @@ import soundfile
 import torch
 
 import dalsegno
+from dalsegno.data.recordings import Recording
 from dalsegno.engine.randomness import keyed_rng
 from dalsegno.errors import InputError
 from dalsegno.families.codec.data import UNLABELLED, DacBatch, cut_into_clips
 from dalsegno.families.codec.evaluate import intelligibility, score_conversions
 from dalsegno.families.codec.infer.tokenizer import Tokenizer
 from dalsegno.families.codec.infer.waveform import Reconstruction
-from dalsegno.media.audio import AudioInfo
-from dalsegno.media.recordings import Recording
+from dalsegno.media.audio.files import AudioInfo
 from dalsegno.runs.checkpoint import Checkpoint
 from dalsegno.runs.folder import RunFolder
 from tests.families.codec.builders import model_of, recipe_of, speech

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from dalsegno.media.annotations import Turn, format_rttm
-from dalsegno.media.audio import write_audio
+from dalsegno.media.audio.files import write_audio
+from dalsegno.media.turns.annotations import Turn, format_rttm
 
 
 @pytest.fixture

@@ -11,8 +11,8 @@ from dalsegno.errors import InputError
 from dalsegno.families.diarization.data.config import CorpusConfig
 from dalsegno.families.diarization.data.conversations import describe_conversations
 from dalsegno.families.diarization.data.corpus import Corpus
-from dalsegno.media.annotations import Turn
 from dalsegno.media.problems import Problems
+from dalsegno.media.turns.annotations import Turn
 
 ANN, BOB = (0.5, 2, "ann"), (1.5, 3, "bob")
 REGISTRY = """

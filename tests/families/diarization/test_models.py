@@ -18,7 +18,7 @@ from dalsegno.families.diarization.models import encoders
 from dalsegno.families.diarization.models.arcface import ArcFace
 from dalsegno.families.diarization.models.powerset import Powerset, SpeakerMatching
 from dalsegno.families.diarization.models.trunks import ResNet, pool_statistics
-from dalsegno.media.annotations import Turn
+from dalsegno.media.turns.annotations import Turn
 from dalsegno.nn.spectral import mel_filters
 
 SINCNET_FRAMES = Frames(270, 991)

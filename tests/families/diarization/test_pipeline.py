@@ -17,9 +17,9 @@ from dalsegno.families.diarization.infer.analysis import Analysis
 from dalsegno.families.diarization.infer.clustering import Dendrogram, SpeakerCount, assign
 from dalsegno.families.diarization.infer.segmenter import hysteresis
 from dalsegno.families.diarization.infer.windows import Windows
-from dalsegno.media.annotations import Turn, read_rttm
-from dalsegno.media.audio import read_audio, write_audio
+from dalsegno.media.audio.files import read_audio, write_audio
 from dalsegno.media.problems import Problems
+from dalsegno.media.turns.annotations import Turn, read_rttm
 
 WINDOWS = Windows(80_000, Frames(270, 991))
 ANY = SpeakerCount()

@@ -14,7 +14,7 @@ from dalsegno.families.diarization import spans
 from dalsegno.families.diarization.evaluate.der import count_errors
 from dalsegno.families.diarization.evaluate.ranking import area_under_roc, equal_error_rate
 from dalsegno.families.diarization.evaluate.scoring import score_files
-from dalsegno.media.annotations import Turn, format_rttm
+from dalsegno.media.turns.annotations import Turn, format_rttm
 
 REFERENCE = [Turn(0, 10, "A"), Turn(8, 15, "B")]
 HYPOTHESIS = [Turn(0, 11, "x"), Turn(11, 16, "y")]

@@ -3,9 +3,9 @@ import pytest
 
 from dalsegno.families.diarization import spans
 from dalsegno.families.diarization.simulate import find_speech
-from dalsegno.media.annotations import read_rttm
-from dalsegno.media.audio import read_audio, write_audio
+from dalsegno.media.audio.files import read_audio, write_audio
 from dalsegno.media.problems import Problems
+from dalsegno.media.turns.annotations import read_rttm
 
 RATE = 16_000
 PITCHES = {"ann": 400, "bob b": 1200, "cy": 2800, "di": 4400}

@@ -16,7 +16,7 @@ from dalsegno.families.image.infer.vqgan import Vqgan, to_pixels, to_signal
 from dalsegno.families.image.models.autoencoder import AttentionBlock, Downsample
 from dalsegno.families.image.models.discriminator import PatchDiscriminator
 from dalsegno.families.image.models.pretrained import FeatureNetwork, network_layout
-from dalsegno.media.images import read_picture
+from dalsegno.media.images.files import read_picture
 from dalsegno.runs.checkpoint import Checkpoint
 from dalsegno.runs.folder import RunFolder
 from tests.helpers import assert_same_result, interrupted_after, rows_with, snapshot

@@ -6,7 +6,7 @@ from dalsegno.engine.building import build_recipe, survey
 from dalsegno.engine.job import resolve_settings
 from dalsegno.families.motion.config import Body
 from dalsegno.families.motion.data.windows import Batch
-from dalsegno.media.smpl import smpl_skeleton
+from dalsegno.media.motion.smpl import smpl_skeleton
 from dalsegno.nn.transformer import length_mask
 
 SMPL_BODY = Body(skeleton=smpl_skeleton(), unit_metres=1, up_axis="-y")

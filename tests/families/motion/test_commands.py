@@ -8,9 +8,9 @@ import dalsegno
 from dalsegno.errors import InputError
 from dalsegno.families.motion.render import animate
 from dalsegno.families.motion.sample_data import perform
-from dalsegno.media.bvh import read_bvh, write_bvh
-from dalsegno.media.motion import UPRIGHT, Motion
-from dalsegno.media.skeletons import Joint, Skeleton
+from dalsegno.media.motion.bvh import read_bvh, write_bvh
+from dalsegno.media.motion.poses import UPRIGHT, Motion
+from dalsegno.media.motion.skeletons import Joint, Skeleton
 from tests.families.motion.building import recipe_for_smpl
 
 

@@ -11,10 +11,10 @@ from dalsegno.errors import InputError
 from dalsegno.families.motion.config import MotionDataConfig
 from dalsegno.families.motion.data.windows import draw_frames
 from dalsegno.families.motion.sample_data import ACTIONS, figure, perform
-from dalsegno.media.bvh import write_bvh
-from dalsegno.media.motion import Motion
-from dalsegno.media.skeletons import Skeleton
-from dalsegno.media.smpl import smpl_skeleton
+from dalsegno.media.motion.bvh import write_bvh
+from dalsegno.media.motion.poses import Motion
+from dalsegno.media.motion.skeletons import Skeleton
+from dalsegno.media.motion.smpl import smpl_skeleton
 from tests.families.motion.building import recipe_for_data
 
 WALK = perform("walk", np.random.default_rng(0), frame_rate=120)[:121]

@@ -12,7 +12,7 @@ from dalsegno.families.motion.infer import Actor
 from dalsegno.families.motion.models.transformer import Decoder
 from dalsegno.families.motion.poses import Poses
 from dalsegno.families.motion.sample_data import ACTIONS, perform
-from dalsegno.media.motion import from_axis_angles
+from dalsegno.media.motion.poses import from_axis_angles
 from tests.families.motion.building import recipe_for_data
 
 

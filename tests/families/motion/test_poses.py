@@ -4,8 +4,8 @@ import torch
 
 from dalsegno.families.motion.config import Body, PoseConfig
 from dalsegno.families.motion.poses import PoseCodec, Poses, from_matrices, to_matrices
-from dalsegno.media.motion import UPRIGHT, Motion, from_axis_angles
-from dalsegno.media.smpl import smpl_skeleton
+from dalsegno.media.motion.poses import UPRIGHT, Motion, from_axis_angles
+from dalsegno.media.motion.smpl import smpl_skeleton
 from tests.families.motion.building import SMPL_BODY
 
 ROTATIONS = ["rot6d", "rotmat", "rotquat", "rotvec"]

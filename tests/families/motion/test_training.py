@@ -5,7 +5,7 @@ import torch
 
 import dalsegno
 from dalsegno.families.motion.sample_data import ACTIONS
-from dalsegno.media.bvh import read_bvh, write_bvh
+from dalsegno.media.motion.bvh import read_bvh, write_bvh
 from dalsegno.runs.folder import RunFolder
 from tests.helpers import rows_with
 

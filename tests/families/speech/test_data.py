@@ -6,7 +6,7 @@ import torch
 
 import dalsegno
 from dalsegno.errors import InputError
-from dalsegno.media.audio import write_audio
+from dalsegno.media.audio.files import write_audio
 
 
 def write_noise(path, seconds, rate=16_000):

@@ -5,7 +5,7 @@ import transformers
 
 import dalsegno
 from dalsegno.errors import InputError
-from dalsegno.media.audio import read_audio
+from dalsegno.media.audio.files import read_audio
 
 REAL_TEACHER = "facebook/wav2vec2-base-960h"
 PERFECT_LOSS = 0.3133  # -log sigmoid(1)

@@ -6,7 +6,7 @@ import torch
 
 import dalsegno
 from dalsegno.families.speech import extraction
-from dalsegno.media.audio import read_audio, write_audio
+from dalsegno.media.audio.files import read_audio, write_audio
 
 
 @pytest.fixture

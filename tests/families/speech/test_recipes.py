@@ -8,7 +8,7 @@ import torch
 import dalsegno
 from dalsegno.engine.optim.schedules import learning_rate
 from dalsegno.errors import InputError
-from dalsegno.media.audio import write_audio
+from dalsegno.media.audio.files import write_audio
 from dalsegno.runs.folder import RunFolder
 from tests.helpers import rows_with
 

@@ -9,7 +9,7 @@ from torch import nn
 
 from dalsegno.config.layers import Overrides
 from dalsegno.config.section import Section
-from dalsegno.media.splits import Split
+from dalsegno.data.splits import Split
 from dalsegno.runs.record import DataRecord, Metrics, Origin, Stored, Timeline
 
 

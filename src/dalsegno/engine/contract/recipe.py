@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 from torch import Tensor, nn
 
 from dalsegno.config.schema import RunConfig
+from dalsegno.data.splits import Split
 from dalsegno.engine.contract.loss import Loss, Tally
 from dalsegno.engine.contract.model import Model
 from dalsegno.engine.contract.source import Source
 from dalsegno.engine.contract.step import Step
 from dalsegno.media.samples import Sample
-from dalsegno.media.splits import Split
 from dalsegno.runs.record import Metrics, Monitor
 
 Facts = dict[str, Any]

@@ -9,20 +9,20 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from dalsegno.engine.contract.source import Plan, Source
-from dalsegno.families.codec.config.common import ClipDataConfig
-from dalsegno.families.codec.config.tokenizer import TokenizerConfig
-from dalsegno.families.codec.config.waveform import DacConfig, FaCodecConfig, WaveformRunConfig
-from dalsegno.families.codec.models.factors import LogMel
-from dalsegno.media.pitch import track_pitch
-from dalsegno.media.problems import Problems
-from dalsegno.media.recordings import (
+from dalsegno.data.recordings import (
     Recording,
     describe_recordings,
     fingerprint_recordings,
     recordings_of_split,
 )
-from dalsegno.media.splits import Split
+from dalsegno.data.splits import Split
+from dalsegno.engine.contract.source import Plan, Source
+from dalsegno.families.codec.config.common import ClipDataConfig
+from dalsegno.families.codec.config.tokenizer import TokenizerConfig
+from dalsegno.families.codec.config.waveform import DacConfig, FaCodecConfig, WaveformRunConfig
+from dalsegno.families.codec.models.factors import LogMel
+from dalsegno.media.audio.pitch import track_pitch
+from dalsegno.media.problems import Problems
 from dalsegno.nn.quantizers import draw_stage_count
 from dalsegno.storage import digest_json
 

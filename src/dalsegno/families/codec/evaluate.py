@@ -19,7 +19,7 @@ from dalsegno.families.codec.infer.tokenizer import Tokenizer
 from dalsegno.families.codec.infer.waveform import WaveformCodec
 from dalsegno.families.codec.models.factors import LogMel, log_energy
 from dalsegno.families.codec.models.losses import MelDistance, si_sdr
-from dalsegno.media.pitch import track_pitch
+from dalsegno.media.audio.pitch import track_pitch
 from dalsegno.nn.quantizers import code_histogram, codebook_health
 from dalsegno.runs.record import Metrics
 

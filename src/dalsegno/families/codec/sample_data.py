@@ -4,8 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
-from dalsegno.media.audio import write_audio
-from dalsegno.media.synthetic_speech import Voice, random_vowels, speak
+from dalsegno.media.audio.files import write_audio
+from dalsegno.media.audio.synthetic_speech import Voice, random_vowels, speak
 
 _RATE = 16_000
 _SPEAKERS = 4

@@ -13,8 +13,8 @@ from pydantic import (
 
 from dalsegno.config import FIXED, FREE, Location, RunConfig, Section
 from dalsegno.config.section import BelowOne
+from dalsegno.data.augmentation import AugmentConfig
 from dalsegno.families.diarization.data.config import CorpusConfig
-from dalsegno.media.augmentation import AugmentConfig
 from dalsegno.nn.teachers import TeacherName
 
 # Matching tries every order of a chunk's speakers.

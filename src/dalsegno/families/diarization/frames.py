@@ -7,7 +7,7 @@ import numpy as np
 
 from dalsegno.families.diarization import RATE
 from dalsegno.families.diarization.spans import runs
-from dalsegno.media.annotations import Span, Turn
+from dalsegno.media.turns.annotations import Span, Turn
 
 
 class Frames(NamedTuple):

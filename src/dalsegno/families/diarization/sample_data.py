@@ -5,9 +5,9 @@ from pathlib import Path
 import numpy as np
 
 from dalsegno.families.diarization import RATE
-from dalsegno.media.annotations import Turn, format_rttm
-from dalsegno.media.audio import write_audio
-from dalsegno.media.synthetic_speech import Voice, random_vowels, speak
+from dalsegno.media.audio.files import write_audio
+from dalsegno.media.audio.synthetic_speech import Voice, random_vowels, speak
+from dalsegno.media.turns.annotations import Turn, format_rttm
 
 _CONVERSATIONS = {"train": 8, "val": 2, "test": 2}
 _SPEAKERS = {"train": 6, "val": 3, "test": 3}

@@ -11,15 +11,15 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_va
 
 from dalsegno.config import Section
 from dalsegno.config.section import Share
+from dalsegno.data.augmentation import signals
+from dalsegno.data.splits import Split
 from dalsegno.errors import InputError
 from dalsegno.families.diarization import RATE, spans
 from dalsegno.families.diarization.data.config import CorpusConfig
 from dalsegno.families.diarization.data.utterances import Utterance, by_speaker, read_utterances
-from dalsegno.media.annotations import Span, Turn, format_rttm
-from dalsegno.media.audio import write_audio
-from dalsegno.media.augmentation import signals
+from dalsegno.media.audio.files import write_audio
 from dalsegno.media.problems import Problems
-from dalsegno.media.splits import Split
+from dalsegno.media.turns.annotations import Span, Turn, format_rttm
 from dalsegno.storage import building_folder, require_unused
 
 logger = logging.getLogger(__name__)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from dalsegno.media.annotations import Span, Turn
+from dalsegno.media.turns.annotations import Span, Turn
 
 
 def union(spans: Iterable[Span], *, bridge: float = 0.0) -> list[Span]:

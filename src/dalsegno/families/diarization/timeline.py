@@ -9,7 +9,7 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
 from dalsegno.families.diarization import spans
-from dalsegno.media.annotations import Turn
+from dalsegno.media.turns.annotations import Turn
 
 _WIDTH_INCHES = 10
 _ROW_INCHES = 0.3

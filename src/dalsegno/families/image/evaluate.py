@@ -13,7 +13,7 @@ from dalsegno.families.image.config.common import EvaluateConfig
 from dalsegno.families.image.data.listing import Entry
 from dalsegno.families.image.infer.vqgan import to_signal
 from dalsegno.families.image.models.pretrained import FeatureNetwork
-from dalsegno.media.images import read_picture
+from dalsegno.media.images.files import read_picture
 from dalsegno.nn.distances import frechet_distance, kernel_distance
 from dalsegno.runs.record import Metrics
 

@@ -13,8 +13,8 @@ from pydantic import (
 
 from dalsegno.config import FIXED, FREE, DataConfig, Duration, Location, RunConfig, Section
 from dalsegno.config.section import BelowOne
-from dalsegno.media.motion import UpAxis
-from dalsegno.media.skeletons import Skeleton, Vector
+from dalsegno.media.motion.poses import UpAxis
+from dalsegno.media.motion.skeletons import Skeleton, Vector
 
 MAX_FRAMES = 5000
 

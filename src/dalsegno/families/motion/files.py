@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
+from dalsegno.data.outputs import require_folder
 from dalsegno.families.motion.render import animate
-from dalsegno.media.bvh import write_bvh
-from dalsegno.media.motion import Motion, to_axis_angles
-from dalsegno.media.outputs import require_folder
+from dalsegno.media.motion.bvh import write_bvh
+from dalsegno.media.motion.poses import Motion, to_axis_angles
 from dalsegno.media.samples import safe_file_name
 from dalsegno.storage import write_atomically
 

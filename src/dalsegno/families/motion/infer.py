@@ -17,7 +17,7 @@ from dalsegno.families.motion.files import save_motions
 from dalsegno.families.motion.models import build_networks
 from dalsegno.families.motion.models.prior import FlowPrior
 from dalsegno.families.motion.poses import PoseCodec
-from dalsegno.media.motion import UPRIGHT, Motion
+from dalsegno.media.motion.poses import UPRIGHT, Motion
 from dalsegno.media.text import composed
 
 logger = logging.getLogger(__name__)

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from dalsegno.families.motion.config import Body, PoseConfig, Representation
-from dalsegno.media.motion import UPRIGHT
-from dalsegno.media.skeletons import Skeleton
-from dalsegno.media.smpl import is_smpl
+from dalsegno.media.motion.poses import UPRIGHT
+from dalsegno.media.motion.skeletons import Skeleton
+from dalsegno.media.motion.smpl import is_smpl
 
 FEATURES_PER_JOINT = {"rot6d": 6, "rotmat": 9, "rotquat": 4, "rotvec": 3, "xyz": 3}
 _SHORTEST_VECTOR = 1e-8

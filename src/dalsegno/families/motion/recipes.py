@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import torch
 from torch import Tensor, nn
 
+from dalsegno.data.splits import Split
 from dalsegno.engine import Facts, Loss, Model, Recipe, Source, Step, Term
 from dalsegno.engine.randomness import keyed_rng
 from dalsegno.errors import InputError
@@ -20,7 +21,6 @@ from dalsegno.families.motion.models.transformer import DecoderLayer
 from dalsegno.families.motion.render import animate
 from dalsegno.media.problems import Problems
 from dalsegno.media.samples import Sample
-from dalsegno.media.splits import Split
 from dalsegno.nn.transformer import TransformerLayer
 from dalsegno.runs.record import Metrics
 

@@ -9,10 +9,10 @@ from PIL import Image, ImageDraw
 from scipy.ndimage import gaussian_filter1d
 
 from dalsegno.errors import InputError
-from dalsegno.media.bvh import read_bvh
-from dalsegno.media.motion import UPRIGHT, Motion, UpAxis, from_axis_angles
+from dalsegno.media.motion.bvh import read_bvh
+from dalsegno.media.motion.poses import UPRIGHT, Motion, UpAxis, from_axis_angles
+from dalsegno.media.motion.skeletons import Skeleton
 from dalsegno.media.samples import Animation
-from dalsegno.media.skeletons import Skeleton
 
 logger = logging.getLogger(__name__)
 

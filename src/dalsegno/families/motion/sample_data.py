@@ -4,9 +4,9 @@ from pathlib import Path
 
 import numpy as np
 
-from dalsegno.media.bvh import write_bvh
-from dalsegno.media.motion import Motion, from_axis_angles
-from dalsegno.media.skeletons import Joint, Skeleton
+from dalsegno.media.motion.bvh import write_bvh
+from dalsegno.media.motion.poses import Motion, from_axis_angles
+from dalsegno.media.motion.skeletons import Joint, Skeleton
 
 ACTIONS = ("jump", "kick", "walk", "wave")
 _CLIPS = {"train": 7, "test": 3}

@@ -4,7 +4,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 
-from dalsegno.config.schema import DataConfig, RunConfig
+from dalsegno.config.data import DataConfig
+from dalsegno.config.schema import RunConfig
 from dalsegno.config.section import FIXED, FREE, Location, Section, Share
 from dalsegno.families.speech.models.config import (
     BlindSpotConfig,

@@ -9,6 +9,8 @@ import numpy as np
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from dalsegno.data.audio_lists import SPLIT_LIST_SUFFIXES
+from dalsegno.data.splits import Split, hold_out, read_split, split_location
 from dalsegno.engine.contract.source import Plan, Source, bucketed_plan
 from dalsegno.errors import InputError, suggest
 from dalsegno.families.speech.config import SpeechDataConfig
@@ -21,9 +23,7 @@ from dalsegno.families.speech.utterances import (
     read_samples,
     sample_count,
 )
-from dalsegno.media.audio_lists import SPLIT_LIST_SUFFIXES
 from dalsegno.media.problems import Problems
-from dalsegno.media.splits import Split, hold_out, read_split, split_location
 from dalsegno.storage import digest_json
 
 logger = logging.getLogger(__name__)

@@ -13,6 +13,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from dalsegno.data.audio_lists import portable_names
+from dalsegno.data.outputs import output_stems, protect_inputs, require_folder, write_frames
 from dalsegno.errors import InputError
 from dalsegno.families.speech.models.features import SAMPLE_RATE
 from dalsegno.families.speech.utterances import (
@@ -21,8 +23,6 @@ from dalsegno.families.speech.utterances import (
     read_samples,
     sample_count,
 )
-from dalsegno.media.audio_lists import portable_names
-from dalsegno.media.outputs import output_stems, protect_inputs, require_folder, write_frames
 from dalsegno.media.problems import Problems
 
 if TYPE_CHECKING:

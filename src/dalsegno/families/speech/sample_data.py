@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 
 from dalsegno.families.speech.models.features import SAMPLE_RATE
-from dalsegno.media.audio import write_audio
-from dalsegno.media.synthetic_speech import Voice, random_vowels, speak
+from dalsegno.media.audio.files import write_audio
+from dalsegno.media.audio.synthetic_speech import Voice, random_vowels, speak
 
 _WORDS = ("aia", "eue", "ioi", "oao")
 _SPEAKERS = {"train": 6, "test": 2}

@@ -8,14 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dalsegno.data.audio_lists import AudioEntry, list_audio
+from dalsegno.data.index import Facts, index_files
+from dalsegno.data.recordings import Recording, index_recordings, nothing_found
+from dalsegno.data.splits import shared_listing
+from dalsegno.data.tables import Row
 from dalsegno.errors import InputError
 from dalsegno.families.speech.models.features import HOP, SAMPLE_RATE
-from dalsegno.media.audio_lists import AudioEntry, list_audio
-from dalsegno.media.index import Facts, index_files
 from dalsegno.media.problems import Problems
-from dalsegno.media.recordings import Recording, index_recordings, nothing_found
-from dalsegno.media.splits import shared_listing
-from dalsegno.media.tables import Row
 
 _FEWEST_FRAMES = 2
 _FRAMES_CHECKED_AT_ONCE = 1 << 16

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
-from dalsegno.config.schema import DataConfig
+from dalsegno.config.data import DataConfig
 from dalsegno.config.section import FREE, Section
 
 

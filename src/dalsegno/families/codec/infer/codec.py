@@ -15,7 +15,7 @@ from dalsegno.engine.contract.modules import fingerprint_weights
 from dalsegno.errors import InputError
 from dalsegno.families.codec.infer.codes import CODE_SUFFIX, FINGERPRINT_BYTES, Codes
 from dalsegno.families.codec.infer.streams import Audio, open_audio
-from dalsegno.media.audio import AudioInfo
+from dalsegno.media.audio.files import AudioInfo
 
 CodesLike = Codes | np.ndarray | str | os.PathLike[str]
 """Codes, bare (frames, stages) tokens, or a file of either."""

@@ -15,7 +15,7 @@ from typing import Self
 import numpy as np
 
 from dalsegno.errors import InputError
-from dalsegno.media.audio import AudioInfo
+from dalsegno.media.audio.files import AudioInfo
 from dalsegno.storage import write_atomically
 
 CODE_SUFFIX = ".dsc"

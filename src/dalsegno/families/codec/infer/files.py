@@ -9,6 +9,8 @@ import numpy as np
 import soundfile
 
 from dalsegno import catalog
+from dalsegno.data.folders import find_files
+from dalsegno.data.outputs import output_stems, protect_inputs, require_folder, write_frames
 from dalsegno.engine.environment import choose_device
 from dalsegno.engine.loading import load_model
 from dalsegno.errors import InputError
@@ -16,9 +18,7 @@ from dalsegno.families.codec.infer.codec import Codec
 from dalsegno.families.codec.infer.codes import CODE_SUFFIX, TOKEN_SUFFIX, Codes
 from dalsegno.families.codec.infer.facodec import FaCodec
 from dalsegno.families.codec.infer.tokenizer import Tokenizer
-from dalsegno.media.audio import AUDIO_SUFFIXES
-from dalsegno.media.folders import find_files
-from dalsegno.media.outputs import output_stems, protect_inputs, require_folder, write_frames
+from dalsegno.media.audio.files import AUDIO_SUFFIXES
 from dalsegno.media.problems import Problems
 from dalsegno.storage import replacing
 

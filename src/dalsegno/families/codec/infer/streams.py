@@ -9,7 +9,7 @@ import numpy as np
 import soxr
 
 from dalsegno.errors import InputError
-from dalsegno.media.audio import AudioInfo, inspect_audio, resample, stream_audio
+from dalsegno.media.audio.files import AudioInfo, inspect_audio, resample, stream_audio
 
 Audio = str | os.PathLike[str] | np.ndarray
 """An audio file, or mono samples in [-1, 1]."""

@@ -14,8 +14,8 @@ from dalsegno.families.codec.infer.codes import Codes
 from dalsegno.families.codec.infer.streams import Audio, open_audio, windows
 from dalsegno.families.codec.models.hearing import hear, stretched_states
 from dalsegno.families.codec.models.tokenizer import FeatureAutoencoder
-from dalsegno.media.audio import AudioInfo, resample
-from dalsegno.media.chroma import chroma
+from dalsegno.media.audio.chroma import chroma
+from dalsegno.media.audio.files import AudioInfo, resample
 from dalsegno.nn.quantizers import Quantized
 from dalsegno.nn.teachers import Teacher, build_teacher
 

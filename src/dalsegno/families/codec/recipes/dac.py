@@ -1,5 +1,6 @@
 """Trains the plain waveform codec."""
 
+from dalsegno.data.splits import Split
 from dalsegno.engine.contract.recipe import Facts
 from dalsegno.engine.contract.step import Step
 from dalsegno.families.codec.config.waveform import DacConfig
@@ -7,7 +8,6 @@ from dalsegno.families.codec.data import DacBatch, DacSource
 from dalsegno.families.codec.infer.dac import Dac
 from dalsegno.families.codec.infer.waveform import Reconstruction
 from dalsegno.families.codec.recipes.waveform import WaveformRecipe
-from dalsegno.media.splits import Split
 
 
 class DacRecipe(WaveformRecipe):

@@ -8,6 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from dalsegno.data.feature_cache import FeatureCache
+from dalsegno.data.splits import Split
 from dalsegno.engine.contract.loss import Loss, Term
 from dalsegno.engine.contract.model import Model
 from dalsegno.engine.contract.modules import Frozen
@@ -22,9 +24,7 @@ from dalsegno.families.codec.models.factors import log_energy
 from dalsegno.families.codec.models.hearing import hear
 from dalsegno.families.codec.models.predictors import Predictors
 from dalsegno.families.codec.recipes.waveform import WaveformRecipe
-from dalsegno.media.cache import FeatureCache
 from dalsegno.media.samples import Audio, Sample
-from dalsegno.media.splits import Split
 from dalsegno.nn.teachers import build_teacher, describe_teacher, teacher_weights
 from dalsegno.runs.record import Metrics
 

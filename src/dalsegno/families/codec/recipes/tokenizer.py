@@ -9,6 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
+from dalsegno.data.feature_cache import FeatureCache
+from dalsegno.data.splits import Split
 from dalsegno.engine.contract.loss import Loss, Tally, Term
 from dalsegno.engine.contract.model import Model
 from dalsegno.engine.contract.recipe import Facts, Recipe
@@ -18,9 +20,7 @@ from dalsegno.families.codec.data import Clip, FeatureCrop, TokenizerSource, sta
 from dalsegno.families.codec.evaluate import score_tokenizer
 from dalsegno.families.codec.infer.tokenizer import Tokenizer
 from dalsegno.families.codec.models.hearing import require_whisper
-from dalsegno.media.cache import FeatureCache
 from dalsegno.media.samples import Picture, Sample, heat_map
-from dalsegno.media.splits import Split
 from dalsegno.nn.quantizers import code_histogram, codebook_health, health_terms
 from dalsegno.nn.teachers import describe_teacher, teacher_weights
 from dalsegno.nn.transformer import length_mask

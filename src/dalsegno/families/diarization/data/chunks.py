@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from torch import Tensor
 
+from dalsegno.data.augmentation import Augmenter, Clip
+from dalsegno.data.splits import Split
 from dalsegno.engine import Source
 from dalsegno.errors import InputError, suggest
 from dalsegno.families.diarization import RATE, spans
@@ -21,10 +23,8 @@ from dalsegno.families.diarization.data.conversations import (
 from dalsegno.families.diarization.data.corpus import Corpus
 from dalsegno.families.diarization.data.crops import CropReader, draw_by_size
 from dalsegno.families.diarization.frames import Frames
-from dalsegno.media.annotations import Turn
-from dalsegno.media.augmentation import Augmenter, Clip
 from dalsegno.media.problems import Problems
-from dalsegno.media.splits import Split
+from dalsegno.media.turns.annotations import Turn
 from dalsegno.storage import digest_json
 
 logger = logging.getLogger(__name__)

@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 from functools import reduce
 from pathlib import Path
 
+from dalsegno.data.audio_lists import AudioEntry
+from dalsegno.data.recordings import Recording, index_recordings
 from dalsegno.errors import InputError
 from dalsegno.families.diarization import spans
 from dalsegno.families.diarization.data.config import CorpusConfig, Scope
-from dalsegno.media.annotations import Labels, Span, Turn
-from dalsegno.media.audio_lists import AudioEntry
 from dalsegno.media.problems import Problems
-from dalsegno.media.recordings import Recording, index_recordings
+from dalsegno.media.turns.annotations import Labels, Span, Turn
 
 # Labelling tools round, and lossy codecs pad.
 _SLACK_SECONDS = 1.0

@@ -2,6 +2,7 @@
 
 import logging
 
+from dalsegno.data.splits import Split, hold_out
 from dalsegno.errors import InputError
 from dalsegno.families.diarization.data.config import CorpusConfig
 from dalsegno.families.diarization.data.conversations import (
@@ -16,9 +17,8 @@ from dalsegno.families.diarization.data.registry import (
     customary_registries,
     registry_in,
 )
-from dalsegno.media.annotations import Trial
 from dalsegno.media.problems import Problems
-from dalsegno.media.splits import Split, hold_out
+from dalsegno.media.turns.annotations import Trial
 
 logger = logging.getLogger(__name__)
 

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from dalsegno.data.recordings import Recording
 from dalsegno.families.diarization import RATE
-from dalsegno.media.recordings import Recording
 
 
 class CropReader:

@@ -5,11 +5,15 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
+from dalsegno.data.folders import find_files
+from dalsegno.data.splits import Split, split_location
 from dalsegno.errors import InputError
 from dalsegno.families.diarization.data.config import Scope
 from dalsegno.families.diarization.data.conversations import Entry, Field
 from dalsegno.families.diarization.data.names import did_you_mean
-from dalsegno.media.annotations import (
+from dalsegno.media.audio.files import AUDIO_SUFFIXES
+from dalsegno.media.problems import Problems
+from dalsegno.media.turns.annotations import (
     Labels,
     read_lab,
     read_lst,
@@ -18,10 +22,6 @@ from dalsegno.media.annotations import (
     read_uem,
     recording_id,
 )
-from dalsegno.media.audio import AUDIO_SUFFIXES
-from dalsegno.media.folders import find_files
-from dalsegno.media.problems import Problems
-from dalsegno.media.splits import Split, split_location
 
 _SPLITS: tuple[Split, ...] = ("test", "val", "train")
 

@@ -8,17 +8,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, cast, get_args
 
+from dalsegno.data.folders import is_clutter
+from dalsegno.data.splits import Split
 from dalsegno.errors import InputError, suggest
 from dalsegno.families.diarization.data.config import Scope
 from dalsegno.families.diarization.data.conversations import Entry
 from dalsegno.families.diarization.data.names import did_you_mean
 from dalsegno.families.diarization.data.registry import Node, Registry
-from dalsegno.media import annotations
-from dalsegno.media.annotations import Labels, Trial, recording_id, without_audio_suffix
-from dalsegno.media.folders import is_clutter
 from dalsegno.media.problems import Problems
-from dalsegno.media.splits import Split
 from dalsegno.media.text import find_listed_file
+from dalsegno.media.turns import annotations
+from dalsegno.media.turns.annotations import Labels, Trial, recording_id, without_audio_suffix
 
 logger = logging.getLogger(__name__)
 

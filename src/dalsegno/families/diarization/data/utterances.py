@@ -5,16 +5,16 @@ from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 
+from dalsegno.data.audio_lists import SPLIT_LIST_SUFFIXES
+from dalsegno.data.recordings import Recording, find_recordings
+from dalsegno.data.splits import Split, hold_out, read_split, split_location
 from dalsegno.errors import InputError
 from dalsegno.families.diarization import RATE, spans
 from dalsegno.families.diarization.data.config import CorpusConfig
 from dalsegno.families.diarization.data.conversations import Conversation
 from dalsegno.families.diarization.data.corpus import Corpus, is_corpus
-from dalsegno.media.annotations import Trial, read_trials
-from dalsegno.media.audio_lists import SPLIT_LIST_SUFFIXES
 from dalsegno.media.problems import Problems
-from dalsegno.media.recordings import Recording, find_recordings
-from dalsegno.media.splits import Split, hold_out, read_split, split_location
+from dalsegno.media.turns.annotations import Trial, read_trials
 
 _TRIALS_FILE = "trials.txt"
 _LARGEST_HOLDOUT = 0.5

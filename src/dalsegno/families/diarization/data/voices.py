@@ -8,6 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dalsegno.data.augmentation import Augmenter, Clip
+from dalsegno.data.splits import Split
 from dalsegno.engine import Source
 from dalsegno.engine.contract.source import Plan
 from dalsegno.errors import InputError
@@ -16,11 +18,9 @@ from dalsegno.families.diarization.config import EmbeddingRun
 from dalsegno.families.diarization.data.crops import CropReader, draw_by_size
 from dalsegno.families.diarization.data.names import did_you_mean
 from dalsegno.families.diarization.data.utterances import Utterance, by_speaker, read_utterances
-from dalsegno.media.annotations import Trial, read_trials, recording_id
-from dalsegno.media.audio import resample
-from dalsegno.media.augmentation import Augmenter, Clip
+from dalsegno.media.audio.files import resample
 from dalsegno.media.problems import Problems
-from dalsegno.media.splits import Split
+from dalsegno.media.turns.annotations import Trial, read_trials, recording_id
 from dalsegno.storage import digest_json
 
 # All pairs of this many are 4.5 million trials.

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from dalsegno.families.diarization import spans
-from dalsegno.media.annotations import Span, Turn
+from dalsegno.media.turns.annotations import Span, Turn
 
 # Less than this is rounding, as where a collar ends just at a turn's end.
 _INSTANT_SECONDS = 1e-6

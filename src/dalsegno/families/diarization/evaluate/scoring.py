@@ -7,13 +7,13 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from dalsegno.data.folders import find_files
 from dalsegno.errors import InputError
 from dalsegno.families.diarization import spans
 from dalsegno.families.diarization.data.names import did_you_mean
 from dalsegno.families.diarization.evaluate.der import Errors, count_errors
-from dalsegno.media.annotations import Labels, Span, read_rttm, read_uem, recording_id
-from dalsegno.media.folders import find_files
 from dalsegno.media.problems import Problems
+from dalsegno.media.turns.annotations import Labels, Span, read_rttm, read_uem, recording_id
 
 logger = logging.getLogger(__name__)
 

@@ -8,7 +8,7 @@ import numpy as np
 from dalsegno.families.diarization import spans
 from dalsegno.families.diarization.infer.clustering import Dendrogram, Linkage, SpeakerCount, assign
 from dalsegno.families.diarization.infer.windows import Windows
-from dalsegno.media.annotations import Span, Turn
+from dalsegno.media.turns.annotations import Span, Turn
 
 # An embedding of less lone speech than this share of a window is too noisy to shape a cluster.
 _RELIABLE_SHARE = 0.2

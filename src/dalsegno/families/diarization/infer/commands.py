@@ -7,6 +7,9 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from dalsegno.data.audio_lists import list_audio
+from dalsegno.data.recordings import Recording, index_recordings, nothing_found
+from dalsegno.data.splits import Split
 from dalsegno.engine.environment import choose_device
 from dalsegno.engine.loading import load_model, load_model_of_kind
 from dalsegno.engine.model_folder import save_model
@@ -18,12 +21,9 @@ from dalsegno.families.diarization.infer.embedder import Embedder
 from dalsegno.families.diarization.infer.pipeline import Pipeline
 from dalsegno.families.diarization.infer.segmenter import Segmenter
 from dalsegno.families.diarization.infer.tuning import tune
-from dalsegno.media.annotations import Turn, format_rttm, recording_id
-from dalsegno.media.audio_lists import list_audio
 from dalsegno.media.problems import Problems
-from dalsegno.media.recordings import Recording, index_recordings, nothing_found
 from dalsegno.media.samples import Picture
-from dalsegno.media.splits import Split
+from dalsegno.media.turns.annotations import Turn, format_rttm, recording_id
 from dalsegno.storage import require_unused, write_atomically
 
 logger = logging.getLogger(__name__)

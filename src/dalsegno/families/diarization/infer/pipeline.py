@@ -13,6 +13,7 @@ from torch import Tensor
 
 from dalsegno.config import Section
 from dalsegno.config.layers import Layer, Overrides, build_config, override_layer
+from dalsegno.data.splits import Split
 from dalsegno.engine import Model
 from dalsegno.engine.environment import choose_device
 from dalsegno.errors import InputError
@@ -26,8 +27,7 @@ from dalsegno.families.diarization.infer.clustering import Linkage, SpeakerCount
 from dalsegno.families.diarization.infer.embedder import Embedder
 from dalsegno.families.diarization.infer.segmenter import Segmenter, SegmenterConfig
 from dalsegno.families.diarization.infer.windows import AudioInput
-from dalsegno.media.annotations import Turn
-from dalsegno.media.splits import Split
+from dalsegno.media.turns.annotations import Turn
 from dalsegno.runs.record import Metrics
 
 logger = logging.getLogger(__name__)

@@ -17,7 +17,7 @@ from dalsegno.families.diarization.infer.windows import AudioInput, Windows
 from dalsegno.families.diarization.models import encoders
 from dalsegno.families.diarization.models.powerset import Powerset
 from dalsegno.families.diarization.models.recurrent import RecurrentLayer
-from dalsegno.media.annotations import Turn
+from dalsegno.media.turns.annotations import Turn
 
 
 class Outputs(Section):

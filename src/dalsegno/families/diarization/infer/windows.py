@@ -10,7 +10,7 @@ import numpy as np
 from dalsegno.errors import InputError
 from dalsegno.families.diarization import RATE
 from dalsegno.families.diarization.frames import Frames
-from dalsegno.media.audio import stream_audio
+from dalsegno.media.audio.files import stream_audio
 
 AudioInput = str | os.PathLike[str] | np.ndarray
 """A file, or a mono waveform at 16 kHz."""

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from torch import nn
 
+from dalsegno.data.splits import Split
 from dalsegno.engine import Model, Monitor, Recipe, Source, Tally, Term
 from dalsegno.engine.contract.loss import Loss
 from dalsegno.engine.contract.recipe import Facts
@@ -21,7 +22,6 @@ from dalsegno.families.diarization.evaluate.ranking import equal_error_rate, sco
 from dalsegno.families.diarization.infer.embedder import Embedder
 from dalsegno.families.diarization.models.arcface import ArcFace
 from dalsegno.media.problems import Problems
-from dalsegno.media.splits import Split
 from dalsegno.runs.record import Metrics
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from torch import Tensor, nn
 
+from dalsegno.data.splits import Split
 from dalsegno.engine import Model, Recipe, Source
 from dalsegno.engine.contract.recipe import Facts
 from dalsegno.families.diarization import RATE, spans
@@ -14,10 +15,9 @@ from dalsegno.families.diarization.data.conversations import Conversation
 from dalsegno.families.diarization.data.corpus import Corpus
 from dalsegno.families.diarization.infer.segmenter import Outputs, Segmenter, SegmenterConfig
 from dalsegno.families.diarization.models.encoders import SelfSupervised
-from dalsegno.media.annotations import Turn
 from dalsegno.media.problems import Problems
 from dalsegno.media.samples import Audio, Picture, Sample
-from dalsegno.media.splits import Split
+from dalsegno.media.turns.annotations import Turn
 from dalsegno.nn.teachers import UNTRAINED, describe_teacher, teacher_weights
 
 logger = logging.getLogger(__name__)

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field, PositiveInt
 
-from dalsegno.config.schema import DataConfig
+from dalsegno.config.data import DataConfig
 from dalsegno.config.section import Section
 from dalsegno.nn.hugging_face import absolute_if_folder
 

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from dalsegno.data.index import index_files
 from dalsegno.errors import InputError
 from dalsegno.families.image.data.caption_lists import Captions, tidy_caption
-from dalsegno.media.index import index_files
 from dalsegno.media.problems import Problems
 from dalsegno.media.text import read_text
 

@@ -7,9 +7,9 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
+from dalsegno.data.tables import TABLE_SUFFIXES, column_name, read_table
 from dalsegno.errors import InputError
 from dalsegno.media.problems import Problems
-from dalsegno.media.tables import TABLE_SUFFIXES, column_name, read_table
 from dalsegno.media.text import composed, find_listed_file, read_text
 
 LIST_SUFFIXES = (*TABLE_SUFFIXES, ".jsonl", ".json")

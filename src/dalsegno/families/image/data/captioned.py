@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dalsegno.data.feature_cache import FeatureCache
 from dalsegno.engine.contract.modules import Frozen
 from dalsegno.engine.contract.source import Source
 from dalsegno.errors import InputError
@@ -17,7 +18,6 @@ from dalsegno.families.image.config.vqgan import VqganConfig
 from dalsegno.families.image.data.listing import Entry
 from dalsegno.families.image.data.text import CaptionTokens
 from dalsegno.families.image.infer.vqgan import Vqgan
-from dalsegno.media.cache import FeatureCache
 from dalsegno.media.problems import Problems
 from dalsegno.storage import digest_file, digest_json
 

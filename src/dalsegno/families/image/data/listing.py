@@ -5,15 +5,15 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from dalsegno.data.folders import find_files
+from dalsegno.data.index import index_files
+from dalsegno.data.splits import Split, read_split
 from dalsegno.errors import InputError
 from dalsegno.families.image.config.common import PictureData
 from dalsegno.families.image.data.caption_files import pair_captions
 from dalsegno.families.image.data.caption_lists import LIST_SUFFIXES, Captions, read_caption_list
-from dalsegno.media.folders import find_files
-from dalsegno.media.images import PICTURE_SUFFIXES, inspect_picture
-from dalsegno.media.index import index_files
+from dalsegno.media.images.files import PICTURE_SUFFIXES, inspect_picture
 from dalsegno.media.problems import Problems
-from dalsegno.media.splits import Split, read_split
 from dalsegno.media.text import composed
 
 _LIST_STEMS = ("metadata", "captions")

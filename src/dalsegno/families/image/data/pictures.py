@@ -10,7 +10,7 @@ from torch import Tensor
 from dalsegno.engine.contract.source import Source
 from dalsegno.families.image.config.vqgan import AugmentConfig
 from dalsegno.families.image.data.listing import Entry
-from dalsegno.media.images import Crop, read_picture
+from dalsegno.media.images.files import Crop, read_picture
 from dalsegno.storage import digest_json
 
 

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 import torch
 
+from dalsegno.data.folders import find_files
+from dalsegno.data.outputs import require_folder
 from dalsegno.errors import InputError
 from dalsegno.families.image.data.caption_lists import tidy_caption
 from dalsegno.families.image.evaluate import psnr, squared_errors
 from dalsegno.families.image.infer.dalle import Generated
 from dalsegno.families.image.infer.vqgan import Vqgan
-from dalsegno.media.folders import find_files
-from dalsegno.media.images import PICTURE_SUFFIXES, contact_sheet, read_picture, write_picture
-from dalsegno.media.outputs import require_folder
+from dalsegno.media.images.files import PICTURE_SUFFIXES, contact_sheet, read_picture, write_picture
 from dalsegno.media.samples import safe_file_name
 
 _MOST_ON_A_SHEET = 32

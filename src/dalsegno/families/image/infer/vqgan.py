@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from dalsegno.engine.contract.model import Model
 from dalsegno.families.image.config.vqgan import VqganConfig
 from dalsegno.families.image.models.autoencoder import Decoder, Encoder
-from dalsegno.media.images import read_picture
+from dalsegno.media.images.files import read_picture
 from dalsegno.nn.quantizers import EmaQuantizer, EuclideanQuantizer, Quantized, Quantizer
 
 PictureLike = str | os.PathLike[str] | np.ndarray

@@ -9,6 +9,7 @@ import torch
 from tokenizers import Tokenizer
 from torch import Tensor, nn
 
+from dalsegno.data.splits import Split
 from dalsegno.engine.contract.loss import Loss, Tally, Term
 from dalsegno.engine.contract.model import Model
 from dalsegno.engine.contract.recipe import Facts, Recipe, Stages
@@ -31,10 +32,9 @@ from dalsegno.families.image.infer.dalle import Dalle, load_vqgan
 from dalsegno.families.image.infer.vqgan import to_signal
 from dalsegno.families.image.models.pretrained import Clip
 from dalsegno.families.image.recipes.dalle_survey import survey_text, survey_vqgan
-from dalsegno.media.images import contact_sheet, read_picture
+from dalsegno.media.images.files import contact_sheet, read_picture
 from dalsegno.media.problems import Problems
 from dalsegno.media.samples import Picture, Sample
-from dalsegno.media.splits import Split
 from dalsegno.runs.record import Metrics, Monitor
 
 Batch = Captioned | Tokens | Unmade

@@ -7,6 +7,7 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
+from dalsegno.data.splits import Split
 from dalsegno.engine.contract.loss import Loss, Tally, Term
 from dalsegno.engine.contract.model import Model
 from dalsegno.engine.contract.modules import Frozen
@@ -22,10 +23,9 @@ from dalsegno.families.image.infer.vqgan import Reconstruction, Vqgan, to_pixels
 from dalsegno.families.image.models.autoencoder import repeated_blocks
 from dalsegno.families.image.models.discriminator import PatchDiscriminator
 from dalsegno.families.image.models.pretrained import FeatureNetwork, load_network, network_layout
-from dalsegno.media.images import contact_sheet
+from dalsegno.media.images.files import contact_sheet
 from dalsegno.media.problems import Problems
 from dalsegno.media.samples import Picture, Sample
-from dalsegno.media.splits import Split
 from dalsegno.nn.quantizers import Quantized, code_histogram, codebook_health, health_terms
 from dalsegno.runs.record import Metrics, Monitor
 

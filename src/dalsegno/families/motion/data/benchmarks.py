@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from dalsegno.data.splits import Split
 from dalsegno.errors import InputError
-from dalsegno.media.motion import Motion, from_axis_angles
+from dalsegno.media.motion.poses import Motion, from_axis_angles
+from dalsegno.media.motion.skeletons import Skeleton
+from dalsegno.media.motion.smpl import checked_array, smpl_motion
 from dalsegno.media.pickles import read_pickle
 from dalsegno.media.problems import Problems
-from dalsegno.media.skeletons import Skeleton
-from dalsegno.media.smpl import checked_array, smpl_motion
-from dalsegno.media.splits import Split
 from dalsegno.media.text import read_text
 
 _FILE_NAMES = ("humanact12poses.pkl", "vibe_cache_refined.pkl")

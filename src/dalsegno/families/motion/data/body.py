@@ -10,11 +10,11 @@ from dalsegno.errors import InputError
 from dalsegno.families.motion.config import Body, MotionDataConfig
 from dalsegno.families.motion.data.clips import is_amass
 from dalsegno.families.motion.data.listing import Entry
-from dalsegno.media.bvh import read_bvh
-from dalsegno.media.motion import Motion, UpAxis
+from dalsegno.media.motion.bvh import read_bvh
+from dalsegno.media.motion.poses import Motion, UpAxis
+from dalsegno.media.motion.skeletons import Skeleton
+from dalsegno.media.motion.smpl import read_smpl_skeleton, smpl_skeleton
 from dalsegno.media.problems import Problems
-from dalsegno.media.skeletons import Skeleton
-from dalsegno.media.smpl import read_smpl_skeleton, smpl_skeleton
 
 logger = logging.getLogger(__name__)
 

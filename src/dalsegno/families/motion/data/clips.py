@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from dalsegno.data.index import index_files
 from dalsegno.errors import InputError
 from dalsegno.families.motion.data.listing import Entry
-from dalsegno.media.bvh import read_bvh
-from dalsegno.media.index import index_files
-from dalsegno.media.motion import Motion, resampled_length
+from dalsegno.media.motion.bvh import read_bvh
+from dalsegno.media.motion.poses import Motion, resampled_length
+from dalsegno.media.motion.skeletons import Skeleton
+from dalsegno.media.motion.smpl import is_smpl, read_amass, smpl_skeleton
 from dalsegno.media.problems import Problems
-from dalsegno.media.skeletons import Skeleton
-from dalsegno.media.smpl import is_smpl, read_amass, smpl_skeleton
 from dalsegno.storage import digest_bytes, digest_json
 
 

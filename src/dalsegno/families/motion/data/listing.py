@@ -3,13 +3,13 @@
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
+from dalsegno.data.folders import find_files
+from dalsegno.data.splits import Split, hold_out, read_split, split_location
+from dalsegno.data.tables import TABLE_SUFFIXES, Row, read_table
 from dalsegno.errors import InputError
 from dalsegno.families.motion.config import MotionDataConfig
 from dalsegno.families.motion.data.benchmarks import PackedClip, find_benchmark, read_benchmark
-from dalsegno.media.folders import find_files
 from dalsegno.media.problems import Problems
-from dalsegno.media.splits import Split, hold_out, read_split, split_location
-from dalsegno.media.tables import TABLE_SUFFIXES, Row, read_table
 from dalsegno.media.text import composed
 
 CLIP_SUFFIXES = (".bvh", ".npz")

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from dalsegno.data.splits import Split
 from dalsegno.engine import Source
 from dalsegno.errors import InputError
 from dalsegno.families.motion.config import ActorConfig, MotionDataConfig
@@ -16,7 +17,6 @@ from dalsegno.families.motion.data.clips import Clip, ClipReader
 from dalsegno.families.motion.data.listing import list_entries
 from dalsegno.families.motion.poses import PoseCodec, Poses
 from dalsegno.media.problems import Problems
-from dalsegno.media.splits import Split
 from dalsegno.nn.transformer import length_mask
 from dalsegno.storage import digest_json
 

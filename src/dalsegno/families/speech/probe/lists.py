@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
+from dalsegno.data.audio_lists import list_audio
+from dalsegno.data.recordings import nothing_found
 from dalsegno.errors import InputError
 from dalsegno.families.speech.utterances import Utterance, index_utterances
-from dalsegno.media.audio_lists import list_audio
 from dalsegno.media.problems import Problems
-from dalsegno.media.recordings import nothing_found
 from dalsegno.storage import digest_json
 
 logger = logging.getLogger(__name__)

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 from torch import Tensor, nn
 
+from dalsegno.data.splits import Split
 from dalsegno.engine.contract.recipe import Recipe
 from dalsegno.families.speech.config import SpeechConfig
 from dalsegno.families.speech.data import Batch, Corruption, Crops, FrontEnd, utterances_of_split
 from dalsegno.families.speech.infer import SpeechEncoder, build_front_end
 from dalsegno.media.problems import Problems
-from dalsegno.media.splits import Split
 
 
 class SpeechRecipe(Recipe):

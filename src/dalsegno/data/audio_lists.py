@@ -5,12 +5,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from dalsegno.data.folders import find_files
+from dalsegno.data.manifests import JSON_SUFFIXES, Listed, Span, read_json_lines, read_kaldi
+from dalsegno.data.tables import TABLE_SUFFIXES, Row, read_table
 from dalsegno.errors import InputError
-from dalsegno.media.audio import AUDIO_SUFFIXES
-from dalsegno.media.folders import find_files
-from dalsegno.media.manifests import JSON_SUFFIXES, Listed, Span, read_json_lines, read_kaldi
+from dalsegno.media.audio.files import AUDIO_SUFFIXES
 from dalsegno.media.problems import Problems
-from dalsegno.media.tables import TABLE_SUFFIXES, Row, read_table
 from dalsegno.media.text import composed, find_listed_file, read_text
 
 PATH_COLUMNS = ("path", "file", "file_path", "filepath", "filename", "file_name", "audio", "wav")

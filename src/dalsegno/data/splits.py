@@ -6,8 +6,8 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, Literal, Protocol, TypeVar
 
+from dalsegno.data.tables import TABLE_SUFFIXES
 from dalsegno.media.problems import Problems
-from dalsegno.media.tables import TABLE_SUFFIXES
 from dalsegno.storage import digest_json
 
 Split = Literal["train", "val", "test", "all"]

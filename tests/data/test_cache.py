@@ -4,7 +4,7 @@ import os
 import pytest
 import torch
 
-from dalsegno.media.cache import FeatureCache
+from dalsegno.data.feature_cache import FeatureCache
 
 CPU = torch.device("cpu")
 

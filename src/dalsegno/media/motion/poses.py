@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from dalsegno.media.skeletons import Skeleton, as_vector, plain_name
+from dalsegno.media.motion.skeletons import Skeleton, as_vector, plain_name
 
 UpAxis = Literal["y", "z", "-y"]
 

@@ -7,11 +7,11 @@ import pytest
 
 import dalsegno
 from dalsegno import InputError
-from dalsegno.media import audio_lists
-from dalsegno.media.folders import find_files
-from dalsegno.media.index import index_files
+from dalsegno.data import audio_lists
+from dalsegno.data.folders import find_files
+from dalsegno.data.index import index_files
+from dalsegno.data.splits import hold_out, read_split
 from dalsegno.media.problems import Problems
-from dalsegno.media.splits import hold_out, read_split
 
 
 class Item(NamedTuple):

@@ -16,10 +16,10 @@ from pydantic import (
 )
 
 from dalsegno.config.section import Section, Share
+from dalsegno.data.augmentation import signals
+from dalsegno.data.augmentation.clip import Clip, Context
 from dalsegno.errors import suggest
-from dalsegno.media.annotations import Turn
-from dalsegno.media.augmentation import signals
-from dalsegno.media.augmentation.clip import Clip, Context
+from dalsegno.media.turns.annotations import Turn
 
 _PARTNERS_TRIED = 8
 _FILTER_ORDER = 4

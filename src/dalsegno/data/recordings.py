@@ -6,15 +6,21 @@ from pathlib import Path
 
 import numpy as np
 
-from dalsegno.config.schema import DataConfig
+from dalsegno.config.data import DataConfig
+from dalsegno.data.audio_lists import SPLIT_LIST_SUFFIXES, AudioEntry, list_audio
+from dalsegno.data.index import index_files
+from dalsegno.data.manifests import Span
+from dalsegno.data.splits import Split, read_split, shared_listing
+from dalsegno.data.tables import Row
 from dalsegno.errors import InputError
-from dalsegno.media.audio import AUDIO_SUFFIXES, AudioInfo, inspect_audio, read_audio, read_crop
-from dalsegno.media.audio_lists import SPLIT_LIST_SUFFIXES, AudioEntry, list_audio
-from dalsegno.media.index import index_files
-from dalsegno.media.manifests import Span
+from dalsegno.media.audio.files import (
+    AUDIO_SUFFIXES,
+    AudioInfo,
+    inspect_audio,
+    read_audio,
+    read_crop,
+)
 from dalsegno.media.problems import Problems
-from dalsegno.media.splits import Split, read_split, shared_listing
-from dalsegno.media.tables import Row
 from dalsegno.storage import digest_json
 
 

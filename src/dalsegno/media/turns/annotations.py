@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dalsegno.errors import InputError
-from dalsegno.media.audio import AUDIO_SUFFIXES
+from dalsegno.media.audio.files import AUDIO_SUFFIXES
 from dalsegno.media.problems import Problems
 from dalsegno.media.text import composed, parse_number, read_text
 

@@ -11,7 +11,7 @@ import soundfile
 import soxr
 
 from dalsegno.errors import InputError
-from dalsegno.media.audio_decoders import REMEDY, Decoder, open_audio
+from dalsegno.media.audio.decoders import REMEDY, Decoder, open_audio
 from dalsegno.storage import write_atomically
 
 AUDIO_SUFFIXES = (".wav", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".m4a", ".aif", ".aiff", ".sph")

@@ -3,11 +3,11 @@ import pytest
 from scipy import signal
 
 from dalsegno.config.layers import Layer, build_config
+from dalsegno.data.augmentation import AugmentConfig, Augmenter, Clip
 from dalsegno.errors import InputError
-from dalsegno.media.annotations import Turn
-from dalsegno.media.audio import write_audio
-from dalsegno.media.augmentation import AugmentConfig, Augmenter, Clip
+from dalsegno.media.audio.files import write_audio
 from dalsegno.media.problems import Problems
+from dalsegno.media.turns.annotations import Turn
 
 RATE = 16_000
 TIME = np.arange(RATE) / RATE

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dalsegno.media.annotations import Turn
-from dalsegno.media.recordings import Recording
+from dalsegno.data.recordings import Recording
+from dalsegno.media.turns.annotations import Turn
 
 
 @dataclass(frozen=True)

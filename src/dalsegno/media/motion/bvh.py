@@ -14,8 +14,8 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from dalsegno.errors import InputError
-from dalsegno.media.motion import Motion
-from dalsegno.media.skeletons import Joint, Skeleton, Vector
+from dalsegno.media.motion.poses import Motion
+from dalsegno.media.motion.skeletons import Joint, Skeleton, Vector
 from dalsegno.media.text import composed, parse_number, read_text
 from dalsegno.storage import write_atomically
 

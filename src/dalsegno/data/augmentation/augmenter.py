@@ -6,16 +6,16 @@ from typing import Annotated
 import numpy as np
 
 from dalsegno.config.section import FREE, Location, Section
-from dalsegno.errors import InputError
-from dalsegno.media.augmentation.clip import Clip, Context, Partner
-from dalsegno.media.augmentation.transforms import (
+from dalsegno.data.augmentation.clip import Clip, Context, Partner
+from dalsegno.data.augmentation.transforms import (
     AnyTransform,
     BackgroundNoise,
     ImpulseResponse,
     Transform,
 )
+from dalsegno.data.recordings import Recording, find_recordings, fingerprint_recordings
+from dalsegno.errors import InputError
 from dalsegno.media.problems import Problems
-from dalsegno.media.recordings import Recording, find_recordings, fingerprint_recordings
 
 
 class AugmentConfig(Section):

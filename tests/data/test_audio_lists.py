@@ -8,11 +8,11 @@ import soundfile
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dalsegno.config.schema import DataConfig
+from dalsegno.config.data import DataConfig
+from dalsegno.data.audio_lists import list_audio
+from dalsegno.data.recordings import find_recordings, fingerprint_recordings, recordings_of_split
 from dalsegno.errors import InputError
-from dalsegno.media.audio_lists import list_audio
 from dalsegno.media.problems import Problems
-from dalsegno.media.recordings import find_recordings, fingerprint_recordings, recordings_of_split
 
 RATE = 16_000
 RAMP = np.linspace(-0.9, 0.9, 2 * RATE, dtype=np.float32)

@@ -13,9 +13,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from dalsegno.data.tables import Row, column_name
 from dalsegno.errors import InputError
 from dalsegno.media.problems import Problems
-from dalsegno.media.tables import Row, column_name
 from dalsegno.media.text import composed, parse_number, read_text
 
 JSON_SUFFIXES = (".jsonl", ".json", ".jsonl.gz", ".json.gz")

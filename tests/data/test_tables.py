@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dalsegno import InputError
-from dalsegno.media.tables import read_table
+from dalsegno.data.tables import read_table
 
 EXPECTED = [("a b.wav", "007", 1.5), ("sub/é.wav", "NA", 2.0)]
 

@@ -8,10 +8,10 @@ import numpy as np
 import scipy.sparse
 
 from dalsegno.errors import InputError
-from dalsegno.media.bvh import FRAME_RATES
-from dalsegno.media.motion import Motion, from_axis_angles
+from dalsegno.media.motion.bvh import FRAME_RATES
+from dalsegno.media.motion.poses import Motion, from_axis_angles
+from dalsegno.media.motion.skeletons import Joint, Skeleton, Vector, as_vector
 from dalsegno.media.pickles import Opaque, read_pickle
-from dalsegno.media.skeletons import Joint, Skeleton, Vector, as_vector
 
 # SMPL's joints and parents with round, everyday proportions of our own, in metres. The real
 # offsets are part of the licensed model. The figure rests in a T, Y up, facing +Z.

@@ -1,0 +1,1 @@
+"""Motion: bytes to skeletons and poses, and back."""

@@ -1,0 +1,1 @@
+"""Who or what sounds when: label files to turns, and back."""
