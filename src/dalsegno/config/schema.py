@@ -46,6 +46,8 @@ class TrainConfig(Section):
     """pipeline: the layers in each process. By default an even split."""
     timeout_minutes: Annotated[PositiveFloat, FREE] = 60
     """How long a process waits for one that is alive but does not answer."""
+    max_minutes: Annotated[PositiveFloat | None, FREE] = None
+    """Save and stop, as on SIGUSR1, once this start has lasted so long."""
     compile: bool = False
     """Compile the model with `torch.compile`."""
     activation_checkpointing: bool = False
@@ -101,6 +103,8 @@ class ValidateConfig(Section):
     """Validate at this interval, and at the end. It is fixed if the result depends on scores."""
     at_start: Annotated[bool, FREE] = False
     """Validate before the first step. A run started with `--from` always does."""
+    max_examples: PositiveInt | None = None
+    """Validate on at most this many examples, the same ones each time."""
     patience: PositiveInt | None = None
     """Stop after this many validations without improvement."""
     min_delta: NonNegativeFloat = 0.0

@@ -3,7 +3,7 @@
 import logging
 import signal
 import time
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 
@@ -18,7 +18,7 @@ from dalsegno.engine.stream import MicroBatch, load_steps, training_orders
 from dalsegno.engine.tracking.profiling import Profile
 from dalsegno.engine.tracking.tracker import Tracker
 from dalsegno.engine.validation import draw_samples, validate
-from dalsegno.errors import Diverged, Interrupted
+from dalsegno.errors import DalsegnoError, Diverged, Interrupted
 from dalsegno.runs.checkpoint import checkpoint_name
 from dalsegno.runs.folder import RunFolder
 from dalsegno.runs.progress import Progress
@@ -44,6 +44,7 @@ class Loop:
         self._config = self.learner.recipe.config
         self._timeline = self.record.timeline
         self._saved_at = time.monotonic()
+        self._saved_step = self.progress.step
 
     @property
     def is_done(self) -> bool:
@@ -60,7 +61,7 @@ class Loop:
                 resources.callback(profile.close)
             while not self.is_done:
                 began = time.perf_counter()
-                micro_batches = next(batches)
+                micro_batches = self._next_batch(batches)
                 waited = time.perf_counter() - began
                 report = self.learner.update(micro_batches, self.progress)
                 self.progress.step += 1
@@ -71,11 +72,12 @@ class Loop:
                 self._handle_skips(report)
 
                 must_save = self._attend_to_intervals()
-                stop_signal, is_overdue = self._agree_on_requests()
+                stop_signal, is_out_of_time, is_overdue = self._agree_on_requests()
+                stops = bool(stop_signal) or is_out_of_time
                 pauses = pause_at_validation and self.progress.current_metrics is not None
-                if must_save or is_overdue or stop_signal or pauses or self.is_done:
+                if must_save or is_overdue or stops or pauses or self.is_done:
                     self.save()
-                if stop_signal and not self.is_done:
+                if stops and not self.is_done:
                     raise self.interrupted(stop_signal)
                 if pauses:
                     break
@@ -115,7 +117,7 @@ class Loop:
         self.writer.wait()  # before copying, so that host memory holds one copy at a time
         history = self.tracker.packed_history()
         self.writer.save(self.learner.state_to_save(), self.progress, self.record, history)
-        self._saved_at = time.monotonic()
+        self._saved_at, self._saved_step = time.monotonic(), self.progress.step
         logger.debug("Saving step %d.", self.progress.step)
 
     def wait_for_checkpoint(self) -> None:
@@ -136,6 +138,21 @@ class Loop:
         pin = self.cluster.device.type == "cuda"
         return load_steps(self.training_data, orders, workers=self._config.data.workers, pin=pin)
 
+    def _next_batch(self, batches: Iterator[list[MicroBatch]]) -> list[MicroBatch]:
+        """If any process cannot load its share, all save the last step and stop."""
+        micro_batches, failure = [], None
+        try:
+            micro_batches = next(batches)
+        except DalsegnoError as error:
+            failure = error
+        if (failure := self.cluster.first_error(failure)) is None:
+            return micro_batches
+        if self._saved_step != self.progress.step:
+            self.save()
+        self.wait_for_checkpoint()
+        logger.warning("The next batch cannot be loaded. Step %d is saved.", self.progress.step)
+        raise failure
+
     def _attend_to_intervals(self) -> bool:
         """Log, validate and sample where due. Return whether a checkpoint is."""
         config, step, is_due = self._config, self.progress.step, self._timeline.is_due
@@ -149,13 +166,14 @@ class Loop:
         is_regular = is_due(config.checkpoint.every, step) and not self._skips_in_a_row()
         return is_among_best or is_snapshot or is_regular
 
-    def _agree_on_requests(self) -> tuple[int, bool]:
-        """A signal to any process, and whether the main one's clock asks for a checkpoint."""
+    def _agree_on_requests(self) -> tuple[int, bool, bool]:
+        """A signal to any process, whether time is up, and whether a clock asks to save."""
         self.writer.raise_if_failed()
         minutes = self._config.checkpoint.minutes
         is_overdue = minutes is not None and time.monotonic() - self._saved_at >= minutes * 60
-        requests = self.cluster.gather((self.stop.signal, is_overdue))
-        return max(number for number, _ in requests), requests[0][1] and not self._skips_in_a_row()
+        requests = [self.stop.signal, self.stop.is_out_of_time, is_overdue]
+        number, is_out_of_time, is_due = self.cluster.largest(requests)
+        return number, bool(is_out_of_time), bool(is_due) and not self._skips_in_a_row()
 
     def _skips_in_a_row(self) -> int:
         """During a streak, regular checkpoints pause so that they cannot push out a good one."""
@@ -175,9 +193,11 @@ class Loop:
             )
 
     def interrupted(self, number: int) -> Interrupted:
+        """With no signal, time is up. That ends like SIGUSR1, on which job scripts requeue."""
         self.wait_for_checkpoint()
+        cause = signal.Signals(number).name if number else "train.max_minutes"
         return Interrupted(
-            f"stopped by {signal.Signals(number).name}; step {self.progress.step} is saved",
-            signal=number,
+            f"stopped by {cause}; step {self.progress.step} is saved",
+            signal=number or signal.SIGUSR1,
             remedy="The same command continues the run.",
         )

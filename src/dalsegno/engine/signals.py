@@ -1,5 +1,6 @@
 """Stopping at a step boundary on a signal, and not outliving a killed parent."""
 
+import math
 import os
 import signal
 import threading
@@ -33,9 +34,14 @@ def handling_stop_signals(handle: Callable[[int], None]) -> Iterator[None]:
 class StopRequest:
     """Remembers the first signal. A second Ctrl-C stops without waiting for the checkpoint."""
 
-    def __init__(self) -> None:
+    def __init__(self, max_minutes: float | None = None) -> None:
         self.signal = 0
         self._received_at = 0.0
+        self._deadline = time.monotonic() + 60 * (max_minutes or math.inf)
+
+    @property
+    def is_out_of_time(self) -> bool:
+        return time.monotonic() >= self._deadline
 
     def receive(self, number: int) -> None:
         waited = time.monotonic() - self._received_at

@@ -63,6 +63,7 @@ class _Training:
         self._resources = resources
         self._folder = RunFolder(job.out)
         self._run_log = resources.enter_context(capturing_run_log(self._config.log.level))
+        self._stop = StopRequest(self._config.train.max_minutes)
         self._is_locked = False
 
     def run(self) -> None:
@@ -165,7 +166,7 @@ class _Training:
             learner.load_training_state(checkpoint)
         record.started = checkpoint is not None and checkpoint.state.record.id == record.id
 
-        stop = StopRequest()
+        stop = self._stop
         self._resources.enter_context(handling_stop_signals(stop.receive))
         cluster.on_main(lambda: self._claim_folder(record, progress.step))
         _announce(prepared, cluster)

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import timedelta
 from typing import Any, TypeVar, cast
 
@@ -86,6 +86,23 @@ class Cluster:
         except RuntimeError as error:
             raise PeerLost from error
         return values
+
+    def largest(self, numbers: Sequence[int]) -> list[int]:
+        """The maximum of each number over all processes."""
+        if self.size == 1:
+            return list(numbers)
+        packed = torch.tensor(numbers, dtype=torch.int64)
+        try:
+            dist.all_reduce(packed, dist.ReduceOp.MAX, group=self._host_group)
+        except RuntimeError as error:
+            raise PeerLost from error
+        return packed.tolist()
+
+    def first_error(self, error: DalsegnoError | None) -> DalsegnoError | None:
+        """The error of the first process that has one, in every process."""
+        if not self.largest([error is not None])[0]:
+            return None
+        return next(each for each in self.gather(error) if each is not None)
 
     def gather_by_slot(self, values: dict[int, T]) -> list[T]:
         """Every micro-batch's value in batch order, whichever process has it."""

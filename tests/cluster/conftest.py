@@ -1,0 +1,3 @@
+from tests.engine.conftest import train
+
+__all__ = ["train"]
