@@ -1,0 +1,151 @@
+"""Traces a model's functions to ONNX, and checks the files with onnxruntime at other shapes."""
+
+import logging
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Protocol, runtime_checkable
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from dalsegno.engine.randomness import seeded
+from dalsegno.errors import DalsegnoError, import_extra
+
+logger = logging.getLogger(__name__)
+
+_OPSET = 20
+# Tracing fixes a dimension of size 1, so only the checks have one.
+_TRACED_BATCH = 2
+_CHECKED_BATCHES = (1, 3)
+_MOST_FLIPS = 0.02
+"""The share of integer outputs that may differ, as rounding can tip the choice of a code."""
+_REMEDY = "Nothing was written. Please report this, with the model's config."
+
+
+@dataclass(frozen=True)
+class OnnxGraph:
+    """One `.onnx` file."""
+
+    function: Callable[..., Tensor | Sequence[Tensor]]
+    """Tensors -> tensors, using no weights but the model's."""
+    inputs: Mapping[str, Sequence[str | None]]
+    """Each argument's name, and a name for each of its axes that may vary, or else None."""
+    outputs: Sequence[str]
+    example: Callable[[int, int], Sequence[Tensor]]
+    """(batch size, length) -> the arguments. Torch's generator is seeded for it."""
+    lengths: Sequence[int]
+    """The length to trace at, then those to check at: a shorter and a longer one."""
+    metadata: Mapping[str, Any] = field(default_factory=dict)
+    """What a user of the file must know, such as the sample rate. It is stored as text."""
+    tolerance: float = 1e-3
+    """The largest error allowed in an output, as a share of its largest value."""
+    reference: Callable[..., Tensor | Sequence[Tensor]] | None = None
+    """What the file must agree with, if `function` is a rewrite for the sake of tracing."""
+
+
+@runtime_checkable
+class ExportsOnnx(Protocol):
+    def onnx_graphs(self) -> Mapping[str, OnnxGraph]:
+        """By file name, without `.onnx`."""
+
+
+class _Traced(nn.Module):
+    def __init__(self, model: nn.Module, function: Callable[..., Any]) -> None:
+        super().__init__()
+        self.model = model
+        self._call = lambda *inputs: function(*inputs)  # keeps a module from being held twice
+
+    def forward(self, *inputs: Tensor) -> Any:
+        return self._call(*inputs)
+
+
+def write_graph(model: nn.Module, graph: OnnxGraph, path: Path) -> None:
+    """Weights over 2 GB go into a second file, `NAME.onnx.data`."""
+    for package in ("onnx", "onnxscript", "onnxruntime"):
+        import_extra(package, extra="onnx", purpose="An ONNX export")
+    traced_length, *checked_lengths = graph.lengths
+    with torch.no_grad(), seeded("export"):
+        program = _trace(model, graph, graph.example(_TRACED_BATCH, traced_length), path.name)
+        program.model.metadata_props.update({k: str(v) for k, v in graph.metadata.items()})
+        for node in program.model.graph.all_nodes():
+            node.metadata_props.clear()  # stack traces, with the paths of this installation
+        program.save(path)
+        _check(graph, path, checked_lengths)
+    lengths = " and ".join(f"{length:,}" for length in checked_lengths)
+    logger.info("%s agrees with the model under onnxruntime at lengths %s.", path.name, lengths)
+
+
+def _trace(model: nn.Module, graph: OnnxGraph, inputs: Sequence[Tensor], name: str) -> Any:
+    varying = tuple(
+        {axis: label for axis, label in enumerate(labels) if label is not None}
+        for labels in graph.inputs.values()
+    )
+    try:
+        with _quietly():
+            return torch.onnx.export(
+                _Traced(model, graph.function).eval(),
+                tuple(inputs),
+                input_names=list(graph.inputs),
+                output_names=list(graph.outputs),
+                dynamic_shapes=(varying,),
+                opset_version=_OPSET,
+                dynamo=True,
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        reason = str(error.__cause__ or error).strip().partition("\n")[0]
+        raise DalsegnoError(f"{name} cannot be traced: {reason}", remedy=_REMEDY) from error
+
+
+def _check(graph: OnnxGraph, path: Path, lengths: Sequence[int]) -> None:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    options.log_severity_level = 4  # its errors are raised too
+    for number, length in enumerate(lengths):
+        batch = _CHECKED_BATCHES[number % len(_CHECKED_BATCHES)]
+        inputs = graph.example(batch, length)
+        feed = {name: each.numpy() for name, each in zip(graph.inputs, inputs, strict=True)}
+        case = f"{path.name} at batch size {batch} and length {length:,}"
+        try:
+            session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+            found = session.run(list(graph.outputs), feed)
+        except Exception as error:  # onnxruntime's errors have no base class of their own
+            raise DalsegnoError(f"onnxruntime fails on {case}: {error}", remedy=_REMEDY) from error
+        expected = (graph.reference or graph.function)(*inputs)
+        expected = [expected] if isinstance(expected, Tensor) else expected
+        for name, values, wanted in zip(graph.outputs, found, expected, strict=True):
+            if fault := _difference(values, wanted.numpy(), graph.tolerance):
+                raise DalsegnoError(f"the output {name} of {case} {fault}", remedy=_REMEDY)
+
+
+def _difference(found: np.ndarray, expected: np.ndarray, tolerance: float) -> str | None:
+    if found.shape != expected.shape:
+        return f"has shape {found.shape}, where the model gives {expected.shape}"
+    if expected.dtype.kind != "f":
+        flips = np.mean(found != expected)
+        return f"differs from the model's in {flips:.0%} of values" if flips > _MOST_FLIPS else None
+    error, largest = np.abs(found - expected).max(), np.abs(expected).max()
+    if error <= tolerance * largest:  # false for NaN too
+        return None
+    return f"is off by {error:.3g}, among values of up to {largest:.3g}"
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """The exporter warns of its own internals, and of packages that it does not need."""
+    loggers = [logging.getLogger(name) for name in ("torch.onnx", "onnxscript", "onnx_ir")]
+    levels = [each.level for each in loggers]
+    try:
+        for each in loggers:
+            each.setLevel(logging.ERROR)
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        for each, level in zip(loggers, levels, strict=True):
+            each.setLevel(level)

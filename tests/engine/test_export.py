@@ -1,0 +1,56 @@
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+from torch import nn
+
+from dalsegno.config.section import Section
+from dalsegno.engine.contract.model import Model
+from dalsegno.engine.export import OnnxGraph, export_model
+from dalsegno.errors import DalsegnoError, InputError
+
+
+class Recurrent(Model):
+    def __init__(self):
+        super().__init__(Section())
+        self.conv = nn.Conv1d(1, 4, 5, stride=3)
+        self.lstm = nn.LSTM(4, 3, batch_first=True, bidirectional=True)
+
+    def forward(self, waveform):
+        return self.lstm(self.conv(waveform[:, None]).transpose(1, 2))[0]
+
+    def onnx_graphs(self):
+        inputs = {"waveform": ("batch", "samples")}
+        return {"model": OnnxGraph(self, inputs, ["states"], noise, (30, 11, 70), {"rate": 8000})}
+
+
+class DependsOnTracedLength(Recurrent):
+    def forward(self, waveform):
+        return waveform * (2 if waveform.shape[1] > 20 else 1)
+
+
+def noise(batch, length):
+    return [torch.randn(batch, length)]
+
+
+def test_the_file_runs_at_shapes_that_the_export_never_saw(tmp_path):
+    model = Recurrent()
+    export_model(model, tmp_path / "out", "onnx")
+    session = onnxruntime.InferenceSession(tmp_path / "out/model.onnx")
+    (waveform,) = noise(5, 123)
+    (states,) = session.run(None, {"waveform": waveform.numpy()})
+    np.testing.assert_allclose(states, model(waveform).detach(), atol=1e-5)
+    assert session.get_inputs()[0].shape == ["batch", "samples"]
+    assert session.get_modelmeta().custom_metadata_map["rate"] == "8000"
+    assert __file__.encode() not in (tmp_path / "out/model.onnx").read_bytes()
+
+
+def test_a_graph_that_is_wrong_at_another_length_is_not_written(tmp_path):
+    with pytest.raises(DalsegnoError, match="length 11 is off by"):
+        export_model(DependsOnTracedLength(), tmp_path / "out", "onnx")
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_format_that_the_model_lacks_is_refused_with_those_that_it_has(tmp_path):
+    with pytest.raises(InputError, match="Choose from: dalsegno, onnx"):
+        export_model(Recurrent(), tmp_path / "out", "transformers")
