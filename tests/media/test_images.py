@@ -18,6 +18,7 @@ from dalsegno.media.images.files import (
 )
 
 SIZE = 32
+KINDS = ["PNG", "JPEG", "WEBP", "BMP", "AVIF", "TIFF", "GIF"]
 
 
 def quadrants(colours=((255, 0, 0), (0, 255, 0), (0, 0, 255), (255, 255, 0))):
@@ -43,6 +44,12 @@ def saved(path, image, **options):
         (".jpg", "RGB", {"quality": 100, "subsampling": 0, "progressive": True}),
         (".jpg", "CMYK", {"quality": 100}),
         (".jpg", "RGB", {"format": "PNG"}),
+        (".avif", "RGB", {"quality": 100, "subsampling": "4:4:4"}),
+        (".gif", "P", {}),
+        (".gif", "P", {"save_all": True, "append_images": [Image.new("P", (SIZE, SIZE))]}),
+        (".tif", "RGB", {"compression": "tiff_lzw"}),
+        (".tif", "CMYK", {}),
+        (".tiff", "RGBA", {"save_all": True, "append_images": [Image.new("L", (4, 4))]}),
     ],
 )
 def test_every_format_and_mode_gives_the_same_colours(tmp_path, suffix, mode, options):
@@ -90,6 +97,44 @@ def test_exif_orientation_is_applied(tmp_path, suffix, orientation):
         np.testing.assert_array_equal(pixels, ImageOps.exif_transpose(image))
 
 
+@pytest.mark.parametrize("suffix", [".tif", ".avif"])
+def test_a_picture_that_its_decoder_turns_is_not_turned_twice(tmp_path, suffix):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    options = {"quality": 100, "subsampling": "4:4:4"} if suffix == ".avif" else {}
+    pixels = saved(tmp_path / f"a{suffix}", Image.fromarray(quadrants()), exif=exif, **options)
+    np.testing.assert_allclose(pixels.astype(int), np.rot90(quadrants(), -1), atol=2)
+
+
+@pytest.mark.parametrize("dtype", ["<u2", ">u2"])
+def test_a_tiff_of_16_bits_keeps_its_greys(tmp_path, dtype):
+    image = Image.fromarray(np.full((8, 8), 60 * 257, dtype))
+    assert (saved(tmp_path / "a.tif", image) == 60).all()
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int32])
+def test_a_tiff_without_a_known_white_is_refused(tmp_path, dtype):
+    with pytest.raises(InputError, match=r"a\.tif: .*black and white are not defined"):
+        saved(tmp_path / "a.tif", Image.fromarray(np.ones((8, 8), dtype)))
+
+
+def test_a_file_object_reads_like_its_file_and_errors_give_its_name(tmp_path):
+    (tmp_path / "a.jpg").write_bytes(encoded("JPEG"))
+    file = io.BytesIO(encoded("JPEG"))
+    assert inspect_picture(file) == {"width": 24, "height": 24}
+    np.testing.assert_array_equal(read_picture(file, 8), read_picture(tmp_path / "a.jpg", 8))
+    damaged = io.BytesIO(b"text")
+    damaged.name = "shard.tar/a.jpg"
+    with pytest.raises(InputError, match=r"shard\.tar/a\.jpg: it is not a JPEG"):
+        read_picture(damaged, 8)
+
+
+@pytest.mark.parametrize("kind", ["EPS", "PPM", "ICO"])
+def test_other_formats_are_not_opened_under_any_name(tmp_path, kind):
+    with pytest.raises(InputError, match="it is not a JPEG"):
+        saved(tmp_path / "a.png", Image.fromarray(quadrants()), format=kind)
+
+
 def test_the_crop_is_central_unless_it_is_moved(tmp_path):
     black = np.zeros_like(quadrants())
     write_picture(tmp_path / "a.png", np.hstack([black + 9, quadrants(), black]))
@@ -126,7 +171,7 @@ def encoded(kind):
 
 
 @pytest.mark.parametrize(
-    "content", [b"", b"text", encoded("GIF"), encoded("PNG")[:900], encoded("JPEG")[:800]]
+    "content", [b"", b"text", *(encoded(kind)[:400] for kind in KINDS)], ids=["", "text", *KINDS]
 )
 def test_what_cannot_be_read_is_named(tmp_path, content):
     (tmp_path / "a.png").write_bytes(content)
@@ -135,7 +180,7 @@ def test_what_cannot_be_read_is_named(tmp_path, content):
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("kind", ["PNG", "JPEG", "WEBP", "BMP"])
+@pytest.mark.parametrize("kind", KINDS)
 @given(changes=st.dictionaries(st.integers(0, 120), st.integers(0, 255), max_size=4))
 def test_a_damaged_file_gives_a_picture_or_an_input_error(tmp_path, kind, changes):
     content = bytearray(encoded(kind))

@@ -6,7 +6,7 @@ import textwrap
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 import numpy as np
 from PIL import ExifTags, Image, ImageDraw, ImageFont, UnidentifiedImageError
@@ -14,11 +14,19 @@ from PIL import ExifTags, Image, ImageDraw, ImageFont, UnidentifiedImageError
 from dalsegno.errors import InputError
 from dalsegno.storage import write_atomically
 
-PICTURE_SUFFIXES = (".bmp", ".jfif", ".jpeg", ".jpg", ".png", ".webp")
+PICTURE_SUFFIXES = (
+    ".avif", ".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp",
+)  # fmt: skip
+PICTURE_FORMATS = "JPEG, PNG, WebP, AVIF, TIFF, GIF or BMP"
 MAX_PIXELS = 120_000_000
 
-_FORMATS = ("BMP", "JPEG", "PNG", "WEBP")
-_DECODER_ERRORS = (OSError, ValueError, SyntaxError, EOFError, struct.error)
+PictureFile = Path | IO[bytes]
+"""A path, or a binary file that can seek. Errors give its `name`, if it has one."""
+
+# Pillow goes by content and not by name, and would hand an EPS file to Ghostscript to run.
+_FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "TIFF", "GIF", "BMP")
+_DECODER_ERRORS = (OSError, ValueError, SyntaxError, EOFError, RuntimeError, struct.error)
+_WHITE_IN_16_BITS = 65535
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -50,18 +58,22 @@ class Crop(NamedTuple):
 _CENTRE = Crop()
 
 
-def inspect_picture(path: Path) -> dict[str, int]:
+class _UnknownRangeError(Exception):
+    pass
+
+
+def inspect_picture(file: PictureFile) -> dict[str, int]:
     """Decode the whole file, to know that it can be, and give its size as stored."""
-    with _opened(path) as image:
+    with _opened(file) as image:
         width, height = image.size
         image.draft(None, (1, 1))
         _upright_rgb(image)
     return {"width": width, "height": height}
 
 
-def read_picture(path: Path, size: int, crop: Crop = _CENTRE) -> np.ndarray:
+def read_picture(file: PictureFile, size: int, crop: Crop = _CENTRE) -> np.ndarray:
     """A square of the picture at `size` pixels, turned upright, with transparency on white."""
-    with _opened(path) as stored:
+    with _opened(file) as stored:
         # JPEG decodes much faster at a fraction of its size. Twice what is needed loses nothing.
         needed = round(2 * size / crop.side)
         stored.draft(None, (needed, needed))
@@ -111,10 +123,11 @@ def _font() -> ImageFont.FreeTypeFont:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Image.Image]:
+def _opened(file: PictureFile) -> Iterator[Image.Image]:
     """The picture, with only its header read. Errors in decoding it become `InputError`."""
+    path = file if isinstance(file, str | Path) else getattr(file, "name", None)
     try:
-        with Image.open(path, formats=_FORMATS) as image:
+        with Image.open(file, formats=_FORMATS) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
             yield image
@@ -124,9 +137,15 @@ def _opened(path: Path) -> Iterator[Image.Image]:
         ) from error
     except UnidentifiedImageError as error:
         raise InputError(
-            "it is not a JPEG, PNG, WebP or BMP picture",
+            f"it is not a {PICTURE_FORMATS} picture",
             path=path,
             remedy="Convert it to one of these formats, or remove it.",
+        ) from error
+    except _UnknownRangeError as error:
+        raise InputError(
+            "its values are signed, floats or of 32 bits, so black and white are not defined",
+            path=path,
+            remedy="Save it with 8 or 16 unsigned bits for each channel.",
         ) from error
     except _DECODER_ERRORS as error:
         raise InputError(
@@ -139,7 +158,9 @@ def _opened(path: Path) -> Iterator[Image.Image]:
 def _upright_rgb(image: Image.Image) -> Image.Image:
     image.load()
     turn = _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
-    if image.mode.startswith("I"):
+    if image.mode in ("I", "F"):
+        raise _UnknownRangeError
+    if image.mode.startswith("I;16"):
         image = _eight_bit_grey(image)
     if image.has_transparency_data:
         white = Image.new("RGBA", image.size, "white")
@@ -152,5 +173,5 @@ def _eight_bit_grey(image: Image.Image) -> Image.Image:
     """Pillow's own conversion of 16-bit grey clips at 255, which leaves a white picture."""
     levels = np.asarray(image).astype(np.uint32)
     if "transparency" in image.info:
-        levels[levels == image.info["transparency"]] = 65535
+        levels[levels == image.info["transparency"]] = _WHITE_IN_16_BITS
     return Image.fromarray(((levels + 128) // 257).astype(np.uint8))
