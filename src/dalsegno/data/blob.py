@@ -1,0 +1,193 @@
+"""Where an item's bytes lie: a file, an object in a store, a tar member or a parquet cell."""
+
+import io
+import os
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, BinaryIO, NamedTuple
+
+import pyarrow as pa
+
+from dalsegno.data import stores
+from dalsegno.data.store_cache import forget, open_cached
+from dalsegno.data.stores import DataUnavailable
+from dalsegno.errors import InputError
+
+_FETCH_BYTES = 32 << 20
+
+
+class Member(NamedTuple):
+    """Bytes inside a shard. They are fetched with their neighbours, as a piece."""
+
+    name: str
+    column: str | None
+    """The parquet column. None in a tar."""
+    piece: int
+    """In a tar, the piece's first byte. In parquet, the row group."""
+    piece_size: int
+    offset: int
+    """From the start of the piece. A row group's cells count as laid end to end."""
+    size: int
+    checksum: int
+    """CRC-32, which every read must match."""
+
+
+BLOB_SCHEMA = pa.schema(
+    {
+        "file": pa.string(),
+        "stamp": pa.int64(),
+        "member": pa.struct(
+            {
+                "name": pa.string(),
+                "column": pa.string(),
+                "piece": pa.int64(),
+                "piece_size": pa.int64(),
+                "offset": pa.int64(),
+                "size": pa.int64(),
+                "checksum": pa.uint32(),
+            }
+        ),
+    }
+)
+"""A blob's columns in a manifest. Those after `file` may be null, or absent."""
+
+
+@dataclass(frozen=True, slots=True)
+class Blob:
+    file: str
+    """An absolute path or a URL."""
+    stamp: int | None = None
+    """What `stores.status` gave when the file was listed. With it, a change is noticed."""
+    member: Member | None = None
+
+    @classmethod
+    def from_row(cls, row: Mapping[str, Any]) -> "Blob":
+        member = row.get("member")
+        return cls(row["file"], row.get("stamp"), Member(**member) if member else None)
+
+    def __str__(self) -> str:
+        return self.file if self.member is None else f"{self.file}#{self.member.name}"
+
+    def open(self) -> BinaryIO:
+        """A seekable file of these bytes alone, whose `name` is for messages.
+
+        Raises `DataUnavailable` if they are not what they were when listed, or cannot be
+        fetched, and `InputError` for a file without a stamp that cannot be opened.
+        """
+        if self.member is not None:
+            return _NamedBytes(self._read_member(self.member), str(self))
+        return self._open_object() if stores.is_url(self.file) else self._open_local()
+
+    def read_bytes(self) -> bytes:
+        with self.open() as file:
+            return file.read()
+
+    def _open_local(self) -> BinaryIO:
+        with self._reading():
+            file = open(self.file, "rb", opener=_without_waiting)  # noqa: SIM115
+        try:
+            self._require(stores.local_status(os.fstat(file.fileno())))
+        except BaseException:
+            file.close()
+            raise
+        return file
+
+    def _open_object(self) -> BinaryIO:
+        def download(cached: BinaryIO) -> None:
+            with self._reading():
+                size = listed.size if listed else self._require(stores.status(self.file)).size
+            for start in range(0, size, _FETCH_BYTES):
+                cached.write(self._fetch(start, min(_FETCH_BYTES, size - start)))
+            with self._reading():
+                Blob(self.file, stamp)._require(stores.status(self.file))
+            cached.flush()
+            os.fsync(cached.fileno())  # no checksum would show what a power cut left
+
+        listed = self._require(stores.status(self.file)) if self.stamp is None else None
+        stamp = listed.stamp if listed else self.stamp
+        file: Any = open_cached(f"{self.file} {stamp}", download)
+        file.raw.name = self.file
+        return file
+
+    def _read_member(self, member: Member) -> bytes:
+        if member.column is None and self.file.lower().endswith(".tar") and self._is_local:
+            with self._open_local() as file:
+                content = self._read_at(file, member.piece + member.offset, member.size)
+            if zlib.crc32(content) == member.checksum:
+                return content
+            raise self._changed()
+        if self._is_local:
+            self._open_local().close()
+        key = f"{self.file} {self.stamp} {member.column} {member.piece} {member.piece_size}"
+        for _ in range(2):  # the first mismatch may be the fault of the cache or the network
+            with open_cached(key, lambda cached: self._write_piece(member, cached)) as file:
+                content = self._read_at(file, member.offset, member.size)
+            if zlib.crc32(content) == member.checksum:
+                return content
+            forget(key)
+        raise self._changed()
+
+    def _write_piece(self, member: Member, cached: BinaryIO) -> None:
+        if not self._is_local:
+            with self._reading():
+                self._require(stores.status(self.file))
+        cached.write(self._fetch(member.piece, member.piece_size))
+
+    @property
+    def _is_local(self) -> bool:
+        return not stores.is_url(self.file)
+
+    def _fetch(self, start: int, size: int) -> bytes:
+        with self._reading():
+            return stores.fetch(self.file, start, size)
+
+    def _read_at(self, file: BinaryIO, start: int, size: int) -> bytes:
+        with self._reading():
+            return os.pread(file.fileno(), size, start)
+
+    def _require(self, found: stores.Status | None) -> stores.Status:
+        if self.stamp is None and found is None:
+            cause = "it is not a regular file" if self._is_local else "there is no such file"
+            raise InputError(cause, path=self.file, remedy="Check the path.")
+        if found is None:
+            raise self._changed("has vanished")
+        if self.stamp not in (None, found.stamp):
+            raise self._changed()
+        return found
+
+    def _changed(self, how: str = "has changed") -> DataUnavailable:
+        return DataUnavailable(
+            f"it {how} since the data was listed",
+            path=self.file,
+            remedy="Put it back as it was, and run the same command again.",
+        )
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        """A file that was readable once is never merely a bad item, to be skipped."""
+        try:
+            yield
+        except (OSError, InputError) as error:
+            problem = stores.unreadable(self.file, error) if isinstance(error, OSError) else error
+            if self.stamp is None:
+                raise problem from None
+            if isinstance(error, FileNotFoundError):
+                raise self._changed("has vanished") from error
+            raise DataUnavailable(problem.cause, path=self.file, remedy=problem.remedy) from error
+
+
+def blob_table(blobs: Sequence[Blob]) -> pa.Table:
+    columns = [[getattr(blob, name) for blob in blobs] for name in BLOB_SCHEMA.names]
+    return pa.table(columns, schema=BLOB_SCHEMA)
+
+
+def _without_waiting(path: str, flags: int) -> int:
+    return os.open(path, flags | os.O_NONBLOCK)  # opening a FIFO would wait for a writer
+
+
+class _NamedBytes(io.BytesIO):
+    def __init__(self, content: bytes, name: str) -> None:
+        super().__init__(content)
+        self.name = name

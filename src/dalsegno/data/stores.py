@@ -1,0 +1,171 @@
+"""Files on this machine and objects behind fsspec URLs, through one set of functions.
+
+A place is a string: an absolute path, or a URL such as `s3://bucket/corpus`.
+"""
+
+import hashlib
+import logging
+import os
+import posixpath
+import re
+import stat
+import time
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, TypeVar
+
+from dalsegno.errors import DalsegnoError, InputError
+
+logger = logging.getLogger(__name__)
+
+Result = TypeVar("Result")
+
+RETRY_PAUSES: tuple[float, ...] = (0.5, 1, 2, 4, 8, 16)
+
+_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
+# What stores call the version of an object, the most exact first.
+_VERSION_KEYS = ("ETag", "etag", "blob_id", "md5Hash", "LastModified", "mtime", "created")
+_SETTLED_ERRORS = (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError)
+
+
+class DataUnavailable(DalsegnoError):
+    """Data has changed, vanished or cannot be fetched. Skipping it would change a batch."""
+
+
+class Status(NamedTuple):
+    size: int
+    stamp: int
+    """Changes whenever the content may have. It means nothing to another machine."""
+
+
+def is_url(place: object) -> bool:
+    return isinstance(place, str) and _URL.match(place) is not None
+
+
+def join(folder: str, name: str) -> str:
+    """The place that `name` means in `folder`. A URL or an absolute path stands for itself."""
+    if is_url(name):
+        return name
+    if not is_url(folder) or name.startswith("/"):
+        return posixpath.join(folder, name)
+    scheme, path = folder.split("://", 1)
+    return f"{scheme}://{posixpath.normpath(posixpath.join(path, name))}"  # stores know no ".."
+
+
+def status(place: str) -> Status | None:
+    """None where there is no regular file, as for a folder or a FIFO. Nothing is opened."""
+    try:
+        if not is_url(place):
+            return local_status(os.stat(place))  # noqa: PTH116 (a Path would cost as much again)
+        details = ask(place, lambda store, path: store.info(path))
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except OSError as error:
+        raise unreadable(place, error) from error
+    return _remote_status(details) if details["type"] == "file" else None
+
+
+def local_status(found: os.stat_result) -> Status | None:
+    if not stat.S_ISREG(found.st_mode):
+        return None
+    # The change time also moves when a tool restores the modification time.
+    return Status(found.st_size, hash((found.st_size, found.st_mtime_ns, found.st_ctime_ns)))
+
+
+def is_folder(place: str) -> bool:
+    if not is_url(place):
+        return os.path.isdir(place)  # noqa: PTH112
+    try:
+        return bool(ask(place, lambda store, path: store.info(path)["type"] == "directory"))
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    except OSError as error:
+        raise unreadable(place, error) from error
+
+
+def list_objects(url: str) -> dict[str, Status]:
+    """Every object under a URL, at any depth, by its relative name, sorted."""
+
+    def listing(store: Any, path: str) -> dict[str, Status]:
+        prefix = path.rstrip("/") + "/"
+        return {
+            name.removeprefix(prefix): _remote_status(details)
+            for name, details in sorted(store.find(path, detail=True).items())
+            if name.startswith(prefix) and not name.endswith("/") and details["type"] == "file"
+        }
+
+    try:
+        return ask(url, listing)
+    except OSError as error:
+        raise unreadable(url, error) from error
+
+
+def fetch(url: str, start: int, size: int) -> bytes:
+    """Exactly these bytes of an object."""
+
+    def read(store: Any, path: str) -> bytes:
+        content = store.cat_file(path, start=start, end=start + size)
+        if len(content) != size:
+            raise OSError(f"it gave {len(content):,} bytes where {size:,} were asked for")
+        return bytes(content)
+
+    return ask(url, read) if size else b""
+
+
+def ask(url: str, request: Callable[[Any, str], Result]) -> Result:
+    """`request(fsspec file system, path)`, tried again after each pause while it fails.
+
+    Errors that no retry mends, such as `FileNotFoundError`, are raised at once as they are.
+    """
+    store, path = _connect(url)
+    pauses = iter(RETRY_PAUSES)
+    while True:
+        try:
+            return request(store, path)
+        except (*_SETTLED_ERRORS, DalsegnoError):
+            raise
+        except Exception as error:  # each store's client has errors of its own
+            reason = str(error) or type(error).__name__
+            if "Credentials" in type(error).__name__:
+                raise unreadable(url, PermissionError(reason)) from error
+            pause = next(pauses, None)
+            if pause is None:
+                raise DataUnavailable(
+                    f"it could not be read in {len(RETRY_PAUSES) + 1} tries ({reason})",
+                    path=url,
+                    remedy="Run the same command again when the store can be reached.",
+                ) from error
+            logger.warning("%s could not be read (%s). Trying again in %g s.", url, reason, pause)
+            time.sleep(pause)
+
+
+def unreadable(place: str, error: OSError) -> InputError:
+    remedy = "Check the URL and your keys." if is_url(place) else "Check its path and permissions."
+    reason = "there is no such file" if isinstance(error, FileNotFoundError) else error.strerror
+    return InputError(f"it cannot be read: {reason or error}", path=place, remedy=remedy)
+
+
+def _connect(url: str) -> tuple[Any, str]:
+    import fsspec  # most runs read local files alone
+
+    try:
+        # fsspec keeps a client for each process. A kept listing would hide a change.
+        store, path = fsspec.url_to_fs(url, use_listings_cache=False)
+    except ImportError as error:
+        is_s3 = url.startswith("s3")
+        extra = 'Install the "s3" extra: pip install ".[s3]" in the checkout.'
+        raise InputError(
+            "the package that reads this kind of URL is not installed",
+            path=url,
+            remedy=extra if is_s3 else str(error),
+        ) from error
+    except ValueError as error:
+        raise InputError(
+            f"it is not a URL that fsspec knows ({error})", path=url, remedy="Check its spelling."
+        ) from error
+    return store, path
+
+
+def _remote_status(details: Mapping[str, Any]) -> Status:
+    version = next((details[key] for key in _VERSION_KEYS if details.get(key)), "")
+    digest = hashlib.sha256(f"{details['size']} {version}".replace('"', "").encode()).digest()
+    return Status(details["size"] or 0, int.from_bytes(digest[:8], signed=True))
