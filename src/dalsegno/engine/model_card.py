@@ -41,8 +41,10 @@ def _history(provenance: Provenance | None) -> str:
     if provenance is None:
         return ""
     if provenance.origin is not None and provenance.is_imported:
-        file, digest = _code(provenance.origin.path), _code(provenance.origin.fingerprint)
-        return f" It was imported from {file} (SHA-256 {digest}), whose licence applies."
+        source = _code(provenance.origin.path)
+        if provenance.origin.fingerprint:
+            source += f" (SHA-256 {_code(provenance.origin.fingerprint)})"
+        return f" It was imported from {source}, whose licence applies."
     config = provenance.config
     how = _code(config["recipe"])
     if config["preset"]:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, Protocol, Self, runtime_checkable
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from dalsegno.config.layers import Overrides
 from dalsegno.config.section import Section
@@ -37,6 +37,8 @@ class Model(nn.Module):
 
     config: Section
     provenance: Provenance | None
+    location: str | None = None
+    """The Hub name or absolute path that it was loaded from."""
 
     def __init__(self, config: Section) -> None:
         super().__init__()
@@ -55,6 +57,10 @@ class Model(nn.Module):
     def rebuild(cls, config: Any, files: Mapping[str, bytes]) -> Self:
         """The model without its weights, from its config and its `extra_files`."""
         return cls(config)
+
+    def weights_from(self, origin: "Model") -> Mapping[str, Tensor]:
+        """The weights of a `--from` model, under this one's names. Those that fit are taken."""
+        return origin.state_dict()
 
     def usage(self) -> Sequence[str]:
         """The arguments of a command that uses the model, with `MODEL` in its place."""

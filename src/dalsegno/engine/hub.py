@@ -1,0 +1,86 @@
+"""Fetches models from the Hugging Face Hub, into its usual cache."""
+
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+
+from dalsegno.errors import InputError
+
+# A repository often holds the same weights for several frameworks, and code. These are left there.
+_DESCRIPTIONS = ["*.json", "*.txt"]
+_WEIGHTS = (["model.safetensors", "model-*.safetensors"], ["pytorch_model*.bin"])
+
+
+def is_hub_name(name: str | Path) -> bool:
+    """`owner/name`, unless `owner` is a folder here: a mistyped path must not fetch a model."""
+    match = re.fullmatch(r"(\w[\w.-]*)/\w[\w.-]*", str(name), re.ASCII)
+    return match is not None and not Path(match[1]).exists()
+
+
+def download_config(name: str) -> Path:
+    """`config.json` alone, which shows whether the rest is worth fetching."""
+    import huggingface_hub
+
+    with _asking_hub(name):
+        return Path(huggingface_hub.hf_hub_download(name, "config.json"))
+
+
+def download_whole(name: str) -> Path:
+    import huggingface_hub
+
+    with _asking_hub(name):
+        return Path(huggingface_hub.snapshot_download(name))
+
+
+def download_transformers_model(name: str) -> Path:
+    """The descriptions, and the weights in the first format that the repository has."""
+    import huggingface_hub
+
+    for weights in _WEIGHTS:
+        with _asking_hub(name):
+            folder = Path(
+                huggingface_hub.snapshot_download(
+                    name, allow_patterns=[*_DESCRIPTIONS, *weights], ignore_patterns="*/*"
+                )
+            )
+        if any(any(folder.glob(pattern)) for pattern in weights):
+            break
+    return folder
+
+
+@contextmanager
+def _asking_hub(name: str) -> Iterator[None]:
+    from huggingface_hub import errors, utils
+
+    log_in = "log in with `hf auth login`"
+    try:
+        with nullcontext() if sys.stderr.isatty() else utils.disable_progress_bars():
+            yield
+    except errors.GatedRepoError as error:
+        raise InputError(
+            "it is gated on the Hugging Face Hub, and you have no access",
+            path=name,
+            remedy=f"Accept its terms at https://huggingface.co/{name}, and {log_in}.",
+        ) from error
+    except errors.RepositoryNotFoundError as error:
+        raise InputError(
+            "it is missing: it is not a folder here, and was not found on the Hugging Face Hub",
+            path=name,
+            remedy=f"Check the name. For a private model, {log_in}.",
+        ) from error
+    except (OSError, ValueError, errors.EntryNotFoundError) as error:
+        is_remote = not isinstance(error, errors.LocalEntryNotFoundError)
+        if isinstance(error, errors.EntryNotFoundError) and is_remote:
+            raise InputError(
+                "it is of another kind: its repository on the Hub has no config.json",
+                path=name,
+                remedy="Name a transformers or Dalsegno model. `dalsegno import` reads others.",
+            ) from error
+        reason = str(error.__cause__ or error).strip().partition("\n")[0]
+        raise InputError(
+            f"it is not a folder here, and the Hugging Face Hub did not supply it: {reason}",
+            path=name,
+            remedy=f"Check the name and the network. For a private or gated model, {log_in}.",
+        ) from error
