@@ -66,6 +66,8 @@ def translate(arguments: Sequence[str], options: Options) -> list[Translation]:
 
 def _training(translation: Translation) -> None:
     foreign = translation.foreign
+    if translation.options.size in (None, "full"):
+        translation.set("train.batch_size", 20)  # ACTOR's default
     translation.copy("", {"num_epochs": "train.epochs", "batch_size": "train.batch_size"}, Count)
     translation.copy("", {"lr": "optim.model.lr"}, Number)
     translation.set("log.every", "1 epoch")

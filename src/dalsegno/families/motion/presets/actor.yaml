@@ -4,7 +4,7 @@ data:
   workers: 2
 train:
   epochs: 5000
-  batch_size: 20
+  batch_size: 24
 optim:
   model:
     name: adamw
