@@ -6,8 +6,10 @@ from torch.optim import lr_scheduler
 from dalsegno.config.optimizer import OptimizerConfig
 from dalsegno.engine.optim.group import ParameterGroup
 from dalsegno.engine.optim.schedules import learning_rate, note_score
+from dalsegno.errors import InputError
 from dalsegno.runs.progress import GroupProgress
 from dalsegno.runs.record import Timeline
+from tests.helpers import checkpoint_weights
 
 
 def rates(steps, *, steps_per_epoch=10, horizon=100, **schedule):
@@ -27,6 +29,10 @@ def plain_optimizer():
         (
             {"name": "multi_step", "milestones": [30, "6 epochs", "90%"], "gamma": 0.1},
             lambda o: lr_scheduler.MultiStepLR(o, [30, 60, 90], 0.1),
+        ),
+        (
+            {"name": "one_cycle"},
+            lambda o: lr_scheduler.OneCycleLR(o, 1.0, 100, cycle_momentum=False),
         ),
         ({"name": "cosine"}, lambda o: lr_scheduler.CosineAnnealingLR(o, 100)),
         (
@@ -109,21 +115,40 @@ def test_vectors_can_be_spared_from_decay():
     assert stepped(np.zeros((1, 1, 1)), **config) == 0.9
 
 
-@pytest.mark.parametrize(
-    ("name", "kind"), [("adam", torch.optim.Adam), ("adamw", torch.optim.AdamW)]
-)
-def test_stepping_adam_directly_gives_the_bits_of_its_own_step(name, kind):
-    torch.manual_seed(0)
-    ours = [torch.nn.Parameter(torch.randn(3, 4)) for _ in range(2)]
-    theirs = [torch.nn.Parameter(each.detach().clone()) for each in ours]
-    options = {"weight_decay": 0.1, "betas": (0.8, 0.9), "eps": 1e-3}
-    group = ParameterGroup(
-        dict(zip("ab", ours, strict=True)), OptimizerConfig(name=name, **options)
+def test_sgd_equals_its_rule():
+    gradients = np.random.default_rng(0).normal(size=(5, 4))
+    theta, velocity = np.ones(4), 0
+    for g in gradients:
+        velocity = 0.9 * velocity + g + 0.5 * theta
+        theta = theta - 0.1 * velocity
+    np.testing.assert_allclose(
+        stepped(gradients, name="sgd", momentum=0.9, weight_decay=0.5), theta
     )
-    plain = kind(theirs, lr=0.05, fused=True, **options)
-    for used in ([0], [0], [0, 1], [0, 1], [], [1]):  # the second starts late, and the first pauses
-        for index, (first, second) in enumerate(zip(ours, theirs, strict=True)):
-            first.grad = second.grad = torch.randn(3, 4) if index in used else None
-        group.step(0.05)
-        plain.step()
-        torch.testing.assert_close(ours, theirs, rtol=0, atol=0)
+
+
+def moves_in_one_step(train, name, *overrides):
+    """Lion moves every weight by its rate."""
+    settings = ["train.steps=1", "optim.model.name=lion", "optim.model.lr=0.01"]
+    run = train(name, *settings, "optim.model.schedule={name: constant, warmup: 0}", *overrides)
+    before, after = checkpoint_weights(run, 0), checkpoint_weights(run, 1)
+    return {key: (after[key] - before[key]).abs().median().item() / 0.01 for key in before}
+
+
+def test_rates_by_name_and_by_layer(train):
+    moves = moves_in_one_step(
+        train, "a", "optim.model.lr_scale={'*.bias': 2, head: 3}", "optim.model.layer_decay=0.5"
+    )
+    expected = {
+        "model.input.weight": 1 / 16,
+        "model.layers.0.linear.weight": 1 / 8,
+        "model.layers.2.linear.weight": 1 / 2,
+        "model.layers.2.linear.bias": 1,
+        "model.head.weight": 3,
+        "model.head.bias": 3,
+    }
+    assert {name: moves[name] for name in expected} == pytest.approx(expected, rel=1e-2)
+
+
+def test_a_rate_for_a_part_that_is_not_there(train):
+    with pytest.raises(InputError, match=r"(?s)names 'haed'.*Did you mean head"):
+        train("a", "optim.model.lr_scale={haed: 3}")

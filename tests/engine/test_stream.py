@@ -1,14 +1,9 @@
-import copy
-
 import numpy as np
-import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from dalsegno.engine.contract.source import bucketed_plan, shuffled_plan
 from dalsegno.engine.parallel.batch_layout import contiguous_share
-from dalsegno.engine.randomness import keyed_rng, numbered_rng
-from dalsegno.engine.seeding import seed_states
 from dalsegno.engine.stream import training_orders
 from dalsegno.runs.record import Timeline
 from tests.recipes import Sequences, ToyData
@@ -64,18 +59,3 @@ def test_bucketing_saves_most_padding():
     lengths = rng.uniform(1, 17, 2000)
     batches = lengths[np.array(bucketed_plan(lengths, 8, rng))]
     assert batches.sum() / (8 * batches.max(1).sum()) > 0.94
-
-
-@pytest.mark.parametrize("number", [0, 511, 512, 10**12])
-def test_generators_seeded_in_blocks_are_numpys_own(number):
-    fast, plain = numbered_rng((3, "train", 1), number), keyed_rng(3, "train", 1, number)
-    assert fast.bit_generator.state == plain.bit_generator.state
-    for _ in range(2):
-        assert fast.spawn(1)[0].random() == plain.spawn(1)[0].random()
-    assert copy.deepcopy(fast).random() == plain.random()
-
-
-@given(st.integers(0, 2**128 - 1))
-def test_any_key_gets_numpys_state(key):
-    expected = np.random.SeedSequence(key).generate_state(4, np.uint64)
-    assert seed_states([key]).tolist() == [expected.tolist()]

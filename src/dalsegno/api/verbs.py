@@ -136,11 +136,12 @@ def export(
     out: PathLike,
     step: int | None = None,
     best: bool = False,
+    format: str = "dalsegno",
     trust_code: bool = False,
 ) -> Path:
     """Write a model folder from a run: its own model, one step's, or the best-scoring one."""
+    from dalsegno.engine.export import export_model
     from dalsegno.engine.loading import load_model, model_of_run
-    from dalsegno.engine.model_folder import save_model
 
     destination = as_path(out)
     require_unused(destination)
@@ -150,7 +151,8 @@ def export(
         folder = RunFolder(as_path(run))
         checkpoint = Checkpoint.open(_chosen_checkpoint(folder, step, best))
         model = model_of_run(folder.read_record(), checkpoint, trust_code=trust_code)
-    save_model(model, destination)
+    with printing_messages():
+        export_model(model, destination, format)
     return destination
 
 

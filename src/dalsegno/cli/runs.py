@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Callable, Mapping
 from datetime import timedelta
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter
 
@@ -161,6 +161,7 @@ def export(
     out: Path,
     step: int | None = None,
     best: bool = False,
+    format: Literal["dalsegno", "transformers", "onnx"] = "dalsegno",
     trust_code: TrustCode = False,
 ) -> None:
     """Write a model folder: all that is needed to use the model.
@@ -172,8 +173,11 @@ def export(
         out: A new folder.
         step: Take this step's checkpoint.
         best: Take the checkpoint with the best validation score.
+        format: Our own model folder, a folder that transformers opens, or ONNX files.
     """
-    folder = dalsegno.export(run, out=out, step=step, best=best, trust_code=trust_code)
+    folder = dalsegno.export(
+        run, out=out, step=step, best=best, format=format, trust_code=trust_code
+    )
     print(f"Wrote {folder}")
 
 

@@ -17,11 +17,12 @@ class ScheduleConfig(Section):
         "multi_step",
         "cosine",
         "cyclic",
+        "one_cycle",
         "plateau",
     ] = "constant"
     """How the learning rate moves after the warm-up."""
     warmup: Duration = 0
-    """How long the rate takes to rise linearly to its peak."""
+    """How long the rate takes to rise to its peak. one_cycle takes 30% of the run if this is 0."""
     per_epoch: bool = False
     """Hold the rate during each epoch."""
     min_lr: NonNegativeFloat = 0.0
@@ -43,20 +44,28 @@ class ScheduleConfig(Section):
 
     @property
     def ends_at_horizon(self) -> bool:
-        return self.name == "linear" or (self.name == "cosine" and self.period is None)
+        return self.name in ("linear", "one_cycle") or (self.name == "cosine" and not self.period)
 
 
 class OptimizerConfig(Section):
-    name: Literal["adam", "adamw", "lion", "adan"] = "adamw"
+    name: Literal["adam", "adamw", "lion", "adan", "sgd"] = "adamw"
     """The optimizer."""
     lr: PositiveFloat = 1e-3
     """The peak learning rate."""
+    lr_scale: dict[str, PositiveFloat] = {}
+    """Factors on the rate for parts of the model, by name or shell pattern. The last match wins."""
+    layer_decay: float | None = Field(default=None, gt=0, le=1)
+    """The factor on the rate for each layer on the way down from the output to the input."""
+    momentum: BelowOne = 0.0
+    """sgd: the momentum."""
+    nesterov: bool = False
+    """sgd: use Nesterov's momentum."""
     betas: list[BelowOne] | None = None
     """Moment decay rates: three for Adan, two for the others. By default the optimizer's own."""
     eps: PositiveFloat = 1e-8
-    """Added to the denominator of the update. Lion has none."""
+    """Added to the denominator of the update. Lion and SGD have none."""
     weight_decay: NonNegativeFloat = 0.0
-    """An L2 penalty for Adam; decoupled decay for the others."""
+    """An L2 penalty for Adam and SGD; decoupled decay for the others."""
     decay_vectors: bool = True
     """Also decay one-dimensional parameters: biases and norm gains."""
     clip_norm: PositiveFloat | None = None
@@ -64,7 +73,13 @@ class OptimizerConfig(Section):
     schedule: ScheduleConfig = ScheduleConfig()
 
     @model_validator(mode="after")
-    def _check_betas(self) -> Self:
+    def _check_combinations(self) -> Self:
+        if self.name != "sgd" and (self.momentum or self.nesterov):
+            raise ValueError(f"momentum and nesterov are for sgd; {self.name} takes betas")
+        if self.name == "sgd" and self.betas is not None:
+            raise ValueError("sgd takes momentum, and betas=null")
+        if self.nesterov and not self.momentum:
+            raise ValueError("nesterov needs a momentum")
         expected = 3 if self.name == "adan" else 2
         if self.betas is not None and len(self.betas) != expected:
             raise ValueError(f"{self.name} takes {expected} betas, or betas=null for its own")

@@ -22,6 +22,7 @@ from dalsegno.engine.optim.average import AVERAGE_PREFIX, WeightAverage
 from dalsegno.engine.optim.freezing import Freezing
 from dalsegno.engine.optim.group import ParameterGroup
 from dalsegno.engine.optim.loss_scale import lower_scale, note_finite_update
+from dalsegno.engine.optim.rates import rate_scales
 from dalsegno.engine.optim.schedules import learning_rate
 from dalsegno.engine.parallel.choice import choose_strategy
 from dalsegno.engine.parallel.cluster import Cluster
@@ -49,6 +50,7 @@ class Learner:
         self._timeline = timeline
         config = recipe.config
         names_by_group = parameter_names_by_group(recipe)
+        scales = {group: rate_scales(recipe, group) for group in names_by_group}
         self._freezing = Freezing(recipe, timeline)
         self._freezing.apply(0)
         self.strategy = choose_strategy(recipe, cluster)
@@ -60,7 +62,11 @@ class Learner:
             if any(name in names for names in names_by_group.values()) and self.strategy.owns(name)
         }
         self._groups = {
-            group: ParameterGroup({n: owned[n] for n in owned if n in names}, config.optim[group])
+            group: ParameterGroup(
+                {name: owned[name] for name in owned if name in names},
+                config.optim[group],
+                scales[group],
+            )
             for group, names in names_by_group.items()
         }
         self._average = None

@@ -4,15 +4,9 @@ import hashlib
 import random
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import lru_cache
-from typing import Any
 
 import numpy as np
 import torch
-
-from dalsegno.engine.seeding import ReadySeed, seed_states
-
-_NUMBERS_AT_ONCE = 512
 
 
 def _key(parts: tuple[int | str, ...]) -> int:
@@ -22,21 +16,6 @@ def _key(parts: tuple[int | str, ...]) -> int:
 
 def keyed_rng(*parts: int | str) -> np.random.Generator:
     return np.random.Generator(np.random.PCG64(_key(parts)))
-
-
-def numbered_rng(parts: tuple[int | str, ...], number: int) -> np.random.Generator:
-    """`keyed_rng(*parts, number)`, several times faster for numbers that follow one another."""
-    block, place = divmod(number, _NUMBERS_AT_ONCE)
-    keys, states = _block_of_seeds(parts, block)
-    seed: Any = ReadySeed(keys[place], states[place])  # NumPy's stubs admit only its own class
-    return np.random.Generator(np.random.PCG64(seed))
-
-
-@lru_cache(maxsize=2)
-def _block_of_seeds(parts: tuple[int | str, ...], block: int) -> tuple[list[int], np.ndarray]:
-    first = block * _NUMBERS_AT_ONCE
-    keys = [_key((*parts, number)) for number in range(first, first + _NUMBERS_AT_ONCE)]
-    return keys, seed_states(keys)
 
 
 def seed_torch(*parts: int | str) -> None:

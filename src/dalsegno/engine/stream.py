@@ -17,7 +17,7 @@ from torch.utils.data import DataLoader, Dataset
 
 from dalsegno.engine.contract.source import Plan, Source
 from dalsegno.engine.environment import available_cores, using_threads
-from dalsegno.engine.randomness import keyed_rng, numbered_rng, seed_globals
+from dalsegno.engine.randomness import keyed_rng, seed_globals
 from dalsegno.engine.signals import STOP_SIGNALS, exit_with_parent
 from dalsegno.errors import DalsegnoError
 from dalsegno.runs.record import Timeline
@@ -94,7 +94,7 @@ def load_order(source: Source, order: Order) -> MicroBatch:
     with using_threads(1):
         seed_globals(*order.key, order.first_position, "globals")
         examples = [
-            source.example(int(index), numbered_rng(order.key, position))
+            source.example(int(index), keyed_rng(*order.key, position))
             for position, index in enumerate(order.indices, start=order.first_position)
         ]
         batch = source.collate(examples, keyed_rng(*order.key, order.first_position, "collate"))

@@ -60,6 +60,12 @@ class Recipe(nn.Module):
     def initialize(self, source: Source) -> None:
         """Set starting values that need the training data or a teacher. It runs once."""
 
+    def before_loading(self, source: Source) -> None:
+        """Hand the training data what its workers need from the recipe, such as a feature cache.
+
+        It runs at every start, once the frozen networks are loaded and on their device.
+        """
+
     def data(self, split: Split) -> Source | None:
         """One split of `config.data`, or None if the data has no such split."""
         raise NotImplementedError

@@ -20,6 +20,8 @@ def learning_rate(
     else:
         update = step + 1
         rise = update / max(warmup, 1)
+    if schedule.name == "one_cycle":
+        return _one_cycle(config, timeline, update, warmup or timeline.steps("30%"))
     if rise < 1:
         return config.lr * rise
 
@@ -44,6 +46,16 @@ def note_score(schedule: ScheduleConfig, progress: GroupProgress, cost: float) -
     if progress.plateau_stale > schedule.patience:
         progress.plateau_factor *= schedule.gamma
         progress.plateau_cooldown, progress.plateau_stale = schedule.cooldown, 0
+
+
+def _one_cycle(config: OptimizerConfig, timeline: Timeline, update: int, warmup: int) -> float:
+    """Two half cosines, with the ends of torch's `OneCycleLR`. The momentum stays as it is."""
+    if update < warmup:
+        end, fallen = config.lr / 25, (warmup - update) / (warmup - 1)
+    else:
+        end = min(config.schedule.min_lr, config.lr) or config.lr / 25e4
+        fallen = min((update - warmup) / max(timeline.horizon - warmup, 1), 1.0)
+    return end + (config.lr - end) * (1 + math.cos(math.pi * fallen)) / 2
 
 
 def _decay(schedule: ScheduleConfig, timeline: Timeline, update: int, warmup: int) -> float:
