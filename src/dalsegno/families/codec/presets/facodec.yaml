@@ -9,7 +9,7 @@ model:
   codebook_size: 1024
 teacher: {name: facebook/wav2vec2-xlsr-53-espeak-cv-ft}
 task: {phone_classes: 1024, speaker_classes: 20000}
-train: {steps: 670000, batch_size: 4}
+train: {steps: 670000, batch_size: 8, micro_batch_size: 4}
 optim:
   discriminator:
     lr: 1.0e-4
@@ -64,7 +64,7 @@ sizes:
       phone_classes: 1
       speaker_classes: 1
     discriminator: {start: 98%, periods: [2, 3], period_width: 2, windows: [512], band_width: 4}
-    train: {steps: 600, batch_size: 12}
+    train: {steps: 600, batch_size: 12, micro_batch_size: null}
     optim:
       discriminator: {lr: 1.0e-3}
       generator:
@@ -101,7 +101,7 @@ sizes:
       phone_classes: 1
       speaker_classes: 1
     discriminator: {start: 10, periods: [2], period_width: 1, windows: [], band_width: 2}
-    train: {steps: 20, batch_size: 4}
+    train: {steps: 20, batch_size: 4, micro_batch_size: null}
     optim: {discriminator: {lr: 1.0e-3}, generator: {lr: 2.0e-3}}
     checkpoint: {every: 10}
     validate: {every: 10, samples_every: 100%}
