@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter
@@ -13,6 +14,21 @@ TrustCode = Annotated[
     bool, Parameter(help="Import the user's own classes that the run or model names.")
 ]
 Device = Annotated[Literal["auto", "cpu", "cuda", "mps"], Parameter(help="Where to run the model.")]
+Place = str
+"""Whatever `--data` takes. It is no `Path`, which would spoil a URL."""
+SkipExisting = Annotated[
+    bool, Parameter(help="Leave out what is written already, to continue a job that was stopped.")
+]
+Shard = Annotated[
+    str | None, Parameter(help="I/N: do only part I of N, counting from 0, as one of N jobs.")
+]
+
+
+def wrote(result: Mapping[str, Any], out: Path) -> str:
+    """What a command did, from the `files` and the count of `skipped` items in its result."""
+    files, skipped = result["files"], result.get("skipped")
+    place = files[0] if len(files) == 1 else f"{len(files):,} files under {out}"
+    return f"Wrote {place}" + (f" ({skipped:,} done before)" if skipped else "")
 
 
 def print_json(result: Mapping[str, Any]) -> None:

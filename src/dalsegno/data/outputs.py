@@ -16,6 +16,16 @@ def require_folder(out: Path) -> None:
         raise InputError("it is not a folder", path=out, remedy="Choose another --out.")
 
 
+def require_one_file_job(out: Path, skip_existing: bool, shard: str | None) -> None:
+    """For an `out` that holds the results of all items."""
+    if skip_existing or shard is not None:
+        raise InputError(
+            "it is one file for all items, so --skip-existing and --shard do not apply",
+            path=out,
+            remedy="Name a folder as --out.",
+        )
+
+
 def output_stems(names: Iterable[str]) -> dict[str, str]:
     """Each name without its extension, unless that tells it apart, as in `a.wav` and `a.flac`."""
     stems = {name: str(PurePosixPath(name).with_suffix("")) for name in names}
