@@ -1,21 +1,58 @@
 """Writes that survive a kill or a power cut, digests, and versioned JSON."""
 
+import errno
 import hashlib
 import json
+import logging
 import os
 import shutil
+import time
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import platformdirs
 
-from dalsegno.errors import InputError
+from dalsegno.errors import DalsegnoError, InputError
+
+logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 PARTIAL_SUFFIX = ".partial"
+READ_PAUSES: tuple[float, ...] = (0.1, 0.5, 2, 5)
+
+_REMOVED_SUFFIX = f".removed{PARTIAL_SUFFIX}"
 _LONGEST_LINE = 1 << 16
+_CANNOT_SYNC = (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP)
+_SETTLED_ERRORS = (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError)
+
+
+class Unreadable(DalsegnoError):
+    """The file system keeps failing. That says nothing about what the file holds."""
+
+
+def read_patiently(read: Callable[[Path], T], path: Path) -> T:
+    """`read(path)`, tried again after errors that pass, such as NFS's stale file handles."""
+    pauses = iter(READ_PAUSES)
+    while True:
+        try:
+            return read(path)
+        except _SETTLED_ERRORS:
+            raise
+        except OSError as error:
+            reason, pause = error.strerror or error, next(pauses, None)
+            if pause is None:
+                raise Unreadable(
+                    f"it could not be read in {len(READ_PAUSES) + 1} tries: {reason}",
+                    path=path,
+                    remedy="Give the same command when the file system works again. If the file "
+                    "is lost for good, delete it.",
+                ) from error
+            logger.warning("%s could not be read (%s). Trying again in %g s.", path, reason, pause)
+            time.sleep(pause)
 
 
 def cache_folder() -> Path:
@@ -24,7 +61,7 @@ def cache_folder() -> Path:
     return Path(chosen) if chosen else platformdirs.user_cache_path("dalsegno")
 
 
-def write_synced(path: Path, content: bytes) -> None:
+def write_synced(path: Path, content: bytes | memoryview) -> None:
     with path.open("wb") as file:
         file.write(content)
         file.flush()
@@ -36,6 +73,9 @@ def sync_folder(folder: Path) -> None:
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in _CANNOT_SYNC:  # some shared file systems sync only files
+            raise
     finally:
         os.close(descriptor)
 
@@ -64,9 +104,14 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def remove_folder(folder: Path) -> None:
-    """Delete a folder so that a kill never leaves half of it under its own name."""
+    """Delete a folder so that a kill never leaves half of it under its own name.
+
+    NFS keeps a file that somebody has open. What stays behind is hidden, and goes the next time.
+    """
     if folder.exists():
-        shutil.rmtree(folder.rename(partial_path(folder)))
+        folder.rename(folder.with_name(f".{uuid.uuid4().hex}{_REMOVED_SUFFIX}"))
+        for removed in folder.parent.glob(f".*{_REMOVED_SUFFIX}"):
+            shutil.rmtree(removed, ignore_errors=True)
 
 
 def commit_folder(partial: Path, folder: Path) -> None:
@@ -101,9 +146,10 @@ def remove_partials(folder: Path) -> None:
     """Delete what killed writers left in `folder`."""
     for path in folder.glob(f".*{PARTIAL_SUFFIX}"):
         if path.is_dir():
-            shutil.rmtree(path)
+            shutil.rmtree(path, ignore_errors=True)
         else:
-            path.unlink()
+            with suppress(OSError):
+                path.unlink()
 
 
 def drop_torn_line(path: Path) -> None:
@@ -124,7 +170,7 @@ def require_unused(folder: Path) -> None:
         )
 
 
-def digest_bytes(content: bytes) -> str:
+def digest_bytes(content: bytes | memoryview) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
@@ -144,7 +190,7 @@ def versioned_json(content: Mapping[str, Any], version: int) -> bytes:
 def read_versioned_json(path: Path, version: int) -> dict[str, Any]:
     """Read what `versioned_json` wrote, refusing a format from a later release."""
     try:
-        content = json.loads(path.read_bytes())
+        content = json.loads(read_patiently(Path.read_bytes, path))
     except (OSError, ValueError, RecursionError) as error:
         raise InputError(
             f"it cannot be read: {error}", path=path, remedy="Restore it from a copy."

@@ -7,8 +7,9 @@ import pytest
 
 import dalsegno
 from dalsegno import InputError, Interrupted
+from dalsegno.engine.signals import handling_stop_signals
 from tests import processes
-from tests.helpers import assert_same_result
+from tests.helpers import assert_same_result, interrupted_after
 from tests.recipes import REGRESSION, Sequences
 
 
@@ -51,3 +52,16 @@ def test_all_ranks_stop_with_the_error_of_the_one_that_cannot_load(tmp_path):
     assert dalsegno.status(tmp_path / "run")["step"] == 2
     processes.run(run, job(tmp_path / "unbroken"), ranks=2)
     assert_same_result(tmp_path / "run", tmp_path / "unbroken")
+
+
+def test_a_hangup_saves_unless_it_is_ignored_as_under_nohup(train, tmp_path):
+    before = signal.signal(signal.SIGHUP, signal.SIG_DFL)
+    try:
+        with interrupted_after(5, signal.SIGHUP):
+            train("run")
+        assert dalsegno.status(tmp_path / "run")["step"] == 5
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)
+        with handling_stop_signals(pytest.fail):
+            signal.raise_signal(signal.SIGHUP)
+    finally:
+        signal.signal(signal.SIGHUP, before)

@@ -131,6 +131,8 @@ class RunConfig(Section):
     """Which of the preset's sizes; the same as `--size`."""
     recipe: Annotated[str, FIXED]
     """A built-in recipe, or your own as `package.module:Class`."""
+    start_from: Annotated[str | None, FIXED] = None
+    """The starting weights where `--from` names none: a Hub name or a model's folder."""
     data: DataConfig = DataConfig()
     model: Section = Section()
     train: TrainConfig

@@ -4,11 +4,11 @@ import shutil
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 
-import safetensors.torch
 from torch import Tensor
 
 from dalsegno.config.schema import CheckpointConfig
 from dalsegno.engine.parallel.cluster import Cluster
+from dalsegno.engine.tensor_files import safetensors_content
 from dalsegno.errors import DalsegnoError
 from dalsegno.runs import checkpoint as layout
 from dalsegno.runs.checkpoint import CheckpointState, Part
@@ -45,7 +45,7 @@ class CheckpointWriter:
         record: RunRecord,
         metrics_log: bytes,
     ) -> None:
-        """`tensors` are host copies, which the writer keeps."""
+        """`tensors` are host copies, which the writer uses up."""
         self.wait()
         if self._cluster.is_main or self._is_split:
             state = CheckpointState(progress=progress, record=record, files=[])
@@ -76,7 +76,7 @@ class CheckpointWriter:
         partial = destination.with_name(f".{destination.name}{PARTIAL_SUFFIX}")
         digests: dict[str, str] = {}
 
-        def write(name: str, content: bytes) -> None:
+        def write(name: str, content: bytes | memoryview) -> None:
             write_synced(partial / name, content)
             digests[name] = digest_bytes(content)
 
@@ -84,7 +84,7 @@ class CheckpointWriter:
             partial.mkdir(parents=True, exist_ok=True)
             rank = f"-{self._cluster.rank:05d}" if self._is_split else ""
             for part, named in tensors.items():
-                write(f"{part}{rank}.safetensors", safetensors.torch.save(named))
+                write(f"{part}{rank}.safetensors", safetensors_content(named))
             if self._is_split:
                 for share in self._cluster.gather(dict(digests), self._group):
                     digests.update(share)

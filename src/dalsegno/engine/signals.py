@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGHUP)
 
 _PARENT_POLL_SECONDS = 0.1
 # A terminal's Ctrl-C reaches a process twice in quick succession: directly and through a launcher.
@@ -23,6 +23,7 @@ def handling_stop_signals(handle: Callable[[int], None]) -> Iterator[None]:
     previous = {
         number: signal.signal(number, lambda received, _frame: handle(received))
         for number in STOP_SIGNALS
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN  # under nohup
     }
     try:
         yield

@@ -9,9 +9,8 @@ from pathlib import Path
 
 import torch
 
-from dalsegno.engine import building, continuity, preparation
+from dalsegno.engine import building, preparation
 from dalsegno.engine.checkpointing import CheckpointWriter
-from dalsegno.engine.environment import torch_settings
 from dalsegno.engine.job import Job
 from dalsegno.engine.learner import Learner
 from dalsegno.engine.loading import model_of_run
@@ -22,15 +21,14 @@ from dalsegno.engine.parallel.launch import launch
 from dalsegno.engine.preparation import Prepared
 from dalsegno.engine.randomness import seeded
 from dalsegno.engine.signals import StopRequest, exit_with_parent, handling_stop_signals
+from dalsegno.engine.starting import Starter
 from dalsegno.engine.tracking.console import capturing_run_log
 from dalsegno.engine.tracking.dashboards import import_wandb
 from dalsegno.engine.tracking.tracker import Tracker
-from dalsegno.errors import DalsegnoError, InputError
+from dalsegno.errors import DalsegnoError
 from dalsegno.messages import printing_messages
-from dalsegno.runs import changes as run_changes
 from dalsegno.runs.checkpoint import Checkpoint, DamagedCheckpoint
 from dalsegno.runs.folder import RunFolder
-from dalsegno.runs.lock import locked
 from dalsegno.runs.progress import Progress
 from dalsegno.runs.record import Outcome, RunRecord
 
@@ -64,18 +62,10 @@ class _Training:
         self._folder = RunFolder(job.out)
         self._run_log = resources.enter_context(capturing_run_log(self._config.log.level))
         self._stop = StopRequest(self._config.train.max_minutes)
-        self._is_locked = False
+        self._starter = Starter(job, cluster, resources)
 
     def run(self) -> None:
-        previous = self._cluster.on_main(self._open_existing_run)
-        start: tuple[Prepared, Checkpoint | None] | None
-        if previous is not None:
-            start = self._continue(previous)
-        elif self._job.branch is not None:
-            start = self._branch(Checkpoint.open(self._job.branch))
-        else:
-            sizes = self._settle_arithmetic(None)[:2]
-            start = preparation.prepare_new(self._job, self._cluster, *sizes), None
+        start = self._starter.prepare()
         if start is None:
             logger.info("%s is finished; nothing to do.", self._folder.path)
             return
@@ -85,75 +75,6 @@ class _Training:
         except DalsegnoError as error:
             logger.error("%s", error, extra={"file_only": True})
             raise
-
-    def _open_existing_run(self) -> RunRecord | None:
-        """Lock the run, and return its record if it has ever had a checkpoint."""
-        if not self._folder.is_run():
-            return None
-        self._lock()
-        record = self._folder.read_record()
-        return record if record.started or self._folder.checkpoint_steps() else None
-
-    def _lock(self) -> None:
-        self._resources.enter_context(locked(self._folder.path))
-        self._is_locked = True
-
-    def _settle_arithmetic(
-        self, previous: RunRecord | None
-    ) -> tuple[int, int, run_changes.Changes]:
-        settled = continuity.settle_arithmetic(self._config, self._cluster, previous)
-        self._resources.enter_context(torch_settings(self._config.train, settled[1]))
-        return settled
-
-    def _continue(self, previous: RunRecord) -> tuple[Prepared, Checkpoint] | None:
-        """None means that the run is finished and that the job asks for nothing more."""
-        preparation.require_same_origin(self._job, previous)
-        is_whole = previous.outcome is not None and self._folder.model.is_dir()
-        if is_whole and self._asks_for_nothing_more(previous):
-            return None
-        checkpoint = self._cluster.on_main(self._folder.newest_checkpoint)
-        amend = self._job.amend
-        if previous.amendments and previous.amendments[-1].step > checkpoint.step:
-            logger.warning("Amendments after step %d now apply from there.", checkpoint.step)
-            previous, amend = checkpoint.state.record, True
-        prepared = self._prepare_from(previous, checkpoint.step, amend=amend)
-        continuity.warn_of_other_environment(previous, prepared.record)
-        logger.info("Continuing from step %d.", checkpoint.step)
-        return prepared, checkpoint
-
-    def _asks_for_nothing_more(self, previous: RunRecord) -> bool:
-        train, before = self._config.train, previous.config["train"]
-        if (train.steps, train.epochs) != (before["steps"], before["epochs"]):
-            return False
-        data = self._config.data.path
-        if data is not None and not data.exists() and str(data) == previous.config["data"]["path"]:
-            return not run_changes.config_changes(previous.config, self._config)
-        step = previous.outcome.step if previous.outcome else 0
-        record = self._prepare_from(previous, step, amend=self._job.amend).record
-        return record.amendments == previous.amendments
-
-    def _branch(self, checkpoint: Checkpoint) -> tuple[Prepared, Checkpoint]:
-        parent = checkpoint.state.record
-        prepared = self._prepare_from(parent, checkpoint.step, amend=True, keep_id=False)
-        prepared.record.origin = preparation.branch_origin(checkpoint)
-        logger.info("Branching from step %d of %s.", checkpoint.step, checkpoint.path)
-        return prepared, checkpoint
-
-    def _prepare_from(
-        self, previous: RunRecord, step: int, *, amend: bool, keep_id: bool = True
-    ) -> Prepared:
-        changes = run_changes.config_changes(previous.config, self._config)
-        micro_batch_size, threads, arithmetic_changes = self._settle_arithmetic(previous)
-        changes.update(arithmetic_changes)
-        if changes and not amend:  # before the data is read, which can take long
-            raise run_changes.refusal(changes)
-        prepared = preparation.assemble(
-            self._job.settings, previous.facts, self._cluster, micro_batch_size, threads
-        )
-        preparation.carry_over(self._job, prepared, previous, step, changes, amend=amend)
-        if keep_id:
-            prepared.record.id = previous.id
-        return prepared
 
     def _train(self, prepared: Prepared, checkpoint: Checkpoint | None) -> None:
         recipe, record, cluster = prepared.recipe, prepared.record, self._cluster
@@ -200,16 +121,7 @@ class _Training:
             raise loop.interrupted(number)
 
     def _claim_folder(self, record: RunRecord, step: int) -> None:
-        if not self._is_locked:
-            self._lock()
-            if self._folder.is_run():
-                raise InputError(
-                    "another trainer started a run here in the meantime",
-                    path=self._folder.path,
-                    remedy="Wait for it, or choose another --out.",
-                )
-        self._folder.write_record(record)
-        self._folder.rewind(step)
+        self._starter.claim_folder(record, step)
         self._run_log.write_to(self._folder.log_file)
 
     def _save_starting_point(self, loop: Loop, *, is_branch: bool) -> None:

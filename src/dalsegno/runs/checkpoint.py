@@ -20,7 +20,7 @@ from typing import TYPE_CHECKING, Literal
 from dalsegno.errors import InputError
 from dalsegno.runs.progress import Progress
 from dalsegno.runs.record import Metrics, RunRecord, Stored
-from dalsegno.storage import digest_file, read_versioned_json
+from dalsegno.storage import digest_file, read_patiently, read_versioned_json
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -92,7 +92,7 @@ class Checkpoint:
         return self.state.progress.current_metrics or {}
 
     def metrics_log(self) -> bytes:
-        return gzip.decompress((self.path / METRICS_FILE).read_bytes())
+        return gzip.decompress(read_patiently(Path.read_bytes, self.path / METRICS_FILE))
 
     def tensors(self, part: Part) -> dict[str, "Tensor"]:
         """Whole tensors on the CPU, however many processes saved them."""
@@ -101,7 +101,9 @@ class Checkpoint:
 
         pieces: dict[str, list[Tensor]] = {}
         for file in sorted(name for name in self.state.files if name.startswith(part)):
-            for name, piece in safetensors.torch.load_file(self.path / file).items():
+            for name, piece in read_patiently(
+                safetensors.torch.load_file, self.path / file
+            ).items():
                 pieces.setdefault(name, []).append(piece)
         # The clone lets go of the mapped file, which retention will delete.
         return {
@@ -113,12 +115,19 @@ class Checkpoint:
 def _verify(folder: Path, names: list[str]) -> None:
     remedy = "Use another checkpoint, or restore this one from a copy."
     try:
-        listed = set((folder / CHECKSUMS_FILE).read_bytes().splitlines(keepends=True))
+        listing = read_patiently(Path.read_bytes, folder / CHECKSUMS_FILE)
+        listed = set(listing.splitlines(keepends=True))
         for name in names:
-            if checksum_listing({name: digest_file(folder / name)}) not in listed:
+            if checksum_listing({name: read_patiently(digest_file, folder / name)}) not in listed:
                 raise DamagedCheckpoint(
                     f"{name} does not match its checksum", path=folder, remedy=remedy
                 )
+    except PermissionError as error:
+        raise InputError(
+            f"it cannot be read: {error.strerror}",
+            path=error.filename or folder,
+            remedy="Check its permissions. Nothing was changed.",
+        ) from error
     except OSError as error:
         name = Path(error.filename or "a file").name
         raise DamagedCheckpoint(

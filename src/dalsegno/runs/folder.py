@@ -13,6 +13,7 @@ from dalsegno.errors import InputError
 from dalsegno.runs.checkpoint import Checkpoint, DamagedCheckpoint, checkpoint_name, step_of
 from dalsegno.runs.record import FORMAT_VERSION, RunRecord
 from dalsegno.storage import (
+    read_patiently,
     read_versioned_json,
     remove_folder,
     remove_partials,
@@ -74,7 +75,9 @@ class RunFolder:
         return self.checkpoints / checkpoint_name(step)
 
     def checkpoint_steps(self) -> list[int]:
-        steps = (step_of(path) for path in self.checkpoints.glob("step-*"))
+        steps = read_patiently(
+            lambda folder: [step_of(path) for path in folder.glob("step-*")], self.checkpoints
+        )
         return sorted(step for step in steps if step is not None)
 
     def newest_checkpoint(self) -> Checkpoint:
@@ -109,8 +112,11 @@ class RunFolder:
 
     def prune_checkpoints(self, newest: int, also: Collection[int]) -> None:
         for step in self.checkpoint_steps()[: -max(newest, 2)]:
-            if step not in also:
-                remove_folder(self.checkpoint_path(step))
+            try:
+                if step not in also:
+                    remove_folder(self.checkpoint_path(step))
+            except OSError as error:
+                logger.warning("An old checkpoint cannot be deleted for now: %s", error)
 
     def rewind(self, step: int) -> None:
         """Clear the way for training on from `step`. Damaged checkpoints are set aside."""

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import timedelta
 from typing import Any, TypeVar, cast
 
@@ -108,6 +108,21 @@ class Cluster:
         """Every micro-batch's value in batch order, whichever process has it."""
         merged = {slot: value for share in self.gather(values) for slot, value in share.items()}
         return [merged[slot] for slot in sorted(merged)]
+
+    @torch.no_grad()
+    def broadcast(self, tensors: Iterable[torch.Tensor]) -> None:
+        """Overwrite `tensors` with the main process's values."""
+        if self.size == 1:
+            return
+        by_type: dict[torch.dtype, list[torch.Tensor]] = {}
+        for tensor in tensors:
+            by_type.setdefault(tensor.dtype, []).append(tensor)
+        for alike in by_type.values():
+            flat = torch.cat([each.reshape(-1).to(self.device) for each in alike])
+            dist.broadcast(flat.view(torch.uint8), 0)
+            sizes = [each.numel() for each in alike]
+            for tensor, values in zip(alike, flat.split(sizes), strict=True):
+                tensor.copy_(values.view_as(tensor))
 
     def on_main(self, work: Callable[[], T]) -> T:
         """Do `work` in the main process. All get its result, or its error."""

@@ -69,16 +69,8 @@ class Strategy:
 
     def agree_on_buffers(self) -> None:
         """Give all processes the main one's batch statistics, which is what a checkpoint holds."""
-        if self.cluster.size == 1:
-            return
-        buffers = [getattr(owner, name) for owner, name in self._buffers]
-        for dtype in dict.fromkeys(buffer.dtype for buffer in buffers):
-            alike = [buffer for buffer in buffers if buffer.dtype == dtype]
-            flat = torch.cat([buffer.reshape(-1) for buffer in alike])
-            dist.broadcast(flat, 0)
-            sizes = [buffer.numel() for buffer in alike]
-            for buffer, values in zip(alike, flat.split(sizes), strict=True):
-                buffer.copy_(values.view_as(buffer))
+        buffers = (getattr(owner, name) for owner, name in self._buffers)
+        self.cluster.broadcast(buffer for buffer in buffers if buffer is not None)
 
     def share_to_save(self, name: str, tensor: Tensor) -> Tensor | None:
         """What this process writes of a tensor that belongs to the parameter or buffer `name`."""
