@@ -62,6 +62,8 @@ class TrainConfig(Section):
     """Keep a moving average of the weights, and validate and export that."""
     max_skipped: Annotated[PositiveInt, FREE] = 20
     """Stop after this many non-finite updates in a row."""
+    take_over: Annotated[bool, FREE] = False
+    """Start at the `--from` model's step or epoch, with its optimizer's state if it has one."""
     freeze: list[str] = []
     """Modules of the model that never train, by name or shell pattern."""
     unfreeze_at: dict[str, Duration] = {}

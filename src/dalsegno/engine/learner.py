@@ -1,7 +1,7 @@
 """A recipe with its optimizers: takes one step at a time, and holds all of a run's tensors."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 
@@ -140,6 +140,12 @@ class Learner:
         if self._average is not None:
             averages = with_prefix_removed(tensors, AVERAGE_PREFIX)
             self._average.load_state(averages, self.strategy.place_like)
+
+    def load_moments(self, moments: Mapping[str, Tensor]) -> None:
+        """Adam's state from elsewhere, by `parameter/moment`."""
+        for group in self._groups.values():
+            if group.config.name in ("adam", "adamw"):
+                group.load_state(moments, self.strategy.place_like)
 
     def _run_phase(
         self,

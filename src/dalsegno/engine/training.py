@@ -9,7 +9,7 @@ from pathlib import Path
 
 import torch
 
-from dalsegno.engine import building, preparation
+from dalsegno.engine import building, preparation, takeover
 from dalsegno.engine.checkpointing import CheckpointWriter
 from dalsegno.engine.job import Job
 from dalsegno.engine.learner import Learner
@@ -82,9 +82,13 @@ class _Training:
         if checkpoint is not None:
             building.load_weights(recipe, checkpoint.tensors("weights"), checkpoint.path)
             progress = preparation.continued_progress(checkpoint, record)
+        elif self._config.train.take_over:
+            progress = takeover.inherit_progress(record, recipe)
         learner = Learner(recipe, cluster, record.timeline)
         if checkpoint is not None:
             learner.load_training_state(checkpoint)
+        elif self._config.train.take_over:
+            learner.load_moments(takeover.inherit_moments(record, recipe))
         record.started = checkpoint is not None and checkpoint.state.record.id == record.id
 
         stop = self._stop
