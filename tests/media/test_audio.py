@@ -1,5 +1,3 @@
-import sys
-
 import numpy as np
 import pytest
 import soundfile
@@ -60,27 +58,6 @@ def test_an_mp3_that_decodes_shorter_than_it_claims(tmp_path):
     soundfile.write(path, tone(16_000, 4), 16_000)
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
     assert inspect_audio(path).frames == len(read_audio(path, 16_000)) < 3 * 16_000
-
-
-def test_m4a(tmp_path):
-    av = pytest.importorskip("av")
-    with av.open(tmp_path / "a.m4a", "w") as container:
-        stream = container.add_stream("aac", rate=44_100, layout="mono")
-        samples = tone(44_100, 2).astype(np.float32)[None]
-        frame = av.AudioFrame.from_ndarray(samples, format="fltp", layout="mono")
-        frame.sample_rate, frame.pts = 44_100, 0
-        container.mux([*stream.encode(frame), *stream.encode()])
-    whole = read_audio(tmp_path / "a.m4a", 16_000)
-    np.testing.assert_allclose(whole[2000:30_000], tone(16_000, 2)[2000:30_000], atol=5e-2)
-    crop = read_crop(tmp_path / "a.m4a", 16_000, 20_001, 900)
-    np.testing.assert_allclose(crop, whole[20_001:20_901], atol=1e-2)
-
-
-def test_m4a_without_its_extra_names_the_extra(tmp_path, monkeypatch):
-    monkeypatch.setitem(sys.modules, "av", None)
-    (tmp_path / "a.m4a").write_bytes(b"\0\0\0\x1cftypM4A " + bytes(100))
-    with pytest.raises(InputError, match=r"(?s)a\.m4a.*\[m4a\]"):
-        inspect_audio(tmp_path / "a.m4a")
 
 
 def test_unusable_files_are_refused_by_name(tmp_path):

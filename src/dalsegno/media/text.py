@@ -1,29 +1,36 @@
 """Turns text files, and the paths and numbers written in them, into values."""
 
-import codecs
 import math
 import unicodedata
 from pathlib import Path
 
+import webencodings
+
 from dalsegno.errors import InputError
+from dalsegno.media.opening import Readable, name_of
 
 
-def read_text(path: Path) -> str:
+def read_text(source: Readable) -> str:
     """UTF-8, or UTF-16 with a byte-order mark. Every line ending becomes a newline."""
     try:
-        content = path.read_bytes()
+        # A path may be a pipe, as the shell's <(command) is.
+        content = source.read_bytes() if isinstance(source, Path) else source.read()
     except OSError as error:
         raise InputError(
-            f"it cannot be read: {error.strerror}", path=path, remedy="Check the path."
+            f"it cannot be read: {error.strerror}", path=name_of(source), remedy="Check the path."
         ) from error
-    is_utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return decode_text(content, name_of(source))
+
+
+def decode_text(content: bytes, path: str | Path) -> str:
+    """Like `read_text`, for bytes that came from `path`."""
     try:
-        text = content.decode("utf-16" if is_utf16 else "utf-8-sig")
+        text: str = webencodings.decode(content, "utf-8", errors="strict")[0]
     except UnicodeDecodeError as error:
         raise InputError(
             "it is not UTF-8 or UTF-16 text",
             path=path,
-            line=content.count(b"\n", 0, error.start) + 1,
+            line=error.object.count(b"\n", 0, error.start) + 1,
             remedy="Save it as UTF-8.",
         ) from error
     return text.replace("\r\n", "\n").replace("\r", "\n")

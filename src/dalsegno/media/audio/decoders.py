@@ -1,153 +1,141 @@
-"""Opens an audio file by its content, whatever its extension or its header's length says."""
+"""Opens an audio file by its content, whatever its extension or its header's length says.
+
+libsndfile decodes what it reads whole: it opens and seeks faster than FFmpeg, and stored runs
+depend on its samples. FFmpeg decodes the rest.
+"""
 
 import io
 import os
 import re
 import struct
 from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
-from typing import Any, BinaryIO, Protocol
+from contextlib import ExitStack, contextmanager, suppress
+from typing import BinaryIO, Protocol
 
 import numpy as np
 import soundfile
 
-from dalsegno.errors import InputError, import_extra
-
-REMEDY = "Replace the file, or convert it to WAV or FLAC."
+from dalsegno.errors import InputError
+from dalsegno.media.audio.ffmpeg import open_with_ffmpeg, packet_seconds, undecodable
+from dalsegno.media.audio.quiet import QUIET
+from dalsegno.media.opening import Readable, name_of, opened
 
 _MOST_CHUNKS_BEFORE_DATA = 64
-# AAC frames overlap, so decoding starts this much before the wanted sample.
-_PRE_ROLL_SECONDS = 0.25
+_UNKNOWN_LENGTH = 2**63 - 1
+# Packets outlast their sound by the encoder's delay and padding, which are at most this long.
+_PADDING_FRAMES, _PADDING_SECONDS = 3 * 1152, 0.15
+_FLAC_START = re.compile(rb"fLaC[\0\x80]\0\0\x22")
+_READ_AHEAD_BYTES = 1 << 17
+_JOINED = "it is several files joined end to end"
 
 
 class Decoder(Protocol):
     rate: int
+    channels: int
 
-    def seek(self, frame: int) -> None: ...
+    def stated_frames(self) -> int:
+        """The length as far as it can be told without decoding."""
+
+    def seek(self, frame: int) -> int:
+        """Go to this frame or an earlier one, and say which. Only before the first read."""
 
     def read(self, frames: int) -> np.ndarray:
         """(frames, channels) float32; fewer at the end of the file."""
 
 
 @contextmanager
-def open_audio(path: Path) -> Iterator[Decoder]:
-    if not path.is_file():
-        raise InputError("there is no such file", path=path, remedy="Check the path.")
-    with path.open("rb") as file:
-        head = file.read(12)
-        is_wav = head[:4] == b"RIFF" and head[8:] == b"WAVE"
-        short_length_at = _find_understated_length(file) if is_wav else None
-        if head[4:8] == b"ftyp":
-            with _open_mp4(path, file) as decoder:
-                yield decoder
+def open_audio(source: Readable) -> Iterator[Decoder]:
+    name = name_of(source)
+    with opened(source) as given, ExitStack() as stack:
+        # libsndfile moves the descriptor, of which a buffer would know nothing.
+        file = getattr(given, "raw", given)
+        stack.callback(file.seek, file.tell())
+        if _outlasts_its_wav_header(file, name):
+            yield stack.enter_context(open_with_ffmpeg(file, name, ignore_length="1"))
             return
-        # Given a name, libsndfile would trust an .mp3 extension over the content.
-        os.lseek(file.fileno(), 0, os.SEEK_SET)
-        source = file.fileno() if short_length_at is None else _OpenEndedWav(path, short_length_at)
+        decoder = _open_with_libsndfile(file, name, stack)
         try:
-            with soundfile.SoundFile(source, closefd=False) as sound:
-                yield _Libsndfile(sound)
+            yield decoder or stack.enter_context(open_with_ffmpeg(file, name))
         except soundfile.LibsndfileError as error:
-            raise _undecodable(path, error.error_string.removeprefix("Error : ")) from error
+            raise undecodable(name, error.error_string.removeprefix("Error : ")) from error
 
 
-def _undecodable(path: Path, reason: str) -> InputError:
-    cause = f"it cannot be decoded as audio ({reason.rstrip('.')})"
-    return InputError(cause, path=path, remedy=REMEDY)
+def _open_with_libsndfile(file: BinaryIO, name: str, stack: ExitStack) -> Decoder | None:
+    """None if it cannot open the file, or would stop before the end."""
+    file.seek(0)
+    # Given a name, libsndfile would trust an .mp3 extension over the content.
+    source = file.fileno() if isinstance(file, io.FileIO) else file
+    try:
+        with QUIET:
+            sound = stack.enter_context(soundfile.SoundFile(source, closefd=False))
+    except soundfile.LibsndfileError:
+        return None
+    decoder = _Libsndfile(sound, file, name)
+    if sound.frames == _UNKNOWN_LENGTH:
+        return None
+    # It trusts an MP3's first frame for the length, and reads only an Ogg file's first stream.
+    return None if sound.format in ("MP3", "OGG") and decoder.stops_early() else decoder
 
 
 class _Libsndfile:
-    def __init__(self, sound: soundfile.SoundFile) -> None:
-        self._sound = sound
+    def __init__(self, sound: soundfile.SoundFile, file: BinaryIO, name: str) -> None:
+        self._sound, self._file, self._name = sound, file, name
         self.rate: int = sound.samplerate
+        self.channels: int = sound.channels
+        self._frames: int = sound.frames
 
-    def seek(self, frame: int) -> None:
-        self._sound.seek(min(frame, self._sound.frames))
+    def stops_early(self) -> bool:
+        with suppress(InputError):  # FFmpeg knows no better
+            counted = round(packet_seconds(self._file, self._name) * self.rate)
+            is_mp3 = self._sound.format == "MP3"
+            padding = _PADDING_FRAMES if is_mp3 else _PADDING_SECONDS * self.rate
+            self._frames = min(self._frames, counted) if is_mp3 else self._frames
+            return bool(counted > self._sound.frames + padding)
+        return False
+
+    def stated_frames(self) -> int:
+        return self._frames
+
+    def seek(self, frame: int) -> int:
+        if not self._sound.seekable():  # as GSM is not
+            return 0
+        with QUIET:
+            self._sound.seek(min(frame, self._sound.frames))
+        return frame
 
     def read(self, frames: int) -> np.ndarray:
-        return self._sound.read(frames, dtype="float32", always_2d=True)
+        with QUIET:
+            block = self._sound.read(frames, dtype="float32", always_2d=True)
+        if not len(block) and self._sound.format == "FLAC" and self._is_before_another_flac():
+            raise undecodable(self._name, _JOINED)
+        return block
+
+    def _is_before_another_flac(self) -> bool:
+        self._file.seek(max(self._file.tell() - _READ_AHEAD_BYTES, 1))
+        nearby = self._file.read(2 * _READ_AHEAD_BYTES)
+        return _FLAC_START.search(nearby) is not None and self.stops_early()
 
 
-def _find_understated_length(file: BinaryIO) -> int | None:
-    """Where a WAV's data length is, if samples go on past it, as after a recorder's crash."""
-    size = os.fstat(file.fileno()).st_size
+def _outlasts_its_wav_header(file: BinaryIO, name: str) -> bool:
+    """Whether samples go on past the stated length, as after a recorder's crash.
+
+    FFmpeg can read to the end of the file, but would take trailing metadata for sound.
+    """
+    size = file.seek(0, os.SEEK_END)
+    file.seek(0)
+    if not re.fullmatch(rb"RIFF....WAVE", file.read(12), re.DOTALL):
+        return False
     for _ in range(_MOST_CHUNKS_BEFORE_DATA):
         header = file.read(8)
         if len(header) < 8:
-            return None
-        name, length = struct.unpack("<4sI", header)
-        length_at = file.tell() - 4
+            return False
+        kind, length = struct.unpack("<4sI", header)
         end = file.seek(length + length % 2, os.SEEK_CUR)
-        if name == b"data":
-            # Some writers leave out the byte that pads an odd length.
-            file.seek(end - length % 2)
-            is_metadata = re.match(rb"\0?(ID3|TAG|[A-Za-z_][\w ]{3}...\0)", file.read(9), re.DOTALL)
-            return None if is_metadata or size - end < 8 else length_at
-    return None
-
-
-class _OpenEndedWav(io.FileIO):
-    """The file, with the data length that streaming writers use for "until the end"."""
-
-    def __init__(self, path: Path, length_at: int) -> None:
-        super().__init__(path)
-        self._length_at = length_at
-
-    def readinto(self, buffer: Any) -> int:
-        start = self.tell()
-        count = super().readinto(buffer) or 0
-        for position in range(max(self._length_at, start), min(self._length_at + 4, start + count)):
-            buffer[position - start] = b"\xff"
-        return count
-
-
-@contextmanager
-def _open_mp4(path: Path, file: BinaryIO) -> Iterator[Decoder]:
-    av = import_extra("av", extra="m4a", purpose="reading m4a", path=path)
-    file.seek(0)
-    try:
-        # With the format fixed, a playlist in disguise cannot make FFmpeg open other things.
-        with av.open(file, "r", format="mp4") as container:
-            if not container.streams.audio:
-                raise _undecodable(path, "it has no audio track")
-            yield _Mp4(av, container)
-    except av.FFmpegError as error:
-        raise _undecodable(path, error.strerror) from error
-
-
-class _Mp4:
-    def __init__(self, av: Any, container: Any) -> None:
-        self._container = container
-        self._stream = container.streams.audio[0]
-        self.rate: int = self._stream.rate
-        self._to_float = av.AudioResampler(format="fltp")
-        self._blocks = self._decode(None)
-        self._left_over = np.zeros((0, self._stream.channels), np.float32)
-
-    def seek(self, frame: int) -> None:
-        """Only before the first read."""
-        seconds = frame / self.rate - _PRE_ROLL_SECONDS
-        if seconds > 0:
-            offset = int(seconds / self._stream.time_base) + (self._stream.start_time or 0)
-            self._container.seek(offset, stream=self._stream)
-            self._blocks = self._decode(frame)
-        else:
-            self.read(frame)
-
-    def read(self, frames: int) -> np.ndarray:
-        blocks, count = [self._left_over], len(self._left_over)
-        while count < frames and (block := next(self._blocks, None)) is not None:
-            blocks.append(block)
-            count += len(block)
-        samples, self._left_over = np.split(np.concatenate(blocks), [frames])
-        return samples
-
-    def _decode(self, first_frame: int | None) -> Iterator[np.ndarray]:
-        for decoded in self._container.decode(self._stream):
-            unwanted = 0
-            if first_frame is not None:
-                seconds = (decoded.pts - (self._stream.start_time or 0)) * self._stream.time_base
-                unwanted = max(first_frame - round(seconds * self.rate), 0)
-            for converted in self._to_float.resample(decoded):
-                yield converted.to_ndarray().T[unwanted:]
+        if kind == b"data":
+            file.seek(end - length % 2)  # some writers leave out the byte that pads an odd length
+            following = file.read(13)
+            if re.match(rb"\0?RIFF....WAVE", following, re.DOTALL):
+                raise undecodable(name, _JOINED)
+            is_metadata = re.match(rb"\0?(ID3|TAG|[A-Za-z_][\w ]{3}...\0)", following, re.DOTALL)
+            return not is_metadata and size - end >= 8
+    return False

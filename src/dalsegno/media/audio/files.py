@@ -1,9 +1,14 @@
-"""Audio files in and out. Waveforms are mono float32 arrays in [-1, 1]."""
+"""Audio files in and out. Waveforms are mono float32 arrays in [-1, 1].
+
+Where a function takes `channel`, it counts from 0, and None mixes all channels.
+"""
 
 import io
+import logging
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -11,14 +16,30 @@ import soundfile
 import soxr
 
 from dalsegno.errors import InputError
-from dalsegno.media.audio.decoders import REMEDY, Decoder, open_audio
+from dalsegno.media.audio.decoders import Decoder, open_audio
+from dalsegno.media.audio.ffmpeg import REMEDY
+from dalsegno.media.opening import Readable, name_of
 from dalsegno.storage import write_atomically
 
-AUDIO_SUFFIXES = (".wav", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".m4a", ".aif", ".aiff", ".sph")
+logger = logging.getLogger(__name__)
+
+AUDIO_SUFFIXES = (
+    *(".wav", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".m4a", ".aif", ".aiff", ".sph"),
+    *(".3gp", ".aac", ".ac3", ".aifc", ".amr", ".ape", ".au", ".caf", ".m4b", ".mka", ".mkv"),
+    *(".mov", ".mp2", ".mp4", ".rf64", ".shn", ".tta", ".w64", ".wave", ".webm", ".wma", ".wv"),
+)
 
 _BLOCK_FRAMES = 1 << 18
 # The resampler's filter has died out within this distance.
 _RESAMPLING_MARGIN_SECONDS = 0.05
+# Mixes and lossy codecs overshoot 1 a little. Integers that were saved as floats go far past this.
+_HIGHEST_PEAK = 16
+# Unrelated channels add up to the sum of their energies, and like ones to more.
+_CANCELLED_SHARE = 0.1
+_CANCELLED = (
+    "its channels cancel when they are mixed to mono. Pick one: name the file in a list with a "
+    "`channel` column, counting from 0."
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,6 +47,8 @@ class AudioInfo:
     frames: int
     """What the file really decodes to, which its header may not say."""
     rate: int
+    channels: int = field(default=1, compare=False)
+    warning: str | None = field(default=None, compare=False)
 
     @property
     def seconds(self) -> float:
@@ -36,45 +59,58 @@ class AudioInfo:
         return (self.frames * rate + self.rate // 2) // self.rate
 
 
-def inspect_audio(path: Path) -> AudioInfo:
+def inspect_audio(source: Readable, *, channel: int | None = None) -> AudioInfo:
     """Decode the whole file in bounded memory, so that damage anywhere in it shows now."""
-    with open_audio(path) as file:
-        frames = sum(len(block) for block in _blocks(file, path))
-        return AudioInfo(frames, file.rate)
+    with open_audio(source) as decoder:
+        mono = _Mono(decoder, name_of(source), channel)
+        frames = sum(len(block) for block in mono.blocks())
+        warning = _CANCELLED if mono.cancels else None
+        return AudioInfo(frames, decoder.rate, decoder.channels, warning)
 
 
-def stream_audio(path: Path, rate: int) -> Iterator[np.ndarray]:
+def audio_header(source: Readable) -> AudioInfo:
+    """The length without decoding. For a lossy format it may be off by a few packets."""
+    with open_audio(source) as decoder:
+        if not (frames := decoder.stated_frames()):
+            raise InputError("it holds no samples", path=name_of(source), remedy=REMEDY)
+        return AudioInfo(frames, decoder.rate, decoder.channels)
+
+
+def stream_audio(
+    source: Readable, rate: int, *, channel: int | None = None
+) -> Iterator[np.ndarray]:
     """The whole file at `rate`, in consecutive pieces of bounded size."""
-    with open_audio(path) as file:
-        if file.rate == rate:
-            yield from _blocks(file, path)
+    with _open_mono(source, channel) as mono:
+        if mono.decoder.rate == rate:
+            yield from mono.blocks()
             return
-        resampler = soxr.ResampleStream(file.rate, rate, 1, dtype="float32")
-        for block in _blocks(file, path):
+        resampler = soxr.ResampleStream(mono.decoder.rate, rate, 1, dtype="float32")
+        for block in mono.blocks():
             yield resampler.resample_chunk(block)
         yield resampler.resample_chunk(np.zeros(0, np.float32), last=True)
 
 
-def read_audio(path: Path, rate: int) -> np.ndarray:
+def read_audio(source: Readable, rate: int, *, channel: int | None = None) -> np.ndarray:
     """The whole file at `rate`."""
-    return np.concatenate(list(stream_audio(path, rate)))
+    return np.concatenate(list(stream_audio(source, rate, channel=channel)))
 
 
-def read_crop(path: Path, rate: int, start: int, length: int) -> np.ndarray:
+def read_crop(
+    source: Readable, rate: int, start: int, length: int, *, channel: int | None = None
+) -> np.ndarray:
     """Exactly `length` samples from sample `start`, both at `rate`, with zeros past the end.
 
     The same arguments always give the same samples. For lossy formats they differ slightly from a
     slice of `read_audio`, because those decoders start afresh at the offset.
     """
-    with open_audio(path) as file:
-        native = file.rate
+    with _open_mono(source, channel) as mono:
+        native = mono.decoder.rate
         margin = 0 if native == rate else round(_RESAMPLING_MARGIN_SECONDS * rate)
         # Begin at an instant that has a sample at both rates, so that the phase is exact.
         period = rate // math.gcd(rate, native)
         first = max(start - margin, 0) // period * period
-        file.seek(first * native // rate)
-        frames = math.ceil((start + length + margin - first) * native / rate)
-        waveform = _mono(file.read(frames))
+        mono.seek(first * native // rate)
+        waveform = mono.read(math.ceil((start + length + margin - first) * native / rate))
     crop = resample(waveform, native, rate)[start - first :][:length]
     return np.pad(crop, (0, length - len(crop)))
 
@@ -96,16 +132,63 @@ def write_audio(path: Path, waveform: np.ndarray, rate: int) -> None:
     write_atomically(path, encoded.getvalue())
 
 
-def _blocks(file: Decoder, path: Path) -> Iterator[np.ndarray]:
-    is_empty = True
-    while len(block := file.read(_BLOCK_FRAMES)):
-        if not np.isfinite(block).all():
-            raise InputError("it holds NaN or infinite samples", path=path, remedy=REMEDY)
-        is_empty = False
-        yield _mono(block)
-    if is_empty:
-        raise InputError("it holds no samples", path=path, remedy=REMEDY)
+class _Mono:
+    """One channel of a decoder, or the mix of all. It refuses samples that cannot be sound."""
+
+    has_warned = False
+
+    def __init__(self, decoder: Decoder, name: str, channel: int | None) -> None:
+        if channel is not None and not 0 <= channel < decoder.channels:
+            raise InputError(
+                f"it has no channel {channel}: its last is {decoder.channels - 1}",
+                path=name,
+                remedy="Count channels from 0.",
+            )
+        self.decoder, self._name = decoder, name
+        self._channel = 0 if decoder.channels == 1 else channel
+        self._energy_apart = self._energy_added = 0.0
+
+    @property
+    def cancels(self) -> bool:
+        return self._energy_added < _CANCELLED_SHARE * self._energy_apart
+
+    def seek(self, frame: int) -> None:
+        for position in range(self.decoder.seek(frame), frame, _BLOCK_FRAMES):
+            if not len(self.decoder.read(min(_BLOCK_FRAMES, frame - position))):
+                break
+
+    def blocks(self) -> Iterator[np.ndarray]:
+        is_empty = True
+        while len(block := self.read(_BLOCK_FRAMES)):
+            is_empty = False
+            yield block
+        if is_empty:
+            raise InputError("it holds no samples", path=self._name, remedy=REMEDY)
+
+    def read(self, frames: int) -> np.ndarray:
+        block = self.decoder.read(frames)  # (frames, channels)
+        peak = max(block.max(initial=0), -block.min(initial=0))
+        if not np.isfinite(peak):
+            raise InputError("it holds NaN or infinite samples", path=self._name, remedy=REMEDY)
+        if peak > _HIGHEST_PEAK:
+            raise InputError(
+                f"its samples reach {peak:.0f}, where sound lies between -1 and 1",
+                path=self._name,
+                remedy="Scale it: 16-bit values that were saved as floats need dividing by 32768.",
+            )
+        if self._channel is not None:
+            return block[:, self._channel]
+        mix = block.mean(axis=1)
+        self._energy_apart += float(np.square(block).sum())
+        self._energy_added += float(np.square(mix).sum()) * self.decoder.channels**2
+        return mix
 
 
-def _mono(frames: np.ndarray) -> np.ndarray:
-    return frames[:, 0] if frames.shape[1] == 1 else frames.mean(axis=1)
+@contextmanager
+def _open_mono(source: Readable, channel: int | None) -> Iterator[_Mono]:
+    with open_audio(source) as decoder:
+        mono = _Mono(decoder, name_of(source), channel)
+        yield mono
+    if mono.cancels and not _Mono.has_warned:  # once, or training would say it at every step
+        _Mono.has_warned = True
+        logger.warning("%s: %s", name_of(source), _CANCELLED)
