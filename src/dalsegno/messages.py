@@ -1,19 +1,32 @@
 """Prints the package's log messages on standard error."""
 
 import logging
+import re
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 _package = logging.getLogger("dalsegno")
+
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 class _Printer(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         if not getattr(record, "file_only", False):
             prefix = "warning: " if record.levelno == logging.WARNING else ""
-            # Looked up each time, because a progress bar redirects it.
-            print(prefix + record.getMessage(), file=sys.stderr, flush=True)
+            print_message(prefix + record.getMessage())
+
+
+def print_message(text: str) -> None:
+    with suppress(OSError):  # after a hangup there is no terminal
+        # Looked up each time, because a progress bar redirects it.
+        print(escape_controls(text), file=sys.stderr, flush=True)
+
+
+def escape_controls(text: str) -> str:
+    """Show the characters that a terminal would obey, and the bytes of a name that is not UTF-8."""
+    return _CONTROLS.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
 @contextmanager

@@ -45,7 +45,7 @@ class Trials:
 
     target: Target
     out: Path
-    data: Path | None
+    data: Path | str | None
     size: str | None
     fixed: Sequence[str]
     from_model: Path | None

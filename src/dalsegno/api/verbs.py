@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from dalsegno import catalog
-from dalsegno.api.hub import download_model, is_hub_name
 from dalsegno.api.search_space import parse_space
 from dalsegno.config.presets import preset_description, preset_file, preset_files
 from dalsegno.errors import InputError, import_extra
@@ -52,7 +51,7 @@ def train(
         job = resolve_job(
             target,
             out=as_path(out),
-            data=optional_path(data),
+            data=data_place(data),
             size=size,
             overrides=overrides,
             from_model=optional_path(from_model),
@@ -72,14 +71,18 @@ def check(
     data: PathLike | None = None,
     size: str | None = None,
     overrides: Overrides = (),
+    from_model: PathLike | None = None,
 ) -> dict[str, Any]:
     """Read all the data, build the model and time one micro-batch, without writing a run."""
     from dalsegno.engine.checking import check_settings
     from dalsegno.engine.job import resolve_settings
 
-    settings = resolve_settings(target, data=optional_path(data), size=size, overrides=overrides)
+    origin = optional_path(from_model)
+    settings = resolve_settings(
+        target, data=data_place(data), size=size, overrides=overrides, from_model=origin
+    )
     with printing_messages(settings.config.log.level):
-        return check_settings(settings)
+        return check_settings(settings, origin or settings.default_origin)
 
 
 def sweep(
@@ -102,7 +105,7 @@ def sweep(
         raise InputError(f"--trials is {trials}", remedy="Ask for at least one.")
     fixed, space = parse_space(overrides)
     origin = optional_path(from_model)
-    runs = Trials(target, as_path(out), optional_path(data), size, fixed, origin, trust_code)
+    runs = Trials(target, as_path(out), data_place(data), size, fixed, origin, trust_code)
     with printing_messages():
         result = run_sweep(runs, space, count=trials, prune=prune)
     return {**result, "report": str(report(runs.out, out=runs.out / "report.html"))}
@@ -126,7 +129,7 @@ def evaluate(
 
     with printing_messages():
         return evaluate_model(
-            as_path(model), optional_path(data), split, overrides, trust_code=trust_code
+            as_path(model), data_place(data), split, overrides, trust_code=trust_code
         )
 
 
@@ -196,10 +199,7 @@ def load(model: PathLike, *, device: str = "cpu", trust_code: bool = False) -> A
     from dalsegno.engine.environment import choose_device
     from dalsegno.engine.loading import load_model
 
-    path = (
-        download_model(model) if isinstance(model, str) and is_hub_name(model) else as_path(model)
-    )
-    return load_model(path, trust_code=trust_code).to(choose_device(device))
+    return load_model(as_path(model), trust_code=trust_code).to(choose_device(device))
 
 
 def presets(name: str | None = None, *, size: str = "full") -> dict[str, Any]:
@@ -233,6 +233,11 @@ def as_path(path: PathLike) -> Path:
 
 def optional_path(path: PathLike | None) -> Path | None:
     return None if path is None else as_path(path)
+
+
+def data_place(data: PathLike | None) -> Path | str | None:
+    """A URL stays text, because a `Path` would lose one of its slashes."""
+    return data if isinstance(data, str) and "://" in data else optional_path(data)
 
 
 def _refresh_report(folder: RunFolder) -> None:

@@ -10,7 +10,7 @@ from cyclopts import App, CycloptsError, Parameter
 from dalsegno import catalog
 from dalsegno.cli import compat, importing, runs, sweep
 from dalsegno.errors import DalsegnoError, Interrupted
-from dalsegno.messages import printing_messages
+from dalsegno.messages import print_message, printing_messages
 
 _HELP = """Train speech, audio and generative models. Stop a run at any moment, give the same
 command, and get the same model bit for bit.
@@ -65,7 +65,7 @@ def main() -> NoReturn:
 
 
 def _fail(message: str, status: int) -> int:
-    print(message, file=sys.stderr)
+    print_message(message)
     return status
 
 

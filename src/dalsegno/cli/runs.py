@@ -25,7 +25,7 @@ from dalsegno.errors import InputError
 def train(
     *target_and_settings: str,
     out: Path,
-    data: Path | None = None,
+    data: str | None = None,
     size: Size | None = None,
     from_model: Annotated[Path | None, Parameter(name="--from")] = None,
     branch: Path | None = None,
@@ -40,9 +40,9 @@ def train(
     Args:
         target_and_settings: A preset or a config file, then any key=value.
         out: The run's folder. To continue a run, it alone is enough.
-        data: A folder or a list file.
+        data: A folder, a list file, shards or a URL.
         size: The preset's size; full by default.
-        from_model: Fine-tune: start from this model's weights.
+        from_model: Fine-tune: start from a run, a model or transformers folder, or a Hub name.
         branch: Start a new run with the whole state of this checkpoint.
         amend: Apply changed settings or data from the current step on.
     """
@@ -72,8 +72,9 @@ def check(
     target: str,
     /,
     *settings: str,
-    data: Path | None = None,
+    data: str | None = None,
     size: Size | None = None,
+    from_model: Annotated[Path | None, Parameter(name="--from")] = None,
     as_json: Json = False,
 ) -> None:
     """Read all the data, build the model and estimate the run, without writing one.
@@ -83,10 +84,11 @@ def check(
     Args:
         target: A preset or a config file.
         settings: Any key=value.
-        data: A folder or a list file.
+        data: A folder, a list file, shards or a URL.
         size: The preset's size; full by default.
+        from_model: The model that the run would start from.
     """
-    result = dalsegno.check(target, data=data, size=size, overrides=settings)
+    result = dalsegno.check(target, data=data, size=size, overrides=settings, from_model=from_model)
     problems = result["problems"]
     if as_json:
         print_json(result)
@@ -133,7 +135,7 @@ def evaluate(
     model: Path,
     /,
     *settings: str,
-    data: Path | None = None,
+    data: str | None = None,
     split: Split | None = None,
     trust_code: TrustCode = False,
     as_json: Json = False,
@@ -143,9 +145,9 @@ def evaluate(
     Example: dalsegno evaluate runs/tera --data audio
 
     Args:
-        model: A run or a model folder.
+        model: A run, a model or transformers folder, or a Hub name.
         settings: Any key=value.
-        data: A folder or a list file. For a run, its own data by default.
+        data: A folder, a list file, shards or a URL. For a run, its own data by default.
         split: By default test; or else val of the training data, and all of other data.
     """
     result = dalsegno.evaluate(
@@ -169,7 +171,7 @@ def export(
     Example: dalsegno export runs/tera --best --out models/tera
 
     Args:
-        run: The run's folder.
+        run: A run, a model or transformers folder, or a Hub name.
         out: A new folder.
         step: Take this step's checkpoint.
         best: Take the checkpoint with the best validation score.
@@ -277,9 +279,14 @@ def print_summary(result: Mapping[str, Any]) -> None:
         line += f", at {format_value(result['examples_per_second'])} examples/s"
     print(f"{line}.")
     before = result["initial_metrics"] or {}
-    for name, value in (result["metrics"] or {}).items():
-        start = f"{format_value(before[name])} before, " if name in before else ""
+    kept_start = result["exported_step"] == 0 < result["step"]
+    for name, value in (result["exported_metrics"] or {}).items():
+        start = (
+            f"{format_value(before[name])} before, " if name in before and not kept_start else ""
+        )
         print(f"  validation {name}: {start}{format_value(value)}{' after' if start else ''}")
+    if kept_start:
+        print("No step scored better than the start, so the model has the starting weights.")
     print(f"Model: {result['model']} (step {result['exported_step']:,})")
     print(f"Report: {result['report']}")
     evaluation = ["dalsegno", "evaluate", result["run"]]

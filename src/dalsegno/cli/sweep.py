@@ -14,7 +14,7 @@ def sweep(
     /,
     *settings: str,
     out: Path,
-    data: Path | None = None,
+    data: str | None = None,
     size: Size | None = None,
     trials: int | None = None,
     no_pruning: bool = False,
@@ -30,7 +30,7 @@ def sweep(
         target: A preset or a config file.
         settings: Any key=value, key=a,b,c, key=low..high or key=low..high:log.
         out: The sweep's folder.
-        data: A folder or a list file.
+        data: A folder, a list file, shards or a URL.
         size: The preset's size; full by default.
         trials: How many runs. By default the whole grid, or 20 with a range.
         no_pruning: Finish every trial, even one that is behind the others.

@@ -1,6 +1,7 @@
 """A rehearsal: reads all the data, builds the model and times it, writing no run."""
 
 import time
+from pathlib import Path
 from typing import Any
 
 from dalsegno.engine import building
@@ -8,6 +9,7 @@ from dalsegno.engine.contract.source import Source
 from dalsegno.engine.environment import default_threads, torch_settings
 from dalsegno.engine.job import Settings
 from dalsegno.engine.learner import Learner
+from dalsegno.engine.loading import load_model
 from dalsegno.engine.parallel.batch_layout import check_layout, default_micro_batch_size
 from dalsegno.engine.parallel.cluster import Cluster
 from dalsegno.engine.preparation import Prepared, assemble
@@ -20,7 +22,7 @@ from dalsegno.runs.progress import Progress
 _REPEAT_UNDER_SECONDS = 5
 
 
-def check_settings(settings: Settings) -> dict[str, Any]:
+def check_settings(settings: Settings, from_model: Path | None) -> dict[str, Any]:
     wanted = settings.config
     # Go on past bad files, so that all of them are listed.
     config = wanted.model_copy(update={"data": wanted.data.model_copy(update={"skip_bad": True})})
@@ -31,7 +33,8 @@ def check_settings(settings: Settings) -> dict[str, Any]:
     cluster = Cluster(train)
     threads = train.threads or default_threads(train.processes)
     with torch_settings(train, threads), seeded(train.seed):
-        facts = building.survey(settings.recipe_class, config, None)
+        origin = load_model(from_model) if from_model else None
+        facts = building.survey(settings.recipe_class, config, origin)
         prepared = assemble(settings, facts, cluster, micro_batch_size, threads)
         problems = prepared.problems()
         found_by_index = len(problems)

@@ -31,12 +31,19 @@ from dalsegno.runs.record import RunRecord
 Target = str | os.PathLike[str] | Mapping[str, Any]
 """A preset's name, a config file, or the content of one."""
 
+_DATA_PLACES = ("path", "mix")
+
 
 @dataclass(frozen=True)
 class Settings:
     recipe_class: type[Recipe]
     config: RunConfig
     base: dict[str, Any]
+
+    @property
+    def default_origin(self) -> Path | None:
+        """The weights that a new run starts from when `--from` names none."""
+        return Path(self.config.start_from).expanduser() if self.config.start_from else None
 
 
 @dataclass(frozen=True)
@@ -57,7 +64,7 @@ def resolve_job(
     target: Target | None,
     *,
     out: Path,
-    data: Path | None = None,
+    data: Path | str | None = None,
     size: str | None = None,
     overrides: Overrides = (),
     from_model: Path | None = None,
@@ -99,13 +106,16 @@ def resolve_job(
         from_model=from_model,
         trust_code=trust_code,
     )
+    has_started = previous is not None and (previous.started or folder.checkpoint_steps())
+    if branch is None and not has_started:
+        from_model = from_model or settings.default_origin
     return Job(settings, out, from_model, branch, amend, trust_code)
 
 
 def resolve_settings(
     target: Target | None,
     *,
-    data: Path | None = None,
+    data: Path | str | None = None,
     size: str | None = None,
     overrides: Overrides = (),
     previous: RunRecord | None = None,
@@ -141,13 +151,21 @@ def resolve_settings(
     schema = config_class(recipe_class)
     if from_model is not None and not is_same_preset:
         base = _with_architecture_of(from_model, base, schema, name)
+        if base.values.get("start_from"):  # the config should not name a default that was not used
+            base = Layer({**base.values, "start_from": None}, base.origin)
 
     layers = [base, own, flag_layer, override_layer(overrides, schema)]
     if target is None:
         layers.remove(base)
-    elif known:
-        layers.insert(1, Layer({"data": {"path": known["data"]["path"]}}))
+    elif known and not _names_data(layers[1:]):
+        places = {key: known["data"][key] for key in _DATA_PLACES if key in known["data"]}
+        layers.insert(1, Layer({"data": places}))
     return Settings(recipe_class, build_config(schema, layers), base.values)
+
+
+def _names_data(layers: list[Layer]) -> bool:
+    data = merge(layers).get("data")
+    return isinstance(data, Mapping) and any(data.get(key) for key in _DATA_PLACES)
 
 
 def _target_layer(target: Target) -> Layer:

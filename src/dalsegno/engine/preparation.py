@@ -15,7 +15,7 @@ from dalsegno.engine.contract.recipe import Facts, Recipe
 from dalsegno.engine.contract.source import Source
 from dalsegno.engine.environment import describe_environment
 from dalsegno.engine.job import Job, Settings
-from dalsegno.engine.loading import fine_tuning_weights, load_model
+from dalsegno.engine.loading import fine_tuning_weights, is_gone, load_model, model_location
 from dalsegno.engine.parallel.cluster import Cluster
 from dalsegno.engine.randomness import seeded
 from dalsegno.engine.scores import forget_scores
@@ -111,10 +111,11 @@ def prepare_new(job: Job, cluster: Cluster, micro_batch_size: int, threads: int)
     if type(recipe).initialize is not Recipe.initialize:
         cluster.main_first(initialize)
     if job.from_model is not None and origin is not None:
-        building.adopt_weights(recipe, fine_tuning_weights(job.from_model, origin), job.from_model)
+        weights = fine_tuning_weights(job.from_model, origin, recipe.model)
+        building.adopt_weights(recipe, weights, job.from_model)
         prepared.record.origin = Origin(
             kind="from",
-            path=str(job.from_model.absolute()),
+            path=model_location(job.from_model),
             fingerprint=fingerprint_weights(changing_state(origin)),
             step=origin.provenance.step if origin.provenance else None,
             epochs=origin.provenance.epochs if origin.provenance else None,
@@ -154,7 +155,7 @@ def carry_over(
 def continued_progress(checkpoint: Checkpoint, record: RunRecord) -> Progress:
     progress = checkpoint.state.progress.model_copy(deep=True)
     saved = checkpoint.state.record
-    if saved.data.get("val") != record.data.get("val") or saved.monitor != record.monitor:
+    if not saved.has_validation_data_of(record) or saved.monitor != record.monitor:
         forget_scores(progress)
     if saved.id != record.id:  # a branch has none of its parent's checkpoints
         progress.best = [entry for entry in progress.best if entry[1] == progress.step]
@@ -169,7 +170,7 @@ def require_same_origin(job: Job, previous: RunRecord) -> None:
     if path is None:
         return
     if origin is not None and origin.kind == kind:
-        if origin.path == str(path.absolute()) or not path.exists():
+        if origin.path == model_location(path) or is_gone(path):
             return
         if kind == "from":
             model = load_model(path, trust_code=job.trust_code)

@@ -87,7 +87,7 @@ class Checkpoint:
         """The scores of these weights on the run's present validation data, if it has any."""
         if record.outcome is not None and record.outcome.step == self.step:
             return record.outcome.metrics
-        if self.state.record.data.get("val") != record.data.get("val"):
+        if not self.state.record.has_validation_data_of(record):
             return {}
         return self.state.progress.current_metrics or {}
 

@@ -56,6 +56,8 @@ class DataRecord(Stored):
     fingerprint: str
     examples: int
     summary: dict[str, Any]
+    order: str = "listed"
+    """How its epochs are shuffled."""
 
 
 class Origin(Stored):
@@ -101,8 +103,17 @@ class RunRecord(Stored):
     """The hash of each frozen network's weights."""
     micro_batch_size: int
     threads: int
+    arithmetic_version: int = 1
+    """Which of the engine's ways to sum gradients the run began with, and keeps to stay exact."""
     environment: dict[str, str]
     amendments: list[Amendment] = []
     started: bool = False
     """Whether a checkpoint was ever complete. From then on the run never starts afresh."""
     outcome: Outcome | None = None
+
+    def has_validation_data_of(self, other: "RunRecord") -> bool:
+        """Whether the two runs' scores can be compared."""
+        mine, theirs = self.data.get("val"), other.data.get("val")
+        if mine is None or theirs is None:
+            return mine is theirs
+        return (mine.fingerprint, mine.examples) == (theirs.fingerprint, theirs.examples)

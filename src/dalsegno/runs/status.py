@@ -29,6 +29,11 @@ def run_status(folder: RunFolder) -> dict[str, Any]:
     with suppress(DamagedCheckpoint):  # a live trainer may have just replaced it
         progress = Checkpoint.peek(folder.checkpoint_path(step)).state.progress
         first, last = progress.first_validation, progress.last_validation
+    exported = outcome.metrics if outcome and outcome.exported_step == step else None
+    if outcome and exported is None:
+        with suppress(DamagedCheckpoint):
+            chosen = Checkpoint.peek(folder.checkpoint_path(outcome.exported_step))
+            exported = chosen.metrics_in(record)
     state = "finished" if outcome else "running" if is_locked(folder.path) else "stopped"
     return {
         "run": str(folder.path),
@@ -47,6 +52,7 @@ def run_status(folder: RunFolder) -> dict[str, Any]:
         "examples_per_second": outcome.examples_per_second if outcome else None,
         "model": str(folder.model) if outcome else None,
         "exported_step": outcome.exported_step if outcome else None,
+        "exported_metrics": exported,
         "usage": outcome.usage if outcome else [],
         "report": str(folder.report_file) if outcome else None,
         "checkpoints": [
