@@ -35,6 +35,8 @@ class Progress(Stored):
     best_cost: float | None = None
     stale_validations: int = 0
     snapshots: list[int] = []
+    owes_validation: bool = False
+    """This step was saved because its validation failed, so the next start does that first."""
 
     @property
     def current_metrics(self) -> Metrics | None:
