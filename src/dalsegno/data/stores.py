@@ -140,8 +140,9 @@ def ask(url: str, request: Callable[[Any, str], Result]) -> Result:
 
 def unreadable(place: str, error: OSError) -> InputError:
     remedy = "Check the URL and your keys." if is_url(place) else "Check its path and permissions."
-    reason = "there is no such file" if isinstance(error, FileNotFoundError) else error.strerror
-    return InputError(f"it cannot be read: {reason or error}", path=place, remedy=remedy)
+    if isinstance(error, FileNotFoundError):
+        return InputError("there is no such file or folder", path=place, remedy="Check the path.")
+    return InputError(f"it cannot be read: {error.strerror or error}", path=place, remedy=remedy)
 
 
 def _connect(url: str) -> tuple[Any, str]:

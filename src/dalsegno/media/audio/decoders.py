@@ -23,7 +23,7 @@ from dalsegno.media.opening import Readable, name_of, opened
 _MOST_CHUNKS_BEFORE_DATA = 64
 _UNKNOWN_LENGTH = 2**63 - 1
 # Packets outlast their sound by the encoder's delay and padding, which are at most this long.
-_PADDING_FRAMES, _PADDING_SECONDS = 3 * 1152, 0.15
+_PADDING_FRAMES, _PADDING_SECONDS = 2 * 1152, 0.15
 _FLAC_START = re.compile(rb"fLaC[\0\x80]\0\0\x22")
 _READ_AHEAD_BYTES = 1 << 17
 _JOINED = "it is several files joined end to end"
