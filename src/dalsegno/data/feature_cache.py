@@ -37,7 +37,8 @@ class FeatureCache:
         self._root = cache_folder() / "features"
         self._room = 0.0
         if device.type == "cuda":
-            tf32 = [torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.allow_tf32]
+            kernels = (torch.backends.cuda.matmul, torch.backends.cudnn.conv)
+            tf32 = [each.fp32_precision == "tf32" for each in kernels]
             arithmetic = [torch.cuda.get_device_name(device), *tf32]
         else:
             arithmetic = [torch.backends.cpu.get_cpu_capability(), torch.get_num_threads()]
@@ -48,15 +49,21 @@ class FeatureCache:
 
         `compute` chooses the stored types, for example by ending in `.half()`.
         """
+        if (stored := self.find(key)) is not None:
+            return stored
+        content = self._compute(compute)
+        if self._limit:
+            self._store(self._path(key), hashlib.sha256(content).digest() + content)
+        return _tensors(content)
+
+    def find(self, key: Any) -> dict[str, Tensor] | None:
+        """What is stored under `key`, if anything. It needs no device, so a worker may ask."""
+        content = _read_entry(self._path(key)) if self._limit else None
+        return None if content is None else _tensors(content)
+
+    def _path(self, key: Any) -> Path:
         name = digest_json([self._namespace, key])
-        path = self._root / name[:2] / name
-        content = _read_entry(path) if self._limit else None
-        if content is None:
-            content = self._compute(compute)
-            if self._limit:
-                self._store(path, hashlib.sha256(content).digest() + content)
-        # Copies are aligned like any other tensor, which keeps rounding the same.
-        return {name: tensor.clone() for name, tensor in safetensors.torch.load(content).items()}
+        return self._root / name[:2] / name
 
     def _compute(self, compute: Callable[[], Mapping[str, Tensor]]) -> bytes:
         devices = [self._device] if self._device.type == "cuda" else []
@@ -99,6 +106,11 @@ class FeatureCache:
                     path.unlink()
                 size -= entry_size
         return size
+
+
+def _tensors(content: bytes) -> dict[str, Tensor]:
+    # Copies are aligned like any other tensor, which keeps rounding the same.
+    return {name: tensor.clone() for name, tensor in safetensors.torch.load(content).items()}
 
 
 def _read_entry(path: Path) -> bytes | None:

@@ -3,6 +3,7 @@
 import logging
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -20,7 +21,7 @@ from dalsegno.engine.loading import load_model, load_pinned, stored_config
 from dalsegno.engine.parallel.batch_layout import default_micro_batch_size
 from dalsegno.engine.parallel.cluster import Cluster
 from dalsegno.engine.randomness import seed_globals, seeded
-from dalsegno.engine.validation import validate
+from dalsegno.engine.validation import count_scored, validate
 from dalsegno.errors import InputError
 from dalsegno.runs.record import Metrics
 
@@ -31,14 +32,18 @@ _LOCAL_SETTINGS = {"device": "auto", "precision": "fp32", "threads": None}
 
 
 def evaluate_model(
-    path: Path, data: Path | None, split: Split | None, overrides: Overrides, *, trust_code: bool
+    path: Path,
+    data: Path | str | None,
+    split: Split | None,
+    overrides: Overrides,
+    *,
+    trust_code: bool,
 ) -> Metrics:
     model = load_model(path, trust_code=trust_code)
-    if data is None and (stored := (stored_config(path) or {}).get("data", {}).get("path")):
-        data = Path(stored)
+    stored = (stored_config(path) or {}).get("data", {}) if data is None else {}
+    origin = {"path": stored.get("path", data), "mix": stored.get("mix", [])}
     if isinstance(model, EvaluatesItself):
-        data = DataConfig(path=data).root
-        return model.evaluate(data, split, overrides)
+        return model.evaluate(DataConfig(**origin).root, split, overrides)
     if model.provenance is None:
         raise InputError(
             "it does not say how it was trained, so there is no task to score it on",
@@ -46,7 +51,7 @@ def evaluate_model(
             remedy="Give it one: dalsegno train PRESET --from MODEL train.steps=0.",
         )
     provenance = model.provenance
-    recipe = _recipe_around(model, provenance, path, data, overrides, trust_code)
+    recipe = _recipe_around(model, provenance, path, origin, overrides, trust_code)
     train = recipe.config.train
     cluster = Cluster(train)
     threads = train.threads or default_threads(1)
@@ -58,21 +63,25 @@ def evaluate_model(
         step = Step(provenance.step, provenance.timeline)
         metrics = validate(recipe, source, cluster, step, default_micro_batch_size(train, 1))
         seed_globals(train.seed, "evaluate")
-        return {"split": split, "examples": len(source), **metrics, **recipe.evaluate(source)}
+        examples = count_scored(recipe, source)
+        return {"split": split, "examples": examples, **metrics, **recipe.evaluate(source)}
 
 
 def _recipe_around(
     model: Model,
     provenance: Provenance,
     path: Path,
-    data: Path | None,
+    origin: dict[str, Any],
     overrides: Overrides,
     trust_code: bool,
 ) -> Recipe:
     recipe_class = building.find_recipe(provenance.config["recipe"], trust_code=trust_code)
     schema = building.config_class(recipe_class)
-    here = Layer({"data": {"path": data}, "train": _LOCAL_SETTINGS})
-    layers = [Layer(provenance.config, path), here, override_layer(overrides, schema)]
+    typed = override_layer(overrides, schema)
+    if {"path", "mix"} & set(typed.values.get("data") or ()):
+        origin = {"path": None, "mix": []}
+    here = Layer({"data": origin, "train": _LOCAL_SETTINGS, "validate": {"max_examples": None}})
+    layers = [Layer(provenance.config, path), here, typed]
     config, facts = build_config(schema, layers), provenance.facts
     if provenance.is_imported and not facts:  # another tool's file does not describe a teacher
         facts = building.survey(recipe_class, config, model)

@@ -1,7 +1,7 @@
 """A recipe's data: examples by index, and the order in which an epoch visits them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,14 @@ class Source(ABC):
 
     problems: Iterable[InputError] = ()
     """The files that were left out."""
+    passed_over: Mapping[str, int] = {}
+    """How many of the data's other files are not used, by the reason."""
+    order: str = "listed"
+    """The name of the way in which `plan` shuffles. A run records it."""
+    is_lazy: bool = False
+    """Whether examples are first decoded when they are needed, and so may prove unusable."""
+    skips_bad: bool = False
+    """Whether an example that raises `InputError` gives way to another one."""
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -41,6 +49,10 @@ class Source(ABC):
         Every epoch must have the same number of batches. They may differ in size.
         """
         return shuffled_plan(len(self), batch_size, rng)
+
+    def parts(self) -> Mapping[str, range]:
+        """In a mix, the examples of each corpus, which gets validation scores of its own."""
+        return {}
 
     def describe(self) -> dict[str, Any]:
         """A summary for people, such as hours and speakers."""
