@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
@@ -27,24 +27,24 @@ def download_config(name: str) -> Path:
         return Path(huggingface_hub.hf_hub_download(name, "config.json"))
 
 
-def download_whole(name: str) -> Path:
+def download_files(
+    name: str, patterns: Sequence[str] = ("*",), revision: str | None = None
+) -> Path:
+    """The repository's folder, with at least the files that match."""
     import huggingface_hub
 
     with _asking_hub(name):
-        return Path(huggingface_hub.snapshot_download(name))
+        return Path(
+            huggingface_hub.snapshot_download(
+                name, allow_patterns=list(patterns), revision=revision
+            )
+        )
 
 
 def download_transformers_model(name: str) -> Path:
     """The descriptions, and the weights in the first format that the repository has."""
-    import huggingface_hub
-
     for weights in _WEIGHTS:
-        with _asking_hub(name):
-            folder = Path(
-                huggingface_hub.snapshot_download(
-                    name, allow_patterns=[*_DESCRIPTIONS, *weights], ignore_patterns="*/*"
-                )
-            )
+        folder = download_files(name, [*_DESCRIPTIONS, *weights])
         if any(any(folder.glob(pattern)) for pattern in weights):
             break
     return folder

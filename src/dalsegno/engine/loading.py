@@ -162,7 +162,7 @@ def _is_ours(config_file: Path) -> bool:
 
 
 def _own_folder(path: Path) -> Path:
-    return hub.download_whole(str(path)) if hub.is_hub_name(path) else path
+    return hub.download_files(str(path)) if hub.is_hub_name(path) else path
 
 
 def _config_file(path: Path) -> Path:
