@@ -37,11 +37,16 @@ def lose_the_file_at_batch(number, patch=setattr):
     patch(Sequences, "collate", failing)
 
 
-def test_a_batch_that_cannot_be_loaded_saves_the_last_step(train, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("batch", "step"), [(2, 1), (3, 2), (7, 4)], ids=["training", "samples", "validation"]
+)
+def test_a_batch_that_cannot_be_loaded_saves_the_last_step(
+    train, tmp_path, monkeypatch, batch, step
+):
     with monkeypatch.context() as patch, pytest.raises(InputError, match="has vanished"):
-        lose_the_file_at_batch(3, patch.setattr)
-        train("run", "validate.samples_every=null")
-    assert dalsegno.status(tmp_path / "run")["step"] == 2
+        lose_the_file_at_batch(batch, patch.setattr)
+        train("run")
+    assert dalsegno.status(tmp_path / "run")["step"] == step
     assert_same_result(train("run"), train("unbroken"))
 
 

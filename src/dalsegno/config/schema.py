@@ -1,8 +1,10 @@
 """The keys that every run has. A recipe adds its own by subclassing `RunConfig`."""
 
+import re
 from typing import Annotated, Literal, Self
 
 from pydantic import (
+    AfterValidator,
     Field,
     NonNegativeFloat,
     NonNegativeInt,
@@ -19,6 +21,12 @@ from dalsegno.config.section import FIXED, FREE, BelowOne, Section
 Size = Literal["full", "small", "tiny"]
 
 
+def _check_device(name: str) -> str:
+    if not re.fullmatch(r"auto|cpu|mps|cuda(:[0-9]+)?", name):
+        raise ValueError("it should be auto, cpu, cuda, cuda:N or mps")
+    return name
+
+
 class TrainConfig(Section):
     steps: NonNegativeInt | None = None
     """The length of the run in optimizer steps. Setting it clears `epochs`."""
@@ -30,8 +38,8 @@ class TrainConfig(Section):
     """The most examples in one forward pass. By default a process's share of the batch."""
     seed: NonNegativeInt = 0
     """The key of all randomness in the run."""
-    device: Annotated[Literal["auto", "cpu", "cuda", "mps"], FREE] = "auto"
-    """Where to train. `auto` takes CUDA, then MPS, then the CPU."""
+    device: Annotated[str, AfterValidator(_check_device), FREE] = "auto"
+    """`auto`, `cpu`, `cuda`, `cuda:N` or `mps`. `auto` takes CUDA or the CPU: MPS is not exact."""
     precision: Literal["fp32", "bf16", "fp16"] = "fp32"
     """The type of the forward pass. Weights stay in fp32."""
     threads: PositiveInt | None = None

@@ -26,12 +26,22 @@ def choose_device(name: str = "auto") -> torch.device:
     usable = [kind for kind in available if available[kind]]
     if name == "auto":
         return torch.device(usable[0])
+    if available["cuda"]:
+        usable += [f"cuda:{index}" for index in range(torch.cuda.device_count())]
     if name not in usable:
         raise InputError(
             f"the device {name!r} is not available to this build of torch",
             remedy=f"Choose from: auto, {', '.join(usable)}.",
         )
     return torch.device(name)
+
+
+def training_device(name: str, former: str | None = None) -> torch.device:
+    """`auto` passes over MPS, where no run is exact, unless the run was there already."""
+    device = choose_device(name)
+    if name == "auto" and device.type == "mps" and former != "mps":
+        return torch.device("cpu")
+    return device
 
 
 def available_cores() -> int:
@@ -63,13 +73,15 @@ def using_threads(count: int) -> Iterator[None]:
 
 
 @contextmanager
-def torch_settings(train: TrainConfig, threads: int) -> Iterator[None]:
+def torch_settings(
+    train: TrainConfig, threads: int, device: torch.device | None = None
+) -> Iterator[None]:
     """Apply a run's arithmetic settings, and put the caller's back afterwards."""
+    # On MPS, kernels as common as `index_add_` have no deterministic form, and would raise.
+    is_mps = (device.type if device else train.device) == "mps"
     os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
     _keep_freed_memory()
     wanted = [
-        (torch.backends.cuda.matmul, "allow_tf32", train.tf32),
-        (torch.backends.cudnn, "allow_tf32", train.tf32),
         (torch.backends.cudnn, "benchmark", not train.deterministic),
         # No kernel reads what it did not write, and filling costs a pass over each new tensor.
         (torch.utils.deterministic, "fill_uninitialized_memory", False),
@@ -78,14 +90,38 @@ def torch_settings(train: TrainConfig, threads: int) -> Iterator[None]:
     was_deterministic = torch.are_deterministic_algorithms_enabled()
     for owner, name, value in wanted:
         setattr(owner, name, value)
-    torch.use_deterministic_algorithms(train.deterministic)
+    torch.use_deterministic_algorithms(train.deterministic and not is_mps)
     try:
-        with using_threads(threads):
+        with using_threads(threads), _using_tf32(train.tf32):
             yield
     finally:
         torch.use_deterministic_algorithms(was_deterministic)
         for owner, name, value in before:
             setattr(owner, name, value)
+
+
+@contextmanager
+def _using_tf32(is_allowed: bool) -> Iterator[None]:
+    """Torch has two sets of switches, and refuses to read the older while the two disagree."""
+    matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
+    older = {matmul: False, cudnn: True}
+    for owner in older:
+        with suppress(RuntimeError):
+            older[owner] = owner.allow_tf32
+    newer = [(owner, owner.fp32_precision) for owner in (matmul, cudnn.conv, cudnn.rnn)]
+    for owner in older:
+        owner.allow_tf32 = is_allowed
+    for owner, _ in newer:
+        owner.fp32_precision = "tf32" if is_allowed else "ieee"
+    try:
+        yield
+    finally:
+        for owner, was_allowed in older.items():
+            owner.allow_tf32 = was_allowed
+        for owner, precision in newer:
+            owner.fp32_precision = "none"  # which inherits, as it may have done before
+            if owner.fp32_precision != precision:
+                owner.fp32_precision = precision
 
 
 def _keep_freed_memory() -> None:

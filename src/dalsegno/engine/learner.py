@@ -6,7 +6,6 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 
 import torch
-from lightning_fabric.utilities import move_data_to_device
 from torch import Tensor
 
 from dalsegno.engine.building import parameter_names_by_group, with_prefix_removed
@@ -26,6 +25,8 @@ from dalsegno.engine.optim.rates import rate_scales
 from dalsegno.engine.optim.schedules import learning_rate
 from dalsegno.engine.parallel.choice import choose_strategy
 from dalsegno.engine.parallel.cluster import Cluster
+from dalsegno.engine.parallel.observations import ObservationExchange
+from dalsegno.engine.parallel.strategy import ARITHMETIC_VERSION
 from dalsegno.engine.passes import PhasePass, StepPasses
 from dalsegno.engine.randomness import seed_globals
 from dalsegno.engine.stream import MicroBatch
@@ -44,7 +45,13 @@ class StepReport:
 
 
 class Learner:
-    def __init__(self, recipe: Recipe, cluster: Cluster, timeline: Timeline) -> None:
+    def __init__(
+        self,
+        recipe: Recipe,
+        cluster: Cluster,
+        timeline: Timeline,
+        arithmetic_version: int = ARITHMETIC_VERSION,
+    ) -> None:
         self.recipe = recipe
         self._cluster = cluster
         self._timeline = timeline
@@ -53,7 +60,8 @@ class Learner:
         scales = {group: rate_scales(recipe, group) for group in names_by_group}
         self._freezing = Freezing(recipe, timeline)
         self._freezing.apply(0)
-        self.strategy = choose_strategy(recipe, cluster)
+        self.strategy = choose_strategy(recipe, cluster, arithmetic_version)
+        self._observations = ObservationExchange(cluster)
 
         # Looked up again, because sharding replaces the parameters.
         owned = {
@@ -87,6 +95,7 @@ class Learner:
         passes = StepPasses(
             self.recipe,
             self._cluster,
+            self.strategy.table,
             step,
             micro_batches,
             self._statistics,
@@ -192,15 +201,11 @@ class Learner:
 
     @torch.no_grad()
     def _advance_statistics(self, passes: StepPasses) -> None:
-        shares = [passes.observations]
-        if self._cluster.size > 1:
-            mine = move_data_to_device(passes.observations, "cpu")
-            shares = self._cluster.to_device(self._cluster.gather(mine))
+        observed = self._observations.gather(passes.observations, passes.slot_count)
         for name, module in self._statistics.items():
-            by_slot = {slot: seen for share in shares for slot, seen in share[name].items()}
-            if by_slot:
+            if name in observed:
                 seed_globals(*passes.key, "advance", name)
-                module.advance([each for slot in sorted(by_slot) for each in by_slot[slot]])
+                module.advance(observed[name])
 
     def _host_copies(self, entries: list[tuple[str, str, Tensor]]) -> dict[str, Tensor]:
         """`entries` hold the name in the file, the name in the recipe, and the live tensor."""

@@ -4,14 +4,14 @@ import logging
 import signal
 import time
 from collections.abc import Generator, Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 
 from dalsegno.engine.checkpointing import CheckpointWriter
 from dalsegno.engine.contract.source import Source
 from dalsegno.engine.contract.step import Step
 from dalsegno.engine.learner import Learner, StepReport
-from dalsegno.engine.parallel.cluster import Cluster
+from dalsegno.engine.parallel.cluster import Cluster, PeerLost
 from dalsegno.engine.scores import is_out_of_patience, note_validation
 from dalsegno.engine.signals import StopRequest
 from dalsegno.engine.stream import MicroBatch, load_steps, training_orders
@@ -53,6 +53,13 @@ class Loop:
 
     def run(self, *, pause_at_validation: bool = False) -> None:
         """Train until the run is done, leaving a checkpoint of the last step."""
+        if self.progress.owes_validation:
+            self.progress.owes_validation = False
+            self.validate()
+            self.save()
+            if pause_at_validation:
+                self.wait_for_checkpoint()
+                return
         with ExitStack() as resources:
             batches = resources.enter_context(closing(self._batches()))
             profile = None
@@ -103,15 +110,16 @@ class Loop:
         """Validate and act on the score. Return whether this step is among the best."""
         if self.validation_data is None:
             return False
-        return note_validation(self.progress, self.score(), self.record.monitor, self._config)
+        with self._saving_on_failure(is_validation=True):
+            metrics = self.score()
+        return note_validation(self.progress, metrics, self.record.monitor, self._config)
 
     def draw_samples(self) -> None:
         source = self.validation_data or self.training_data
         folder = self.folder.samples / checkpoint_name(self.progress.step)
         size = self.record.micro_batch_size
         with self.learner.for_evaluation() as recipe:
-            if self.cluster.is_main:
-                draw_samples(recipe, source, self.cluster, size, folder)
+            self.cluster.on_main(lambda: draw_samples(recipe, source, self.cluster, size, folder))
 
     def save(self) -> None:
         self.writer.wait()  # before copying, so that host memory holds one copy at a time
@@ -126,6 +134,7 @@ class Loop:
         self.cluster.gather(None)
 
     def _batches(self) -> Generator[list[MicroBatch], None, None]:
+        self.learner.recipe.before_loading(self.training_data)
         orders = training_orders(
             self.training_data,
             self._timeline,
@@ -145,24 +154,37 @@ class Loop:
             micro_batches = next(batches)
         except DalsegnoError as error:
             failure = error
-        if (failure := self.cluster.first_error(failure)) is None:
-            return micro_batches
-        if self._saved_step != self.progress.step:
-            self.save()
-        self.wait_for_checkpoint()
-        logger.warning("The next batch cannot be loaded. Step %d is saved.", self.progress.step)
-        raise failure
+        with self._saving_on_failure():
+            if (failure := self.cluster.first_error(failure)) is not None:
+                raise failure
+        return micro_batches
+
+    @contextmanager
+    def _saving_on_failure(self, *, is_validation: bool = False) -> Iterator[None]:
+        """For work between steps that fails in all processes or in none."""
+        try:
+            yield
+        except PeerLost:
+            raise
+        except DalsegnoError:
+            self.progress.owes_validation = is_validation
+            if self._saved_step != self.progress.step:
+                self.save()
+                logger.warning("The run cannot go on. Saving step %d.", self.progress.step)
+            self.wait_for_checkpoint()
+            raise
 
     def _attend_to_intervals(self) -> bool:
         """Log, validate and sample where due. Return whether a checkpoint is."""
         config, step, is_due = self._config, self.progress.step, self._timeline.is_due
         if is_due(config.log.every, step):
             self.tracker.write_training_row()
-        is_among_best = is_due(config.validation.every, step) and self.validate()
-        if is_due(config.validation.samples_every, step) and not self.is_done:
-            self.draw_samples()
         if is_snapshot := is_due(config.checkpoint.keep_every, step):
             self.progress.snapshots.append(step)
+        is_among_best = is_due(config.validation.every, step) and self.validate()
+        if is_due(config.validation.samples_every, step) and not self.is_done:
+            with self._saving_on_failure():
+                self.draw_samples()
         is_regular = is_due(config.checkpoint.every, step) and not self._skips_in_a_row()
         return is_among_best or is_snapshot or is_regular
 

@@ -13,11 +13,11 @@ from dalsegno.engine.contract.modules import BufferSnapshot, RunningStatistics
 from dalsegno.engine.contract.recipe import Recipe
 from dalsegno.engine.contract.step import Step
 from dalsegno.engine.parallel.cluster import Cluster
+from dalsegno.engine.parallel.observations import Observations
+from dalsegno.engine.parallel.slot_table import SlotTable
 from dalsegno.engine.randomness import seed_globals, seed_torch
 from dalsegno.engine.stream import MicroBatch
 from dalsegno.errors import DalsegnoError
-
-Observations = list[dict[str, Tensor]]
 
 
 def count_batch(recipe: Recipe, micro_batch: MicroBatch) -> dict[str, float]:
@@ -32,6 +32,7 @@ class StepPasses:
         self,
         recipe: Recipe,
         cluster: Cluster,
+        table: SlotTable,
         step: Step,
         micro_batches: Sequence[MicroBatch],
         statistics: Mapping[str, RunningStatistics],
@@ -41,13 +42,15 @@ class StepPasses:
     ) -> None:
         self.recipe = recipe
         self.cluster = cluster
+        self.table = table
         self.step = step
+        self.slot_count = micro_batches[0].slot_count
         self.key = (recipe.config.train.seed, "model", step.number)
         self.counts = {each.slot: count_batch(recipe, each) for each in micro_batches}
         # Known before any pass, so each micro-batch's gradient already has its final weight.
         self.global_counts: dict[str, float] = {}
         counted = {slot: counts for slot, counts in self.counts.items() if slot is not None}
-        for counts in cluster.gather_by_slot(counted):
+        for counts in table.gather(counted, self.slot_count):
             for name, count in counts.items():
                 self.global_counts[name] = self.global_counts.get(name, 0.0) + count
         self.micro_batches = [
@@ -90,7 +93,7 @@ class PhasePass:
     def __init__(self, passes: StepPasses, phase: str, loss_scale: float) -> None:
         self.micro_batches = passes.micro_batches
         self._passes = passes
-        self._phase = phase
+        self.phase = phase
         self._loss_scale = loss_scale
         self._terms: dict[int, Loss] = {}
 
@@ -100,16 +103,16 @@ class PhasePass:
     def forward(self, micro_batch: MicroBatch) -> Tensor:
         """This micro-batch's part of the global loss."""
         passes, slot = self._passes, micro_batch.slot
-        shared = partial(passes.shared, self._phase, slot)
+        shared = partial(passes.shared, self.phase, slot)
         step = Step(passes.step.number, passes.step.timeline, passes.counts[slot], shared)
         with self.running(micro_batch):
-            loss = passes.recipe(micro_batch.batch, self._phase, step)
+            loss = passes.recipe(micro_batch.batch, self.phase, step)
         return self.objective(micro_batch, loss)
 
     @contextmanager
     def running(self, micro_batch: MicroBatch, *key: int | str) -> Iterator[None]:
         passes, slot = self._passes, micro_batch.slot
-        seed_globals(*passes.key, slot or 0, self._phase, *key)
+        seed_globals(*passes.key, slot or 0, self.phase, *key)
         for name, module in passes.statistics.items():
             module.is_observed = slot is not None and slot not in passes.observations[name]
         with passes.cluster.fabric.autocast():
@@ -143,15 +146,17 @@ class PhasePass:
         totals = [term.total for loss in self._terms.values() for term in loss.values()]
         *on_host, norm = torch.stack([*totals, local_norm]).tolist()
         in_order = iter(on_host)
-        mine = {
-            slot: [(name, next(in_order), term.weight, term.per) for name, term in loss.items()]
-            for slot, loss in self._terms.items()
-        }
+        mine: dict[int, dict[tuple[str, str, str], float]] = {slot: {} for slot in self._terms}
+        for slot, terms in self._terms.items():
+            for name, term in terms.items():
+                mine[slot][name, term.per, "total"] = next(in_order)
+                mine[slot][name, term.per, "weight"] = term.weight
         loss = 0.0
         means: dict[str, float] = {}
-        for terms in self._passes.cluster.gather_by_slot(mine):
-            for name, total, weight, per in terms:
-                if count := self._passes.global_counts[per]:
+        for row in self._passes.table.gather(mine, self._passes.slot_count):
+            for (name, per, field), total in row.items():
+                if field == "total" and (count := self._passes.global_counts[per]):
+                    weight = row[name, per, "weight"]
                     means[name] = means.get(name, 0.0) + total / count
                     loss += weight * total / count if weight else 0.0
         return loss, means, norm

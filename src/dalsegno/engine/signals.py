@@ -1,8 +1,10 @@
 """Stopping at a step boundary on a signal, and not outliving a killed parent."""
 
+import atexit
 import math
 import os
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -20,8 +22,12 @@ def handling_stop_signals(handle: Callable[[int], None]) -> Iterator[None]:
     if threading.current_thread() is not threading.main_thread():
         yield
         return
+
+    def receive(number: int, _frame: object) -> None:
+        handle(number)
+
     previous = {
-        number: signal.signal(number, lambda received, _frame: handle(received))
+        number: signal.signal(number, receive)
         for number in STOP_SIGNALS
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN  # under nohup
     }
@@ -29,7 +35,8 @@ def handling_stop_signals(handle: Callable[[int], None]) -> Iterator[None]:
         yield
     finally:
         for number, handler in previous.items():
-            signal.signal(number, signal.SIG_DFL if handler is None else handler)
+            if signal.getsignal(number) is receive:  # see `hold_exit_status`
+                signal.signal(number, signal.SIG_DFL if handler is None else handler)
 
 
 class StopRequest:
@@ -50,6 +57,17 @@ class StopRequest:
             self.signal, self._received_at = number, time.monotonic()
         elif number == signal.SIGINT and waited > _IMPATIENT_AFTER_SECONDS:
             raise KeyboardInterrupt
+
+
+def hold_exit_status(status: int) -> None:
+    """Keep SIGTERM from replacing the status of a process that is on its way out.
+
+    srun sends it to all other ranks as soon as one has ended, and reports the highest status.
+    """
+    if threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, lambda _number, _frame: sys.exit(status))
+        # Python drops its handlers early in its shutdown, but leaves an ignored signal so.
+        atexit.register(signal.signal, signal.SIGTERM, signal.SIG_IGN)
 
 
 def exit_with_parent(parent: int) -> None:

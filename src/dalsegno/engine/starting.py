@@ -7,6 +7,7 @@ from dalsegno.engine import continuity, preparation
 from dalsegno.engine.environment import torch_settings
 from dalsegno.engine.job import Job
 from dalsegno.engine.parallel.cluster import Cluster
+from dalsegno.engine.parallel.strategy import ARITHMETIC_VERSION
 from dalsegno.engine.preparation import Prepared
 from dalsegno.errors import InputError
 from dalsegno.runs import changes as run_changes
@@ -37,7 +38,9 @@ class Starter:
         if self._job.branch is not None:
             return self._branch(Checkpoint.open(self._job.branch))
         sizes = self._settle_arithmetic(None)[:2]
-        return preparation.prepare_new(self._job, self._cluster, *sizes), None
+        prepared = preparation.prepare_new(self._job, self._cluster, *sizes)
+        prepared.record.arithmetic_version = ARITHMETIC_VERSION
+        return prepared, None
 
     def claim_folder(self, record: RunRecord, step: int) -> None:
         """The first write of a start. Only the main process calls it."""
@@ -68,7 +71,9 @@ class Starter:
         self, previous: RunRecord | None
     ) -> tuple[int, int, run_changes.Changes]:
         settled = continuity.settle_arithmetic(self._config, self._cluster, previous)
-        self._resources.enter_context(torch_settings(self._config.train, settled[1]))
+        self._resources.enter_context(
+            torch_settings(self._config.train, settled[1], self._cluster.device)
+        )
         return settled
 
     def _continue(self, previous: RunRecord) -> tuple[Prepared, Checkpoint] | None:
@@ -116,6 +121,7 @@ class Starter:
             self._job.settings, previous.facts, self._cluster, micro_batch_size, threads
         )
         preparation.carry_over(self._job, prepared, previous, step, changes, amend=amend)
+        prepared.record.arithmetic_version = previous.arithmetic_version
         if keep_id:
             prepared.record.id = previous.id
         return prepared

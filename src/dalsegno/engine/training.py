@@ -16,11 +16,17 @@ from dalsegno.engine.learner import Learner
 from dalsegno.engine.loading import model_of_run
 from dalsegno.engine.loop import Loop
 from dalsegno.engine.model_folder import save_model
-from dalsegno.engine.parallel.cluster import Cluster, PeerLost, outer_launcher
+from dalsegno.engine.parallel.cluster import Cluster, PeerLost
 from dalsegno.engine.parallel.launch import launch
+from dalsegno.engine.parallel.launchers import Srun, outer_launcher, unstarted_tasks
 from dalsegno.engine.preparation import Prepared
 from dalsegno.engine.randomness import seeded
-from dalsegno.engine.signals import StopRequest, exit_with_parent, handling_stop_signals
+from dalsegno.engine.signals import (
+    StopRequest,
+    exit_with_parent,
+    handling_stop_signals,
+    hold_exit_status,
+)
 from dalsegno.engine.starting import Starter
 from dalsegno.engine.tracking.console import capturing_run_log
 from dalsegno.engine.tracking.dashboards import import_wandb
@@ -46,11 +52,19 @@ def run_job(job: Job) -> None:
         return
     if "TORCHELASTIC_RUN_ID" in os.environ:
         exit_with_parent(os.getppid())
-    cluster = Cluster(config.train, launcher)
+    folder, former_device = RunFolder(job.out), None
+    if torch.backends.mps.is_available() and folder.is_run():
+        former_device = folder.read_record().environment["device"]
+    cluster = Cluster(config.train, launcher, former_device=former_device)
     with ExitStack() as resources:
         resources.enter_context(printing_messages(config.log.level if cluster.is_main else "error"))
         resources.enter_context(seeded(config.train.seed))
-        _Training(job, cluster, resources).run()
+        try:
+            _Training(job, cluster, resources).run()
+        except DalsegnoError as error:
+            if isinstance(launcher, Srun):
+                hold_exit_status(error.exit_status)
+            raise
 
 
 class _Training:
@@ -84,7 +98,7 @@ class _Training:
             progress = preparation.continued_progress(checkpoint, record)
         elif self._config.train.take_over:
             progress = takeover.inherit_progress(record, recipe)
-        learner = Learner(recipe, cluster, record.timeline)
+        learner = Learner(recipe, cluster, record.timeline, record.arithmetic_version)
         if checkpoint is not None:
             learner.load_training_state(checkpoint)
         elif self._config.train.take_over:
@@ -204,6 +218,17 @@ def _announce(prepared: Prepared, cluster: Cluster) -> None:
     record = prepared.record
     for problem in prepared.problems():
         logger.warning("Left out %s", problem.summary)
+    if cluster.size == 1 and (idle := unstarted_tasks()):
+        logger.warning(
+            "This SLURM job has %d tasks, and only this one trains. Put `srun` before the "
+            "command to use them all.",
+            idle + 1,
+        )
+    if cluster.device.type == "mps":
+        logger.warning(
+            "Training on MPS is not exact: some of its kernels are not deterministic, so a resumed "
+            "run differs from an unbroken one. train.device=cpu is exact."
+        )
     examples = " and ".join(f"{data.examples:,} {split}" for split, data in record.data.items())
     logger.info(
         "Training %s on %s examples, for %s steps of %d, on %d x %s with %d threads.",

@@ -3,20 +3,23 @@
 from dalsegno.engine.contract.recipe import Recipe
 from dalsegno.engine.parallel.cluster import Cluster
 from dalsegno.engine.parallel.ordered import Ordered
+from dalsegno.engine.parallel.recurrent import run_recurrent_layers_in_fp32
 from dalsegno.engine.parallel.strategy import Strategy
 
 
-def choose_strategy(recipe: Recipe, cluster: Cluster) -> Strategy:
+def choose_strategy(recipe: Recipe, cluster: Cluster, arithmetic_version: int) -> Strategy:
     train = recipe.config.train
+    if train.precision == "bf16" and cluster.device.type == "cuda":
+        run_recurrent_layers_in_fp32(recipe)
     if train.reduction == "ordered":
-        return Ordered(recipe, cluster)
+        return Ordered(recipe, cluster, arithmetic_version)
     # One process has nothing to split, so a cluster's config also runs on a laptop.
     if train.strategy == "replicate" or cluster.size == 1:
-        return Strategy(recipe, cluster)
+        return Strategy(recipe, cluster, arithmetic_version)
     if train.strategy == "fsdp":
         from dalsegno.engine.parallel.sharded import Sharded
 
-        return Sharded(recipe, cluster)
+        return Sharded(recipe, cluster, arithmetic_version)
     from dalsegno.engine.parallel.pipeline import Pipelined
 
-    return Pipelined(recipe, cluster)
+    return Pipelined(recipe, cluster, arithmetic_version)

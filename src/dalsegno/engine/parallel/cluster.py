@@ -1,7 +1,6 @@
 """The processes of a run, on Lightning Fabric, and the few ways in which they agree."""
 
 import logging
-import os
 from collections.abc import Callable, Iterable, Sequence
 from datetime import timedelta
 from typing import Any, TypeVar, cast
@@ -10,17 +9,16 @@ import torch
 import torch.distributed as dist
 from lightning_fabric import Fabric
 from lightning_fabric.plugins import MixedPrecision
-from lightning_fabric.plugins.environments import (
-    ClusterEnvironment,
-    LightningEnvironment,
-    SLURMEnvironment,
-    TorchElasticEnvironment,
-)
-from lightning_fabric.strategies import DDPStrategy
+from lightning_fabric.plugins.environments import ClusterEnvironment, LightningEnvironment
 
 from dalsegno.config.schema import TrainConfig
-from dalsegno.engine.environment import choose_device
-from dalsegno.engine.parallel.rendezvous import join_attempt
+from dalsegno.engine.environment import training_device
+from dalsegno.engine.parallel.launchers import (
+    outer_launcher,
+    processes_on_this_node,
+    sees_only_its_own_gpus,
+)
+from dalsegno.engine.parallel.rendezvous import failure_to_connect, join_processes
 from dalsegno.errors import DalsegnoError, InputError
 
 T = TypeVar("T")
@@ -33,18 +31,6 @@ class PeerLost(DalsegnoError):
         super().__init__(cause, remedy="The same command continues from the last checkpoint.")
 
 
-def outer_launcher() -> ClusterEnvironment | None:
-    """torchrun, srun or our own launcher, if one of them started this process as one of several."""
-    environment: ClusterEnvironment
-    if "LOCAL_WORLD_SIZE" in os.environ and "RANK" in os.environ:
-        environment = TorchElasticEnvironment()
-    elif SLURMEnvironment.detect():
-        environment = SLURMEnvironment(auto_requeue=False)
-    else:
-        return None
-    return environment if environment.world_size() > 1 else None
-
-
 def is_main_process() -> bool:
     launcher = outer_launcher()
     return launcher is None or launcher.global_rank() == 0
@@ -53,16 +39,26 @@ def is_main_process() -> bool:
 class Cluster:
     """Host values travel over gloo, so that agreeing on them never waits for a GPU."""
 
-    def __init__(self, train: TrainConfig, launcher: ClusterEnvironment | None = None) -> None:
+    def __init__(
+        self,
+        train: TrainConfig,
+        launcher: ClusterEnvironment | None = None,
+        *,
+        former_device: str | None = None,
+    ) -> None:
+        """`former_device` is the kind of device that a continued run was on."""
         self.size = launcher.world_size() if launcher else 1
-        self.local_size = _local_size(self.size)
+        self.rank = launcher.global_rank() if launcher else 0
+        self.local_size = processes_on_this_node(launcher) if launcher else 1
         self._timeout = timedelta(minutes=train.timeout_minutes)
-        self.fabric = self._start_fabric(train, launcher)
-        self.rank = self.fabric.global_rank
+        device = training_device(train.device, former_device)
+        self.fabric = _fabric_on(_own_device(device, launcher) if launcher else device, train)
         self.device = self.fabric.device
         if self.device.type == "cuda":
             torch.cuda.set_device(self.device)
             torch.cuda.init()
+        if launcher and not dist.is_initialized():
+            join_processes(launcher, self.device.type, self._timeout)
         self._host_group = self.new_host_group()
 
     @property
@@ -74,10 +70,13 @@ class Cluster:
 
     def new_host_group(self) -> dist.ProcessGroup | None:
         """A channel of its own, as a second thread needs. All processes must ask together."""
-        return dist.new_group(backend="gloo", timeout=self._timeout) if self.size > 1 else None
+        try:
+            return dist.new_group(backend="gloo", timeout=self._timeout) if self.size > 1 else None
+        except RuntimeError as error:
+            raise failure_to_connect(error) from error
 
     def gather(self, value: T, group: dist.ProcessGroup | None = None) -> list[T]:
-        """Every process's value, in rank order, in every process."""
+        """Every process's value, in rank order, in every process. It pickles: not for each step."""
         if self.size == 1:
             return [value]
         values: list[Any] = [None] * self.size
@@ -92,11 +91,15 @@ class Cluster:
         if self.size == 1:
             return list(numbers)
         packed = torch.tensor(numbers, dtype=torch.int64)
+        self.keep_largest(packed)
+        return packed.tolist()
+
+    def keep_largest(self, numbers: torch.Tensor) -> None:
+        """Raise each element of a host tensor to its maximum over several processes."""
         try:
-            dist.all_reduce(packed, dist.ReduceOp.MAX, group=self._host_group)
+            dist.all_reduce(numbers, dist.ReduceOp.MAX, group=self._host_group)
         except RuntimeError as error:
             raise PeerLost from error
-        return packed.tolist()
 
     def first_error(self, error: DalsegnoError | None) -> DalsegnoError | None:
         """The error of the first process that has one, in every process."""
@@ -145,38 +148,32 @@ class Cluster:
         self.on_main(lambda: results.append(work()))
         return results[0] if results else work()
 
-    def _start_fabric(self, train: TrainConfig, launcher: ClusterEnvironment | None) -> Fabric:
-        kind = choose_device(train.device).type
-        if kind == "mps" and self.size > 1:
-            kind = "cpu"  # there is one GPU, and it has no collectives
-        if kind == "cuda" and torch.cuda.device_count() < self.local_size:
-            raise InputError(
-                f"{self.local_size} processes need a GPU each, and there are "
-                f"{torch.cuda.device_count()}",
-                remedy="Start fewer processes, or set train.device=cpu.",
-            )
-        logging.getLogger("lightning_fabric").setLevel(logging.WARNING)  # no start-up banners
-        plugins: list[Any] = [launcher or LightningEnvironment()]
-        if train.precision != "fp32":
-            precision = "bf16-mixed" if train.precision == "bf16" else "16-mixed"
-            plugins.append(MixedPrecision(cast(Any, precision), kind))
-        fabric = Fabric(
-            accelerator=kind,
-            devices=self.local_size,
-            num_nodes=self.size // self.local_size,
-            strategy=DDPStrategy(timeout=self._timeout) if launcher else "auto",
-            plugins=plugins,
+
+def _own_device(device: torch.device, launcher: ClusterEnvironment) -> torch.device:
+    """The device of one process among several."""
+    if device.type != "cuda":
+        return torch.device("cpu")  # a Mac has one GPU, and it has no collectives
+    neighbours, visible = processes_on_this_node(launcher), torch.cuda.device_count()
+    is_bound = sees_only_its_own_gpus(launcher)
+    if device.index is not None and neighbours > 1 and not is_bound:
+        raise InputError(
+            f"{neighbours} processes need a GPU each, and train.device names only {device}",
+            remedy="Set train.device=cuda, and choose the GPUs with CUDA_VISIBLE_DEVICES.",
         )
-        if "TORCHELASTIC_RUN_ID" in os.environ and launcher and not dist.is_initialized():
-            join_attempt(kind, self._timeout)
-        if launcher:
-            fabric.launch()
-        return fabric
+    if visible < neighbours and not is_bound:
+        raise InputError(
+            f"{neighbours} processes need a GPU each, and there are {visible}",
+            remedy="Start fewer processes, or set train.device=cpu.",
+        )
+    return torch.device("cuda", device.index or launcher.local_rank() % visible)
 
 
-def _local_size(world_size: int) -> int:
-    if world_size == 1:
-        return 1
-    if "LOCAL_WORLD_SIZE" in os.environ:
-        return int(os.environ["LOCAL_WORLD_SIZE"])
-    return world_size // int(os.environ.get("SLURM_NNODES", "1"))
+def _fabric_on(device: torch.device, train: TrainConfig) -> Fabric:
+    """It sees this process alone, because it cannot describe nodes that differ."""
+    logging.getLogger("lightning_fabric").setLevel(logging.WARNING)  # no start-up banners
+    plugins: list[Any] = [LightningEnvironment()]
+    if train.precision != "fp32":
+        precision = "bf16-mixed" if train.precision == "bf16" else "16-mixed"
+        plugins.append(MixedPrecision(cast(Any, precision), device.type))
+    devices = [device.index or 0] if device.type == "cuda" else 1
+    return Fabric(accelerator=device.type, devices=devices, plugins=plugins)

@@ -14,6 +14,7 @@ from multiprocessing.process import BaseProcess
 import torch.distributed as dist
 
 from dalsegno.engine.parallel.cluster import PeerLost
+from dalsegno.engine.parallel.rendezvous import LOOPBACK_INTERFACE
 from dalsegno.engine.signals import exit_with_parent, handling_stop_signals
 from dalsegno.errors import DalsegnoError, Interrupted
 
@@ -92,7 +93,7 @@ def _run_rank(
         MASTER_ADDR=_LOOPBACK,
         MASTER_PORT=str(port),
         TORCHELASTIC_USE_AGENT_STORE="True",
-        GLOO_SOCKET_IFNAME="lo" if sys.platform == "linux" else "lo0",
+        GLOO_SOCKET_IFNAME=LOOPBACK_INTERFACE,
     )
     try:
         work()

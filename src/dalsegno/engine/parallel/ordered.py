@@ -11,7 +11,12 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
-from dalsegno.engine.parallel.strategy import Strategy, assign_gradients, flatten_gradients
+from dalsegno.engine.parallel.strategy import (
+    Strategy,
+    assign_gradients,
+    differentiate,
+    flatten_gradients,
+)
 from dalsegno.engine.passes import PhasePass
 from dalsegno.errors import InputError
 
@@ -58,32 +63,31 @@ class Ordered(Strategy):
         mine: list[Subtree] = []
         used_here = [False] * len(parameters)
         for micro_batch in work.counted_micro_batches():
-            objective = work.forward(micro_batch)
-            if objective.requires_grad:
-                objective.backward(inputs=parameters)
+            differentiate(work.forward(micro_batch), parameters)
             push(mine, Subtree(micro_batch.slot or 0, 1, flatten_gradients(parameters)))
             for index, parameter in enumerate(parameters):
                 used_here[index] |= parameter.grad is not None
                 parameter.grad = None
 
         used = set(self._used_anywhere(parameters, used_here))
-        assign_gradients(parameters, tree_sum(self._all_subtrees(mine, parameters)))
+        subtrees = self._all_subtrees(mine, parameters, work.micro_batches[0].slot_count)
+        assign_gradients(parameters, tree_sum(subtrees))
         for parameter in parameters:
             if parameter not in used:
                 parameter.grad = None
 
     def _all_subtrees(
-        self, mine: list[Subtree], parameters: list[nn.Parameter]
+        self, mine: list[Subtree], parameters: list[nn.Parameter], slot_count: int
     ) -> Iterable[Subtree]:
         """Every process's subtrees in slot order, received one at a time to bound memory."""
         elements = sum(parameter.numel() for parameter in parameters)
-        layouts = self.cluster.gather([(node.first_slot, node.width) for node in mine])
-        for rank, layout in enumerate(layouts):
-            for index, (first_slot, width) in enumerate(layout):
-                if rank == self.cluster.rank:
-                    total = mine[index].total
-                else:
+        totals = {node.first_slot: node.total for node in mine}
+        rows = {node.first_slot: {"rank": self.cluster.rank, "width": node.width} for node in mine}
+        for first_slot, row in enumerate(self.table.gather(rows, slot_count)):
+            if row:
+                total = totals.get(first_slot)
+                if total is None:
                     total = torch.empty(elements, device=self.cluster.device)
                 if self.cluster.size > 1:
-                    dist.broadcast(total, rank)
-                yield Subtree(first_slot, width, total)
+                    dist.broadcast(total, int(row["rank"]))
+                yield Subtree(first_slot, int(row["width"]), total)

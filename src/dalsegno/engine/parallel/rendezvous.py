@@ -1,40 +1,75 @@
-"""Joins the processes of a torchrun attempt, which may not be the first.
-
-torchrun keeps its store across restarts, so gloo would dial the addresses of dead processes. Each
-attempt therefore gets keys of its own. The restart count cannot name it: nodes count differently.
-"""
+"""Connects the processes that a launcher has started."""
 
 import atexit
+import os
+import socket
+import sys
 import time
 import uuid
+from contextlib import suppress
 from datetime import timedelta
 
 import torch.distributed as dist
+from lightning_fabric.plugins.environments import ClusterEnvironment
 
+from dalsegno.engine.parallel.launchers import processes_on_this_node
 from dalsegno.errors import DalsegnoError
+
+LOOPBACK_INTERFACE = "lo" if sys.platform == "linux" else "lo0"
 
 _POLL_SECONDS = 0.02
 
 
-def join_attempt(device_type: str, timeout: timedelta) -> None:
-    store, rank, size = next(dist.rendezvous("env://", timeout=timeout))
-    store.set_timeout(timeout)
+def join_processes(launcher: ClusterEnvironment, device_type: str, timeout: timedelta) -> None:
+    rank, size = launcher.global_rank(), launcher.world_size()
+    if processes_on_this_node(launcher) == size:  # whatever this machine's name resolves to
+        os.environ.setdefault("GLOO_SOCKET_IFNAME", LOOPBACK_INTERFACE)
+    address = f"{launcher.main_address}:{launcher.main_port}"
+    url = "env://" if "LOCAL_WORLD_SIZE" in os.environ else f"tcp://{address}"
+    try:
+        store, _, _ = next(dist.rendezvous(url, rank, size, timeout=timeout))
+        store.set_timeout(timeout)
+        if "TORCHELASTIC_RUN_ID" in os.environ:
+            store = dist.PrefixStore(_name_attempt(store, rank, size, timeout), store)
+        backend = "nccl" if device_type == "cuda" else "gloo"
+        dist.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=timeout)
+    except RuntimeError as error:
+        raise failure_to_connect(error) from error
+    atexit.register(_leave)
+
+
+def failure_to_connect(error: RuntimeError) -> DalsegnoError:
+    remedy = "Check that all nodes reach the first. MASTER_ADDR and MASTER_PORT choose where."
+    with suppress(OSError):
+        name = socket.gethostname()
+        if "GLOO_SOCKET_IFNAME" not in os.environ and socket.gethostbyname(name).startswith("127."):
+            remedy = (
+                f"The name {name} resolves to loopback, which other nodes cannot reach. Set "
+                "GLOO_SOCKET_IFNAME to the network interface that they can, such as eth0."
+            )
+    cause = str(error).partition("\n")[0]
+    return DalsegnoError(f"the processes cannot connect: {cause}", remedy=remedy)
+
+
+def _leave() -> None:
+    if dist.is_initialized():
+        dist.destroy_process_group()
+
+
+def _name_attempt(store: dist.Store, rank: int, size: int, timeout: timedelta) -> str:
+    """Agree on a name for this attempt of torchrun's, which may not be the first.
+
+    torchrun keeps its store across restarts, so gloo would dial the addresses of dead processes.
+    The restart count cannot serve as the name: nodes count differently.
+    """
     token = uuid.uuid4().hex
     if rank == 0:
         _welcome_all(store, token, size, timeout)
-        attempt = token
-    else:
-        store.set(f"hello/{rank}", token)
-        attempt = store.get(f"welcome/{token}").decode()
-        store.set(f"{attempt}/joined/{rank}", "")
-    dist.init_process_group(
-        "nccl" if device_type == "cuda" else "gloo",
-        store=dist.PrefixStore(attempt, store),
-        rank=rank,
-        world_size=size,
-        timeout=timeout,
-    )
-    atexit.register(dist.destroy_process_group)
+        return token
+    store.set(f"hello/{rank}", token)
+    attempt = store.get(f"welcome/{token}").decode()
+    store.set(f"{attempt}/joined/{rank}", "")
+    return attempt
 
 
 def _welcome_all(store: dist.Store, attempt: str, size: int, timeout: timedelta) -> None:

@@ -2,14 +2,18 @@
 
 from collections.abc import Sequence
 
+import torch
 from torch import Tensor, nn
 from torch.distributed.device_mesh import init_device_mesh
-from torch.distributed.fsdp import fully_shard
+from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 from torch.distributed.tensor import DTensor, distribute_tensor
 
 from dalsegno.engine.contract.modules import RunningStatistics, frozen_networks
 from dalsegno.engine.parallel.split import SplitStrategy
 from dalsegno.engine.passes import PhasePass
+
+_HALF_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
+_CAST_BY_AUTOCAST = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.ConvTranspose1d, nn.ConvTranspose2d)
 
 
 class Sharded(SplitStrategy):
@@ -20,10 +24,41 @@ class Sharded(SplitStrategy):
         whole = {each for each in recipe.parameters() if each.ndim == 0}
         for module in [*frozen_networks(recipe).values(), *editors]:
             whole.update(module.parameters())
+        # cuDNN moves an RNN's weights into a buffer of its own, which FSDP would never refill.
+        if self.arithmetic_version > 1 or self.cluster.device.type == "cuda":
+            for module in recipe.modules():
+                if isinstance(module, nn.RNNBase):
+                    whole.update(module.parameters())
+        policies = {**self._policies(whole), recipe: MixedPrecisionPolicy()}
         mesh = init_device_mesh(self.cluster.device.type, (self.cluster.size,))
-        for module in [*dict.fromkeys(recipe.blocks()), recipe]:
-            fully_shard(module, mesh=mesh, ignored_params=whole, reshard_after_forward=True)
+        for module, policy in policies.items():
+            fully_shard(
+                module,
+                mesh=mesh,
+                mp_policy=policy,
+                ignored_params=whole,
+                reshard_after_forward=True,
+            )
         recipe.to(self.cluster.device)
+
+    def _policies(self, whole: set[nn.Parameter]) -> dict[nn.Module, MixedPrecisionPolicy]:
+        """Gather a block in half precision if autocast would round all its matrices anyway.
+
+        Its other parameters, such as those of norms, are added to `whole`, and so stay in fp32.
+        """
+        half = _HALF_TYPES.get(self.recipe.config.train.precision)
+        policies = dict.fromkeys(self.recipe.blocks(), MixedPrecisionPolicy())
+        if half is None or self.arithmetic_version == 1:
+            return policies
+        for block in policies:
+            owners = (each for each in block.modules() if type(each) not in _CAST_BY_AUTOCAST)
+            others = {each for owner in owners for each in owner.parameters(recurse=False)} - whole
+            if all(each.ndim == 1 for each in others):
+                whole |= others
+                policies[block] = MixedPrecisionPolicy(
+                    half, torch.float32, cast_forward_inputs=False
+                )
+        return policies
 
     def slots_here(self, slot_count: int) -> Sequence[int | None]:
         # Each pass gathers weights from all processes, so all must make the same number.

@@ -1,12 +1,9 @@
-"""How processes share a model. This base holds a whole copy in each, and serves one process too.
-
-Gradients are summed after the backward pass, in buckets whose order never changes. DDP is not
-used: it regroups its buckets after the first step, so a resumed run would round differently.
-"""
+"""How processes share a model. This base holds a whole copy in each, and serves one process too."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import compress
 
 import torch
 import torch.distributed as dist
@@ -16,8 +13,14 @@ from dalsegno.engine.blocks import prepare_blocks
 from dalsegno.engine.contract.modules import changing_buffers, changing_state
 from dalsegno.engine.contract.recipe import Recipe
 from dalsegno.engine.parallel.batch_layout import contiguous_share
+from dalsegno.engine.parallel.buckets import OverlappedSum, dense_gradient
 from dalsegno.engine.parallel.cluster import Cluster
+from dalsegno.engine.parallel.slot_table import SlotTable
 from dalsegno.engine.passes import PhasePass
+
+ARITHMETIC_VERSION = 2
+"""Of new runs. Version 1 sums gradients after the backward pass, and FSDP shards all it can, in
+fp32. The two round differently, so a run keeps its own."""
 
 _BUCKET_ELEMENTS = 1 << 24
 
@@ -28,9 +31,12 @@ class Strategy:
     can_keep_graphs = True
     """Whether a forward pass of one phase can be differentiated in a later one."""
 
-    def __init__(self, recipe: Recipe, cluster: Cluster) -> None:
+    def __init__(self, recipe: Recipe, cluster: Cluster, arithmetic_version: int) -> None:
         self.recipe = recipe
         self.cluster = cluster
+        self.arithmetic_version = arithmetic_version
+        self.table = SlotTable(cluster)
+        self._sums: dict[str, OverlappedSum] = {}
         prepare_blocks(recipe)
         self._distribute()
         self._buffers = changing_buffers(recipe)
@@ -48,14 +54,34 @@ class Strategy:
 
     def backward(self, work: PhasePass, parameters: list[nn.Parameter]) -> None:
         """Run the phase, leaving the gradient over the global batch on `parameters`."""
-        for micro_batch in work.counted_micro_batches():
-            objective = work.forward(micro_batch)
-            if parameters and objective.requires_grad:
-                objective.backward(inputs=parameters)
-        self._sum_gradients(parameters)
+        *earlier, last = work.micro_batches
+        for micro_batch in earlier:
+            differentiate(work.forward(micro_batch), parameters)
+        objective = work.forward(last)
+        if last.slot is None:  # it ran only so that its side effects match the other processes'
+            objective = objective.detach()
+        summed = trainable(parameters)
+        if self.cluster.size == 1 or self.arithmetic_version == 1 or not summed:
+            differentiate(objective, summed)
+            self._sum_gradients(summed)
+        else:
+            if work.phase not in self._sums or not self._sums[work.phase].serves(summed):
+                self._sums[work.phase] = OverlappedSum(summed, self.cluster)
+            self._sums[work.phase].backward(objective if objective.requires_grad else None)
+        if len(summed) < len(parameters):
+            for parameter in set(parameters).difference(summed):
+                parameter.grad = None
 
     def local_gradients(self, parameters: list[nn.Parameter]) -> list[Tensor]:
-        return [each.grad for each in parameters if each.grad is not None]
+        """The tensors that hold this process's part of the gradient, to be scaled in place."""
+        gradients = []
+        for parameter in parameters:
+            if (gradient := parameter.grad) is not None:
+                if gradient.is_sparse:
+                    parameter.grad = gradient.coalesce()
+                    gradient = parameter.grad.values()
+                gradients.append(gradient)
+        return gradients
 
     def local_norm(self, parameters: list[nn.Parameter]) -> Tensor:
         """Of this process's part of the gradient, on the device."""
@@ -65,7 +91,10 @@ class Strategy:
         return torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
 
     def whole_norm(self, local_norm: float) -> float:
-        return math.hypot(*self.cluster.gather(local_norm)) if self.is_split else local_norm
+        if not self.is_split:
+            return local_norm
+        parts = self.table.gather({self.cluster.rank: {"norm": local_norm}}, self.cluster.size)
+        return math.hypot(*(part["norm"] for part in parts))
 
     def agree_on_buffers(self) -> None:
         """Give all processes the main one's batch statistics, which is what a checkpoint holds."""
@@ -94,7 +123,8 @@ class Strategy:
                     state[name].copy_(values)
 
     def _sum_gradients(self, parameters: list[nn.Parameter]) -> None:
-        if self.cluster.size == 1:
+        """After the backward pass."""
+        if self.cluster.size == 1 or not parameters:
             return
         used = self._used_anywhere(parameters, [each.grad is not None for each in parameters])
         for bucket in _buckets(used):
@@ -106,13 +136,22 @@ class Strategy:
         self, parameters: list[nn.Parameter], used_here: list[bool]
     ) -> list[nn.Parameter]:
         """As in one process, a parameter that no micro-batch reached gets no update."""
-        by_parameter = zip(parameters, *self.cluster.gather(used_here), strict=True)
-        return [parameter for parameter, *used in by_parameter if any(used)]
+        return list(compress(parameters, self.cluster.largest(used_here)))
+
+
+def trainable(parameters: list[nn.Parameter]) -> list[nn.Parameter]:
+    """To be asked after the forward pass, which may freeze or release some."""
+    return [each for each in parameters if each.requires_grad]
+
+
+def differentiate(objective: Tensor, parameters: list[nn.Parameter]) -> None:
+    if objective.requires_grad and (inputs := trainable(parameters)):
+        objective.backward(inputs=inputs)
 
 
 def flatten_gradients(parameters: list[nn.Parameter]) -> Tensor:
     gradients = (torch.zeros_like(each) if each.grad is None else each.grad for each in parameters)
-    return torch.cat([gradient.reshape(-1) for gradient in gradients])
+    return torch.cat([dense_gradient(gradient).reshape(-1) for gradient in gradients])
 
 
 def assign_gradients(parameters: list[nn.Parameter], flat: Tensor) -> None:
