@@ -3,7 +3,7 @@
 import os
 import re
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, NonNegativeInt, PositiveFloat, model_validator
 
@@ -40,6 +40,8 @@ class DataConfig(Section):
     """A folder, a list, shards or a URL; the same as `--data`."""
     mix: Annotated[list[MixedCorpus], FREE] = []
     """In place of `path`: corpora with weights, as `[{path: a, weight: 3}, {path: b}]`."""
+    mix_weights: Literal["shares", "repeats"] = "shares"
+    """`repeats`: each weight is multiplied by the number of items in its corpus."""
     lazy: bool = False
     """Decode nothing before the first step. Shards and URLs are always read this way."""
     audio_root: Annotated[Location | None, FREE] = None

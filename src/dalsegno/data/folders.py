@@ -1,9 +1,12 @@
-"""Finds files in a folder, in an order that is the same on every machine."""
+"""Finds the files in a folder or under a URL, in an order that is the same on every machine."""
 
 import os
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterator
+from functools import cached_property
 from pathlib import Path
 
+from dalsegno.data import stores
+from dalsegno.data.blob import Blob
 from dalsegno.errors import InputError
 from dalsegno.media.text import composed
 
@@ -18,25 +21,71 @@ def find_files(folder: Path, suffixes: Collection[str]) -> dict[str, Path]:
 
     Suffixes match in any case. Links are followed, and each folder is visited once.
     """
-    found, endings = {}, tuple(suffixes)
-    visited = {parent.resolve() for parent in folder.resolve().parents}
-    for current, subfolders, names in os.walk(folder, onerror=_refuse, followlinks=True):
-        here = Path(current)
-        if here.resolve() in visited:
-            subfolders.clear()
+    endings = tuple(suffixes)
+    names = [name for name in _walk(str(folder), lambda _: None) if name.lower().endswith(endings)]
+    return dict(sorted((composed(name), folder / name) for name in names))
+
+
+class Folder:
+    """Every file under a place. `visit` hears of each local folder before it is read."""
+
+    def __init__(self, place: str, visit: Callable[[str], None]) -> None:
+        self.place = place
+        self.prefix = place.rstrip("/") + "/"
+        self._stamps: dict[str, int] = {}
+        if stores.is_url(place):
+            objects = stores.list_objects(place)
+            found = [name for name in objects if not any(map(is_clutter, name.split("/")))]
+            self._stamps = {name: objects[name].stamp for name in found}
+        else:
+            found = list(_walk(place, visit))
+        self._spellings = {composed(name): name for name in found if not name.isascii()}
+        self.names = sorted(map(composed, found))
+        """Relative, and with accents composed."""
+
+    def blob(self, name: str) -> Blob:
+        spelling = self._spellings.get(name, name)
+        return Blob(self.prefix + spelling, self._stamps.get(spelling))
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._known
+
+    @cached_property
+    def _known(self) -> frozenset[str]:
+        return frozenset(self.names)
+
+
+def _walk(folder: str, visit: Callable[[str], None]) -> Iterator[str]:
+    visited = {str(parent) for parent in Path(folder).resolve().parents}
+    pending = [""]
+    while pending:
+        prefix = pending.pop()
+        here = f"{folder}/{prefix}"
+        if (real := os.path.realpath(here)) in visited:
             continue
-        visited.add(here.resolve())
-        subfolders[:] = sorted((name for name in subfolders if not is_clutter(name)), key=composed)
-        prefix = "" if here == folder else f"{here.relative_to(folder).as_posix()}/"
-        for name in names:
-            if not is_clutter(name) and name.lower().endswith(endings):
-                found[composed(prefix + name)] = here / name
-    return dict(sorted(found.items()))
+        visited.add(real)
+        visit(here)
+        subfolders = []
+        try:
+            with os.scandir(here) as entries:
+                for entry in entries:
+                    if is_clutter(entry.name):
+                        continue
+                    if _is_folder(entry):
+                        subfolders.append(entry.name)
+                    else:
+                        yield prefix + entry.name
+        except OSError as error:
+            raise InputError(
+                f"the folder cannot be read: {error.strerror}",
+                path=here.rstrip("/"),
+                remedy="Check its path and permissions.",
+            ) from error
+        pending += [f"{prefix}{name}/" for name in sorted(subfolders, key=composed, reverse=True)]
 
 
-def _refuse(error: OSError) -> None:
-    raise InputError(
-        f"the folder cannot be read: {error.strerror}",
-        path=error.filename,
-        remedy="Check its path and permissions.",
-    )
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    try:
+        return entry.is_dir()
+    except OSError:  # a loop of links
+        return False

@@ -1,37 +1,197 @@
-"""Divides a user's data into training, validation and test parts."""
+"""The only place that knows the names of splits, and the holdout."""
 
-from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
+from __future__ import annotations
+
+import hashlib
+import re
+from collections import defaultdict
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from json.encoder import encode_basestring_ascii
 from pathlib import Path
-from typing import Any, Literal, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar
 
-from dalsegno.data.tables import TABLE_SUFFIXES
+import numpy as np
+
 from dalsegno.media.problems import Problems
-from dalsegno.storage import digest_json
+
+if TYPE_CHECKING:
+    from dalsegno.data.manifest import Manifest
 
 Split = Literal["train", "val", "test", "all"]
 """`all` is everything under the path, for evaluating data that has no splits."""
+
+_WORDS: dict[str, Split] = {
+    **dict.fromkeys(("train", "training", "trainval"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "dev", "devel", "development"), "val"),
+    **dict.fromkeys(("test", "testing", "eval", "evaluation", "heldout", "holdout"), "test"),
+}
+_EVALUATION = ("eval", "evaluation")
+# With only these and numbers beside it, a split's word leaves no doubt.
+_QUALIFIERS = {
+    "clean",
+    "other",
+    "set",
+    "data",
+    "split",
+    "list",
+    "h",
+    "wav",
+    "wavs",
+    "audio",
+    "images",
+}
+_LETTERS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_MOST_SIBLINGS = 20  # more folders than this are speakers or classes
+_FEWEST_GROUPS = 5
+
+
+def split_of_word(word: str) -> Split | None:
+    """The split that a name states, such as `Dev`, `test-clean` or `cuts_train_100`."""
+    splits = {_WORDS[each] for each in _words(word) if each in _WORDS}
+    if "train" in splits:  # Kaldi's train_dev is carved out of train
+        return "val" if splits == {"train", "val"} and "dev" in _words(word) else "train"
+    return next((_WORDS[each] for each in _words(word) if each in _WORDS), None)
+
+
+def split_of_list(name: str) -> Split | None:
+    """The split that a file's name states, such as `cuts_dev-clean.jsonl.gz`."""
+    return split_of_word(stem_of(name))
+
+
+def stem_of(name: str) -> str:
+    return name.rpartition("/")[2].removesuffix(".gz").rpartition(".")[0]
+
+
+def is_bare(word: str) -> bool:
+    """Whether it is a split's name and nothing else."""
+    return word.lower() in _WORDS
+
+
+def split_among(words: Iterable[str]) -> dict[str, Split]:
+    """The splits of names that stand together. `eval` validates if only `test` is beside it."""
+    splits = {word: split for word in words if (split := split_of_word(word))}
+    evaluations = [word for word in splits if set(_words(word)) & set(_WORDS) <= set(_EVALUATION)]
+    if {splits[word] for word in splits if word not in evaluations} - {"train"} == {"test"}:
+        splits.update(dict.fromkeys(evaluations, "val"))
+    return splits
+
+
+def split_folders(names: Iterable[str]) -> dict[str, Split]:
+    """The outermost folders that state a split, at any depth, given the files' relative names."""
+    children: dict[str, set[str]] = defaultdict(set)
+    for folder in {name.rpartition("/")[0] for name in names}:
+        while folder:
+            parent, _, child = folder.rpartition("/")
+            children[parent].add(child)
+            folder = "" if len(children[parent]) > 1 else parent
+    found: dict[str, Split] = {}
+    parents = [""]
+    for parent in parents:
+        splits = _split_siblings(children[parent], is_top=not parent)
+        for child in sorted(children[parent]):
+            folder = f"{parent}/{child}" if parent else child
+            if child in splits:
+                found[folder] = splits[child]
+            else:
+                parents.append(folder)
+    return found
+
+
+def folder_of(name: str, folders: Collection[str]) -> str | None:
+    """The one of `folders` in which a relative name lies."""
+    while name and name not in folders:
+        name = name.rpartition("/")[0]
+    return name or None
+
+
+def _split_siblings(folders: set[str], *, is_top: bool) -> dict[str, Split]:
+    """`Dev_Patel` is a speaker and `train_station` a class, unless the others say otherwise."""
+    splits = split_among(folders)
+    sure = {name for name in splits if set(_words(name)) <= {*_WORDS, *_QUALIFIERS}}
+    held = {name for name, split in splits.items() if split != "train"}
+    are_few = len(folders) <= _MOST_SIBLINGS or 2 * len(splits) >= len(folders)
+    if are_few:
+        sure |= {name for name in held if splits[name] == "test"}
+        if held and held != set(splits) and (sure - held or 2 * len(splits) >= len(folders)):
+            sure = set(splits)
+    if not is_top and not sure & held and len(sure) < len(folders):  # vehicles/train
+        return {}
+    return {name: splits[name] for name in sure}
+
+
+def _words(name: str) -> list[str]:
+    lower = name.lower()
+    return [lower] if lower in _WORDS else [each.lower() for each in _LETTERS.findall(name)]
+
+
+class Grouped(Protocol):
+    @property
+    def name(self) -> str:
+        """What identifies it, wherever the data is moved."""
+
+    @property
+    def group(self) -> str | None:
+        """Those of one group, such as a speaker, are held out together."""
+
+
+def hold_out(items: Sequence[Grouped], share: float) -> set[str]:
+    """The names of about `share` of the items: at least one, and never all.
+
+    Groups are chosen by a hash of their name, so that adding data moves few across the line. With
+    too few groups to spare one, items are chosen singly.
+    """
+    groups = [item.group or getattr(item, "speaker", None) or item.name for item in items]
+    units = groups if len(set(groups)) >= _FEWEST_GROUPS else [item.name for item in items]
+    chosen = _chosen(_draws(units), share)
+    return {item.name for item, is_chosen in zip(items, chosen, strict=True) if is_chosen}
+
+
+def held_out(manifest: Manifest, share: float) -> np.ndarray:
+    """`hold_out` for a manifest, as a mask."""
+    import pyarrow.compute as pc  # the command line imports this module
+
+    def units(batch: Any, columns: Sequence[str]) -> Any:
+        return pc.coalesce(*(batch[name] for name in columns if name in batch.schema.names))
+
+    def draws(batch: Any) -> np.ndarray:
+        encoded = units(batch, columns).dictionary_encode()
+        return _draws(encoded.dictionary.to_pylist())[encoded.indices.to_numpy()]
+
+    if share == 0:
+        return np.zeros(len(manifest), bool)
+    columns: Sequence[str] = ("group", "speaker", "name")
+    groups: set[str] = set()
+    for batch in manifest.scan():
+        groups.update(pc.unique(units(batch, columns))[:_FEWEST_GROUPS].to_pylist())
+        if len(groups) >= _FEWEST_GROUPS:
+            break
+    else:
+        columns = ("name",)
+    return _chosen(manifest.compute(draws, np.uint32), share)
+
+
+def _draws(units: list[str]) -> np.ndarray:
+    """The first 32 bits of `digest_json` of each."""
+    digests = [hashlib.sha256(encode_basestring_ascii(unit).encode()).digest() for unit in units]
+    return np.frombuffer(b"".join(digests), ">u4")[::8].astype(np.uint32)
+
+
+def _chosen(draws: np.ndarray, share: float) -> np.ndarray:
+    if share == 0 or not len(draws):
+        return np.zeros(len(draws), bool)
+    return ((draws < share * 2**32) | (draws == draws.min())) & (draws < draws.max())
+
 
 _NAMES = {
     "train": ("train", "training"),
     "val": ("val", "valid", "validation", "dev", "development"),
     "test": ("test", "testing"),
 }
-_FEWEST_GROUPS = 5
-
-
-class Item(Protocol):
-    @property
-    def name(self) -> str:
-        """What identifies the item, wherever the data is moved."""
-
-    @property
-    def group(self) -> str:
-        """Items of one group, such as a speaker, are held out together."""
-
-
-ItemT = TypeVar("ItemT", bound=Item)
+TABLE_SUFFIXES = (".csv", ".tsv")
+Result = TypeVar("Result")
+ItemT = TypeVar("ItemT", bound=Grouped)
 
 _listings: ContextVar[dict[Hashable, Any] | None] = ContextVar("listings", default=None)
 
@@ -44,6 +204,16 @@ def sharing_listings() -> Iterator[None]:
         yield
     finally:
         _listings.reset(token)
+
+
+def shared(key: Hashable, compute: Callable[[], Result]) -> Result:
+    """What `compute` gives, once for each key within `sharing_listings`."""
+    listings = _listings.get()
+    if listings is None:
+        return compute()
+    if key not in listings:
+        listings[key] = compute()
+    return listings[key]
 
 
 def shared_listing(
@@ -106,23 +276,6 @@ def read_split(
         return items
     held_out = hold_out(items, holdout)
     return [item for item in items if (item.name in held_out) == (split == "val")]
-
-
-def hold_out(items: Sequence[Item], share: float) -> set[str]:
-    """The names of about `share` of the items: at least one, and never all.
-
-    Groups are chosen by a hash of their name, so that adding data moves few across the line. With
-    too few groups to spare one, items are chosen singly.
-    """
-    by_group = len({item.group for item in items}) >= _FEWEST_GROUPS
-    unit_of = {item.name: item.group if by_group else item.name for item in items}
-    draws = {unit: int(digest_json(unit)[:8], 16) / 16**8 for unit in set(unit_of.values())}
-    if share == 0 or len(draws) < 2:
-        return set()
-    ranked = sorted(draws, key=lambda unit: (draws[unit], unit))
-    count = sum(draw < share for draw in draws.values())
-    chosen = set(ranked[: min(max(count, 1), len(ranked) - 1)])
-    return {name for name, unit in unit_of.items() if unit in chosen}
 
 
 def _outside(

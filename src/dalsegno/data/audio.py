@@ -1,0 +1,127 @@
+"""Audio as a kind of item, and the recordings that audio recipes read their samples from."""
+
+from collections.abc import Iterator
+from dataclasses import asdict, replace
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+
+from dalsegno.data.corpus import read_corpus
+from dalsegno.data.item import LISTED_RATE, Item
+from dalsegno.data.kind import Facts, Kind
+from dalsegno.data.survey import Part, cut
+from dalsegno.errors import InputError
+from dalsegno.media.audio.files import (
+    AUDIO_SUFFIXES,
+    AudioInfo,
+    audio_header,
+    inspect_audio,
+    read_audio,
+    read_crop,
+    stream_audio,
+)
+from dalsegno.media.problems import Problems
+
+_PIECE_SECONDS = 60
+_SLACK_SECONDS = 0.1  # lists round their durations, and lossy formats pad
+
+
+def _inspect(file: BinaryIO) -> Facts:
+    return asdict(inspect_audio(file))
+
+
+AUDIO = Kind("audio-2", "audio files", AUDIO_SUFFIXES, _inspect)
+
+
+class Recording:
+    """An item's samples: those of its file, or of the part and the channel that a list names."""
+
+    def __init__(self, item: Item) -> None:
+        self.item = item
+        self.name, self.speaker = item.name, item.speaker
+
+    @property
+    def path(self) -> Path:
+        """For messages and captions. It cannot be opened if the item is in a shard or a store."""
+        return Path(str(self.item.blob))
+
+    @property
+    def group(self) -> str:
+        return self.item.group or self.speaker or self.name
+
+    @cached_property
+    def digest(self) -> str:
+        return self.item.content_key()
+
+    @property
+    def info(self) -> AudioInfo:
+        item = self._measured
+        return AudioInfo(item.frames or 0, int(item.rate or 1))
+
+    def read(self, rate: int) -> np.ndarray:
+        item = self._measured
+        if item.start is not None:
+            return self.read_crop(rate, 0, self.info.length(rate))
+        with item.open() as file:
+            return read_audio(file, rate, channel=item.channel)
+
+    def stream(self, rate: int) -> Iterator[np.ndarray]:
+        """All of it at `rate`, in consecutive pieces of bounded size."""
+        item = self._measured
+        if item.start is None:
+            with item.open() as file:
+                yield from stream_audio(file, rate, channel=item.channel)
+            return
+        length, most = self.info.length(rate), _PIECE_SECONDS * rate
+        for start in range(0, length, most):
+            yield self.read_crop(rate, start, min(length - start, most))
+
+    def read_crop(self, rate: int, start: int, length: int) -> np.ndarray:
+        """Exactly `length` samples from sample `start`, both at `rate`, with zeros past the end."""
+        item, inside = self._measured, max(self.info.length(rate) - start, 0)
+        first = round((item.start or 0) * rate) + start
+        with item.open() as file:
+            crop = read_crop(file, rate, first, length, channel=item.channel)
+        if item.start is not None:
+            crop[inside:] = 0
+        if item.rate == LISTED_RATE and not crop[:inside][-round(_SLACK_SECONDS * rate) :].any():
+            self._require_length((first + min(length, inside)) / rate)
+        return crop
+
+    @cached_property
+    def _measured(self) -> Item:
+        """A lazy item needs its file's header where its list gives no length."""
+        item = self.item
+        is_packed_part = item.blob.member is not None and item.start is not None
+        if item.frames is not None and not is_packed_part:
+            return item
+        header = self._header()
+        part = Part(item.start, item.end, item.counts_frames, item.channel)
+        if is_packed_part and abs((item.seconds or 0) - header.seconds) < _SLACK_SECONDS:
+            part = Part(None, None, None, item.channel)  # the times say where it was cut from
+        try:
+            part, first, last = cut(part, asdict(header), str(item.blob))
+        except InputError as error:
+            raise item.error(error.cause, error.remedy or "") from None
+        return replace(item, **part._asdict(), frames=last - first, rate=header.rate)
+
+    def _require_length(self, seconds: float) -> None:
+        """Silence at a crop's end may be padding, for audio that the list only claims."""
+        if (found := self._header().seconds) < seconds - _SLACK_SECONDS:
+            cause = f"{self.path.name} lasts {found:g} s, and should last {seconds:g} s or more"
+            raise self.item.error(cause, "Correct its duration or its times, which are in seconds.")
+
+    def _header(self) -> AudioInfo:
+        with self.item.open() as file:
+            return audio_header(file)
+
+
+def find_recordings(place: str | PathLike[str], problems: Problems) -> list[Recording]:
+    """The usable recordings of a folder or list. There is at least one."""
+    corpus = read_corpus(place, AUDIO)
+    for problem in corpus.problems:
+        problems.add(problem)
+    return [Recording(item) for item in corpus]

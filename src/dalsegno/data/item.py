@@ -1,0 +1,95 @@
+"""One item of a corpus: a recording, a picture or a clip, or a part of one."""
+
+import os
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import BinaryIO
+
+from dalsegno.data import stores
+from dalsegno.data.blob import Blob
+from dalsegno.data.columns import column_name
+from dalsegno.errors import InputError
+from dalsegno.storage import digest_bytes, digest_json
+
+LISTED_RATE = 1_000_000
+"""The `rate` of a length that a list gives in seconds."""
+
+
+@dataclass(frozen=True, slots=True)
+class Item:
+    blob: Blob
+    name: str
+    """The same wherever the data is moved: its path below its split's folder, and its part."""
+    split: str | None = None
+    speaker: str | None = None
+    group: str | None = None
+    """What is held out together. By default the speaker's items, or else this one alone."""
+    start: float | None = None
+    end: float | None = None
+    """Seconds into the file. None stands for its start, and for its end."""
+    counts_frames: bool | None = None
+    """Whether `start` and `end` still count frames, because the file's rate is not known yet."""
+    channel: int | None = None
+    frames: int | None = None
+    rate: float | None = None
+    """The length of the part, where it is known."""
+    digest: str | None = None
+    labels: Mapping[str, str] = field(default_factory=dict)
+    """The list's other columns."""
+    listing: str | None = None
+    line: int | None = None
+    """The list that decided on the item. A file that was found in a folder has none."""
+    problem: InputError | None = None
+    """Why it cannot be used."""
+    passed_over: str | None = None
+    """Why it belongs to no split."""
+    lazy_since: int | None = None
+    """In lazy data, when the corpus was opened, in nanoseconds."""
+
+    @property
+    def seconds(self) -> float | None:
+        return None if self.frames is None or not self.rate else self.frames / self.rate
+
+    def label(self, *columns: str) -> str:
+        """What the first of these columns that is not empty holds, or else empty text."""
+        return next(filter(None, (self.labels.get(column_name(each)) for each in columns)), "")
+
+    def open(self) -> BinaryIO:
+        """The file's bytes. Raises `DataUnavailable` if they have changed or vanished."""
+        blob = self.blob
+        if self.lazy_since and blob.stamp is None and not stores.is_url(blob.file):
+            _require_older(blob.file, self.lazy_since)
+        return blob.open()
+
+    def content_key(self) -> str:
+        """Names the item's content, wherever it lies. Lazy data may have to be read for it."""
+        if self.digest is not None and self.lazy_since is None:
+            return self.digest
+        if (digest := self.digest) is None:
+            with self.open() as file:
+                digest = digest_bytes(file.read())
+        part = [self.start, self.end, self.channel]
+        return digest if part == [None] * 3 else digest_json([digest, *part])
+
+    def error(self, cause: str, remedy: str) -> InputError:
+        return InputError(cause, path=self.listing or str(self.blob), line=self.line, remedy=remedy)
+
+    def refused(self, cause: str, remedy: str) -> "Item":
+        return replace(self, problem=self.error(cause, remedy))
+
+
+def _require_older(file: str, since: int) -> None:
+    """No file of a lazy list was looked at when the run began, so its own times must tell.
+
+    A missing file has vanished if its folder has changed since. Otherwise it never was there.
+    """
+    nearest = file
+    while not os.path.exists(nearest):  # noqa: PTH110 (a Path would cost as much again)
+        nearest = os.path.dirname(nearest)  # noqa: PTH120
+    if since < os.stat(nearest).st_ctime_ns <= time.time_ns():  # noqa: PTH116
+        raise stores.DataUnavailable(
+            f"it has {'changed' if nearest == file else 'vanished'} during the run",
+            path=file,
+            remedy="Put it back as it was, and run the same command again.",
+        )

@@ -1,0 +1,89 @@
+"""What a family tells the data layer about its items, and what reading them takes note of."""
+
+import os
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from dalsegno.data import stores
+from dalsegno.data.blob import Blob
+from dalsegno.data.manifest import Item, Manifest
+from dalsegno.data.splits import held_out
+from dalsegno.media.problems import Problems
+
+Facts = Mapping[str, Any]
+"""Any of `frames`, `rate`, `channels`, and a `warning` about a file that can still be used."""
+
+
+@dataclass
+class Notes:
+    problems: Problems = field(default_factory=Problems)
+    """Those that concern every split."""
+    passed_over: Counter[str] = field(default_factory=Counter)
+    warnings: list[str] = field(default_factory=list)
+    stamps: dict[str, int | None] = field(default_factory=dict)
+    """Each file and folder on which the result depends, as it was before it was read."""
+    is_storable: bool = True
+    """Whether the result holds for as long as those stamps do."""
+
+    def pass_over(self, reason: str, count: int = 1) -> None:
+        if count:
+            self.passed_over[reason] += int(count)
+
+    def warn(self, text: str) -> None:
+        self.warnings.append(text)
+
+    def watch(self, place: str) -> None:
+        if place not in self.stamps:
+            self.stamps[place] = stamp_of(place)
+
+
+def stamp_of(place: str) -> int | None:
+    """Changes when a file does, and when a local folder gains or loses an entry."""
+    if stores.is_url(place):
+        return found.stamp if (found := stores.status(place)) else None
+    try:
+        status = os.stat(place)  # noqa: PTH116 (a Path would cost as much again)
+    except (OSError, ValueError):
+        return None
+    return hash((status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+
+
+@dataclass(frozen=True)
+class Kind:
+    name: str
+    """Keys the caches. It must change when `inspect` or a hook comes to give something else."""
+    noun: str
+    """For messages, such as `audio files`."""
+    suffixes: tuple[str, ...]
+    """What counts as an item in a folder or a shard. A list may name any file."""
+    inspect: Callable[[BinaryIO], Facts]
+    """Decodes a whole file, or raises `InputError`."""
+    is_timed: bool = True
+    """Whether a list's start, end and channel columns apply."""
+    one_item_per_file: bool = False
+    """Merge the rows that name one file, and sort the items by name."""
+    companions: tuple[str, ...] = ()
+    """The suffixes of label files that lie beside the items."""
+    pair: Callable[[list[Item], dict[str, Blob], Notes], Iterable[Item]] | None = None
+    """Attaches those labels, given the files by their relative name, if a folder has any."""
+    revise: Callable[[list[Item], Notes], Iterable[Item]] | None = None
+    """Changes the items once they are listed, before any is opened or held out."""
+    read: Callable[[str, Notes], Iterable[Item] | None] | None = None
+    """Reads a layout of the family's own, or gives None for the common ones."""
+    hold_out: Callable[[Manifest, float], np.ndarray] = held_out
+    """Which training items validate, given the share, where the data has no validation split."""
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What every reader is given."""
+
+    kind: Kind
+    notes: Notes
+    is_lazy: bool = False
+    root: str | None = None
+    """The folder that the paths in lists start from, if not their own."""

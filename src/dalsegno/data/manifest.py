@@ -1,0 +1,182 @@
+"""The one table in which every family's items are listed.
+
+It is kept as Arrow batches, each without the columns that are empty in it, and is worked on a
+batch at a time.
+"""
+
+import json
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import accumulate, islice
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dalsegno.data import mapped
+from dalsegno.data.blob import BLOB_SCHEMA, Blob, blob_table
+from dalsegno.data.item import Item
+from dalsegno.errors import InputError
+
+__all__ = ["BATCH_ROWS", "Item", "Manifest"]
+
+BATCH_ROWS = 1 << 15
+
+_FIELDS = {
+    **dict.fromkeys(("name", "split", "speaker", "group", "digest"), pa.string()),
+    **dict.fromkeys(("listing", "problem", "passed_over"), pa.string()),
+    **dict.fromkeys(("start", "end", "rate"), pa.float64()),
+    **dict.fromkeys(("channel", "frames", "line"), pa.int64()),
+    "counts_frames": pa.bool_(),
+    "labels": pa.map_(pa.string(), pa.string()),
+}
+SCHEMA = pa.schema([*BLOB_SCHEMA, *_FIELDS.items()])
+"""`Item` says what each column means. A problem is kept as JSON."""
+
+Batch = pa.RecordBatch
+
+
+class Manifest(Sequence[Item]):
+    def __init__(self, batches: Iterable[Batch] = ()) -> None:
+        self.batches = [batch for batch in batches if len(batch)]
+        self._firsts = [0, *accumulate(map(len, self.batches))]
+
+    @classmethod
+    def collect(cls, batches: Iterable[Batch]) -> "Manifest":
+        """From new batches, however many."""
+        return cls(mapped.collect(batch for batch in batches if len(batch)))
+
+    @classmethod
+    def of(cls, items: Iterable[Item]) -> "Manifest":
+        remaining = iter(items)
+        return cls.collect(map(_batch_of, iter(lambda: list(islice(remaining, BATCH_ROWS)), [])))
+
+    @classmethod
+    def joined(cls, manifests: Iterable["Manifest"]) -> "Manifest":
+        return cls(batch for manifest in manifests for batch in manifest.batches)
+
+    def __len__(self) -> int:
+        return self._firsts[-1]
+
+    def __getitem__(self, row: Any) -> Any:
+        if isinstance(row, slice):
+            return [self[each] for each in range(len(self))[row]]
+        row = range(len(self))[row]
+        number = bisect_right(self._firsts, row) - 1
+        return _item_of(self.batches[number].slice(row - self._firsts[number], 1).to_pylist()[0])
+
+    def __iter__(self) -> Iterator[Item]:
+        for batch in self.scan():
+            for first in range(0, len(batch), 1024):
+                yield from map(_item_of, batch.slice(first, 1024).to_pylist())
+
+    def scan(self) -> Iterator[Batch]:
+        for batch in self.batches:
+            yield batch
+            mapped.release_pages()
+
+    def has(self, name: str) -> bool:
+        """Whether any item has a value in this column."""
+        columns = (batch[name] for batch in self.batches if name in batch.schema.names)
+        return any(each.null_count < len(each) for each in columns)
+
+    def map(self, change: Callable[[Batch], Batch]) -> "Manifest":
+        return Manifest.collect(map(change, self.scan()))
+
+    def compute(self, values: Callable[[Batch], Any], dtype: type = bool) -> np.ndarray:
+        """One number for each item, from a function of a batch."""
+        result = np.empty(len(self), dtype)
+        for first, batch in zip(self._firsts, self.scan(), strict=False):
+            result[first : first + len(batch)] = np.asarray(values(batch))
+        return result
+
+    def among(self, name: str, values: Sequence[Any] | pa.Array) -> np.ndarray:
+        """Which items have one of these values in a column."""
+        choices = pa.array(values, SCHEMA.field(name).type)
+        return self.compute(lambda batch: pc.is_in(column(batch, name), choices))
+
+    def where(self, mask: np.ndarray) -> "Manifest":
+        if mask.all() or not mask.any():
+            return self if mask.all() else Manifest()
+        pieces = zip(self._firsts, self.scan(), strict=False)
+        return Manifest.collect(batch.filter(mask[at : at + len(batch)]) for at, batch in pieces)
+
+    def take(self, rows: np.ndarray) -> Batch:
+        """These rows, in this order, with every column. Row -1 is empty."""
+        numbers = np.searchsorted(self._firsts, rows, side="right") - 1
+        taken = [
+            pa.Table.from_batches(
+                [self.batches[each].take(rows[numbers == each] - self._firsts[each])]
+            )
+            for each in np.unique(numbers[rows >= 0]).tolist()
+        ]
+        table = pa.concat_tables([SCHEMA.empty_table(), *taken], promote_options="default")
+        places = np.argsort(np.argsort(numbers, kind="stable")) - np.count_nonzero(rows < 0)
+        ordered = table.take(pa.array(places, mask=rows < 0)).combine_chunks()
+        mapped.release_pages()
+        return ordered.to_batches()[0]
+
+    def table(self, *names: str) -> pa.Table:
+        """Whole columns, with nothing copied."""
+        schema = pa.schema([SCHEMA.field(name) for name in names])
+        batches = [
+            pa.record_batch([column(each, name) for name in names], schema) for each in self.batches
+        ]
+        return pa.Table.from_batches(batches, schema)
+
+    def distinct(self, values: str | Callable[[Batch], pa.Array]) -> pa.Array:
+        """The texts in a column, or that a function gives, each once and without null."""
+        found: list[pa.Array] = [pa.array([], pa.string())]
+        for batch in self.scan():
+            found.append(
+                pc.unique(column(batch, values) if isinstance(values, str) else values(batch))
+            )
+            if sum(map(len, found[1:])) > len(found[0]) + BATCH_ROWS:
+                found = [pc.unique(pa.chunked_array(found))]
+        return pc.unique(pa.chunked_array(found)).drop_null()
+
+
+def column(batch: Batch, name: str) -> pa.Array:
+    if name in batch.schema.names:
+        return batch[name]
+    return pa.nulls(len(batch), SCHEMA.field(name).type)
+
+
+def with_columns(batch: Batch | None, **columns: Any) -> Batch:
+    """The batch with these columns set. Each is an array, a list, or one value for all rows."""
+    arrays = {name: batch[name] for name in batch.schema.names} if batch is not None else {}
+    for name, values in columns.items():
+        kind = SCHEMA.field(name).type
+        if isinstance(values, list | np.ndarray):
+            values = pa.array(values, kind, from_pandas=isinstance(values, np.ndarray))
+        elif not isinstance(values, pa.Array):
+            values = pa.repeat(pa.scalar(values, kind), len(arrays["file"]))
+        arrays[name] = values.cast(kind)
+    is_kept = {name: name == "file" or each.null_count < len(each) for name, each in arrays.items()}
+    return pa.record_batch({name: each for name, each in arrays.items() if is_kept[name]})
+
+
+def problem_text(problem: InputError | None) -> str | None:
+    return problem and json.dumps([problem.cause, problem.path, problem.line, problem.remedy])
+
+
+def problem_of(text: str) -> InputError:
+    cause, path, line, remedy = json.loads(text)
+    return InputError(cause, path=path, line=line, remedy=remedy)
+
+
+def _batch_of(items: list[Item]) -> Batch:
+    columns = {name: [getattr(item, name) for item in items] for name in _FIELDS}
+    columns["labels"] = [list(labels.items()) or None for labels in columns["labels"]]
+    columns["problem"] = [problem_text(problem) for problem in columns["problem"]]
+    return with_columns(blob_table([item.blob for item in items]).to_batches()[0], **columns)
+
+
+def _item_of(row: dict[str, Any]) -> Item:
+    fields = {name: value for name, value in row.items() if name in _FIELDS and value is not None}
+    if "labels" in fields:
+        fields["labels"] = {name: text for name, text in fields["labels"] if text is not None}
+    if "problem" in fields:
+        fields["problem"] = problem_of(fields["problem"])
+    return Item(Blob.from_row(row), fields.pop("name", ""), **fields)

@@ -1,0 +1,88 @@
+"""Keeps the manifest of a large split, so that a resumed run need not read its lists again."""
+
+import json
+import logging
+import os
+import struct
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from dalsegno.data import mapped
+from dalsegno.data.kind import stamp_of
+from dalsegno.data.manifest import BATCH_ROWS, Manifest, problem_of, problem_text
+from dalsegno.errors import InputError
+from dalsegno.storage import cache_folder, digest_json, replacing
+
+logger = logging.getLogger(__name__)
+
+FEWEST_ROWS = 10_000
+"""Smaller data is read about as fast as it would be looked up."""
+
+_FORMAT_VERSION = 1
+_MOST_KEPT = 24
+
+
+@dataclass
+class SplitRead:
+    """One split of one corpus."""
+
+    manifest: Manifest
+    is_lazy: bool
+    problems: list[InputError] = field(default_factory=list)
+    passed_over: dict[str, int] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+    splits: list[str] = field(default_factory=list)
+    """All that the corpus states."""
+    fingerprint: str = ""
+    """Of what lazy data says about its items."""
+
+
+def load(key: Any) -> SplitRead | None:
+    """What was stored under `key`, if every file that it was made from is still the same."""
+    try:
+        with (path := _path(key)).open("rb") as file:
+            head, *batches = mapped.map_batches(file)
+        with suppress(OSError):
+            os.utime(path)
+    except (OSError, ValueError, struct.error, pa.ArrowException):
+        return None
+    details = json.loads(head["details"][0].as_py())
+    count = details.pop("stamp_batches")
+    for batch in batches[:count]:
+        if list(map(stamp_of, batch["place"].to_pylist())) != batch["stamp"].to_pylist():
+            return None
+        mapped.release_pages()
+    details["problems"] = list(map(problem_of, details["problems"]))
+    return SplitRead(Manifest(batches[count:]), **details)
+
+
+def store(key: Any, split: SplitRead, stamps: dict[str, int | None]) -> None:
+    details = {name: value for name, value in vars(split).items() if name != "manifest"}
+    details["problems"] = list(map(problem_text, split.problems))
+    details["stamp_batches"] = -(-len(stamps) // BATCH_ROWS)
+    head = pa.record_batch({"details": pa.array([json.dumps(details)], pa.large_string())})
+    try:
+        (path := _path(key)).parent.mkdir(parents=True, exist_ok=True)
+        with replacing(path) as partial, partial.open("wb") as file:
+            mapped.write_batches(file, chain([head], _stamp_batches(stamps), split.manifest.scan()))
+            os.fsync(file.fileno())
+        for old in sorted(path.parent.iterdir(), key=os.path.getmtime)[:-_MOST_KEPT]:
+            old.unlink(missing_ok=True)
+    except OSError as error:
+        logger.warning("The manifest cannot be cached (%s). See DALSEGNO_CACHE.", error)
+
+
+def _stamp_batches(stamps: dict[str, int | None]) -> Iterator[pa.RecordBatch]:
+    pairs = iter(stamps.items())
+    while chunk := dict(islice(pairs, BATCH_ROWS)):
+        yield pa.record_batch({"place": list(chunk), "stamp": pa.array(chunk.values(), pa.int64())})
+
+
+def _path(key: Any) -> Path:
+    return cache_folder() / "manifests" / digest_json([_FORMAT_VERSION, key])[:32]

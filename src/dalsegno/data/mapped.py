@@ -1,0 +1,70 @@
+"""Arrow batches on disk, mapped into memory, so that a manifest of any size takes little of it."""
+
+import mmap
+import struct
+import tempfile
+import weakref
+from collections.abc import Iterable
+from itertools import chain
+from typing import IO
+
+import pyarrow as pa
+
+from dalsegno.storage import cache_folder
+
+_MOST_BYTES_IN_MEMORY = 16 << 20
+_LENGTH = struct.Struct("<Q")
+
+_mappings: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
+
+
+def collect(batches: Iterable[pa.RecordBatch]) -> list[pa.RecordBatch]:
+    """The batches, which go to a nameless file once they are too many to hold."""
+    held, size, batches = [], 0, iter(batches)
+    for batch in batches:
+        held.append(batch)
+        if (size := size + batch.nbytes) > _MOST_BYTES_IN_MEMORY:
+            with _scratch_file() as file:
+                write_batches(file, chain(held, batches))
+                return map_batches(file)
+    return held
+
+
+def write_batches(file: IO[bytes], batches: Iterable[pa.RecordBatch]) -> None:
+    """Each is an Arrow stream of its own, after its length, as their columns may differ."""
+    for batch in batches:
+        stream = pa.BufferOutputStream()
+        with pa.ipc.new_stream(stream, batch.schema) as writer:
+            writer.write_batch(batch)
+        content = stream.getvalue()
+        file.write(_LENGTH.pack(content.size))
+        file.write(content)
+    file.flush()
+
+
+def map_batches(file: IO[bytes]) -> list[pa.RecordBatch]:
+    """What `write_batches` wrote. The file may then be closed or deleted."""
+    mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    _mappings.add(mapping)
+    content, batches, start = pa.py_buffer(mapping), [], 0
+    while start < content.size:
+        (length,) = _LENGTH.unpack_from(mapping, start)
+        stream = pa.ipc.open_stream(content.slice(start + _LENGTH.size, length))
+        batches.append(stream.read_next_batch())
+        start += _LENGTH.size + length
+        release_pages()
+    return batches
+
+
+def release_pages() -> None:
+    """Leave what has been read to the system's file cache, so that a scan does not pile up."""
+    for mapping in _mappings:
+        mapping.madvise(mmap.MADV_DONTNEED)
+
+
+def _scratch_file() -> IO[bytes]:
+    try:
+        cache_folder().mkdir(parents=True, exist_ok=True)
+        return tempfile.TemporaryFile(dir=cache_folder())  # /tmp is often memory
+    except OSError:
+        return tempfile.TemporaryFile()

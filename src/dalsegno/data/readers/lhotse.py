@@ -1,0 +1,67 @@
+"""Lhotse's recordings, supervisions and cuts, each as the fields of one row."""
+
+from typing import Any
+
+from dalsegno.data import stores
+from dalsegno.data.readers.kaldi import CONVERT
+from dalsegno.errors import InputError
+
+Entry = dict[str, Any]
+
+
+def recording_fields(recording: Entry, channel: Any = None) -> Entry:
+    return {**recording, **_source(recording, channel)}
+
+
+def supervision_fields(supervision: Entry, recordings: dict[str, Entry]) -> Entry:
+    if (recording := recordings.get(supervision["recording_id"])) is None:
+        raise InputError(
+            f"the recording {supervision['recording_id']!r} is in no list beside this one",
+            remedy="Name the two lists alike, as supervisions.jsonl and recordings.jsonl.",
+        )
+    fields = {**supervision, **(supervision.get("custom") or {})}
+    return {**fields, **_part(supervision), **_source(recording, supervision.get("channel"))}
+
+
+def cut_fields(cut: Entry) -> Entry:
+    supervisions = cut.get("supervisions") or []
+    fields = {}
+    for name in ("speaker", "language", "gender"):
+        values = {supervision.get(name) for supervision in supervisions}
+        fields[name] = values.pop() if len(values) == 1 else None
+    fields["text"] = " ".join(supervision.get("text") or "" for supervision in supervisions)
+    for holder in (*supervisions, cut):
+        fields.update(holder.get("custom") or {})
+    source = _source(cut["recording"], cut.get("channel"))
+    return {**fields, "id": cut.get("id"), **_part(cut), **source}
+
+
+def _part(entry: Entry) -> Entry:
+    start = float(entry["start"])
+    return {"start": start, "end": start + float(entry["duration"])}
+
+
+def _source(recording: Entry, channel: Any) -> Entry:
+    """The file that holds the channel, or else the first, and the channel's place in it."""
+    if recording.get("transforms"):
+        raise InputError(
+            "its recording has transforms, which would not be applied",
+            remedy="Use the manifest from before the resampling or perturbation.",
+        )
+    wanted = [] if channel is None else channel if isinstance(channel, list) else [channel]
+    sources = list(recording["sources"])
+    holders = [each for each in sources if set(wanted) & set(each.get("channels", ()))]
+    source, *_ = holders or sources
+    if source["type"] != "file" and not (
+        source["type"] == "url" and stores.is_url(source["source"])
+    ):
+        cause = f"its source is a {source['type']}, and only files are read; nothing is run"
+        raise InputError(cause, remedy=CONVERT)
+    channels = list(source.get("channels", ()))
+    if len(wanted) > 1 and set(wanted) != set(channels):
+        raise InputError(
+            f"it takes the channels {wanted}, which are not those of one file",
+            remedy="Use cuts of one channel each.",
+        )
+    picks_one = len(wanted) == 1 and len(channels) > 1
+    return {"path": source["source"], "channel": channels.index(wanted[0]) if picks_one else None}

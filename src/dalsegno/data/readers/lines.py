@@ -1,0 +1,71 @@
+"""A list's text, a block at a time, so that no list is ever held whole."""
+
+import gzip
+import io
+import zlib
+from collections.abc import Iterator
+from functools import partial
+from itertools import chain, islice
+
+import webencodings
+
+from dalsegno.data.blob import Blob
+from dalsegno.errors import InputError
+
+LONGEST_LINE = 1 << 20
+_BLOCK_BYTES = 1 << 18
+_HEAD_LINES = 20
+
+
+def read_blocks(blob: Blob) -> Iterator[str]:
+    """UTF-8, or UTF-16 with a byte-order mark, perhaps gzipped. Lines end in a newline."""
+    newlines, lines = io.IncrementalNewlineDecoder(None, translate=True), 1
+    with blob.open() as stored:
+        file = gzip.GzipFile(fileobj=stored) if blob.file.lower().endswith(".gz") else stored
+        try:
+            content = iter(partial(file.read, _BLOCK_BYTES), b"")
+            for block in webencodings.iter_decode(content, "utf-8", errors="strict")[0]:
+                lines += block.count("\n")
+                yield newlines.decode(block)
+        except UnicodeDecodeError as error:
+            raise InputError(
+                "it is not UTF-8 or UTF-16 text",
+                path=str(blob),
+                line=lines + error.object.count(b"\n", 0, error.start),
+                remedy="Save it as UTF-8.",
+            ) from error
+        except (OSError, EOFError, zlib.error) as error:
+            how = "" if file is stored else " as gzipped text"
+            cause = f"it cannot be read{how} ({error})"
+            raise InputError(cause, path=str(blob), remedy="Write the list again.") from error
+
+
+def read_lines(blob: Blob, longest: int = LONGEST_LINE) -> Iterator[str]:
+    """Each with its newline, if it has one."""
+    return chain.from_iterable(_lines_by_block(blob, longest))
+
+
+def first_lines(blob: Blob) -> list[str]:
+    """The first few that are not blank, without their newline."""
+    return list(
+        islice(filter(str.strip, (each.rstrip("\n") for each in read_lines(blob))), _HEAD_LINES)
+    )
+
+
+def _lines_by_block(blob: Blob, longest: int) -> Iterator[list[str]]:
+    rest, count = "", 0
+    for block in read_blocks(blob):
+        lines = io.StringIO(block).readlines() or [""]
+        lines[0] = rest + lines[0]
+        if len(lines[0]) > longest:  # the others fit in a block
+            raise InputError(
+                f"it is longer than the limit of {longest:,} characters",
+                path=str(blob),
+                line=count + 1,
+                remedy="Check that this file is a list, with one item on each line.",
+            )
+        rest = "" if lines[-1].endswith("\n") else lines.pop()
+        count += len(lines)
+        yield lines
+    if rest:
+        yield [rest]

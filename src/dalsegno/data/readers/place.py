@@ -1,0 +1,93 @@
+"""Reads whatever `--data` takes into a manifest, with the splits that it states."""
+
+import posixpath
+from collections.abc import Sequence
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dalsegno.data import stores
+from dalsegno.data.blob import Blob
+from dalsegno.data.folders import Folder
+from dalsegno.data.kind import Reading
+from dalsegno.data.manifest import Batch, Item, Manifest, with_columns
+from dalsegno.data.naming import one_for_each_file
+from dalsegno.data.overlap import without_overlap
+from dalsegno.data.readers.folder import FolderReader
+from dalsegno.data.readers.lists import LIST_SUFFIXES, in_split, name_rows, read_list
+from dalsegno.data.readers.locating import tidy
+from dalsegno.data.splits import folder_of, is_bare, split_among, split_folders
+from dalsegno.errors import InputError, suggest
+from dalsegno.media.text import composed
+
+_MOST_MERGED = 1_000_000  # past this, the rows of a lazy list stay apart, to spare memory
+
+
+def read_place(place: str, reading: Reading) -> Manifest:
+    kind, notes, place = reading.kind, reading.notes, tidy(place)
+    own = kind.read(place, notes) if kind.read else None
+    if own is not None:
+        notes.is_storable = False
+        return Manifest.of(own)
+    manifest = _read_common_layout(place, reading)
+    if manifest.has("member"):
+        return manifest
+    manifest = without_overlap(manifest, notes)
+    if kind.one_item_per_file and not (reading.is_lazy and len(manifest) > _MOST_MERGED):
+        manifest = one_for_each_file(manifest)
+    return Manifest.of(kind.revise(list(manifest), notes)) if kind.revise else manifest
+
+
+def read_sets(place: str, sets: Sequence[str], reading: Reading) -> Manifest:
+    """The named lists or subfolders for training, with those that are named as held out."""
+    reading.notes.watch(place)
+    entries = sorted(Path(place).iterdir()) if Path(place).is_dir() else []
+    entries = [
+        each for each in entries if each.is_dir() or each.name.lower().endswith(LIST_SUFFIXES)
+    ]
+    by_name = {name: entry for entry in entries for name in (entry.stem, entry.name)}
+    for name in sets:
+        if name not in by_name:
+            cause = f"it has no list or subfolder {name!r}, which data.sets names"
+            raise InputError(cause, path=place, remedy=suggest(name, by_name))
+    chosen: list[tuple[Path, str]] = [(by_name[name], "train") for name in sets]
+    stated = split_among(
+        each.stem for each in entries if each.stem not in sets and is_bare(each.stem)
+    )
+    chosen += [(by_name[name], split) for name, split in stated.items() if split != "train"]
+    parts = [in_split(read_place(str(entry), reading), split) for entry, split in chosen]
+    return without_overlap(Manifest.joined(parts), reading.notes)
+
+
+def _read_common_layout(place: str, reading: Reading) -> Manifest:
+    notes = reading.notes
+    if stores.is_folder(place):
+        notes.is_storable &= not stores.is_url(place)
+        return FolderReader(Folder(place, notes.watch), reading).read()
+    notes.watch(place)
+    if notes.stamps[place] is None:
+        remedy = "Pass --data with the place where the data is now."
+        raise InputError("there is no such file or folder", path=place, remedy=remedy)
+    if place.lower().endswith(LIST_SUFFIXES):
+        return _split_by_paths(name_rows(read_list(Blob(place), reading), place, reading.kind))
+    return Manifest.of([Item(Blob(place), composed(posixpath.basename(place)))])
+
+
+def _split_by_paths(rows: Manifest) -> Manifest:
+    """A list without a split column may still have paths such as `test/1.wav` among others."""
+
+    def parents(batch: Batch) -> pa.Array:
+        return pc.replace_substring_regex(batch["name"], "[^/]*$", "")
+
+    def place(batch: Batch) -> Batch:
+        encoded = parents(batch).dictionary_encode()
+        tops = [folder_of(each, folders) for each in encoded.dictionary.to_pylist()]
+        splits = pa.array([folders.get(top or "") for top in tops], pa.string())
+        return with_columns(batch, split=splits.take(encoded.indices))
+
+    if rows.has("split"):
+        return rows
+    folders = split_folders(names := rows.distinct(parents).to_pylist())
+    splits = {folders.get(folder_of(name, folders) or "", "train") for name in names}
+    return rows.map(place) if len(splits) > 1 else rows
