@@ -19,7 +19,7 @@ def reflect_pad(x: Tensor, left: int, right: int) -> Tensor:
     Torch's own reflection has no deterministic backward pass on CUDA.
     """
     length = x.shape[-1]
-    long_enough = nn.functional.pad(x, (0, max(max(left, right) + 1 - length, 0)))
+    long_enough = nn.functional.pad(x, (0, torch.sym_max(max(left, right) + 1 - length, 0)))
     end = long_enough.shape[-1] - 1
     before = long_enough[..., 1 : left + 1].flip(-1)
     after = long_enough[..., end - right : end].flip(-1)

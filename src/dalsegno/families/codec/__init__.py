@@ -3,10 +3,13 @@
 RECIPES = {
     "dac": "recipes.dac:DacRecipe",
     "facodec": "recipes.facodec:FaCodecRecipe",
+    "public": "recipes.public:PublicCodecRecipe",
     "tokenizer": "recipes.tokenizer:TokenizerRecipe",
 }
 MODELS = {
     "dac": "infer.dac:Dac",
     "facodec": "infer.facodec:FaCodec",
+    "public": "infer.public:PublicCodec",
     "tokenizer": "infer.tokenizer:Tokenizer",
 }
+HUGGING_FACE = {"dac": "public", "encodec": "public", "mimi": "public"}

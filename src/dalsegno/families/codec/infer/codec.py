@@ -1,7 +1,7 @@
 """What every codec and tokenizer can do."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
@@ -14,7 +14,7 @@ from dalsegno.engine.contract.model import Model
 from dalsegno.engine.contract.modules import fingerprint_weights
 from dalsegno.errors import InputError
 from dalsegno.families.codec.infer.codes import CODE_SUFFIX, FINGERPRINT_BYTES, Codes
-from dalsegno.families.codec.infer.streams import Audio, open_audio
+from dalsegno.families.codec.infer.streams import Audio, OpenAudio, clips_of_batch, open_audio
 from dalsegno.media.audio.files import AudioInfo
 
 CodesLike = Codes | np.ndarray | str | os.PathLike[str]
@@ -40,7 +40,7 @@ class Codec(Model):
     def fingerprint(self) -> str:
         """Names these weights in a code file."""
         if self._fingerprint is None:
-            self._fingerprint = fingerprint_weights(self.state_dict())[: 2 * FINGERPRINT_BYTES]
+            self._fingerprint = fingerprint_weights(self._identifying_weights())[: 2 * FINGERPRINT_BYTES]
         return self._fingerprint
 
     @property
@@ -52,14 +52,18 @@ class Codec(Model):
         return (stages or self.stages) * self.bits * self.sample_rate / self.hop
 
     def encode(
-        self, audio: Audio, *, rate: int | None = None, bitrate: float | None = None
-    ) -> Codes:
-        """Encode a file, or samples at `rate`, with as many stages as fit into `bitrate`."""
+        self, audio: Audio | Sequence[Audio], *, rate: int | None = None, bitrate: float | None = None
+    ) -> Any:
+        """`Codes` of a file, or of samples at `rate`, with as many stages as fit into `bitrate`.
+
+        A list of those, or a (batch, samples) array, gives a list: what each gives alone.
+        """
         stages = self.stages_within(bitrate)
-        original, pieces = open_audio(audio, rate, self.sample_rate)
+        clips = clips_of_batch(audio)
+        opened = [open_audio(each, rate, self.sample_rate) for each in clips or [audio]]
         with torch.no_grad():
-            tokens, timbre = self._encode(pieces)
-        return self._signed(tokens[:, :stages], timbre, original)
+            codes = self._encode_all(opened, stages)
+        return codes if clips else codes[0]
 
     def decode(self, codes: CodesLike) -> np.ndarray:
         """Audio with the original's rate and length, or a tokenizer's features."""
@@ -116,8 +120,16 @@ class Codec(Model):
     def usage(self) -> Sequence[str]:
         return ("codec", "encode", "MODEL", "speech.wav", "--out", f"speech{CODE_SUFFIX}")
 
-    def _encode(self, pieces: Iterator[np.ndarray]) -> tuple[np.ndarray, np.ndarray | None]:
-        """The tokens of all stages, and the timbre if the model has one."""
+    def _identifying_weights(self) -> Mapping[str, Tensor]:
+        return self.state_dict()
+
+    def _encode_all(self, clips: Sequence[OpenAudio], stages: int) -> list[Codes]:
+        return [self._signed(*self._encode(pieces, stages), original) for original, pieces in clips]
+
+    def _encode(
+        self, pieces: Iterator[np.ndarray], stages: int
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        """The tokens, and the timbre if the model has one."""
         raise NotImplementedError
 
     def _decode(self, codes: Codes) -> Iterator[np.ndarray]:

@@ -1,18 +1,15 @@
 """A plain waveform codec with a residual quantizer, in the style of the Descript codec."""
 
-from collections.abc import Iterator
-
-import numpy as np
 from torch import Tensor
 
 from dalsegno.families.codec.config.waveform import DacModelConfig
-from dalsegno.families.codec.infer.codes import Codes
-from dalsegno.families.codec.infer.waveform import Reconstruction, WaveformCodec
+from dalsegno.families.codec.infer.native import NativeCodec
+from dalsegno.families.codec.infer.waveform import Reconstruction
 from dalsegno.families.codec.models.causal import Memory
-from dalsegno.families.codec.models.quantizer import factorised_stack
+from dalsegno.families.codec.models.quantizer import factorised_stack, look_up
 
 
-class Dac(WaveformCodec):
+class Dac(NativeCodec):
     config: DacModelConfig
 
     def __init__(self, config: DacModelConfig) -> None:
@@ -29,13 +26,8 @@ class Dac(WaveformCodec):
         decoded = self.decoder(values)[:, : waveform.shape[1]]
         return Reconstruction(decoded, codes, commitment, codebook_loss)
 
-    def _encode(self, pieces: Iterator[np.ndarray]) -> tuple[np.ndarray, None]:
-        memory: Memory = {}
-        tokens = [
-            self.quantizer(self._latents(block, memory)).codes[0].int().cpu().numpy()
-            for block in self._audio_blocks(pieces)
-        ]
-        return np.concatenate(tokens), None
+    def _encode_block(self, block: Tensor, stages: int, memory: Memory | None) -> Tensor:
+        return self.quantizer(self._latents(block, memory)).codes[..., :stages]
 
-    def _decode_block(self, tokens: Tensor, codes: Codes, memory: Memory) -> Tensor:
-        return self.decoder(self.quantizer.decode(tokens), memory)
+    def _decode_block(self, tokens: Tensor, timbre: Tensor | None, memory: Memory | None) -> Tensor:
+        return self.decoder(look_up(self.quantizer, tokens), memory)

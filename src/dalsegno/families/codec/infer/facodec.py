@@ -1,26 +1,26 @@
 """FAcodec: prosody, content and residual codes beside one timbre vector."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from dalsegno.errors import InputError
 from dalsegno.families.codec.config.waveform import FaCodecModelConfig
 from dalsegno.families.codec.infer.codec import CodesLike
 from dalsegno.families.codec.infer.codes import Codes
+from dalsegno.families.codec.infer.native import NativeCodec
 from dalsegno.families.codec.infer.streams import Audio, open_audio
-from dalsegno.families.codec.infer.waveform import Reconstruction, WaveformCodec
+from dalsegno.families.codec.infer.waveform import Reconstruction, mean_timbre
 from dalsegno.families.codec.models.causal import Memory
-from dalsegno.families.codec.models.factors import LogMel, ProsodyEncoder, TimbreEncoder
+from dalsegno.families.codec.models.factors import PROSODY_KERNEL, LogMel, ProsodyEncoder, TimbreEncoder
 from dalsegno.families.codec.models.predictors import Factors
-from dalsegno.families.codec.models.quantizer import factorised_stack
+from dalsegno.families.codec.models.quantizer import factorised_stack, look_up
 from dalsegno.nn.quantizers import Quantized
 
 
-class FaCodec(WaveformCodec):
+class FaCodec(NativeCodec):
     """The columns of its tokens are the prosody stages, then content, then residual."""
 
     config: FaCodecModelConfig
@@ -31,6 +31,8 @@ class FaCodec(WaveformCodec):
         self.stages = self.fewest_stages + config.residual_stages
         self.log_mel = LogMel(config)
         self.margin = max(self.margin, self.log_mel.margin)
+        self.startup_frames = max(self.startup_frames, PROSODY_KERNEL)
+        self.timbre_width = config.width
         self.prosody_encoder = ProsodyEncoder(config)
         self.timbre_encoder = TimbreEncoder(config)
         self.prosody_quantizer = factorised_stack(config.width, config.prosody_stages, config)
@@ -68,7 +70,7 @@ class FaCodec(WaveformCodec):
         """The voice of a recording."""
         _, pieces = open_audio(audio, rate, self.sample_rate)
         with torch.no_grad():
-            return _mean_timbre([self._block_timbre(each) for each in self._audio_blocks(pieces)])
+            return mean_timbre([self._weighed_timbre(each) for each in self._audio_blocks(pieces)])
 
     def with_timbre(self, codes: CodesLike, timbre: np.ndarray) -> Codes:
         """The codes in another voice. The residual codes go, as they hold some of the old one."""
@@ -99,39 +101,17 @@ class FaCodec(WaveformCodec):
         gain, shift = self.timbre_affine(timbre)[:, None].chunk(2, dim=-1)
         return gain * nn.functional.layer_norm(x, x.shape[-1:]) + shift
 
-    def _block_timbre(self, block: Tensor) -> tuple[np.ndarray, int]:
-        log_mel = self.log_mel(block, self.margin)
-        return self.timbre_encoder(log_mel)[0].cpu().numpy(), log_mel.shape[1]
+    def _block_timbre(self, block: Tensor) -> Tensor:
+        return self.timbre_encoder(self.log_mel(block, self.margin))
 
-    def _encode(self, pieces: Iterator[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-        memory: Memory = {}
-        tokens, timbres = [], []
-        for block in self._audio_blocks(pieces):
-            codes = torch.cat([part.codes for part in self._quantize(block, memory)], dim=-1)
-            tokens.append(codes[0].int().cpu().numpy())
-            timbres.append(self._block_timbre(block))
-        return np.concatenate(tokens), _mean_timbre(timbres)
+    def _encode_block(self, block: Tensor, stages: int, memory: Memory | None) -> Tensor:
+        return torch.cat([part.codes for part in self._quantize(block, memory)], -1)[..., :stages]
 
-    def _decode(self, codes: Codes) -> Iterator[np.ndarray]:
-        timbre = codes.timbre
-        if timbre is None or timbre.shape != (self.config.width,) or not np.isfinite(timbre).all():
-            raise InputError(
-                "FAcodec needs a timbre beside the tokens",
-                path=codes.path,
-                remedy="Pass --voice with a recording (`with_timbre` in Python).",
-            )
-        return super()._decode(codes)
-
-    def _decode_block(self, tokens: Tensor, codes: Codes, memory: Memory) -> Tensor:
-        ends = [self.config.prosody_stages, self.fewest_stages]
-        prosody, content, residual = tokens.tensor_split(ends, dim=-1)
-        x = self.prosody_quantizer.decode(prosody) + self.content_quantizer.decode(content)
-        if residual.shape[-1]:
-            x = x + self.residual_quantizer.decode(residual)
-        timbre = self._as_batch(np.array(codes.timbre, np.float32))
+    def _decode_block(self, tokens: Tensor, timbre: Tensor | None, memory: Memory | None) -> Tensor:
+        assert timbre is not None
+        first_content = self.config.prosody_stages
+        prosody, content = tokens[..., :first_content], tokens[..., first_content : self.fewest_stages]
+        x = look_up(self.prosody_quantizer, prosody) + look_up(self.content_quantizer, content)
+        if tokens.shape[-1] > self.fewest_stages:
+            x = x + look_up(self.residual_quantizer, tokens[..., self.fewest_stages :])
         return self.decoder(self._in_voice(x, timbre), memory)
-
-
-def _mean_timbre(blocks: Sequence[tuple[np.ndarray, int]]) -> np.ndarray:
-    timbres, frames = zip(*blocks, strict=True)
-    return np.average(timbres, axis=0, weights=frames).astype(np.float32)

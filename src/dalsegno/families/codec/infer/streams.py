@@ -1,9 +1,10 @@
 """Long signals as streams of pieces, so that memory does not grow with their length."""
 
+import numbers
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import soxr
@@ -13,6 +14,14 @@ from dalsegno.media.audio.files import AudioInfo, inspect_audio, resample, strea
 
 Audio = str | os.PathLike[str] | np.ndarray
 """An audio file, or mono samples in [-1, 1]."""
+
+_MOST_CHANNELS = 8
+
+
+class OpenAudio(NamedTuple):
+    original: AudioInfo
+    pieces: Iterator[np.ndarray]
+    """Its samples at the model's rate: at least one."""
 
 
 class Window(NamedTuple):
@@ -40,24 +49,34 @@ def windows(pieces: Iterable[np.ndarray], size: int, context: int = 0) -> Iterat
         yield Window(held.copy(), before, 0)
 
 
-def open_audio(
-    audio: Audio, given_rate: int | None, rate: int
-) -> tuple[AudioInfo, Iterator[np.ndarray]]:
-    """The original's length and rate, and its samples at `rate`: at least one."""
+def clips_of_batch(audio: Any) -> list[Audio] | None:
+    """None if it is one clip. A narrow array is more likely (samples, channels) than a batch."""
+    if isinstance(audio, list | tuple):
+        return list(audio) if audio and not isinstance(audio[0], numbers.Number) else None
+    shape = getattr(audio, "shape", ())
+    return list(audio) if len(shape) == 2 and shape[1] > _MOST_CHANNELS else None
+
+
+def open_audio(audio: Any, given_rate: int | None, rate: int) -> OpenAudio:
     if isinstance(audio, str | os.PathLike):
         info = inspect_audio(Path(audio))
         pieces = stream_audio(Path(audio), rate)
     else:
-        samples = np.asarray(audio)
-        is_waveform = samples.ndim == 1 and samples.size and samples.dtype.kind == "f"
-        if not is_waveform or not np.isfinite(samples).all():
-            raise InputError(
-                f"an array of {samples.dtype} with shape {samples.shape} is no waveform",
-                remedy="Pass a file, or one dimension of finite floats in [-1, 1].",
-            )
+        samples = as_waveform(audio, shortest=1)
         info = AudioInfo(len(samples), given_rate or rate)
-        pieces = iter([resample(samples.astype(np.float32), info.rate, rate)])
-    return info, exactly(pieces, max(info.length(rate), 1))
+        pieces = iter([resample(samples, info.rate, rate)])
+    return OpenAudio(info, exactly(pieces, max(info.length(rate), 1)))
+
+
+def as_waveform(audio: Any, shortest: int = 0) -> np.ndarray:
+    samples = np.asarray(audio)
+    is_waveform = samples.ndim == 1 and samples.size >= shortest and samples.dtype.kind == "f"
+    if not is_waveform or not np.isfinite(samples).all():
+        raise InputError(
+            f"an array of {samples.dtype} with shape {samples.shape} is no waveform",
+            remedy="Pass a file, or one dimension of finite floats in [-1, 1].",
+        )
+    return samples.astype(np.float32)
 
 
 def exactly(pieces: Iterable[np.ndarray], length: int) -> Iterator[np.ndarray]:
@@ -69,10 +88,14 @@ def exactly(pieces: Iterable[np.ndarray], length: int) -> Iterator[np.ndarray]:
 
 
 def resampled(pieces: Iterable[np.ndarray], rate: int, new_rate: int) -> Iterator[np.ndarray]:
-    if rate == new_rate:
-        yield from pieces
-        return
-    resampler = soxr.ResampleStream(rate, new_rate, 1, dtype="float32")
+    resampler = resampler_between(rate, new_rate)
     for piece in pieces:
-        yield resampler.resample_chunk(piece)
-    yield resampler.resample_chunk(np.zeros(0, np.float32), last=True)
+        yield resampler(piece, False)
+    yield resampler(np.zeros(0, np.float32), True)
+
+
+def resampler_between(rate: int, new_rate: int) -> Callable[[np.ndarray, bool], np.ndarray]:
+    """(a piece, whether it is the last) -> the samples that are ready."""
+    if rate == new_rate:
+        return lambda piece, is_last: piece
+    return soxr.ResampleStream(rate, new_rate, 1, dtype="float32").resample_chunk

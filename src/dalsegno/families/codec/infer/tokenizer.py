@@ -121,8 +121,8 @@ class Tokenizer(Codec):
             tokens.append(codes[before // rate : len(codes) - after // rate].int().cpu().numpy())
         return np.concatenate(tokens)
 
-    def _encode(self, pieces: Iterator[np.ndarray]) -> tuple[np.ndarray, None]:
-        return self._tokens(self._feature_pieces(pieces)), None
+    def _encode(self, pieces: Iterator[np.ndarray], stages: int) -> tuple[np.ndarray, None]:
+        return self._tokens(self._feature_pieces(pieces))[:, :stages], None
 
     @torch.no_grad()
     def _decode(self, codes: Codes) -> Iterator[np.ndarray]:

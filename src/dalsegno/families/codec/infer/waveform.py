@@ -4,28 +4,29 @@ Long audio passes through in blocks of a fixed size, and the layers carry their 
 memory is bounded, and the result is that of one pass over everything.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
 
-from dalsegno.families.codec.config.waveform import WaveformModelConfig
+from dalsegno.data.batching import batches_by_length
+from dalsegno.engine.export import OnnxGraph
+from dalsegno.errors import InputError
 from dalsegno.families.codec.infer.codec import Codec
 from dalsegno.families.codec.infer.codes import Codes
-from dalsegno.families.codec.infer.streams import exactly, resampled, windows
+from dalsegno.families.codec.infer.graphs import codec_graphs
+from dalsegno.families.codec.infer.live import StreamDecoder, StreamEncoder
+from dalsegno.families.codec.infer.streams import OpenAudio, exactly, resampled, windows
 from dalsegno.families.codec.models.causal import Memory
-from dalsegno.families.codec.models.convnext import ConvNextBlock
 from dalsegno.families.codec.models.predictors import Factors
-from dalsegno.families.codec.models.spectral import (
-    SpectralDecoder,
-    SpectralEncoder,
-)
-from dalsegno.families.codec.models.waveform import ResidualUnit, WaveformDecoder, WaveformEncoder
 from dalsegno.nn.spectral import reflect_pad
 
 BLOCK_SECONDS = 20
+_BATCH_SECONDS = {"cpu": 4, "cuda": 120}
+"""A CPU is fastest while a batch's activations are near its cache."""
 
 
 class Reconstruction(NamedTuple):
@@ -39,57 +40,157 @@ class Reconstruction(NamedTuple):
 
 
 class WaveformCodec(Codec):
-    config: WaveformModelConfig
+    is_causal = True
+    margin = 0
+    """The samples of context on each side of a block."""
+    startup_frames = 1
+    """A causal codec's first frames depend on this many, where it mirrors the start."""
+    timbre_width = 0
 
-    def __init__(self, config: WaveformModelConfig) -> None:
-        super().__init__(config)
-        self.sample_rate = config.sample_rate
-        self.hop = config.hop
-        self.codebook_size = config.codebook_size
-        self.encoder = (SpectralEncoder if self._is_spectral else WaveformEncoder)(config)
-        self.margin = self.encoder.lookahead
-        """The samples of context on each side of a block."""
+    @property
+    def batch_seconds(self) -> float:
+        return _BATCH_SECONDS.get(self.device.type, _BATCH_SECONDS["cpu"])
+
+    def encode_batch(self, waveform: Tensor, *, bitrate: float | None = None) -> Tensor:
+        """(batch, samples) at `sample_rate` -> (batch, frames, stages), in one pass."""
+        with torch.no_grad():
+            block = self._with_margins(waveform)
+            return self._encode_block(block, self.stages_within(bitrate), None)
+
+    def decode_batch(self, tokens: Tensor, *, timbre: Tensor | None = None) -> Tensor:
+        """(batch, frames, stages) -> (batch, frames * hop), in one pass."""
+        if self.timbre_width and timbre is None:
+            raise _no_timbre(None)
+        with torch.no_grad():
+            return self._decode_block(tokens.long(), timbre, None)
+
+    def stream_encoder(
+        self, *, rate: int | None = None, bitrate: float | None = None
+    ) -> StreamEncoder:
+        """Takes samples at `rate` a chunk at a time, and gives the tokens of `encode`."""
+        self._require_causal()
+        return StreamEncoder(self, rate or self.sample_rate, self.stages_within(bitrate))
+
+    def stream_decoder(
+        self, *, rate: int | None = None, timbre: np.ndarray | None = None
+    ) -> StreamDecoder:
+        """Takes tokens a chunk at a time, and gives the audio of `decode`, at `rate`."""
+        self._require_causal()
+        return StreamDecoder(self, rate or self.sample_rate, self._checked_timbre(timbre, None))
+
+    def onnx_graphs(self) -> Mapping[str, OnnxGraph]:
+        return codec_graphs(self)
 
     def blocks(self) -> Sequence[nn.Module]:
-        return [each for each in self.modules() if isinstance(each, ResidualUnit | ConvNextBlock)]
+        raise NotImplementedError
 
-    def _decode_block(self, tokens: Tensor, codes: Codes, memory: Memory) -> Tensor:
+    def _encode_block(self, block: Tensor, stages: int, memory: Memory | None) -> Tensor:
+        """Whole frames between margins -> (batch, frames, stages)."""
+        raise NotImplementedError
+
+    def _decode_block(self, tokens: Tensor, timbre: Tensor | None, memory: Memory | None) -> Tensor:
+        raise NotImplementedError
+
+    def _block_timbre(self, block: Tensor) -> Tensor:
         raise NotImplementedError
 
     @property
-    def _is_spectral(self) -> bool:
-        return self.config.backbone == "spectral"
-
-    @property
     def _block_frames(self) -> int:
-        return BLOCK_SECONDS * self.sample_rate // self.hop
-
-    def _new_decoder(self) -> nn.Module:
-        return (SpectralDecoder if self._is_spectral else WaveformDecoder)(self.config)
+        return max(BLOCK_SECONDS * self.sample_rate // self.hop, self.startup_frames)
 
     def _with_margins(self, waveform: Tensor, before: int = 0, after: int = 0) -> Tensor:
         """Whole frames between margins. `before` and `after` samples of those are there already."""
-        waveform = nn.functional.pad(
-            waveform, (0, -(waveform.shape[1] - before - after) % self.hop)
-        )
+        length = waveform.shape[1] - before - after
+        frames = (length + self.hop - 1) // self.hop
+        waveform = nn.functional.pad(waveform, (0, frames * self.hop - length))
+        if not self.margin:
+            return waveform
         return reflect_pad(waveform, self.margin - before, self.margin - after)
-
-    def _latents(self, block: Tensor, memory: Memory | None = None) -> Tensor:
-        end = block.shape[1] - self.margin + self.encoder.lookahead
-        return self.encoder(block[:, self.margin : end], memory)
 
     def _audio_blocks(self, pieces: Iterable[np.ndarray]) -> Iterator[Tensor]:
         for values, before, after in windows(pieces, self._block_frames * self.hop, self.margin):
             yield self._with_margins(self._as_batch(values), before, after)
 
+    def _weighed_timbre(self, block: Tensor) -> tuple[np.ndarray, int]:
+        return self._block_timbre(block)[0].cpu().numpy(), self._frames_in(block)
+
+    def _frames_in(self, block: Tensor) -> int:
+        return (block.shape[1] - 2 * self.margin) // self.hop
+
+    def _encode(
+        self, pieces: Iterator[np.ndarray], stages: int
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        memory: Memory = {}
+        tokens, timbres = [], []
+        for block in self._audio_blocks(pieces):
+            tokens.append(self._encode_block(block, stages, memory)[0].int().cpu().numpy())
+            if self.timbre_width:
+                timbres.append(self._weighed_timbre(block))
+        return np.concatenate(tokens), mean_timbre(timbres) if timbres else None
+
+    def _encode_all(self, clips: Sequence[OpenAudio], stages: int) -> list[Codes]:
+        """Padding cannot reach a clip's frames in a causal codec, once the clip has started up."""
+        frames = [-(-max(clip.original.length(self.sample_rate), 1) // self.hop) for clip in clips]
+        groups: dict[int | None, list[int]] = {}
+        for index, count in enumerate(frames):
+            may_be_padded = self.is_causal and count >= self.startup_frames
+            groups.setdefault(None if may_be_padded else count, []).append(index)
+        budget = self.batch_seconds * self.sample_rate / self.hop
+        codes: dict[int, Codes] = {}
+        for group in groups.values():
+            for batch in batches_by_length({index: frames[index] for index in group}, budget):
+                chosen = [clips[index] for index in batch]
+                if len(batch) == 1 or max(frames[each] for each in batch) > self._block_frames:
+                    codes.update(zip(batch, super()._encode_all(chosen, stages), strict=True))
+                else:
+                    codes.update(zip(batch, self._encode_together(chosen, stages), strict=True))
+        return [codes[index] for index in range(len(clips))]
+
+    def _encode_together(self, clips: Sequence[OpenAudio], stages: int) -> Iterator[Codes]:
+        blocks = [
+            self._with_margins(self._as_batch(np.concatenate(list(clip.pieces)))) for clip in clips
+        ]
+        batch = pad_sequence([block[0] for block in blocks], batch_first=True)
+        tokens = self._encode_block(batch, stages, None).cpu().numpy()
+        for clip, block, rows in zip(clips, blocks, tokens, strict=True):
+            timbre = self._weighed_timbre(block)[0] if self.timbre_width else None
+            yield self._signed(rows[: self._frames_in(block)], timbre, clip.original)
+
     def _decode(self, codes: Codes) -> Iterator[np.ndarray]:
         original = self.original_of(codes)
-        pieces = resampled(self._decoded_blocks(codes), self.sample_rate, original.rate)
-        return exactly(pieces, original.frames)
+        blocks = self._decoded_blocks(codes.tokens, self._checked_timbre(codes.timbre, codes))
+        return exactly(resampled(blocks, self.sample_rate, original.rate), original.frames)
 
     @torch.no_grad()
-    def _decoded_blocks(self, codes: Codes) -> Iterator[np.ndarray]:
+    def _decoded_blocks(self, tokens: np.ndarray, timbre: Tensor | None) -> Iterator[np.ndarray]:
         memory: Memory = {}
-        for window in windows([codes.tokens], self._block_frames):
-            tokens = self._as_batch(window.values.astype(np.int64))
-            yield self._decode_block(tokens, codes, memory)[0].cpu().numpy()
+        for window in windows([tokens], self._block_frames):
+            block = self._as_batch(window.values.astype(np.int64))
+            yield self._decode_block(block, timbre, memory)[0].cpu().numpy()
+
+    def _checked_timbre(self, timbre: np.ndarray | None, codes: Codes | None) -> Tensor | None:
+        if not self.timbre_width:
+            return None
+        if timbre is None or timbre.shape != (self.timbre_width,) or not np.isfinite(timbre).all():
+            raise _no_timbre(codes)
+        return self._as_batch(np.array(timbre, np.float32))
+
+    def _require_causal(self) -> None:
+        if not self.is_causal:
+            raise InputError(
+                "this codec is not causal, so it cannot stream",
+                remedy="Use `encode` and `decode`, or a causal codec such as kyutai/mimi.",
+            )
+
+
+def mean_timbre(blocks: Sequence[tuple[np.ndarray, int]]) -> np.ndarray:
+    timbres, frames = zip(*blocks, strict=True)
+    return np.average(timbres, axis=0, weights=frames).astype(np.float32)
+
+
+def _no_timbre(codes: Codes | None) -> InputError:
+    return InputError(
+        "FAcodec needs a timbre beside the tokens",
+        path=codes.path if codes else None,
+        remedy="Pass --voice with a recording (`with_timbre` or `timbre=` in Python).",
+    )

@@ -12,20 +12,37 @@ Memory = dict[nn.Module, Any]
 """What each layer keeps of a stream. The caller owns it, so nothing leaks between streams."""
 
 
+def padded(x: Tensor, left: int, right: int, mode: str) -> Tensor:
+    """Like torch's `pad`, with a backward pass that is deterministic on CUDA."""
+    if mode == "reflect":
+        return reflect_pad(x, left, right)
+    if mode == "replicate":
+        return torch.cat([x[..., :1].expand(-1, -1, left), x, x[..., -1:].expand(-1, -1, right)], -1)
+    return nn.functional.pad(x, (left, right), mode)
+
+
+def with_past(layer: nn.Module, x: Tensor, count: int, memory: Memory | None, mode: str) -> Tensor:
+    """`x` after the `count` steps that came before it. At the start, those are padding."""
+    if count == 0:
+        return x
+    if memory is not None and layer in memory:
+        x = torch.cat([memory[layer], x], dim=-1)
+    else:
+        x = padded(x, count, 0, mode)
+    if memory is not None:
+        memory[layer] = x[..., -count:].clone()
+    return x
+
+
+def run_lstm(lstm: nn.LSTM, x: Tensor, memory: Memory | None) -> Tensor:
+    output, state = lstm(x, None if memory is None else memory.get(lstm))
+    if memory is not None:
+        memory[lstm] = state
+    return output
+
+
 class Causal(nn.Module):
     """A layer whose `forward` takes a `Memory` after its input."""
-
-    def with_past(self, x: Tensor, count: int, memory: Memory | None, *, reflect: bool) -> Tensor:
-        """`x` after the `count` steps that came before it: at the start a mirror image or zeros."""
-        if count == 0:
-            return x
-        if memory is not None and self in memory:
-            x = torch.cat([memory[self], x], dim=-1)
-        else:
-            x = reflect_pad(x, count, 0) if reflect else nn.functional.pad(x, (count, 0))
-        if memory is not None:
-            memory[self] = x[..., -count:].clone()
-        return x
 
 
 class Chain(Causal):
@@ -50,7 +67,7 @@ class CausalConv(Causal):
         self.conv = weight_norm(nn.Conv1d(inputs, outputs, kernel, stride, dilation=dilation))
 
     def forward(self, x: Tensor, memory: Memory | None = None) -> Tensor:
-        return self.conv(self.with_past(x, self.past, memory, reflect=True))
+        return self.conv(with_past(self, x, self.past, memory, "reflect"))
 
 
 class CausalUpsample(Causal):
@@ -60,7 +77,7 @@ class CausalUpsample(Causal):
         self.conv = weight_norm(nn.ConvTranspose1d(inputs, outputs, 2 * stride, stride, stride))
 
     def forward(self, x: Tensor, memory: Memory | None = None) -> Tensor:
-        return self.conv(self.with_past(x, 1, memory, reflect=False))
+        return self.conv(with_past(self, x, 1, memory, "constant"))
 
 
 class SkipLstm(Causal):
@@ -69,7 +86,4 @@ class SkipLstm(Causal):
         self.lstm = nn.LSTM(width, width, layers, batch_first=True)
 
     def forward(self, x: Tensor, memory: Memory | None = None) -> Tensor:
-        output, state = self.lstm(x.transpose(1, 2), None if memory is None else memory.get(self))
-        if memory is not None:
-            memory[self] = state
-        return x + output.transpose(1, 2)
+        return x + run_lstm(self.lstm, x.transpose(1, 2), memory).transpose(1, 2)

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from dalsegno.families.codec.models.causal import Causal, Memory
+from dalsegno.families.codec.models.causal import Causal, Memory, with_past
 
 KERNEL = 7
 NORM_EPS = 1e-6
@@ -21,6 +21,6 @@ class ConvNextBlock(Causal):
         self.scale = nn.Parameter(torch.full((width,), scale))
 
     def forward(self, x: Tensor, memory: Memory | None = None) -> Tensor:
-        mixed = self.depthwise(self.with_past(x.transpose(1, 2), self.past, memory, reflect=False))
+        mixed = self.depthwise(with_past(self, x.transpose(1, 2), self.past, memory, "constant"))
         inner = nn.functional.gelu(self.expand(self.norm(mixed.transpose(1, 2))))
         return x + self.scale * self.contract(inner)

@@ -10,6 +10,7 @@ from dalsegno.nn.spectral import mel_filters, power, reflect_pad, spectrum
 from dalsegno.nn.transformer import SelfAttention, length_mask
 
 MEL_BANDS = 80
+PROSODY_KERNEL = 5
 _PROSODY_BANDS = 20
 
 
@@ -51,7 +52,7 @@ class ProsodyEncoder(Causal):
         super().__init__()
         width, layers = config.prosody_width, config.prosody_layers
         self.embed = nn.Linear(_PROSODY_BANDS, width)
-        self.gates = nn.ModuleList(CausalConv(width, 2 * width, 5) for _ in range(layers))
+        self.gates = nn.ModuleList(CausalConv(width, 2 * width, PROSODY_KERNEL) for _ in range(layers))
         self.mixes = nn.ModuleList(
             CausalConv(width, width if layer == layers - 1 else 2 * width, 1)
             for layer in range(layers)

@@ -1,10 +1,25 @@
 """The residual stack of factorised quantizers that most of the codecs use."""
 
+from typing import cast
+
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from dalsegno.families.codec.config.common import CodebookConfig
-from dalsegno.nn.quantizers import FactorisedQuantizer, ResidualQuantizer
+from dalsegno.nn.quantizers import FactorisedQuantizer, Quantizer, ResidualQuantizer
+
+ABSENT = -1
+"""The token of a stage that is left out."""
+
+
+def look_up(stack: ResidualQuantizer, tokens: Tensor) -> Tensor:
+    """The sum of the stages that (..., stages) tokens name."""
+    pairs = zip(stack.stages, tokens.unbind(-1), strict=False)
+    first, *others = (
+        cast(Quantizer, stage).decode(codes.clamp(min=0)) * (codes != ABSENT)[..., None]
+        for stage, codes in pairs
+    )
+    return sum(others, first)
 
 
 def factorised_stack(width: int, stages: int, config: CodebookConfig) -> ResidualQuantizer:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from dalsegno.families.codec.config.waveform import WaveformModelConfig
-from dalsegno.families.codec.models.causal import Causal, Chain, Memory
+from dalsegno.families.codec.models.causal import Causal, Chain, Memory, with_past
 from dalsegno.families.codec.models.convnext import ConvNextBlock
 from dalsegno.nn.spectral import power, spectrum
 
@@ -69,7 +69,7 @@ class SpectralDecoder(Causal):
         gain = gain * (real.square() + imaginary.square() + 0.1).rsqrt()
         frames = torch.fft.irfft(torch.complex(real * gain, imaginary * gain)) * self.window
         heads, tails = frames.split(self.hop, dim=-1)
-        earlier_tails = self.with_past(tails.flatten(1), self.hop, memory, reflect=False)
+        earlier_tails = with_past(self, tails.flatten(1), self.hop, memory, "constant")
         return heads.flatten(1) + earlier_tails[:, : -self.hop]
 
 

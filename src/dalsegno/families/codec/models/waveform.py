@@ -13,6 +13,13 @@ from dalsegno.families.codec.models.causal import (
 )
 
 _DILATIONS = (1, 3, 9)
+_KERNEL = 7
+
+
+def mirrored_frames(config: WaveformModelConfig) -> int:
+    """How far into a stream the convolutions look, when they mirror its start."""
+    widest_unit = (_KERNEL - 1) * max(_DILATIONS) + 1
+    return max(_KERNEL, -(-widest_unit // config.strides[-1]))
 
 
 class Snake(nn.Module):
@@ -29,7 +36,7 @@ class ResidualUnit(Chain):
     def __init__(self, channels: int, dilation: int) -> None:
         super().__init__(
             Snake(channels),
-            CausalConv(channels, channels, 7, dilation=dilation),
+            CausalConv(channels, channels, _KERNEL, dilation=dilation),
             Snake(channels),
             CausalConv(channels, channels, 1),
         )
@@ -45,7 +52,7 @@ class WaveformEncoder(Chain):
 
     def __init__(self, config: WaveformModelConfig) -> None:
         channels = config.encoder_width
-        layers: list[nn.Module] = [CausalConv(1, channels, 7)]
+        layers: list[nn.Module] = [CausalConv(1, channels, _KERNEL)]
         for stride in config.strides:
             layers += [ResidualUnit(channels, dilation) for dilation in _DILATIONS]
             layers += [
@@ -66,14 +73,14 @@ class WaveformDecoder(Chain):
 
     def __init__(self, config: WaveformModelConfig) -> None:
         channels = config.decoder_width
-        layers: list[nn.Module] = [CausalConv(config.width, channels, 7)]
+        layers: list[nn.Module] = [CausalConv(config.width, channels, _KERNEL)]
         if config.lstm_layers:
             layers.append(SkipLstm(channels, config.lstm_layers))
         for stride in reversed(config.strides):
             layers += [Snake(channels), CausalUpsample(channels, channels // 2, stride)]
             channels //= 2
             layers += [ResidualUnit(channels, dilation) for dilation in _DILATIONS]
-        super().__init__(*layers, Snake(channels), CausalConv(channels, 1, 7))
+        super().__init__(*layers, Snake(channels), CausalConv(channels, 1, _KERNEL))
 
     def forward(self, x: Tensor, memory: Memory | None = None) -> Tensor:
         return super().forward(x.transpose(1, 2), memory)[:, 0].float().tanh()
