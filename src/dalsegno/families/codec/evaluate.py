@@ -70,7 +70,8 @@ def score_waveform_codec(
         scores["mel_distance"].append(float(mel_distance(*pair)))
         scores["stoi"].append(intelligibility(decoded, original, model.sample_rate))
         scores["si_sdr"].append(float(si_sdr(*pair)))
-    return {**{name: _mean(values) for name, values in scores.items()}, **trips.metrics()}
+    means = {name: _mean(values) for name, values in scores.items()}
+    return {**means, "too_short_for_stoi": scores["stoi"].count(None), **trips.metrics()}
 
 
 def intelligibility(decoded: np.ndarray, original: np.ndarray, rate: int) -> float | None:

@@ -1,4 +1,4 @@
-"""The keys of the codecs that give audio back: DAC and FAcodec."""
+"""The keys of the codecs that give audio back: DAC, FAcodec and the public ones."""
 
 import math
 from typing import Annotated, Literal, Self
@@ -91,7 +91,9 @@ class FaCodecModelConfig(WaveformModelConfig):
 
 class DiscriminatorConfig(Section):
     start: Duration = 0
-    """When adversarial training begins."""
+    """When the discriminators begin to learn."""
+    warmup: Duration = 0
+    """How long they learn from then on, before the generator has to fool them."""
     periods: list[PositiveInt] = [2, 3, 5, 7, 11]
     """One discriminator looks at the waveform folded by each of these."""
     period_width: PositiveInt = 32
@@ -108,7 +110,7 @@ class DiscriminatorConfig(Section):
         return self
 
 
-class WaveformTaskConfig(Section):
+class AudioTaskConfig(Section):
     mel_weight: NonNegativeFloat = 15.0
     """The weight of the log-mel distance."""
     mel_windows: list[Window] = Field(default=[32, 64, 128, 256, 512, 1024, 2048], min_length=1)
@@ -123,10 +125,18 @@ class WaveformTaskConfig(Section):
     """The weight of matching the discriminators' hidden maps."""
     commitment_weight: NonNegativeFloat = 0.25
     """The weight that pulls the encoder towards its codes."""
-    codebook_weight: NonNegativeFloat = 1.0
-    """The weight that pulls the codes towards the encoder."""
     quantizer_dropout: Share = 0.5
     """The share of examples that keep only some stages, which trains the lower bitrates."""
+
+
+class WaveformTaskConfig(AudioTaskConfig):
+    codebook_weight: NonNegativeFloat = 1.0
+    """The weight that pulls the codes towards the encoder."""
+
+
+class PublicTaskConfig(AudioTaskConfig):
+    stages: PositiveInt | None = None
+    """Train and score with at most this many codebooks. The model keeps all of its own."""
 
 
 class FaCodecTaskConfig(WaveformTaskConfig):
@@ -175,12 +185,20 @@ class WaveformEvaluateConfig(Section):
     """Evaluate with at most this many bits a second. By default with all stages."""
 
 
-class WaveformRunConfig(RunConfig):
+class AudioRunConfig(RunConfig):
     data: CropDataConfig = CropDataConfig()
-    model: WaveformModelConfig = WaveformModelConfig()
-    task: WaveformTaskConfig = WaveformTaskConfig()
+    task: AudioTaskConfig = AudioTaskConfig()
     discriminator: DiscriminatorConfig = DiscriminatorConfig()
     evaluate: WaveformEvaluateConfig = WaveformEvaluateConfig()
+
+
+class PublicConfig(AudioRunConfig):
+    task: PublicTaskConfig = PublicTaskConfig()
+
+
+class WaveformRunConfig(AudioRunConfig):
+    model: WaveformModelConfig = WaveformModelConfig()
+    task: WaveformTaskConfig = WaveformTaskConfig()
 
     @property
     def crop_frames(self) -> int:

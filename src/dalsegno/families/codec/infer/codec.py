@@ -40,7 +40,9 @@ class Codec(Model):
     def fingerprint(self) -> str:
         """Names these weights in a code file."""
         if self._fingerprint is None:
-            self._fingerprint = fingerprint_weights(self._identifying_weights())[: 2 * FINGERPRINT_BYTES]
+            self._fingerprint = fingerprint_weights(self._identifying_weights())[
+                : 2 * FINGERPRINT_BYTES
+            ]
         return self._fingerprint
 
     @property
@@ -52,7 +54,11 @@ class Codec(Model):
         return (stages or self.stages) * self.bits * self.sample_rate / self.hop
 
     def encode(
-        self, audio: Audio | Sequence[Audio], *, rate: int | None = None, bitrate: float | None = None
+        self,
+        audio: Audio | Sequence[Audio],
+        *,
+        rate: int | None = None,
+        bitrate: float | None = None,
     ) -> Any:
         """`Codes` of a file, or of samples at `rate`, with as many stages as fit into `bitrate`.
 

@@ -14,7 +14,12 @@ from dalsegno.families.codec.infer.native import NativeCodec
 from dalsegno.families.codec.infer.streams import Audio, open_audio
 from dalsegno.families.codec.infer.waveform import Reconstruction, mean_timbre
 from dalsegno.families.codec.models.causal import Memory
-from dalsegno.families.codec.models.factors import PROSODY_KERNEL, LogMel, ProsodyEncoder, TimbreEncoder
+from dalsegno.families.codec.models.factors import (
+    PROSODY_KERNEL,
+    LogMel,
+    ProsodyEncoder,
+    TimbreEncoder,
+)
 from dalsegno.families.codec.models.predictors import Factors
 from dalsegno.families.codec.models.quantizer import factorised_stack, look_up
 from dalsegno.nn.quantizers import Quantized
@@ -110,7 +115,10 @@ class FaCodec(NativeCodec):
     def _decode_block(self, tokens: Tensor, timbre: Tensor | None, memory: Memory | None) -> Tensor:
         assert timbre is not None
         first_content = self.config.prosody_stages
-        prosody, content = tokens[..., :first_content], tokens[..., first_content : self.fewest_stages]
+        prosody, content = (
+            tokens[..., :first_content],
+            tokens[..., first_content : self.fewest_stages],
+        )
         x = look_up(self.prosody_quantizer, prosody) + look_up(self.content_quantizer, content)
         if tokens.shape[-1] > self.fewest_stages:
             x = x + look_up(self.residual_quantizer, tokens[..., self.fewest_stages :])

@@ -45,7 +45,9 @@ def codec_graphs(codec: WaveformCodec) -> dict[str, OnnxGraph]:
         return [0.1 * torch.randn(batch, samples)]
 
     def random_codes(batch: int, length: int) -> list[Tensor]:
-        stages = max(codec.stages, 2) if length == traced else (codec.fewest_stages + codec.stages) // 2
+        stages = (
+            max(codec.stages, 2) if length == traced else (codec.fewest_stages + codec.stages) // 2
+        )
         tokens = torch.randint(codec.codebook_size, (batch, length, stages))
         return [tokens, torch.randn(batch, codec.timbre_width)] if has_timbre else [tokens]
 

@@ -51,14 +51,16 @@ def windows(pieces: Iterable[np.ndarray], size: int, context: int = 0) -> Iterat
 
 def clips_of_batch(audio: Any) -> list[Audio] | None:
     """None if it is one clip. A narrow array is more likely (samples, channels) than a batch."""
-    if isinstance(audio, list | tuple):
+    if isinstance(audio, list | tuple) and not isinstance(audio, OpenAudio):
         return list(audio) if audio and not isinstance(audio[0], numbers.Number) else None
     shape = getattr(audio, "shape", ())
     return list(audio) if len(shape) == 2 and shape[1] > _MOST_CHANNELS else None
 
 
 def open_audio(audio: Any, given_rate: int | None, rate: int) -> OpenAudio:
-    if isinstance(audio, str | os.PathLike):
+    if isinstance(audio, OpenAudio):
+        info, pieces = audio
+    elif isinstance(audio, str | os.PathLike):
         info = inspect_audio(Path(audio))
         pieces = stream_audio(Path(audio), rate)
     else:

@@ -52,7 +52,9 @@ class ProsodyEncoder(Causal):
         super().__init__()
         width, layers = config.prosody_width, config.prosody_layers
         self.embed = nn.Linear(_PROSODY_BANDS, width)
-        self.gates = nn.ModuleList(CausalConv(width, 2 * width, PROSODY_KERNEL) for _ in range(layers))
+        self.gates = nn.ModuleList(
+            CausalConv(width, 2 * width, PROSODY_KERNEL) for _ in range(layers)
+        )
         self.mixes = nn.ModuleList(
             CausalConv(width, width if layer == layers - 1 else 2 * width, 1)
             for layer in range(layers)

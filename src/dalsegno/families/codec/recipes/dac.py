@@ -7,10 +7,10 @@ from dalsegno.families.codec.config.waveform import DacConfig
 from dalsegno.families.codec.data import DacBatch, DacSource
 from dalsegno.families.codec.infer.dac import Dac
 from dalsegno.families.codec.infer.waveform import Reconstruction
-from dalsegno.families.codec.recipes.waveform import WaveformRecipe
+from dalsegno.families.codec.recipes.waveform import NativeRecipe
 
 
-class DacRecipe(WaveformRecipe):
+class DacRecipe(NativeRecipe):
     config: DacConfig
 
     def __init__(self, config: DacConfig, facts: Facts) -> None:

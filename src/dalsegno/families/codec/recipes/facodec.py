@@ -23,7 +23,7 @@ from dalsegno.families.codec.infer.waveform import Reconstruction
 from dalsegno.families.codec.models.factors import log_energy
 from dalsegno.families.codec.models.hearing import hear
 from dalsegno.families.codec.models.predictors import Predictors
-from dalsegno.families.codec.recipes.waveform import WaveformRecipe
+from dalsegno.families.codec.recipes.waveform import NativeRecipe
 from dalsegno.media.samples import Audio, Sample
 from dalsegno.nn.teachers import build_teacher, describe_teacher, teacher_weights
 from dalsegno.runs.record import Metrics
@@ -31,7 +31,7 @@ from dalsegno.runs.record import Metrics
 logger = logging.getLogger(__name__)
 
 
-class FaCodecRecipe(WaveformRecipe):
+class FaCodecRecipe(NativeRecipe):
     config: FaCodecConfig
     model: FaCodec
 
@@ -72,7 +72,7 @@ class FaCodecRecipe(WaveformRecipe):
             self.model, batch.waveform, *voice, batch.stage_counts, batch.has_residual
         )
 
-    def own_terms(self, batch: FaCodecBatch, result: Reconstruction) -> Loss:
+    def own_terms(self, batch: FaCodecBatch, result: Reconstruction, step: Step) -> Loss:
         task = self.config.task
         energy = log_energy(self.model.log_mel(batch.waveform))
         phones = self._phone_targets(batch)
@@ -88,7 +88,7 @@ class FaCodecRecipe(WaveformRecipe):
             terms[f"energy{suffix}"] = Term(energy_error, task.energy_weight, "frames")
             terms[f"phones{suffix}"] = Term(phone_error, task.phone_weight, "with_phones")
             terms[f"speaker{suffix}"] = Term(speaker_error, task.speaker_weight, "with_speaker")
-        return terms
+        return {**terms, **super().own_terms(batch, result, step)}
 
     def spectrum_errors(self, batch: FaCodecBatch, decoded: Tensor, original: Tensor) -> Tensor:
         """Only the residual codes can carry phase, so without them only the magnitude counts."""

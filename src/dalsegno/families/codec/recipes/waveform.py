@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from dalsegno.engine.contract.loss import Loss, Tally, Term
 from dalsegno.engine.contract.recipe import Facts, Recipe
 from dalsegno.engine.contract.step import Step
-from dalsegno.families.codec.config.waveform import WaveformRunConfig
+from dalsegno.families.codec.config.waveform import AudioRunConfig, WaveformRunConfig
 from dalsegno.families.codec.data import Clip
 from dalsegno.families.codec.evaluate import score_waveform_codec
 from dalsegno.families.codec.infer.waveform import Reconstruction, WaveformCodec
@@ -24,11 +24,11 @@ _SAMPLE_SECONDS = 5
 
 
 class WaveformRecipe(Recipe):
-    config: WaveformRunConfig
+    config: AudioRunConfig
     model: WaveformCodec
     monitor = Monitor(metric="mel", direction="min")
 
-    def __init__(self, config: WaveformRunConfig, facts: Facts, model: WaveformCodec) -> None:
+    def __init__(self, config: AudioRunConfig, facts: Facts, model: WaveformCodec) -> None:
         super().__init__(config, facts)
         self.model = model
         self.discriminators = Discriminators(config.discriminator)
@@ -39,9 +39,16 @@ class WaveformRecipe(Recipe):
         """The generator's pass, through `step.shared`."""
         raise NotImplementedError
 
-    def own_terms(self, batch: Any, result: Reconstruction) -> Loss:
-        """What this codec adds to the generator's loss."""
+    def own_terms(self, batch: Any, result: Reconstruction, step: Step) -> Loss:
+        """What this codec adds to the generator's loss in training."""
         return {}
+
+    def quantizer_terms(self, result: Reconstruction) -> Loss:
+        return {"commitment": Term(result.commitment, self.config.task.commitment_weight, "frames")}
+
+    @property
+    def scored_bitrate(self) -> float | None:
+        return self.config.evaluate.bitrate
 
     def parameter_groups(self) -> Mapping[str, Iterable[nn.Parameter]]:
         judging = set(self.discriminators.parameters())
@@ -55,7 +62,7 @@ class WaveformRecipe(Recipe):
         return ("discriminator", "generator") if is_adversarial else ("generator",)
 
     def counts(self, batch: Any) -> dict[str, float]:
-        return {"frames": len(batch.waveform) * self.config.crop_frames}
+        return {"frames": batch.waveform.numel() // self.model.hop}
 
     def forward(self, batch: Any, phase: str, step: Step) -> Loss:
         task = self.config.task
@@ -63,12 +70,15 @@ class WaveformRecipe(Recipe):
         pair = (result.waveform, batch.waveform)
         if phase == "discriminator":
             return {"discriminator": Term(self.discriminators.own_loss(*pair))}
-        terms = {**self._reconstruction_terms(batch, result), **self.own_terms(batch, result)}
-        if "discriminator" in self.phases(step):
+        terms = {**self._reconstruction_terms(batch, result), **self.own_terms(batch, result, step)}
+        discriminator = self.config.discriminator
+        if step.number >= sum(
+            map(step.timeline.steps, (discriminator.start, discriminator.warmup))
+        ):
             adversarial, features = self.discriminators.generator_losses(*pair)
             terms["adversarial"] = Term(adversarial, task.adversarial_weight)
             terms["feature_matching"] = Term(features, task.feature_weight)
-        return {**terms, **health_terms(self.model, step.counts["examples"])}
+        return terms
 
     def validate(self, batch: Any, step: Step) -> Tally:
         """Without the discriminators and predictors, which a model folder does not hold."""
@@ -82,11 +92,11 @@ class WaveformRecipe(Recipe):
         return {**tally.means(), **codebook_health(tally.sum("codes"))}
 
     def evaluate(self, source: Any) -> Metrics:
-        return score_waveform_codec(self.model, source.clips, self.config.evaluate.bitrate)
+        return score_waveform_codec(self.model, source.clips, self.scored_bitrate)
 
     def samples(self, batch: Any) -> Iterator[Sample]:
         for clip, waveform in self.excerpts(batch.clips):
-            decoded = self.model.decode(self.model.encode(waveform))
+            decoded = self.model.decode(self.model.encode(waveform, bitrate=self.scored_bitrate))
             yield Audio(f"original {clip.recording.path.stem}", waveform, self.model.sample_rate)
             yield Audio(f"decoded {clip.recording.path.stem}", decoded, self.model.sample_rate)
 
@@ -109,8 +119,7 @@ class WaveformRecipe(Recipe):
         task = self.config.task
         terms = {
             "mel": Term(self.mel_distance(result.waveform, batch.waveform), task.mel_weight),
-            "commitment": Term(result.commitment, task.commitment_weight, "frames"),
-            "codebook": Term(result.codebook_loss, task.codebook_weight, "frames"),
+            **self.quantizer_terms(result),
         }
         if task.spectrum_weight or task.magnitude_weight:
             decoded, original = (
@@ -122,3 +131,16 @@ class WaveformRecipe(Recipe):
             errors = self.spectrum_errors(batch, decoded, original)
             terms["spectrum"] = Term(summed_means([errors]), task.spectrum_weight)
         return terms
+
+
+class NativeRecipe(WaveformRecipe):
+    """For our own codecs, whose codebooks learn."""
+
+    config: WaveformRunConfig
+
+    def own_terms(self, batch: Any, result: Reconstruction, step: Step) -> Loss:
+        return health_terms(self.model, step.counts["examples"])
+
+    def quantizer_terms(self, result: Reconstruction) -> Loss:
+        codebook = Term(result.codebook_loss, self.config.task.codebook_weight, "frames")
+        return {**super().quantizer_terms(result), "codebook": codebook}

@@ -1,0 +1,93 @@
+"""Fine-tunes transformers' Mimi, EnCodec or DAC against its own fixed codebooks."""
+
+import fnmatch
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from dalsegno.data.splits import Split
+from dalsegno.engine.contract.loss import Loss, Term
+from dalsegno.engine.contract.model import Model
+from dalsegno.engine.contract.recipe import Facts
+from dalsegno.engine.contract.step import Step
+from dalsegno.engine.loading import require_kind
+from dalsegno.families.codec.config.waveform import DacConfig, DacModelConfig, PublicConfig
+from dalsegno.families.codec.data import DacBatch, DacSource
+from dalsegno.families.codec.infer.public import PublicCodec
+from dalsegno.families.codec.infer.waveform import Reconstruction
+from dalsegno.families.codec.recipes.waveform import WaveformRecipe
+from dalsegno.nn.hugging_face import HuggingFaceConfig
+
+logger = logging.getLogger(__name__)
+
+_ENCODER = "network.encoder"
+_TINY_MIMI: dict[str, Any] = {
+    "sampling_rate": 8000,
+    "upsampling_ratios": [10, 8],
+    "num_filters": 4,
+    "hidden_size": 16,
+    "upsample_groups": 16,
+    "num_hidden_layers": 1,
+    "num_attention_heads": 2,
+    "num_key_value_heads": 2,
+    "intermediate_size": 32,
+    "sliding_window": 12,
+    "num_quantizers": 4,
+    "codebook_size": 32,
+    "codebook_dim": 8,
+    "vector_quantization_hidden_dimension": 8,
+}
+
+
+class PublicCodecRecipe(WaveformRecipe):
+    config: PublicConfig
+    model: PublicCodec
+
+    def __init__(self, config: PublicConfig, facts: Facts) -> None:
+        super().__init__(config, facts, PublicCodec(HuggingFaceConfig(**facts["model"])))
+        model = self.model
+        self.stages = max(
+            min(config.task.stages or model.stages, model.stages), model.fewest_stages
+        )
+        self.keeps_tokens = any(fnmatch.fnmatch(_ENCODER, each) for each in config.train.freeze)
+        model.network.encoder.requires_grad_(not self.keeps_tokens)
+        for name, buffer in model.network.quantizer.named_buffers():
+            if name.endswith("embed_sum"):  # the library starts all of Mimi's codes at zero
+                torch.nn.init.normal_(buffer, std=0.3)
+
+    @classmethod
+    def survey(cls, config: PublicConfig, origin: Model | None) -> Facts:
+        if origin is None:
+            return {"model": {"architecture": "MimiModel", "settings": _TINY_MIMI}}
+        return require_kind(origin, PublicCodec, wanted="Mimi, EnCodec or DAC").facts()
+
+    def data(self, split: Split) -> DacSource | None:
+        if split == "train" and not self.keeps_tokens:
+            logger.warning(
+                "The encoder learns, so the tokens will change: code files and language models "
+                "that were made with the starting codec will not fit this one. To keep them, "
+                "pass train.freeze=[%s].",
+                _ENCODER,
+            )
+        shape = DacModelConfig(
+            sample_rate=self.model.sample_rate, strides=[self.model.hop], stages=self.stages
+        )
+        view = DacConfig.model_construct(**{**dict(self.config), "model": shape})
+        return DacSource(view, split).or_none()
+
+    def reconstruct(self, batch: DacBatch, step: Step) -> Reconstruction:
+        return step.shared(self.model, batch.waveform, self.stages, batch.stage_counts)
+
+    def quantizer_terms(self, result: Reconstruction) -> Loss:
+        if self.keeps_tokens:  # nothing can lower it, so it is only logged
+            return {"commitment": Term(result.commitment, 0, "frames")}
+        return super().quantizer_terms(result)
+
+    @property
+    def scored_bitrate(self) -> float:
+        return self.config.evaluate.bitrate or self.model.bitrate(self.stages)
+
+    def unfreezing_order(self) -> Sequence[str]:
+        return ["network.decoder", _ENCODER]
