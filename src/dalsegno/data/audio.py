@@ -1,17 +1,19 @@
 """Audio as a kind of item, and the recordings that audio recipes read their samples from."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import asdict, replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 
-from dalsegno.data.corpus import read_corpus
+from dalsegno.data.corpus import Corpus, read_corpus, seconds_of
 from dalsegno.data.item import LISTED_RATE, Item
 from dalsegno.data.kind import Facts, Kind
+from dalsegno.data.manifest import Batch, column
 from dalsegno.data.survey import Part, cut
 from dalsegno.errors import InputError
 from dalsegno.media.audio.files import (
@@ -47,6 +49,15 @@ class Recording:
     def path(self) -> Path:
         """For messages and captions. It cannot be opened if the item is in a shard or a store."""
         return Path(str(self.item.blob))
+
+    @property
+    def span(self) -> str:
+        """How its name ends, if it is a part of its file."""
+        return re.search(r"(@[\d.-]+)?(#\d+)?$", self.name)[0] if self._is_part else ""
+
+    @property
+    def _is_part(self) -> bool:
+        return self.item.start is not None or self.item.channel is not None
 
     @property
     def group(self) -> str:
@@ -117,6 +128,20 @@ class Recording:
     def _header(self) -> AudioInfo:
         with self.item.open() as file:
             return audio_header(file)
+
+
+def lengths_at(rate: int, batch: Batch) -> np.ndarray:
+    """Each item's number of samples after resampling, or 0 where it is not known."""
+    frames = np.asarray(column(batch, "frames").fill_null(0))
+    rates = np.asarray(column(batch, "rate").fill_null(1), np.int64)
+    return (frames * rate + rates // 2) // rates
+
+
+def describe_audio(corpus: Corpus) -> dict[str, Any]:
+    """Lazy data has hours only as far as its lists give them."""
+    seconds = sum(np.nansum(seconds_of(batch)) for batch in corpus.manifest.scan())
+    hours = {"hours": round(float(seconds) / 3600, 4)} if seconds else {}
+    return {"files": len(corpus), **hours, "speakers": len(corpus.manifest.distinct("speaker"))}
 
 
 def find_recordings(place: str | PathLike[str], problems: Problems) -> list[Recording]:

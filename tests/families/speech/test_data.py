@@ -19,26 +19,27 @@ def test_recordings_are_cropped_in_proportion_to_their_length(recipe, tmp_path):
         write_noise(tmp_path / name, seconds, rate)
     source = recipe("tera", data=tmp_path).data("all")
     rng = np.random.default_rng(0)
-    crops = [source.locate(index, rng) for index in range(len(source))]
+    crops = [source.draw_crop(index, rng) for index in range(len(source))]
     assert Counter(each.name for each, _, _ in crops) == {"a.wav": 1, "b.flac": 3, "c.wav": 30}
     assert [length for _, _, length in crops] == [4800] + [16_000] * 33
     starts = np.array([start for _, start, _ in crops[4:]]) / 16_000
     assert np.abs(starts - np.linspace(0, 29, 30)).max() < 1
-    assert source.locate(20, rng) != source.locate(20, rng)
+    assert source.draw_crop(20, rng) != source.draw_crop(20, rng)
 
 
 def test_batches_hold_similar_lengths(recipe):
     source = recipe("tera", "data.crop_seconds=5").data("train")
     plan = np.array(source.plan(0, 4, np.random.default_rng(0)))
     assert len(set(plan.flat)) == plan.size
-    assert np.ptp(source.lengths[plan], axis=1).mean() < np.ptp(source.lengths) / 5
+    seconds = source.corpus.seconds()
+    assert np.ptp(seconds[plan], axis=1).mean() < np.ptp(seconds) / 5
 
 
 def test_short_recordings_can_be_left_out(recipe, tmp_path):
     write_noise(tmp_path / "a.wav", 0.5)
     write_noise(tmp_path / "b.wav", 1.5)
     source = recipe("apc", "data.shortest_seconds=1", data=tmp_path).data("all")
-    assert [each.name for each in source.utterances] == ["b.wav"]
+    assert [each.name for each in source.corpus] == ["b.wav"]
     with pytest.raises(InputError, match="shorter than 2 s"):
         recipe("apc", "data.shortest_seconds=2", data=tmp_path).data("all")
 
@@ -63,7 +64,7 @@ def test_length_tables_are_merged(recipe, tmp_path):
         return apc.data("train"), apc.data("val")
 
     training, validation = sources("[clean-100, other-500]")
-    folders = [each.path.parent.name for each in (*training.utterances, *validation.utterances)]
+    folders = [each.blob.file.split("/")[-2] for each in (*training.corpus, *validation.corpus)]
     assert Counter(folders) == {"clean-100": 2, "other-500": 2}
     with pytest.raises(InputError, match="Did you mean clean-360"):
         sources("[clean-36]")

@@ -1,11 +1,12 @@
 """The `augment` section, and the object that applies it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Annotated
 
 import numpy as np
 
 from dalsegno.config.section import FREE, Location, Section
+from dalsegno.data.audio import Recording, find_recordings
 from dalsegno.data.augmentation.clip import Clip, Context, Partner
 from dalsegno.data.augmentation.transforms import (
     AnyTransform,
@@ -13,9 +14,9 @@ from dalsegno.data.augmentation.transforms import (
     ImpulseResponse,
     Transform,
 )
-from dalsegno.data.recordings import Recording, find_recordings, fingerprint_recordings
 from dalsegno.errors import InputError
 from dalsegno.media.problems import Problems
+from dalsegno.storage import digest_json
 
 
 class AugmentConfig(Section):
@@ -61,6 +62,26 @@ class Augmenter:
             clip = transform(clip, context)
         return clip
 
+    def __bool__(self) -> bool:
+        return bool(self._config.transforms)
+
+    def waveform(
+        self,
+        waveform: np.ndarray,
+        rng: np.random.Generator,
+        draw_other: Callable[[np.random.Generator], np.ndarray],
+    ) -> np.ndarray:
+        """For audio without labels. `mix` adds what `draw_other` gives, cut or padded to fit."""
+
+        def partner(rng: np.random.Generator) -> Clip:
+            other = draw_other(rng)[: len(waveform)]
+            return Clip(np.pad(other, (0, len(waveform) - len(other))))
+
+        return np.ascontiguousarray(self(Clip(waveform), rng, partner).waveform)
+
     def fingerprint(self) -> list[str]:
         """Digests of the sounds that it draws from, for the source's own fingerprint."""
-        return [fingerprint_recordings(sounds) for sounds in self._sounds.values()]
+        return [
+            digest_json([[each.speaker, each.digest] for each in sounds])
+            for sounds in self._sounds.values()
+        ]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dalsegno.data.recordings import Recording
+from dalsegno.data.audio import Recording
 from dalsegno.media.turns.annotations import Turn
 
 

@@ -112,7 +112,7 @@ def _parts(rows: Rows, complaints: Complaints) -> dict[str, Any]:
     if counted:
         return {"start": start, "end": end, "counts_frames": True}
     seconds = np.where(np.isnan(start), duration, end - start)
-    is_unknown = ~((seconds > 0) & (seconds < 1e9))
+    is_unknown = ~((seconds > 0) & (seconds < 1e7))
     frames = np.rint(np.where(is_unknown, 0, seconds) * LISTED_RATE).astype(np.int64)
     rates = pa.array(np.full(len(frames), LISTED_RATE), mask=is_unknown)
     return {"start": start, "end": end, "frames": pa.array(frames, mask=is_unknown), "rate": rates}

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from dalsegno.data.audio_lists import list_audio
-from dalsegno.data.recordings import nothing_found
-from dalsegno.errors import InputError
-from dalsegno.families.speech.utterances import Utterance, index_utterances
-from dalsegno.media.problems import Problems
+from dalsegno.data.audio import Recording
+from dalsegno.data.columns import column_name
+from dalsegno.data.corpus import read_corpus
+from dalsegno.errors import InputError, suggest
+from dalsegno.families.speech.utterances import Utterance, utterance_kind
 from dalsegno.storage import digest_json
 
 logger = logging.getLogger(__name__)
@@ -27,25 +27,25 @@ class Labelled:
 
 def read_labelled(path: Path, column: str) -> Labelled:
     """The rows that have something in `column`."""
-    problems = Problems()
-    entries = list_audio(path, problems)
-    if not entries or not path.exists():
-        raise nothing_found(path, problems)
-    if any(entry.row is None for entry in entries):
+    corpus = read_corpus(path, utterance_kind(None))
+    if corpus.problems:
+        raise corpus.problems.as_error()
+    items = list(corpus)
+    columns = {name for item in items for name in item.labels}
+    if not columns:
         raise InputError(
             "it is not a list with labels",
             path=path,
             remedy=f"Name a CSV file with the columns path and {column}.",
         )
-    labelled = [entry for entry in entries if entry.row and entry.row.text(column)]
+    labelled = [item for item in items if item.label(column)]
     if not labelled:
-        raise InputError(f"its column {column!r} is empty", path=path, remedy="Fill it in.")
-    if unlabelled := len(entries) - len(labelled):
+        cause = f"it has no column {column!r} with anything in it"
+        raise InputError(cause, path=path, remedy=suggest(column_name(column), columns))
+    if unlabelled := len(items) - len(labelled):
         logger.warning("Left out %d rows of %s that have no %s.", unlabelled, path, column)
-    utterances = index_utterances(labelled, problems, feature_width=None)
-    if problems:
-        raise problems.as_error()
-    return Labelled(path, utterances, [each.row.text(column) for each in utterances if each.row])
+    labels = [item.label(column) for item in labelled]
+    return Labelled(path, [Recording(item) for item in labelled], labels)
 
 
 def validation_folds(training: Labelled, *, by_speaker: bool) -> np.ndarray:
