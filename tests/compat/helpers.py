@@ -20,10 +20,10 @@ def write(path, content):
     return path
 
 
-def kill(line, *, step, folder):
+def kill(line, *, step, folder, start=0):
     """Run the command in a real process, which gets SIGKILL when it reaches `step`."""
     job = partial(_run, words(f"{line} --set checkpoint.background=false"))
-    started = processes.start(job, faults={0: partial(processes.signal_at_step, step)})
+    started = processes.start(job, faults={0: partial(processes.signal_at_step, step - start)})
     assert processes.exit_statuses(started) == [-signal.SIGKILL]
     (found,) = folder.parent.glob(folder.name)
     assert 0 < max(RunFolder(found).checkpoint_steps()) < step

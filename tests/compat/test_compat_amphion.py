@@ -2,10 +2,13 @@ import json
 from contextlib import suppress
 
 import pytest
+from dalsegno.data.audio import AUDIO
+from dalsegno.data.corpus import open_corpus
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dalsegno.compat.amphion.config_files import read_config
+from dalsegno.compat.amphion import read_config
+from dalsegno.engine.job import resolve_settings
 from dalsegno.errors import InputError
 from tests.compat.helpers import includes, kill, write
 from tests.helpers import assert_same_result
@@ -94,8 +97,45 @@ def test_repcoco_with_dynamic_batches_and_named_data_sets(compat, tmp_path):
     result = compat(f"{LINE} --exp_name x --print --json")
     expected = {"preset": "codec/repcoco-style", "model.width": 64, "data.batch_frames": 900}
     includes(result.json, {**expected, "train.batch_size": 9})
-    assert "dataset.emilia: Amphion finds" in result.err
-    assert "Pass --data" in compat(f"{LINE} --exp_name x", status=2).err
+    assert "Pass --dataset emilia=PATH" in compat(f"{LINE} --exp_name x", status=2).err
+
+
+def test_named_data_sets_are_mixed_by_their_ratios(compat, native, tmp_path, sample_data):
+    config = {"base_config": "egs/exp.json", "dataset": {"emilia": 1, "singnet": 3, "none": 0}}
+    write(tmp_path / "mix.json", json.dumps({**config, "singnet_path": "songs"}))
+    line = "amphion --config mix.json --exp_name x --dataset emilia=speech"
+    mix = [("emilia", "speech", 1), ("singnet", "songs", 3)]
+    assert [tuple(each.values()) for each in native(line)["data"]["mix"]] == mix
+    assert "Did you mean emilia?" in compat(f"{line} --dataset emila=x --print", status=2).err
+
+    (tmp_path / "speech").symlink_to(sample_data("codec/vqvae") / "train")
+    (tmp_path / "songs").symlink_to(sample_data("codec/vqvae") / "test")
+    data = resolve_settings(native(f"{line} --set data.holdout=0")).config.data
+    assert [part.weight for part in open_corpus(data, AUDIO, "train").parts] == [16 * 1, 4 * 3]
+
+
+def test_keep_last_says_how_many_checkpoints_stay(compat, tmp_path):
+    train = {"keep_last": [5], "keep_checkpoint_max": 100}
+    write(tmp_path / "keep.json", json.dumps({"base_config": "egs/exp.json", "train": train}))
+    result = compat("amphion --config keep.json --exp_name x --print --json")
+    includes(result.json, {"checkpoint.keep": 5})
+    assert "train.keep_checkpoint_max: Amphion's codec trainers do not read it" in result.err
+
+
+def test_vevo_is_laid_out_by_its_yaml(compat, native, tmp_path):
+    repcodec = {"repcodec_type": "vevo", "config_path": "vevo.yaml"}
+    write(
+        tmp_path / "egs/exp.json",
+        json.dumps({"model_type": "VQVAE", "model": {"repcodec": repcodec}}),
+    )
+    line = f"{LINE} --exp_name x"
+    assert "there is no file 'vevo.yaml'" in compat(f"{line} --print", status=2).err
+    write(tmp_path / "vevo.yaml", {"codebook_size": 64, "codebook_num": 2})
+    includes(
+        native(line), {"preset": "codec/vqvae-ema", "model.codebook_size": 64, "model.stages": 2}
+    )
+    write(tmp_path / "vevo.yaml", {"dec_block_dilations": [1, 3]})
+    assert "vevo.yaml: dec_block_dilations is [1, 3]" in compat(f"{line} --print", status=2).err
 
 
 def test_facodec(compat, tmp_path):

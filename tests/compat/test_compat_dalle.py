@@ -1,3 +1,5 @@
+import tempfile
+
 import pytest
 
 import dalsegno
@@ -110,3 +112,13 @@ def test_mistakes_are_explained(compat, flags, message):
 def test_a_mistake_behind_an_anchor_names_its_own_line(compat, tmp_path):
     write(tmp_path / "configs.yml", CONFIGS.replace("text_seq_len: 6", "text_seq_len: long"))
     assert "configs.yml, line 3: text_seq_len" in compat("dalle --config pod", status=2).err
+
+
+def test_an_empty_output_folder_means_a_temporary_one(compat, tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "temporary"))
+    line = "dalle --config little --generated-data --checkpoint-output-dir '' --size tiny --json"
+    first, second = (compat(f"{line} --set train.steps=0 --learning-rate {n}") for n in (0.1, 0.2))
+    assert f"the temporary folder {first.json['run']}" in first.err
+    assert len(list((tmp_path / "temporary").glob("dalsegno-*"))) == 2
+    assert second.json["finished"]
+    assert not (tmp_path / "output").exists()

@@ -228,3 +228,11 @@ def test_any_override_gives_a_result_or_our_error(pieces):
     for start in ("", "key=", "key=range(", "key=[", "key=" + "9" * 5000):
         with suppress(InputError):
             assert parse_override(start + "".join(pieces), multirun=True).key
+
+
+@pytest.mark.parametrize(
+    ("setting", "minutes"),
+    [("+trainer.max_time=01:02:03:30", 1563.5), ("+trainer.max_time.hours=1.5", 90)],
+)
+def test_max_time_limits_a_start(native, setting, minutes):
+    includes(native(f"pyannote protocol=A.B.C {setting}"), {"train.max_minutes": minutes})

@@ -231,3 +231,12 @@ def test_any_override_string_gives_a_result_or_our_error(pieces):
             assert isinstance(parse_overrides(text), dict)
         except InputError as error:
             assert error.path == "-o"
+
+
+def test_the_unchosen_front_ends_draw_no_suggestion(compat, tmp_path):
+    frames = {"frame_length": 25.0, "frame_shift": 10.0}
+    kaldi = {"feat_type": "fbank", "fbank": frames, "mfcc": frames, "fbank2": frames}
+    write(tmp_path / "model.yaml", {"audio": {"target_level": -25, "kaldi": kaldi}})
+    printed = compat("s3prl -u mockingjay -g model.yaml -n x --print").err
+    assert "audio.kaldi.mfcc.frame_shift: audio.kaldi.feat_type is fbank" in printed
+    assert "did you mean" not in printed

@@ -15,7 +15,9 @@ from tests.importing.test_image import save_dalle, save_vqgan
 from tests.importing.test_s3prl import apc_states
 from tests.importing.test_speakers import pyannet  # noqa: F401 - a fixture
 
-NO_STEPS = "--set train.steps=0 --set validate.samples_every=null --json"
+NO_STEPS = (
+    "--set train.steps=0 --set train.take_over=false --set validate.samples_every=null --json"
+)
 
 
 def assert_has_weights(result, file, tmp_path, **options):

@@ -12,6 +12,12 @@ def _seeded():
 
 
 @pytest.fixture
+def golden(real_data):
+    """`golden(name)` is a folder that the original's own code wrote, beside the real data sets."""
+    return lambda name: real_data(f"../golden/{name}")
+
+
+@pytest.fixture
 def imported(tmp_path):
     """`imported(file, **options)` is the model as it loads from `imported.folder`."""
     numbers = itertools.count()

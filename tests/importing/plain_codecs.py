@@ -29,7 +29,7 @@ class Factorised(nn.Module):
         for _ in range(stages):
             projections = normed(nn.Conv1d(width, 4, 1)), normed(nn.Conv1d(4, width, 1))
             parts = dict(zip(names, projections, strict=True))
-            self.quantizers.append(Parts(codebook=nn.Embedding(CODES, 4), **parts))
+            self.quantizers.append(Parts(**parts, codebook=nn.Embedding(CODES, 4)))
 
     def forward(self, x):
         """The sum of the stages, and (batch, time, stages) codes."""
@@ -47,7 +47,7 @@ class ConvNext(nn.Module):
     def __init__(self, outer, width=12):
         super().__init__()
         self.embed = nn.Conv1d(outer, width, 7, padding=3)
-        self.norm, self.final_layer_norm = (nn.LayerNorm(width, 1e-6) for _ in range(2))
+        self.norm = nn.LayerNorm(width, 1e-6)
         self.convnext = nn.ModuleList(
             Parts(
                 dwconv=nn.Conv1d(width, width, 7, padding=3, groups=width),
@@ -58,6 +58,7 @@ class ConvNext(nn.Module):
             )
             for _ in range(2)
         )
+        self.final_layer_norm = nn.LayerNorm(width, 1e-6)
 
     def forward(self, x):
         x = last(self.norm, self.embed(x))
@@ -91,6 +92,10 @@ class RepCoco(Vqvae):
         for _ in range(2):
             self.downsample_layers.extend([nn.Conv1d(width, width, 3, 2, 1), nn.GELU()])
             self.upsample_layers.extend([nn.ConvTranspose1d(width, width, 4, 2, 1), nn.GELU()])
+        # In the order that Amphion builds them in, which is its optimizer's.
+        middle = ["downsample_layers", "upsample_layers", "encoder", "quantizer", "decoder"]
+        inputs, outputs = ([f"{name}_{end}put_layer" for name in features] for end in ("in", "out"))
+        self._modules = {name: self._modules[name] for name in inputs + middle + outputs}
 
     def forward(self, x):
         parts = zip(self.features, x.split(list(self.features.values()), 1), strict=True)
@@ -108,18 +113,19 @@ class EmaVqvae(nn.Module):
         def conv(bias=False):
             return Parts(conv=nn.Conv1d(width, width, 3, padding=1, bias=bias))
 
-        def blocks():
+        def blocks(*order):
             def unit():
                 return Parts(conv1=conv(), conv2=nn.Conv1d(width, width, 1, bias=False))
 
-            return nn.ModuleList(
-                Parts(conv=conv(bias=True), res_units=nn.ModuleList([unit(), unit()]))
-                for _ in range(2)
-            )
+            def block():
+                parts = {"conv": conv(bias=True), "res_units": nn.ModuleList([unit(), unit()])}
+                return Parts(**{name: parts[name] for name in order})
 
-        self.encoder = Parts(conv=conv(), conv_blocks=blocks())
+            return nn.ModuleList([block(), block()])
+
+        self.encoder = Parts(conv=conv(), conv_blocks=blocks("res_units", "conv"))
+        self.decoder = Parts(conv1=conv(), conv_blocks=blocks("conv", "res_units"), conv2=conv())
         self.projector = Parts(project=conv())
-        self.decoder = Parts(conv1=conv(), conv_blocks=blocks(), conv2=conv())
         table = nn.Module()
         table.register_buffer("embed", 0.2 * torch.randn(width, CODES))
         table.register_buffer("embed_avg", table.embed * 5)

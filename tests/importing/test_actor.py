@@ -8,6 +8,8 @@ import torch
 from torch import nn
 
 from dalsegno.errors import InputError
+from dalsegno.families.motion.config import MotionDataConfig
+from dalsegno.families.motion.data.windows import Windows
 from tests.importing.common import Parts, assert_same, disturbed
 
 WIDTH, FEATURES, ACTIONS, FRAMES = 16, 150, 12, 9
@@ -136,3 +138,21 @@ def test_it_is_fine_tuned_on_its_own_data(imported, fine_tuned, tmp_path):
 def test_variants_with_the_same_tensors_are_refused(imported, tmp_path, option):
     with pytest.raises(InputError, match=f"opt.yaml: {next(iter(option))} is"):
         imported(save_actor(tmp_path, **option)[1])
+
+
+@pytest.mark.parametrize("representation", ["rotquat", "rotvec"])
+def test_rotations_go_the_way_round_that_the_data_has(
+    imported, tmp_path, monkeypatch, representation
+):
+    width = {"rotquat": 4, "rotvec": 3}[representation]
+    monkeypatch.setitem(globals(), "FEATURES", 25 * width)
+    model = imported(save_actor(tmp_path, pose_rep=representation)[1])
+    angles = torch.linspace(0.1, 6, 16 * 24).reshape(16, 24, 1)  # past half a turn too
+    axes = nn.functional.normalize(torch.randn(16, 24, 3), dim=-1)
+    clips = {"poses": [(angles * axes).flatten(1).numpy()], "joints3D": [axes.numpy()], "y": [0]}
+    (tmp_path / "clips.pkl").write_bytes(pickle.dumps(clips))
+    source = Windows(MotionDataConfig(path=tmp_path / "clips.pkl", frames=16), model.config, "all")
+    features = source.collate([source.window(0, torch.arange(16).numpy())]).features
+    quaternions = torch.cat([(angles / 2).cos(), (angles / 2).sin() * axes], dim=-1)
+    expected = quaternions if representation == "rotquat" else angles * axes
+    assert_same(features[0].unflatten(1, (25, width))[:, :24], expected)

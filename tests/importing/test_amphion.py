@@ -1,3 +1,5 @@
+import json
+
 import librosa
 import numpy as np
 import pytest
@@ -112,3 +114,42 @@ def test_facodec_is_evaluated_and_fine_tuned(imported, fine_tuned, facodec, samp
     data = sample_data("codec/facodec")
     assert dalsegno.evaluate(imported.folder, data=data, split="val", overrides=light)["mel"] > 0
     fine_tuned(**{"validate.samples_every": None})
+
+
+def test_the_layers_of_a_downsample_scale_are_left_out(imported, tmp_path):
+    network = plain_codecs.Vqvae(HEARD)
+    network.down, network.up = (torch.nn.Conv1d(HEARD, HEARD, 3) for _ in range(2))
+    save_checkpoint(network, tmp_path)
+    model = imported(tmp_path, statistics=tmp_path / "stats.pt", overrides=TEACHER)
+    assert_same_tokenizer(model, network, is_standardized=True)
+
+
+def test_a_config_says_how_the_features_were_scaled(imported, tmp_path):
+    network = save_checkpoint(plain_codecs.EmaVqvae(HEARD), tmp_path)
+    model = {"repcodec": {}, "use_norm_feat": True, "representation_stat_mean_var_path": "stats.pt"}
+    (tmp_path / "config.json").write_text(json.dumps({"model": model}))
+    assert_same_tokenizer(imported(tmp_path, overrides=TEACHER), network, is_standardized=True)
+
+
+@pytest.mark.parametrize("name", ["vevo.yaml", "elsewhere/vevo.yml"])
+def test_vevo_with_dilations_is_refused(imported, tmp_path, name):
+    save_checkpoint(plain_codecs.EmaVqvae(HEARD), tmp_path)
+    imported(tmp_path, overrides=TEACHER)
+    assert "taken to have no dilations" in imported.result["notes"][-1]
+    (tmp_path / name).parent.mkdir(exist_ok=True)
+    (tmp_path / name).write_text("enc_block_dilations: [1, 3]")
+    with pytest.raises(InputError, match=r"enc_block_dilations is \[1, 3\]"):
+        imported(tmp_path, overrides=TEACHER, config=tmp_path / name if "/" in name else None)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "complaint"),
+    [
+        ("config.yml", "model_params: {causal: false}", "model_params.causal is False"),
+        ("args.json", "{model_params: {DAC: {sr: 16000}}, // slow\n}", "DAC.sr is 16000"),
+    ],
+)
+def test_another_facodec_is_refused(imported, facodec, tmp_path, name, text, complaint):
+    (tmp_path / name).write_text(text)
+    with pytest.raises(InputError, match=complaint):
+        imported(tmp_path)

@@ -22,7 +22,8 @@ _LAUNCHERS = {
 
 Example: dalsegno compat amphion --config exp_config.json --exp_name facodec
 
-Its flags: --config, --exp_name, --resume, --resume_type, --checkpoint, --log_level.
+Its flags: --config, --exp_name, --resume, --resume_type, --checkpoint, --log_level. To say where
+a named data set lies, add --dataset NAME=PATH.
 """,
     "s3prl": """Stand in for s3prl's run_pretrain.py.
 

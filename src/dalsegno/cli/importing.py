@@ -30,7 +30,7 @@ def import_weights(
         file: The weights, or a checkpoint's folder.
         settings: Any key=value that the file cannot state, such as teacher.name for Amphion.
         out: The model folder to write.
-        config: taming's YAML or ACTOR's opt.yaml, if it does not lie beside the weights.
+        config: The config of taming, ACTOR or Amphion, if it does not lie beside the weights.
         tokenizer: DALL-E: the YouTokenToMe or CLIP merges file that it was trained with.
         statistics: Amphion: the file with the mean and std of a tokenizer's features.
         actions: ACTOR: a text file with the name of one action on each line.

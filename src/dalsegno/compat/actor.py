@@ -9,8 +9,10 @@ from pathlib import Path
 import dalsegno
 from dalsegno.compat.flags import Flags
 from dalsegno.compat.foreign import Count, Foreign, Number, Text, Whole
+from dalsegno.compat.origins import needs_import
 from dalsegno.compat.translation import Options, Translation, Weights
 from dalsegno.errors import InputError
+from dalsegno.families.motion.config import MAX_FRAMES
 from dalsegno.runs.folder import RunFolder
 
 logger = logging.getLogger(__name__)
@@ -98,7 +100,11 @@ def _model(translation: Translation) -> None:
     translation.copy("", {"pose_rep": "model.pose.representation"}, Text)
     switches = {"translation": "model.pose.translation", "glob": "model.pose.global_rotation"}
     translation.copy("", switches, bool)
-    if foreign.get("glob", bool) is False:
+    is_imported = translation.origin is not None and needs_import(translation.origin)
+    if foreign.get("pose_rep", Text) == "xyz" and is_imported:
+        # Positions hold the root's path and its rotation, whatever the switches say.
+        translation.set_all("model.pose", {"translation": False, "global_rotation": True})
+    elif foreign.get("glob", bool) is False:
         translation.copy("", {"glob_rot": "model.pose.fixed_rotation"}, list[Number])
 
     for loss, native in _LOSSES.items():
@@ -129,8 +135,17 @@ def _data(translation: Translation) -> None:
         translation.set("data.length", "fixed")
         translation.set("evaluate.durations", [])
         return
-    # The script is meant to vary the length, though it leaves a fixed num_frames as it is.
+    is_legacy = translation.options.legacy
+    if frames > 0 and not is_legacy:
+        translation.set("data.length", "fixed")
+        translation.notes.append(
+            f"num_frames is {frames}, so as in ACTOR every window has that length. To train on "
+            "varying lengths, set num_frames to -2, with min_len and max_len."
+        )
+        return
     translation.set("data.length", "whole" if frames == -1 else "random")
+    if "num_frames" in foreign.entries and not is_legacy:
+        translation.set("data.max_frames", MAX_FRAMES)  # without max_len, the clip is the limit
     for key, native in {"min_len": "data.min_frames", "max_len": "data.max_frames"}.items():
         if (limit := foreign.get(key, Whole, -1)) > 0:
             translation.set(native, limit, key)

@@ -1,5 +1,7 @@
 """Graphcore's mini DALL-E: `train.py --config NAME`, with the sections of `configs.yml`."""
 
+import tempfile
+import uuid
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -80,8 +82,7 @@ def translate(arguments: Sequence[str], options: Options) -> list[Translation]:
         foreign.ignore(reason, *patterns)
     preset = "image/dalle" if foreign.get("bpe_path", Text) else "image/dalle-clip-vocab"
     translation = Translation(foreign, options, {"preset": preset})
-    folder = foreign.get("checkpoint_output_dir", Text) or "output/ckpt"
-    translation.out = options.out or Path(folder)
+    _folder(translation)
     if foreign.get("pretrained_checkpoint", Text, "").endswith(".pt"):
         keys = (*_SHAPES, "sandwich_norm", "attn_types", "*_dropout")
         foreign.ignore("the checkpoint gives the architecture", *keys)
@@ -128,6 +129,22 @@ def _section(path: Path, name: str) -> tuple[dict[str, Any], Path, dict[str, int
     written = [key for key in lines if key.startswith(f"{name}.")]
     nearest_last = sorted(written, key=lambda key: -key.count("<<"))
     return sections[name], path, {key.rpartition(".")[2]: lines[key] for key in nearest_last}
+
+
+def _folder(translation: Translation) -> None:
+    foreign, options = translation.foreign, translation.options
+    folder = foreign.get("checkpoint_output_dir", Text)
+    translation.out = options.out or Path(folder or "output/ckpt")
+    if folder != "" or options.out or options.legacy or foreign.get("compile_only", bool):
+        return
+    if launched_processes() is not None:
+        cause = "checkpoint_output_dir is empty, and several processes need a folder to share"
+        raise foreign.error("checkpoint_output_dir", cause, "Name one, or pass --out.")
+    translation.out = Path(tempfile.gettempdir(), f"dalsegno-{uuid.uuid4().hex[:12]}")
+    translation.notes.append(
+        f"checkpoint_output_dir is empty, so the run is in the temporary folder {translation.out}, "
+        "and the same command starts a new one. To keep and continue it, name a folder."
+    )
 
 
 def _model(translation: Translation) -> None:

@@ -139,6 +139,9 @@ class Foreign:
 
     def _unknown(self, key: str) -> str:
         nearest = self.nearest(key)
+        # Where a file has both keys, one is no misspelling of the other.
+        if nearest in self.entries and self.entries[nearest].origin == self.entries[key].origin:
+            nearest = None
         return f"unknown; did you mean {nearest}?" if nearest else "unknown here"
 
 

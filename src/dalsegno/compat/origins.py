@@ -40,6 +40,21 @@ def needs_import(weights: Weights) -> bool:
     return not is_stored_model(weights.path) and run_holding(weights.path) is None
 
 
+def plan_takeover(translation: Translation) -> None:
+    """Resuming another tool's checkpoint keeps its step, and imports its optimizer too."""
+    origin = translation.origin
+    if origin is None or not translation.resumes or not needs_import(origin):
+        return
+    translation.set("train.take_over", not translation.options.legacy)
+    if translation.native()[1].train.take_over:
+        overrides = [*origin.import_options.get("overrides", ()), "train.take_over=true"]
+        whole = Weights(origin.path, {**origin.import_options, "overrides": overrides})
+        translation.origin = whole
+        translation.models |= {
+            key: whole for key, each in translation.models.items() if each == origin
+        }
+
+
 def own_model(weights: Weights) -> Path:
     """A model of ours. Another tool's file is converted once, and kept in the cache."""
     path = weights.path
@@ -94,7 +109,7 @@ def starting_point(translation: Translation, out: Path) -> dict[str, Path]:
     if translation.resumes and holder is not None:
         # The other run may have moved on since this one branched from it.
         return {} if has_started else {"branch": RunFolder(holder).newest_checkpoint().path}
-    if translation.resumes and not has_started:
+    if translation.resumes and not has_started and not translation.native()[1].train.take_over:
         logger.warning(
             "Only the weights of %s carry over: the optimizer and the step count start afresh.",
             origin.path,

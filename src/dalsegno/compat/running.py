@@ -8,7 +8,14 @@ from pathlib import Path
 from typing import Any
 
 import dalsegno
-from dalsegno.compat.origins import needs_import, own_model, run_folder, starting_point
+from dalsegno.compat.legacy import translate_as_begun
+from dalsegno.compat.origins import (
+    needs_import,
+    own_model,
+    plan_takeover,
+    run_folder,
+    starting_point,
+)
 from dalsegno.compat.translation import Options, Translation, Weights
 from dalsegno.config.keys import flatten
 from dalsegno.config.layers import Layer, merge, nest
@@ -22,11 +29,20 @@ logger = logging.getLogger(__name__)
 def translate(launcher: str, arguments: Sequence[str], options: Options) -> list[Translation]:
     """The runs that a command line asks for, validated. Keys without effect are listed."""
     module = importlib.import_module(f"dalsegno.compat.{launcher}")
-    translations: list[Translation] = module.translate(arguments, options)
+
+    def validated(options: Options) -> list[Translation]:
+        translations: list[Translation] = module.translate(arguments, options)
+        for translation in translations:
+            plan_takeover(translation)
+            translation.native()
+        return translations
+
+    translations = translate_as_begun(validated, options)
     unused: dict[str, str] = {}
     for translation in translations:
-        translation.native()
         unused |= translation.foreign.unused()
+        for note in translation.notes if is_main_process() else ():
+            logger.warning("%s", note)
     if unused and is_main_process():
         by_reason: dict[str, list[str]] = {}
         for key, reason in unused.items():

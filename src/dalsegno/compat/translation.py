@@ -27,6 +27,8 @@ class Options:
     size: str | None = None
     overrides: Sequence[str] = ()
     amend: bool = False
+    legacy: bool = False
+    """Read the command line as release 0.2 did, for a run that was begun so."""
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,8 @@ class Translation:
     """The keys that a sweep varies, as `dalsegno sweep` takes them."""
     trials: int | None = None
     only_checks: bool = False
+    notes: list[str] = field(default_factory=list)
+    """What the user should be told about it."""
     after: Callable[[Path], None] | None = None
     """Called with the folder of the finished run."""
 
@@ -87,7 +91,7 @@ class Translation:
         self.set("train.micro_batch_size", micro_batch if count > 1 else None, source)
 
     def require_data(self, remedy: str) -> None:
-        self.needs["data.path",] = InputError("no data was given", remedy=remedy)
+        self.needs["data.path", "data.mix"] = InputError("no data was given", remedy=remedy)
 
     def current(self, native: str) -> Any:
         """A key's value so far, or None if nothing has set it."""

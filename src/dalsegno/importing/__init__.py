@@ -9,6 +9,7 @@ from dalsegno.engine.contract.model import Provenance
 from dalsegno.engine.job import resolve_settings
 from dalsegno.engine.model_folder import save_model
 from dalsegno.engine.randomness import seeded
+from dalsegno.engine.takeover import save_moments
 from dalsegno.errors import InputError
 from dalsegno.importing import actor, amphion, dalle, facodec, pyannote, s3prl, taming, wespeaker
 from dalsegno.importing.conversion import Conversion, Format, Request
@@ -36,9 +37,13 @@ def import_file(request: Request) -> dict[str, Any]:
                 remedy="Leave that option out.",
             )
         conversion = found.convert(stated, request)
+        takes_over = conversion.config.train.take_over
+        optimizer = conversion.optimizer() if takes_over and conversion.optimizer else None
     model = conversion.model
     model.provenance = _provenance(conversion, request.file)
     save_model(model, request.out)
+    if optimizer is not None:
+        save_moments(request.out, *optimizer)
     return {
         "model": str(request.out),
         "format": found.name,

@@ -128,9 +128,11 @@ def _pose(stated: Stated) -> dict[str, Any]:
     representation = stated.choice("pose_rep", list(FEATURES_PER_JOINT))
     pose = {
         "representation": representation,
-        "translation": stated.get("translation", bool),
+        # Positions hold the root's path already, so ACTOR gives them no row for it.
+        "translation": stated.get("translation", bool) and representation != "xyz",
         "global_rotation": stated.get("glob", bool) or representation == "xyz",
         "align_heading": False,
+        "shortest_rotations": representation not in ("rotquat", "rotvec"),
     }
     if not pose["global_rotation"]:
         pose["fixed_rotation"] = stated.get("glob_rot", list[float])

@@ -1,5 +1,7 @@
-"""Amphion's tokenizers: VQVAE in both its forms, and RepCoco. The shapes give every setting."""
+"""Amphion's tokenizers: VQVAE in both its forms, and RepCoco."""
 
+import re
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +12,10 @@ from torch import Tensor
 from dalsegno.engine.building import load_frozen
 from dalsegno.errors import InputError
 from dalsegno.families.codec.infer.tokenizer import Tokenizer
+from dalsegno.importing.amphion_configs import config_note, find_configs, vevo_layout, vevo_settings
 from dalsegno.importing.conversion import Conversion, Format, Request, build_recipe
+from dalsegno.importing.json5_files import find_named_file
+from dalsegno.importing.moments import AdamState, read_adam_state
 from dalsegno.importing.stated import Stated
 from dalsegno.importing.torch_files import open_weights_file, reporting_damage
 from dalsegno.importing.weights import Made, Rules, Weights, under
@@ -60,6 +65,23 @@ _RESIDUAL: Rules = {
 }
 
 
+# safetensors sorts its names, and the optimizer counts in the order that Amphion's networks are
+# built in. These give that order, for each part of a name.
+_VQVAE_ORDER = ("encoder", "decoder", "projector", "quantizer")
+_REPCOCO_ORDER = (
+    *("whisper_input_layer", "chromagram_input_layer", "downsample_layers", "upsample_layers"),
+    *("encoder", "quantizer", "decoder", "whisper_output_layer", "chromagram_output_layer"),
+)
+_INNER_ORDER = (
+    *("embed", "gamma", "dwconv", "norm", "pwconv1", "pwconv2", "convnext", "final_layer_norm"),
+    *("project", "quantizers", "in_project", "out_project", "codebook"),
+    *("conv1", "res_units", "conv", "conv_blocks", "conv2"),
+    *("weight", "bias", "weight_g", "weight_v"),
+)
+_VEVO_MARKS = ("_block_dilations", "enc_strides", "dec_strides")
+_CHECKPOINT_FOLDER = re.compile(r"epoch-(\d{1,9})_step-(\d{1,9})_loss-.*", re.ASCII)
+
+
 def _weights(content: Stated) -> Weights:
     if "repcodec" in content["model"]:  # as RepCodec's own trainer saves
         return Weights.of(content["model"]["repcodec"])
@@ -73,7 +95,9 @@ def _recognizes(content: Stated) -> bool:
 
 def _convert(content: Stated, request: Request) -> Conversion:
     weights = _weights(content)
-    if "encoder.conv_blocks" in weights:
+    is_vevo = "encoder.conv_blocks" in weights
+    configs = find_configs(request, "repcodec", *(_VEVO_MARKS if is_vevo else ["coco"]))
+    if is_vevo:
         preset, network, rules = _residual(weights, request)
         heard = weights.sizes("encoder.conv.conv.weight", 3)[1]
     else:
@@ -81,9 +105,13 @@ def _convert(content: Stated, request: Request) -> Conversion:
         heard = weights.sizes("encoder.0.embed.weight", 3)[1]
         if "whisper_input_layer" in weights:
             heard = weights.sizes("whisper_input_layer.weight", 2)[1]
+    for stated in configs:
+        network |= _stated_settings(stated, preset)
     config = request.configure(preset, {"model": network})
     has_teacher = "speech" in config.model.features
-    statistics = _statistics(request, heard, is_needed=has_teacher and config.model.standardize)
+    is_standardized = has_teacher and config.model.standardize
+    file = request.statistics or (_stated_statistics(configs) if is_standardized else None)
+    statistics = _statistics(file, request, heard, is_needed=is_standardized)
 
     name, layer = config.teacher.name, config.teacher.layer
     facts = {"teacher": describe_teacher(name, last_state=layer) if has_teacher else None}
@@ -98,15 +126,68 @@ def _convert(content: Stated, request: Request) -> Conversion:
     weights.fill(
         model,
         under("network", "", rules),
-        unused=["quantizer.codebook.layers.*.embed_avg"],
+        # Amphion builds `down` and `up` for a downsample_scale, and never calls them.
+        unused=["quantizer.codebook.layers.*.embed_avg", "down", "up"],
         kept=["teacher", "mean", "deviation"],
     )
     if statistics is not None:
         model.mean[model.columns["speech"]], model.deviation[model.columns["speech"]] = statistics
     load_frozen(recipe)
     source = f"{'the last layer' if layer is None else f'layer {layer}'} of {name}"
-    note = f"The file does not name its features. They are taken to be {source}."
-    return Conversion(model, config, facts, notes=[note] if has_teacher else [])
+    notes = [f"The file does not name its features. They are taken to be {source}."] * has_teacher
+    if is_vevo:
+        notes.append(config_note(configs, "have no dilations and no strides"))
+    elif "chroma" in config.model.features:
+        notes.append(config_note(configs, "hear chroma of 1,920 samples every 480, at 24 kHz"))
+    counts = _CHECKPOINT_FOLDER.fullmatch(request.file.absolute().parent.name)
+    epochs, step = map(int, counts.groups()) if counts else (0, content.get("steps", int, 0))
+    optimizer = partial(_optimizer, weights, is_repcoco="repcoco" in preset)
+    return Conversion(model, config, facts, step, epochs, notes, optimizer)
+
+
+def _stated_settings(config: Stated, preset: str) -> dict[str, Any]:
+    """The `model` keys that only a config shows. One that asks for another network is refused."""
+    model = config["model"]
+    if "repcoco" in preset:
+        model["coco"].require(quantizer_type="fvq")
+        if preset != "codec/repcoco-content":
+            config["preprocess"].require(
+                sample_rate=24_000, hop_size=480, n_fft=1920, win_size=1920
+            )
+        section, key = model["coco"], "use_normed_whisper"
+    else:
+        if preset == "codec/vqvae-ema" and (layout := vevo_layout(config)) is not None:
+            vevo_settings(layout)
+        section, key = model, "use_norm_feat"
+    return {"standardize": section.get(key, bool)} if key in section else {}
+
+
+def _stated_statistics(configs: list[Stated]) -> Path | None:
+    for config in configs:
+        model = config["model"]
+        name = model["coco"].get("whisper_stats_path", str, "")
+        name = name or model.get("representation_stat_mean_var_path", str, "")
+        if found := find_named_file(name, config.path):
+            return found
+    return None
+
+
+def _optimizer(weights: Weights, *, is_repcoco: bool) -> AdamState:
+    """Accelerate saves it in a file of its own."""
+
+    def order(name: str) -> list[float]:
+        first, *parts = name.split(".")
+        ranks: dict[str, float] = {part: rank for rank, part in enumerate(_INNER_ORDER)}
+        if first == "decoder":  # its blocks begin with their convolution
+            ranks["conv"] = ranks["res_units"] - 0.5
+        place = (_REPCOCO_ORDER if is_repcoco else _VQVAE_ORDER).index(first)
+        return [place, *(int(part) if part.isdecimal() else ranks[part] for part in parts)]
+
+    path = weights.path.with_name("optimizer.bin")
+    if not path.is_file():
+        return AdamState({}, None)
+    with open_weights_file(path) as content:
+        return read_adam_state(weights, {"": Stated(content, path)}, order=order)
 
 
 def _factorised(weights: Weights) -> tuple[str, dict[str, Any], Rules]:
@@ -141,9 +222,10 @@ def _residual(weights: Weights, request: Request) -> tuple[str, dict[str, Any], 
     return "codec/vqvae-ema", network, _RESIDUAL
 
 
-def _statistics(request: Request, width: int, *, is_needed: bool) -> tuple[Tensor, Tensor] | None:
+def _statistics(
+    path: Path | None, request: Request, width: int, *, is_needed: bool
+) -> tuple[Tensor, Tensor] | None:
     """The mean and the deviation that the speech features were standardised with."""
-    path = request.statistics
     if is_needed and path is None:
         raise InputError(
             "it does not hold the mean and the deviation of its features",
@@ -177,4 +259,6 @@ def _read_vectors(path: Path) -> dict[str, Tensor]:
             return {name: weights.read(name) for name in names if name in weights}
 
 
-FORMAT = Format("amphion", "Amphion's VQVAE or RepCoco", _recognizes, _convert, {"statistics"})
+FORMAT = Format(
+    "amphion", "Amphion's VQVAE or RepCoco", _recognizes, _convert, {"statistics", "config"}
+)

@@ -11,6 +11,7 @@ from dalsegno.config.schema import RunConfig
 from dalsegno.engine import building
 from dalsegno.engine.contract.model import Model
 from dalsegno.engine.contract.recipe import Facts, Recipe
+from dalsegno.importing.moments import AdamState
 from dalsegno.importing.stated import Stated
 
 
@@ -46,6 +47,8 @@ class Conversion(NamedTuple):
     epochs: float = 0
     notes: Sequence[str] = ()
     """What the file left open, and what was assumed for it."""
+    optimizer: Callable[[], AdamState] | None = None
+    """Reads the optimizer's state, for a run that takes the training over."""
 
 
 class Format(NamedTuple):

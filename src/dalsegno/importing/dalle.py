@@ -1,5 +1,7 @@
 """Graphcore's `dalle_N.pt`. It holds its VQGAN, but not its tokenizer."""
 
+from functools import partial
+
 from tokenizers import Tokenizer
 
 from dalsegno.config.layers import Layer, build_config
@@ -8,6 +10,7 @@ from dalsegno.families.image.config.vqgan import VqganConfig
 from dalsegno.families.image.data.text import id_limit
 from dalsegno.families.image.data.tokenizer_files import read_tokenizer
 from dalsegno.importing.conversion import Conversion, Format, Request, build_recipe
+from dalsegno.importing.moments import read_adam_state
 from dalsegno.importing.stated import Stated
 from dalsegno.importing.taming import TamingVqgan
 from dalsegno.importing.weights import Made, Rules, Weights, joined, under
@@ -65,7 +68,14 @@ def _convert(content: Stated, request: Request) -> Conversion:
         **under("vqgan.network", _VQGAN, vqgan.rules()),
     }
     weights.fill(model, rules, unused=[f"{_VQGAN}.loss"])
-    return Conversion(model, config, facts, epochs=content.get("epoch", int, 0))
+    optimizer = partial(
+        read_adam_state,
+        weights,
+        {"": content["opt_state"]},
+        is_undecayed=lambda name: len(weights.shape(name)) == 1,
+    )
+    epochs = content.get("epoch", int, 0)
+    return Conversion(model, config, facts, epochs=epochs, optimizer=optimizer)
 
 
 def _with_one_spelling(name: str) -> str:

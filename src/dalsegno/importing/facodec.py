@@ -1,9 +1,12 @@
 """Amphion's trainable FAcodec at 24 kHz, without the networks that only its training needs."""
 
+from functools import partial
 from typing import Any
 
 from dalsegno.families.codec.infer.facodec import FaCodec
+from dalsegno.importing.amphion_configs import config_note, find_configs
 from dalsegno.importing.conversion import Conversion, Format, Request
+from dalsegno.importing.moments import AdamState, read_adam_state
 from dalsegno.importing.stated import Stated
 from dalsegno.importing.weights import Made, Rules, Weights, joined, under
 
@@ -45,7 +48,12 @@ def _recognizes(content: Stated) -> bool:
 
 
 def _convert(content: Stated, request: Request) -> Conversion:
-    weights = _weights(content)
+    weights, configs = _weights(content), find_configs(request, "model_params")
+    for stated in configs:
+        stated["model_params"].require(causal=True, separate_prosody_encoder=True, timbre_norm=True)
+        # The front end of its quantizer is fixed at this rate.
+        stated["model_params"]["DAC"].require(sr=24_000)
+        stated["preprocess_params"].require(sr=24_000)
     config = request.configure("codec/facodec", {"model": _network(weights)})
     strides, has_lstm = len(config.model.strides), config.model.lstm_layers > 0
     rules = under("", "quantizer", _VOICE)
@@ -61,7 +69,16 @@ def _convert(content: Stated, request: Request) -> Conversion:
     model = FaCodec(config.model)  # the recipe would need a teacher, and build the predictors
     weights.fill(model, rules, unused=["quantizer.to_mel"])
     step, epochs = (content.get(key, int, 0) for key in ("iters", "epoch"))
-    return Conversion(model, config, {}, step, epochs)
+    note = config_note(configs, "be causal and at 24 kHz")
+    optimizer = partial(_optimizer, content, weights)
+    return Conversion(model, config, {}, step, epochs, [note], optimizer)
+
+
+def _optimizer(content: Stated, weights: Weights) -> AdamState:
+    """Each part has an optimizer of its own."""
+    parts = dict(content.get("optimizer", list[tuple[str, Any]], []))
+    optimizers = {f"{part}.": Stated(parts.get(part), content.path) for part in _PARTS}
+    return read_adam_state(weights, optimizers)
 
 
 def _network(weights: Weights) -> dict[str, Any]:
@@ -104,4 +121,4 @@ def _chain(ours: str, theirs: str, before: int, strides: int, after: int) -> dic
     return rules
 
 
-FORMAT = Format("facodec", "Amphion's FAcodec", _recognizes, _convert)
+FORMAT = Format("facodec", "Amphion's FAcodec", _recognizes, _convert, {"config"})

@@ -1,6 +1,8 @@
 """s3prl's `states-N.ckpt`: the transformers, APC, VQ-APC, NPC and the distiller."""
 
 import re
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -10,6 +12,7 @@ from dalsegno.families.speech.infer import SpeechEncoder
 from dalsegno.families.speech.models.config import EncoderConfig
 from dalsegno.importing import s3prl_features
 from dalsegno.importing.conversion import Conversion, Format, Request, build_recipe
+from dalsegno.importing.moments import AdamState, count_updates, read_adam_state
 from dalsegno.importing.stated import Stated
 from dalsegno.importing.weights import Made, Rules, Weights, joined, under
 
@@ -88,7 +91,16 @@ def _convert(content: Stated, request: Request) -> Conversion:
         conversion = _distiller(content, request)
     else:
         conversion = _predictive(content, request)
-    return conversion._replace(step=content.get("Step", int, 0))
+    # s3prl stores the step before the one that it has just taken.
+    step = max(content.get("Step", int, 0), count_updates(content["Optimizer"]))
+    return conversion._replace(step=step)
+
+
+def _optimizer(content: Stated, weights: Weights) -> Callable[[], AdamState]:
+    def is_undecayed(name: str) -> bool:
+        return "bias" in name or "LayerNorm.weight" in name
+
+    return partial(read_adam_state, weights, {"": content["Optimizer"]}, is_undecayed=is_undecayed)
 
 
 def _model_config(content: Stated, section: str) -> Stated:
@@ -131,7 +143,7 @@ def _transformer(content: Stated, request: Request) -> Conversion:
         repeats += [f"layer.{depth}" for depth in range(1, config.model.layers)]
     model = build_recipe(config, {}).model
     weights.fill(model, _TRANSFORMER, unused=[f"Transformer.encoder.{each}" for each in repeats])
-    return Conversion(model, config, {})
+    return Conversion(model, config, {}, optimizer=_optimizer(content, weights))
 
 
 def _with_new_norm_names(name: str) -> str:
@@ -165,8 +177,9 @@ def _predictive(content: Stated, request: Request) -> Conversion:
             settings["task.frames_ahead"] = stated["task"].get("n_future", int)
     config = request.configure(preset, settings)
     model = build_recipe(config, {}).model
-    Weights.of(content["model"]).fill(model, _PREDICTIVE, unused=["masked_convs.*.conv_mask"])
-    return Conversion(model, config, {})
+    weights = Weights.of(content["model"])
+    weights.fill(model, _PREDICTIVE, unused=["masked_convs.*.conv_mask"])
+    return Conversion(model, config, {}, optimizer=_optimizer(content, weights))
 
 
 def _quantizer(stated: Stated) -> dict[str, Any]:
@@ -228,7 +241,7 @@ def _distiller(content: Stated, request: Request) -> Conversion:
         rules["encoder.projection.weight"] = Made(lambda: torch.eye(width))
         rules["encoder.projection.bias"] = Made(lambda: torch.zeros(width))
     weights.fill(model, rules)
-    return Conversion(model, config, {}, notes=notes)
+    return Conversion(model, config, {}, notes=notes, optimizer=_optimizer(content, weights))
 
 
 def _require_usual_convolutions(shape: Stated) -> None:

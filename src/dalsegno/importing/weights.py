@@ -53,6 +53,8 @@ class Weights:
     def __init__(self, tensors: Mapping[str, StoredTensor], path: Path) -> None:
         self._tensors = {_one_spelling(name): tensor for name, tensor in tensors.items()}
         self.path = path
+        self.trained: dict[str, tuple[Made, torch.Size]] = {}
+        """After `fill`: where each of the model's trainable tensors came from, and its shape."""
 
     @classmethod
     def of(cls, content: Stated, *parts: str) -> "Weights":
@@ -68,6 +70,12 @@ class Weights:
 
     def __contains__(self, start: str) -> bool:
         return any(_pattern(start).match(name) for name in self._tensors)
+
+    def names(self) -> list[str]:
+        return list(self._tensors)
+
+    def shape(self, name: str) -> tuple[int, ...]:
+        return self._tensors[name].shape
 
     def renamed(self, rename: Callable[[str], str]) -> "Weights":
         return Weights({rename(name): each for name, each in self._tensors.items()}, self.path)
@@ -130,6 +138,11 @@ class Weights:
         faults = [self._copy(made, state[name]) for name, made in plan.items()]
         if any(faults):
             raise self._misfit(misshapen=list(dict.fromkeys(filter(None, faults))))
+        self.trained = {
+            name: (plan[name], parameter.shape)
+            for name, parameter in model.named_parameters()
+            if parameter.requires_grad and name in plan
+        }
 
     def _copy(self, made: Made, target: Tensor) -> str | None:
         """Dimensions of size 1 do not count, so a 1 x 1 convolution fills a linear layer."""

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from dalsegno.compat.amphion.config_files import read_config
+from dalsegno.compat.amphion.data_sets import translate_data
 from dalsegno.compat.amphion.facodec import translate_facodec
 from dalsegno.compat.amphion.tokenizers import translate_repcoco, translate_vqvae
 from dalsegno.compat.devices import launched_processes
@@ -15,6 +15,7 @@ from dalsegno.compat.foreign import Count, Foreign, Text, Whole
 from dalsegno.compat.origins import needs_import, run_holding
 from dalsegno.compat.translation import Options, Translation, Weights
 from dalsegno.errors import InputError
+from dalsegno.importing.json5_files import read_chain
 
 _MODEL_TYPES = {
     "FAcodec": translate_facodec,
@@ -22,20 +23,15 @@ _MODEL_TYPES = {
     "VQVAE": translate_vqvae,
 }
 _PRECISIONS = {"no": "fp32", "bf16": "bf16", "fp16": "fp16"}
-_CHECKPOINT = re.compile(r"epoch-\d+_step-(\d+)_loss-.*", re.ASCII)
+_CHECKPOINT = re.compile(r"(?:FAcodec_)?epoch[-_]\d+_step[-_](\d+)(?:_loss-.*|\.pth)", re.ASCII)
+_EVERY_CHECKPOINT = 1_000_000
 _REASONS = {
     "Amphion's codec trainers do not read it": (
         *("exp_name", "train.ddp", "train.epochs", "train.num_train_steps"),
-        *("train.total_training_steps", "train.sampler.*"),
+        *("train.total_training_steps", "train.sampler.*", "train.keep_checkpoint_max"),
     ),
     "the engine decides": ("device", "train.dataloader.*", "train.run_eval"),
-    "checkpoints go by steps; see checkpoint.every and checkpoint.keep": (
-        *("train.save_checkpoint_stride", "train.keep_last"),
-    ),
-    "Amphion finds these data sets by paths in its code; --data names one folder or list": (
-        *("dataset", "dataset.*", "dataset_path.*", "singnet_path", "train.use_emilia_dataset"),
-        *("preprocess.processed_dir", "preprocess.train_file", "preprocess.valid_file"),
-    ),
+    "checkpoints go by steps; see checkpoint.every": ("train.save_checkpoint_stride",),
 }
 
 
@@ -51,12 +47,19 @@ def translate(arguments: Sequence[str], options: Options) -> list[Translation]:
     translation = translate_model(foreign, options)
     folder = Path(foreign.get("log_dir", Text, "."), given["exp_name"])
     translation.out = options.out or folder
-    _data(translation)
+    translate_data(translation, given.get("dataset", []))
     _training(translation)
     _origin(translation, given)
     if "log_level" in given:
         translation.set("log.level", given["log_level"])
     return [translation]
+
+
+def read_config(path: Path) -> Foreign:
+    foreign = Foreign()
+    for file, values, lines in read_chain(path):
+        foreign.lay(values, file, lines)
+    return foreign
 
 
 def _flags() -> Flags:
@@ -67,17 +70,8 @@ def _flags() -> Flags:
     flags.add_argument("--resume_type", choices=["resume", "finetune", ""])
     flags.add_argument("--checkpoint", "--resume_from_ckpt_path")
     flags.add_argument("--log_level", type=str.lower, choices=["debug", "info", "warning", "error"])
+    flags.add_argument("--dataset", action="append")
     return flags
-
-
-def _data(translation: Translation) -> None:
-    foreign = translation.foreign
-    if translation.options.data is not None:
-        foreign.ignore("--data names the data", "dataset")
-    elif "dataset" in foreign.entries and isinstance(foreign.entries["dataset"].value, str):
-        translation.copy("", {"dataset": "data.path"}, Text)
-    translation.require_data('Pass --data with a folder or a list, or set "dataset" to its path.')
-    translation.copy("train.dataloader", {"num_worker": "data.workers"}, Whole)
 
 
 def _training(translation: Translation) -> None:
@@ -89,10 +83,12 @@ def _training(translation: Translation) -> None:
         "train.save_summary_steps": "log.every",
         "train.save_checkpoints_steps": "checkpoint.every",
         "train.save_checkpoints_backup_steps": "checkpoint.keep_every",
-        "train.keep_checkpoint_max": "checkpoint.keep",
         "train.valid_interval": "validate.every",
     }
     translation.copy("", counts, Whole)
+    if kept := foreign.get("train.keep_last", list[Whole]):
+        keep = kept[0] if kept[0] > 0 else _EVERY_CHECKPOINT
+        translation.set("checkpoint.keep", keep, "train.keep_last")
     if foreign.get("train.max_epoch", Whole, 0) > 0:
         translation.copy("train", {"max_epoch": "train.epochs"}, Whole)
         foreign.ignore("train.max_epoch sets the length", "train.max_steps")
@@ -140,12 +136,15 @@ def _origin(translation: Translation, given: dict[str, Any]) -> None:
         raise InputError("there is nothing to fine-tune", remedy="Name a model with --checkpoint.")
     if named is not None:
         is_foreign = needs_import(Weights(named))
-        translation.origin = Weights(named, _import_options(translation) if is_foreign else {})
+        options = _import_options(translation)
+        if not translation.options.legacy:
+            options["config"] = Path(given["config"])
+        translation.origin = Weights(named, options if is_foreign else {})
 
 
 def _newest_checkpoint(experiment: Path) -> Path | None:
     """In an experiment folder that Amphion wrote."""
-    paths = [*experiment.glob("epoch-*"), *experiment.glob("checkpoint/epoch-*")]
+    paths = [*experiment.glob("*epoch*"), *experiment.glob("checkpoint/*epoch*")]
     steps = {path: int(match[1]) for path in paths if (match := _CHECKPOINT.fullmatch(path.name))}
     return max(steps, key=steps.__getitem__, default=None)
 
@@ -159,8 +158,12 @@ def _import_options(translation: Translation) -> dict[str, Any]:
         return {}
     teacher = {key: config["teacher"][key] for key in ("name", "layer")}
     settings = [f"teacher.{key}={value}" for key, value in teacher.items() if value is not None]
+    if not config["augment"]["mel_stretch"]:  # the preset's would need a Whisper teacher
+        settings.append("augment.mel_stretch=0")
     if not config["model"]["standardize"]:
         return {"overrides": [*settings, "model.standardize=false"]}
     keys = ("model.representation_stat_mean_var_path", "model.coco.whisper_stats_path")
     path = next(filter(None, (translation.foreign.get(key, Text) for key in keys)), None)
-    return {"overrides": settings} | ({"statistics": Path(path)} if path else {})
+    # Where it is not under the current folder, the import looks around the config.
+    is_here = path is not None and Path(path).is_file()
+    return {"overrides": settings} | ({"statistics": Path(path)} if path and is_here else {})

@@ -1,7 +1,12 @@
 """The keys of `model_type: VQVAE` and `RepCoco`."""
 
+from pathlib import Path
+
 from dalsegno.compat.foreign import Count, Foreign, Number, Text, Whole
 from dalsegno.compat.translation import Options, Translation
+from dalsegno.importing.amphion_configs import vevo_settings
+from dalsegno.importing.json5_files import require_named_file
+from dalsegno.importing.stated import Stated
 
 _CODEBOOK = {
     "codebook_size": "model.codebook_size",
@@ -18,6 +23,7 @@ _COCO_PRESETS = {
     "content": "codec/repcoco-content",
     "style": "codec/repcoco-style",
 }
+_IS_VEVO = {"amphion": False, "vevo": True}
 _FROM_TEACHER = "the teacher decides; see teacher.name and teacher.layer"
 _REASONS = {
     _FROM_TEACHER: (
@@ -33,15 +39,33 @@ _REASONS = {
 
 
 def translate_vqvae(foreign: Foreign, options: Options) -> Translation:
-    is_ema = foreign.get("model.repcodec_type", Text) == "vevo"
+    if options.legacy:
+        is_ema = foreign.get("model.repcodec_type", Text) == "vevo"
+    else:
+        is_ema = foreign.choice("model.repcodec.repcodec_type", _IS_VEVO, False)
+        foreign.ignore("Amphion reads model.repcodec.repcodec_type", "model.repcodec_type")
     preset = "codec/vqvae-ema" if is_ema else "codec/vqvae"
     translation = Translation(foreign, options, {"preset": preset})
-    translation.copy("model.repcodec", _CODEBOOK if is_ema else _CODEBOOK | _STACK, Whole)
-    translation.copy("model.repcodec", {"codebook_num": "model.stages"}, Whole)
+    if is_ema and not options.legacy:
+        translation.set_all("model", vevo_settings(_vevo_layout(foreign)))
+        foreign.ignore("the file at config_path lays out Vevo's network", "model.repcodec.*")
+    else:
+        translation.copy("model.repcodec", _CODEBOOK if is_ema else _CODEBOOK | _STACK, Whole)
+        translation.copy("model.repcodec", {"codebook_num": "model.stages"}, Whole)
+        foreign.ignore("Amphion never uses these layers", "model.repcodec.downsample_scale")
     translation.copy("model", {"use_norm_feat": "model.standardize"}, bool)
     foreign.expect("model", {"representation_type": "hubert"})
     _shared(translation, sample_rate=16_000)
     return translation
+
+
+def _vevo_layout(foreign: Foreign) -> Stated:
+    key = "model.repcodec.config_path"
+    if (name := foreign.get(key, Text)) is None:
+        remedy = "Set it to the YAML that lays out Vevo's network."
+        raise foreign.error("model.repcodec.repcodec_type", f"{key} is missing", remedy)
+    _, config, line = foreign.entries[key]
+    return Stated.from_yaml(require_named_file(key, name, Path(config or ""), line))
 
 
 def translate_repcoco(foreign: Foreign, options: Options) -> Translation:
@@ -54,7 +78,7 @@ def translate_repcoco(foreign: Foreign, options: Options) -> Translation:
     # The decoder mirrors the encoder.
     mirrored = {name: translation.current(native) for name, native in _STACK.items()}
     foreign.expect("model.coco.decoder", mirrored)
-    foreign.expect("model.coco", {"chromagram_dim": 24})
+    foreign.expect("model.coco", {"chromagram_dim": 24, "quantizer_type": "fvq"})
     _shared(translation, sample_rate=24_000)
     return translation
 

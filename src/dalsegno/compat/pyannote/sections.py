@@ -1,5 +1,6 @@
 """The keys of a composed config: protocol, task, model, optimizer, scheduler and trainer."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeVar
@@ -45,6 +46,7 @@ _PRECISIONS = {
     **dict.fromkeys(("16", "16-mixed"), "fp16"),
     **dict.fromkeys(("bf16", "bf16-mixed"), "bf16"),
 }
+_MINUTES = {"weeks": 7 * 24 * 60, "days": 24 * 60, "hours": 60, "minutes": 1, "seconds": 1 / 60}
 _REASONS = {
     "as in pyannote, scheduler.max_lr sets the rate": ("optimizer.lr",),
     "it does not change what the network computes": ("model.lstm.monolithic",),
@@ -55,7 +57,6 @@ _REASONS = {
     "runs are deterministic unless train.deterministic is off": (
         *("trainer.deterministic", "trainer.benchmark"),
     ),
-    "stop the job at any time; the same command continues it": ("trainer.max_time",),
     "trainer.max_steps sets the length": ("trainer.max_epochs",),
     "the engine decides": (
         *("task.pin_memory", "task.cache", "trainer._target_", "trainer.enable_*", "trainer.min_*"),
@@ -238,6 +239,8 @@ def _trainer(translation: Translation) -> None:
         translation.copy("trainer", {"max_steps": "train.steps"}, Whole)
     elif foreign.get("trainer.max_epochs", Whole, -1) >= 0:
         translation.copy("trainer", {"max_epochs": "train.epochs"}, Whole)
+    if minutes := _max_minutes(foreign):
+        translation.set("train.max_minutes", minutes, "trainer.max_time")
     translation.choose("trainer.precision", "train.precision", _PRECISIONS)
     translation.copy("trainer", {"log_every_n_steps": "log.every"}, Whole)
     foreign.expect("trainer", {"gradient_clip_algorithm": "norm"})
@@ -257,3 +260,16 @@ def _trainer(translation: Translation) -> None:
         translation.values.pop("train.epochs", None)
         translation.set("train.steps", steps)
         translation.set("validate.patience", None)
+
+
+def _max_minutes(foreign: Foreign) -> float:
+    """Lightning takes DD:HH:MM:SS, or the arguments of a timedelta."""
+    key = "trainer.max_time"
+    if (text := foreign.get(key, Text)) is None:
+        return sum(
+            each * foreign.get(f"{key}.{unit}", Number, 0) for unit, each in _MINUTES.items()
+        )
+    if not re.fullmatch(r"\d{1,9}(:\d{1,9}){3}", text.strip(), re.ASCII):
+        raise foreign.error(key, f"{key} is {text!r}", "Write it as DD:HH:MM:SS.")
+    days, hours, minutes, seconds = map(int, text.split(":"))
+    return (days * 24 + hours) * 60 + minutes + seconds / 60

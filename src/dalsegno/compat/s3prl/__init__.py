@@ -9,6 +9,7 @@ from dalsegno.compat.devices import visible_gpus
 from dalsegno.compat.flags import Flags
 from dalsegno.compat.foreign import Foreign, Text, Whole
 from dalsegno.compat.origins import run_holding
+from dalsegno.compat.s3prl.checkpoints import lay_checkpoint
 from dalsegno.compat.s3prl.overrides import parse_overrides
 from dalsegno.compat.s3prl.runner import translate_runner
 from dalsegno.compat.s3prl.upstreams import PRESETS, preset_of, translate_upstream
@@ -31,13 +32,20 @@ def translate(arguments: Sequence[str], options: Options) -> list[Translation]:
 
     out, origin = _folder_and_origin(foreign, options)
     is_ours = origin is not None and (is_checkpoint(origin) or run_holding(origin) is not None)
-    preset = foreign.choice("args.upstream", PRESETS, None)
+    stored: set[str] = set()
+    if origin is not None and origin.is_file() and not options.legacy:
+        stored = lay_checkpoint(foreign, origin)
     for key, name in _FILES.items():
-        if named := foreign.get(key, Text):
+        if key in stored:
+            foreign.ignore("as in s3prl, the checkpoint's own config is used", key)
+        elif named := foreign.get(key, Text):
             foreign.lay_file(Path(named))
         elif not is_ours and (usual := _usual_file(foreign, name, origin)):
             foreign.lay_file(usual)
+    if origin is not None and "args.override" in stored:
+        foreign.lay(parse_overrides(foreign.get("args.override", Text)), origin)
     foreign.lay(overrides, "-o")
+    preset = foreign.choice("args.upstream", PRESETS, None)
 
     if origin is not None and is_ours:
         translation = Translation(foreign, options, _config_of(origin))

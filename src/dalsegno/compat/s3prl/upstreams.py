@@ -88,6 +88,11 @@ def _front_end(translation: Translation) -> None:
         translation.copy("audio.kaldi.fbank", {"num_mel_bins": "model.features.bands"}, Whole)
         translation.copy("audio.kaldi.fbank", {"window_type": "model.features.window"}, Text)
         translation.copy("audio.delta", {"order": "model.features.deltas"}, Whole)
+        unchosen = ("audio.kaldi.mfcc.*", "audio.kaldi.spectrogram.*")
+        foreign.ignore("audio.kaldi.feat_type is fbank", *unchosen)
+        foreign.ignore(
+            "Kaldi's front end takes the waveform at its own level", "audio.target_level"
+        )
         translation.copy("audio.cmvn", {"use_cmvn": "model.features.normalize"}, bool)
     elif foreign.keys_in("audio"):
         translation.set("model.features.kind", "log_mel")

@@ -48,6 +48,8 @@ class MotionDataConfig(DataConfig):
     """consecutive: the step between frames, where it fits. Null takes the largest that fits."""
     short_clips: Literal["mask", "repeat"] = "mask"
     """Mask what a clip lacks of its window, or repeat its last frame, which teaches freezing."""
+    speed_change: Annotated[float, Field(ge=0, le=0.5)] = 0.0
+    """Play each training window faster or slower, by up to this share."""
     cache_gigabytes: Annotated[NonNegativeFloat, FREE] = 2
     """The memory in which each process keeps a split's clips, so as to parse each only once."""
 
@@ -71,6 +73,8 @@ class MotionDataConfig(DataConfig):
 class PoseConfig(Section):
     representation: Representation = "rot6d"
     """How a joint is given: two or three rows of its rotation, quaternion, axis-angle or place."""
+    shortest_rotations: bool = True
+    """rotquat, rotvec: at most half a turn. If off, SMPL data keeps its own, as in ACTOR."""
     translation: bool = True
     """Also model the root's path."""
     global_rotation: bool = True

@@ -105,7 +105,7 @@ class Actor(Model):
             actions = torch.full((len(codes),), number, device=self.device)
             valid = torch.ones(len(codes), frames, dtype=torch.bool, device=self.device)
             poses = self.codec.decode(self.sample_features(codes, actions, valid))
-            arrays = (part.cpu().double().numpy() for part in poses)
+            arrays = (part.cpu().double().numpy() for part in (poses.rotations, poses.root))
             motions += [self._on_the_floor(*each) for each in zip(*arrays, strict=True)]
         return motions
 

@@ -22,10 +22,21 @@ class Poses(NamedTuple):
     """(..., frames, joints, 3, 3), each relative to its parent."""
     root: Tensor
     """(..., frames, 3) in metres."""
+    axis_angles: Tensor | None = None
+    """(..., frames, joints, 3) as the file has them, which may be the long way round."""
 
 
-def from_matrices(rotations: Tensor, representation: Representation) -> Tensor:
-    """(..., 3, 3) to (..., features per joint)."""
+def from_matrices(
+    rotations: Tensor, representation: Representation, like: Tensor | None = None
+) -> Tensor:
+    """(..., 3, 3) to (..., features per joint), the same way round as the axis-angles `like`."""
+    if like is not None and representation in ("rotquat", "rotvec"):
+        quaternions = roma.rotmat_to_unitquat(rotations)
+        agreement = (quaternions * roma.rotvec_to_unitquat(like)).sum(-1, keepdim=True)
+        quaternions = torch.where(agreement < 0, -quaternions, quaternions)
+        if representation == "rotvec":
+            return roma.unitquat_to_rotvec(quaternions, shortest_arc=False)
+        return roma.quat_xyzw_to_wxyz(quaternions)
     if representation == "rotvec":
         return roma.rotmat_to_rotvec(rotations)
     if representation == "rotquat":
@@ -45,6 +56,14 @@ def to_matrices(features: Tensor, representation: Representation) -> Tensor:
     if representation == "rotmat":
         return rows
     return roma.special_gramschmidt(rows.mT, epsilon=_SHORTEST_VECTOR).mT  # roma takes columns
+
+
+def between(start: Poses, end: Poses, share: Tensor) -> Poses:
+    """Poses that lie (frames,) shares of the way between neighbouring ones."""
+    blend = torch.lerp(start.rotations, end.rotations, share[:, None, None, None])
+    rotations = roma.special_gramschmidt(blend, epsilon=_SHORTEST_VECTOR)
+    root = torch.lerp(start.root, end.root, share[:, None])
+    return start._replace(rotations=rotations, root=root)
 
 
 def forward_kinematics(rotations: Tensor, offsets: Tensor, parents: Sequence[int]) -> Tensor:
@@ -121,7 +140,9 @@ class PoseCodec(nn.Module):
             joints = forward_kinematics(rotations, self.offsets, self.parents) + path[..., None, :]
         else:
             modelled = rotations[..., -self.modelled_joints :, :, :]
-            joints = from_matrices(modelled, self.config.representation)
+            like = None if self.config.shortest_rotations else poses.axis_angles
+            like = None if like is None else like[..., -self.modelled_joints :, :]
+            joints = from_matrices(modelled, self.config.representation, like)
         parts = [joints.flatten(-2)]
         if self.config.translation:
             parts.append(nn.functional.pad(path, (0, self.per_joint - 3)))

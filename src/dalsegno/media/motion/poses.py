@@ -29,6 +29,8 @@ class Motion:
     translations: np.ndarray
     """(frames, joints, 3): each joint's place in its parent's frame, the root's in the world."""
     frame_rate: float
+    axis_angles: np.ndarray | None = None
+    """(frames, joints, 3), if the file gives them: they also say which way round a joint turned."""
 
     @classmethod
     def rigid(
@@ -43,9 +45,9 @@ class Motion:
         return len(self.rotations)
 
     def __getitem__(self, frames: slice) -> "Motion":
-        return replace(
-            self, rotations=self.rotations[frames], translations=self.translations[frames]
-        )
+        stated = None if self.axis_angles is None else self.axis_angles[frames]
+        rotations, translations = self.rotations[frames], self.translations[frames]
+        return Motion(self.skeleton, rotations, translations, self.frame_rate, stated)
 
     @property
     def root(self) -> np.ndarray:
@@ -70,7 +72,10 @@ class Motion:
         rotations, translations = self.rotations.copy(), self.translations.copy()
         rotations[:, 0] = rotation @ rotations[:, 0]
         translations[:, 0] = self.root @ rotation.T + shift
-        return replace(self, rotations=rotations, translations=translations)
+        stated = self.axis_angles
+        if stated is not None and not np.allclose(rotation, np.eye(3)):
+            stated = np.concatenate([to_axis_angles(rotations[:, :1]), stated[:, 1:]], axis=1)
+        return Motion(self.skeleton, rotations, translations, self.frame_rate, stated)
 
     def resampled(self, frame_rate: float) -> "Motion":
         """At another frame rate, with each rotation following the shortest arc (slerp)."""
@@ -85,7 +90,8 @@ class Motion:
         arcs = to_axis_angles(start.swapaxes(-1, -2) @ self.rotations[after])
         translations = (1 - share) * self.translations[before] + share * self.translations[after]
         rotations = start @ from_axis_angles(share * arcs)
-        return Motion(self.skeleton, rotations, translations, frame_rate)
+        stated = None if self.axis_angles is None else self.axis_angles[before]
+        return Motion(self.skeleton, rotations, translations, frame_rate, stated)
 
     def starts_with_rest_pose(self) -> bool:
         """Whether the first frame jumps to the second, as the T-pose that converters add does."""

@@ -1,6 +1,7 @@
 """Motion on SMPL's 24 joints: AMASS files, and the rest skeleton in a user's SMPL file."""
 
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -117,7 +118,8 @@ def smpl_motion(
     count = len(_JOINTS) if poses.shape[1] == 3 * len(_JOINTS) else _BODY_JOINTS
     vectors = np.zeros((len(poses), len(_JOINTS), 3))
     vectors[:, :count] = poses[:, : 3 * count].reshape(len(poses), count, 3)
-    return Motion.rigid(skeleton, from_axis_angles(vectors), root, frame_rate)
+    motion = Motion.rigid(skeleton, from_axis_angles(vectors), root, frame_rate)
+    return replace(motion, axis_angles=vectors)
 
 
 def checked_array(value: Any, shape: tuple[int | None, ...], what: str, path: Path) -> np.ndarray:

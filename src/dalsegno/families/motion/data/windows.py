@@ -15,7 +15,8 @@ from dalsegno.errors import InputError
 from dalsegno.families.motion.config import ActorConfig, MotionDataConfig
 from dalsegno.families.motion.data.clips import Clip, ClipReader
 from dalsegno.families.motion.data.listing import list_entries
-from dalsegno.families.motion.poses import PoseCodec, Poses
+from dalsegno.families.motion.poses import PoseCodec, Poses, between
+from dalsegno.media.motion.poses import to_axis_angles
 from dalsegno.media.problems import Problems
 from dalsegno.nn.transformer import length_mask
 from dalsegno.storage import digest_json
@@ -75,6 +76,7 @@ class Windows(Source):
                 problems.add(InputError(cause, path=clip.entry.path, remedy=remedy))
         problems.settle()
         self.labels = np.array([self.actions.index(clip.entry.action) for clip in self.clips])
+        self._speed_change = data.speed_change if split == "train" else 0
         self._kept: dict[int, Poses] = {}
         self._room_in_bytes = data.cache_gigabytes * 1e9
 
@@ -82,17 +84,26 @@ class Windows(Source):
         return len(self.clips)
 
     def example(self, index: int, rng: np.random.Generator) -> Window:
-        return self.window(index, draw_frames(self.clips[index].frames, self.data, rng))
+        available = self.clips[index].frames
+        if not self._speed_change:
+            return self.window(index, draw_frames(available, self.data, rng))
+        speed = 1 + rng.uniform(-self._speed_change, self._speed_change)
+        instants = speed * draw_frames(int((available - 1) / speed) + 1, self.data, rng)
+        before = instants.astype(int)
+        start, end = (self.window(index, np.minimum(before + n, available - 1)) for n in (0, 1))
+        share = torch.from_numpy(instants - before).float()
+        return start._replace(poses=between(start.poses, end.poses, share))
 
     def window(self, index: int, frames: np.ndarray) -> Window:
-        rotations, root = (
-            part.index_select(0, torch.from_numpy(frames)) for part in self._poses(index)
-        )
-        return Window(Poses(rotations, root), int(self.labels[index]))
+        parts = [part for part in self._poses(index) if part is not None]
+        poses = Poses(*(part.index_select(0, torch.from_numpy(frames)) for part in parts))
+        return Window(poses, int(self.labels[index]))
 
     def collate(self, examples: Sequence[Window], rng: np.random.Generator | None = None) -> Batch:
         parts = zip(*(window.poses for window in examples), strict=True)
-        padded = Poses(*(pad_sequence(list(part), batch_first=True) for part in parts))
+        padded = Poses(
+            *(pad_sequence(list(part), batch_first=True) for part in parts if part[0] is not None)
+        )
         lengths = torch.tensor([len(window.poses.root) for window in examples])
         valid = length_mask(lengths, padded.root.shape[1])
         features = self.codec.encode(padded).masked_fill(~valid[..., None], 0)
@@ -119,6 +130,10 @@ class Windows(Source):
         motion = self.reader.read(self.clips[index].entry)
         path = motion.root - motion.root[0]  # before float32, for takes far from the origin
         poses = Poses(torch.from_numpy(motion.rotations).float(), torch.from_numpy(path).float())
+        if not self.codec.config.shortest_rotations:
+            stated = motion.axis_angles
+            stated = to_axis_angles(motion.rotations) if stated is None else stated
+            poses = poses._replace(axis_angles=torch.from_numpy(stated).float())
         if poses.rotations.nbytes <= self._room_in_bytes:
             self._room_in_bytes -= poses.rotations.nbytes
             self._kept[index] = poses

@@ -22,7 +22,7 @@ class Movement(NamedTuple):
 
 def movement_of(batch: Batch, codec: PoseCodec) -> Movement:
     features = torch.where(batch.valid[..., None], batch.features, batch.features[:, :1])
-    rotations, root = codec.decode(features)
+    rotations, root, _ = codec.decode(features)
     heading = codec.heading(rotations[:, :, 0])
     postures = forward_kinematics(rotations, codec.offsets, codec.parents) @ heading
     step = (frame_differences(root)[:, :, None] @ heading)[:, :, 0]

@@ -8,7 +8,6 @@ from typing import Any
 
 import json5
 
-from dalsegno.compat.foreign import Foreign
 from dalsegno.config.yaml_files import MAX_DEPTH
 from dalsegno.errors import InputError
 from dalsegno.media.text import read_text
@@ -27,11 +26,12 @@ _TOKEN = re.compile(
 _POSITION = re.compile(r"<string>:(\d+) ")
 
 
-def read_config(path: Path) -> Foreign:
+def read_chain(path: Path) -> list[tuple[Path, dict[str, Any], dict[str, int]]]:
+    """Each file with its values and their lines, from the first parent down to `path`."""
     chain = [(path, *read_json5(path))]
     while (name := chain[-1][1].pop("base_config", None)) is not None:
         child, _, lines = chain[-1]
-        parent = _find_parent(name, child, lines.get("base_config"))
+        parent = require_named_file("base_config", name, child, lines.get("base_config"))
         files = [file for file, _, _ in chain]
         is_cycle = any(parent.samefile(file) for file in files)
         if is_cycle or len(chain) > MAX_PARENTS:
@@ -45,10 +45,7 @@ def read_config(path: Path) -> Foreign:
                 remedy="Remove this base_config.",
             )
         chain.append((parent, *read_json5(parent)))
-    foreign = Foreign()
-    for file, values, lines in reversed(chain):
-        foreign.lay(values, file, lines)
-    return foreign
+    return chain[::-1]
 
 
 def read_json5(path: Path) -> tuple[dict[str, Any], dict[str, int]]:
@@ -120,15 +117,21 @@ def _conflict(name: str, places: dict[str, list[int]], path: Path) -> InputError
     )
 
 
-def _find_parent(name: Any, child: Path, line: int | None) -> Path:
-    """Amphion looks under $WORK_DIR or the current folder; then come those around the child."""
-    folders = [Path(os.environ.get("WORK_DIR", "")), Path(), *child.absolute().parents]
+def find_named_file(name: Any, config: Path) -> Path | None:
+    """Amphion looks under $WORK_DIR or the current folder; then come those around the config."""
+    folders = [Path(os.environ.get("WORK_DIR", "")), Path(), *config.absolute().parents]
     for folder in folders if isinstance(name, str) else []:
         if os.path.isfile(folder / name):  # noqa: PTH113 - it takes any text, however long
             return folder / name
-    raise InputError(
-        f"there is no file {name!r}, which base_config names",
-        path=child,
-        line=line,
-        remedy="Give one path, relative to $WORK_DIR, the current folder or this file.",
-    )
+    return None
+
+
+def require_named_file(key: str, name: Any, config: Path, line: int | None = None) -> Path:
+    if (found := find_named_file(name, config)) is None:
+        raise InputError(
+            f"there is no file {name!r}, which {key} names",
+            path=config,
+            line=line,
+            remedy="Give one path, relative to $WORK_DIR, the current folder or this file.",
+        )
+    return found
