@@ -2,12 +2,12 @@ import json
 from contextlib import suppress
 
 import pytest
-from dalsegno.data.audio import AUDIO
-from dalsegno.data.corpus import open_corpus
 from hypothesis import given
 from hypothesis import strategies as st
 
 from dalsegno.compat.amphion import read_config
+from dalsegno.data.audio import AUDIO
+from dalsegno.data.corpus import open_corpus
 from dalsegno.engine.job import resolve_settings
 from dalsegno.errors import InputError
 from tests.compat.helpers import includes, kill, write
