@@ -1,5 +1,6 @@
 """Where an item's bytes lie: a file, an object in a store, a tar member or a parquet cell."""
 
+import errno
 import io
 import os
 import zlib
@@ -11,11 +12,13 @@ from typing import Any, BinaryIO, NamedTuple
 import pyarrow as pa
 
 from dalsegno.data import stores
+from dalsegno.data.shard_files import open_parquet, open_tar, read_cells
 from dalsegno.data.store_cache import forget, open_cached
 from dalsegno.data.stores import DataUnavailable
 from dalsegno.errors import InputError
 
 _FETCH_BYTES = 32 << 20
+_WRONG_PATH = {errno.EACCES, errno.EISDIR, errno.ENAMETOOLONG, errno.ENOENT, errno.ENOTDIR}
 
 
 class Member(NamedTuple):
@@ -25,7 +28,7 @@ class Member(NamedTuple):
     column: str | None
     """The parquet column. None in a tar."""
     piece: int
-    """In a tar, the piece's first byte. In parquet, the row group."""
+    """In a tar, the piece's first byte. In parquet, the row group. A gzipped tar is one piece."""
     piece_size: int
     offset: int
     """From the start of the piece. A row group's cells count as laid end to end."""
@@ -95,57 +98,68 @@ class Blob:
         return file
 
     def _open_object(self) -> BinaryIO:
-        def download(cached: BinaryIO) -> None:
-            with self._reading():
-                size = listed.size if listed else self._require(stores.status(self.file)).size
-            for start in range(0, size, _FETCH_BYTES):
-                cached.write(self._fetch(start, min(_FETCH_BYTES, size - start)))
-            with self._reading():
-                Blob(self.file, stamp)._require(stores.status(self.file))
-            cached.flush()
-            os.fsync(cached.fileno())  # no checksum would show what a power cut left
-
-        listed = self._require(stores.status(self.file)) if self.stamp is None else None
-        stamp = listed.stamp if listed else self.stamp
-        file: Any = open_cached(f"{self.file} {stamp}", download)
+        stamped = self if self.stamp is not None else Blob(self.file, self.check().stamp)
+        file: Any = open_cached(f"{self.file} {stamped.stamp}", stamped._download)
         file.raw.name = self.file
         return file
 
+    def _download(self, cached: BinaryIO) -> None:
+        cached.writelines(self._chunks(0, self.check().size))
+        self.check()
+        cached.flush()
+        os.fsync(cached.fileno())  # no checksum would show what a power cut left
+
     def _read_member(self, member: Member) -> bytes:
-        if member.column is None and self.file.lower().endswith(".tar") and self._is_local:
-            with self._open_local() as file:
-                content = self._read_at(file, member.piece + member.offset, member.size)
-            if zlib.crc32(content) == member.checksum:
-                return content
-            raise self._changed()
         if self._is_local:
-            self._open_local().close()
+            with self._open_local() as file:
+                if self._is_plain_tar:
+                    content = self._read_at(file, member.piece + member.offset, member.size)
+                    if zlib.crc32(content) != member.checksum:
+                        raise self._changed()
+                    return content
         key = f"{self.file} {self.stamp} {member.column} {member.piece} {member.piece_size}"
         for _ in range(2):  # the first mismatch may be the fault of the cache or the network
-            with open_cached(key, lambda cached: self._write_piece(member, cached)) as file:
+            with open_cached(key, lambda cached: cached.writelines(self._piece(member))) as file:
                 content = self._read_at(file, member.offset, member.size)
             if zlib.crc32(content) == member.checksum:
                 return content
             forget(key)
         raise self._changed()
 
-    def _write_piece(self, member: Member, cached: BinaryIO) -> None:
-        if not self._is_local:
-            with self._reading():
-                self._require(stores.status(self.file))
-        cached.write(self._fetch(member.piece, member.piece_size))
+    def _piece(self, member: Member) -> Iterator[bytes]:
+        self.check()
+        with self._reading():
+            if member.column is not None:
+                with open_parquet(self.file, self.stamp) as shard:
+                    yield from filter(None, read_cells(shard, member.piece, member.column))
+            elif self._is_plain_tar:
+                yield from self._chunks(member.piece, member.piece_size)
+            else:
+                with open_tar(self.file) as tar:
+                    yield from iter(lambda: tar.read(_FETCH_BYTES), b"")
 
     @property
     def _is_local(self) -> bool:
         return not stores.is_url(self.file)
 
-    def _fetch(self, start: int, size: int) -> bytes:
+    @property
+    def _is_plain_tar(self) -> bool:
+        return self.file.lower().endswith(".tar")
+
+    def _chunks(self, start: int, size: int) -> Iterator[bytes]:
         with self._reading():
-            return stores.fetch(self.file, start, size)
+            for done in range(0, size, _FETCH_BYTES):
+                yield stores.fetch(self.file, start + done, min(_FETCH_BYTES, size - done))
 
     def _read_at(self, file: BinaryIO, start: int, size: int) -> bytes:
         with self._reading():
             return os.pread(file.fileno(), size, start)
+
+    def check(self) -> stores.Status:
+        """The status of the file, which must be as it was when listed."""
+        with self._reading():
+            found = stores.status(self.file)
+        return self._require(found)
 
     def _require(self, found: stores.Status | None) -> stores.Status:
         if self.stamp is None and found is None:
@@ -166,13 +180,17 @@ class Blob:
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
-        """A file that was readable once is never merely a bad item, to be skipped."""
+        """Only what would fail at every try is a bad item, which may be skipped."""
         try:
             yield
         except (OSError, InputError) as error:
             problem = stores.unreadable(self.file, error) if isinstance(error, OSError) else error
-            if self.stamp is None:
-                raise problem from None
+            if (
+                self.stamp is None
+                and getattr(error, "errno", None) in _WRONG_PATH
+                and self._is_local
+            ):
+                raise problem from error
             if isinstance(error, FileNotFoundError):
                 raise self._changed("has vanished") from error
             raise DataUnavailable(problem.cause, path=self.file, remedy=problem.remedy) from error

@@ -4,13 +4,13 @@ import fcntl
 import hashlib
 import math
 import os
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from dalsegno.data.stores import DataUnavailable
-from dalsegno.errors import InputError
 from dalsegno.storage import cache_folder, replacing
 
 LIMIT_VARIABLE = "DALSEGNO_CACHE_GB"
@@ -18,6 +18,7 @@ LIMIT_VARIABLE = "DALSEGNO_CACHE_GB"
 _DEFAULT_GIGABYTES = "10"
 # Making room frees a little more than is needed, so that the folder is seldom listed.
 _KEPT_SHARE = 0.9
+_ABANDONED_SECONDS = 3600
 
 
 def cache_limit() -> int:
@@ -26,7 +27,7 @@ def cache_limit() -> int:
     with suppress(ValueError):
         if 0 <= float(text) < math.inf:
             return round(float(text) * 1e9)
-    raise InputError(
+    raise DataUnavailable(  # an InputError would pass for the fault of the item being read
         f"{LIMIT_VARIABLE} is {text!r}, which is not a number of gigabytes",
         remedy="Write it like 50 or 0.5.",
     )
@@ -37,13 +38,13 @@ def open_cached(key: str, fill: Callable[[BinaryIO], object]) -> BinaryIO:
     entry = _entry(key)
     with suppress(FileNotFoundError):
         return _use(entry)
-    with _writing_errors():
+    with writing_to_cache():
         entry.parent.mkdir(parents=True, exist_ok=True)
     # Whoever comes second waits for the first, rather than fetch the piece again.
-    with _locked(f"{entry.name[:2]}.lock"):
+    with locked(f"{entry.name[:2]}.lock"):
         with suppress(FileNotFoundError):
             return _use(entry)
-        with _writing_errors(), replacing(entry) as partial:
+        with writing_to_cache(), replacing(entry) as partial:
             with partial.open("wb") as file:
                 fill(file)
                 size = file.tell()
@@ -69,7 +70,7 @@ def _use(entry: Path) -> BinaryIO:
 def _make_room(size: int, folder: Path) -> None:
     """Count a new entry, and evict those that were used longest ago if it does not fit."""
     limit = cache_limit()
-    with _locked("total") as ledger:
+    with locked("total") as ledger:
         recorded = os.pread(ledger, 8, 0)
         total = int.from_bytes(recorded) + size
         if total > limit or not recorded:
@@ -85,6 +86,8 @@ def _evict(folder: Path, most: float) -> int:
             status = found.stat()
             if not found.name.startswith("."):
                 entries.append((status.st_mtime_ns, status.st_size, found.path))
+            elif time.time() - status.st_mtime > _ABANDONED_SECONDS:  # its writer was killed
+                Path(found.path).unlink()
     total = sum(size for _, size, _ in entries)
     for _, size, path in sorted(entries):
         if total <= most:
@@ -95,10 +98,11 @@ def _evict(folder: Path, most: float) -> int:
 
 
 @contextmanager
-def _locked(name: str) -> Iterator[int]:
-    with _writing_errors():
-        folder = cache_folder() / "piece-locks"
-        folder.mkdir(exist_ok=True)
+def locked(name: str) -> Iterator[int]:
+    """Keeps out other threads and processes. Yields the descriptor of the lock's file."""
+    with writing_to_cache():
+        folder = cache_folder() / "locks"
+        folder.mkdir(parents=True, exist_ok=True)
         descriptor = os.open(folder / name, os.O_RDWR | os.O_CREAT, 0o666)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX)
@@ -109,7 +113,7 @@ def _locked(name: str) -> Iterator[int]:
 
 
 @contextmanager
-def _writing_errors() -> Iterator[None]:
+def writing_to_cache() -> Iterator[None]:
     try:
         yield
     except OSError as error:

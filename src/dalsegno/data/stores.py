@@ -11,6 +11,7 @@ import re
 import stat
 import time
 from collections.abc import Callable, Mapping
+from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
 from dalsegno.errors import DalsegnoError, InputError
@@ -104,6 +105,9 @@ def fetch(url: str, start: int, size: int) -> bytes:
 
     def read(store: Any, path: str) -> bytes:
         content = store.cat_file(path, start=start, end=start + size)
+        if len(content) > size:
+            _warn_of_whole_fetches(url.split("/")[2])
+            content = content[start : start + size]
         if len(content) != size:
             raise OSError(f"it gave {len(content):,} bytes where {size:,} were asked for")
         return bytes(content)
@@ -116,14 +120,14 @@ def ask(url: str, request: Callable[[Any, str], Result]) -> Result:
 
     Errors that no retry mends, such as `FileNotFoundError`, are raised at once as they are.
     """
-    store, path = _connect(url)
+    store, path = connect(url)
     pauses = iter(RETRY_PAUSES)
     while True:
         try:
             return request(store, path)
-        except (*_SETTLED_ERRORS, DalsegnoError):
-            raise
         except Exception as error:  # each store's client has errors of its own
+            if _is_settled(error, url):
+                raise
             reason = str(error) or type(error).__name__
             if "Credentials" in type(error).__name__:
                 raise unreadable(url, PermissionError(reason)) from error
@@ -138,6 +142,18 @@ def ask(url: str, request: Callable[[Any, str], Result]) -> Result:
             time.sleep(pause)
 
 
+def _is_settled(error: Exception, url: str) -> bool:
+    if url.startswith("http") and isinstance(error, FileNotFoundError) and error.__cause__:
+        # fsspec reports any failure to reach a web server as a missing file.
+        return getattr(error.__cause__, "status", None) in (401, 403, 404, 410)
+    return isinstance(error, (*_SETTLED_ERRORS, DalsegnoError))
+
+
+@cache
+def _warn_of_whole_fetches(host: str) -> None:
+    logger.warning("%s ignores requests for a part of a file, so each read fetches it all.", host)
+
+
 def unreadable(place: str, error: OSError) -> InputError:
     remedy = "Check the URL and your keys." if is_url(place) else "Check its path and permissions."
     if isinstance(error, FileNotFoundError):
@@ -145,7 +161,8 @@ def unreadable(place: str, error: OSError) -> InputError:
     return InputError(f"it cannot be read: {error.strerror or error}", path=place, remedy=remedy)
 
 
-def _connect(url: str) -> tuple[Any, str]:
+def connect(url: str) -> tuple[Any, str]:
+    """The fsspec file system of a URL, and the path in it."""
     import fsspec  # most runs read local files alone
 
     try:

@@ -1,0 +1,189 @@
+"""Blobs behind URLs: the cache, retries, and data that changes."""
+
+import functools
+import http.server
+import os
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from dalsegno import InputError
+from dalsegno.data import stores
+from dalsegno.data.blob import Blob
+from dalsegno.data.readers.shards import find_shards, read_shards
+from dalsegno.data.shard_order import Pieces, in_pieces
+from dalsegno.data.stores import DataUnavailable
+from dalsegno.media.problems import Problems
+from tests.shards import write_shard, write_tar
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path_factory, monkeypatch):
+    folder = tmp_path_factory.mktemp("cache")
+    monkeypatch.setenv("DALSEGNO_CACHE", str(folder))
+    monkeypatch.setattr(stores, "RETRY_PAUSES", (0.001, 0.002, 0.004))
+    return folder / "pieces"
+
+
+@pytest.fixture
+def fetched(monkeypatch):
+    sizes, fetch = [], stores.fetch
+    monkeypatch.setattr(stores, "fetch", lambda *where: sizes.append(where[2]) or fetch(*where))
+    return sizes
+
+
+@pytest.fixture
+def web(tmp_path):
+    """Serves `tmp_path`, ignoring ranges, after as many errors as `failures` says."""
+
+    class Handler(http.server.SimpleHTTPRequestHandler):
+        def send_head(self):
+            server.failures -= 1
+            return self.send_error(503) if server.failures >= 0 else super().send_head()
+
+        def log_message(self, *message):
+            pass
+
+    pytest.importorskip("aiohttp")
+    handler = functools.partial(Handler, directory=tmp_path)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        server.failures, server.url = 0, f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        yield server
+        server.shutdown()
+
+
+def table_of(place):
+    return in_pieces(read_shards(find_shards(str(place)), [".wav"], Problems()).table)
+
+
+def blobs_of(place):
+    return [Blob.from_row(row) for row in table_of(place).to_pylist()]
+
+
+def stamped(place):
+    return Blob(place, stores.status(place).stamp)
+
+
+def test_an_object_is_fetched_once_however_many_ask(s3, bucket, fetched):
+    s3.files.pipe(f"{bucket}/a/é #1.wav", b"content")
+    [(name, found)] = stores.list_objects(bucket).items()
+    blob = Blob(stores.join(f"{bucket}/lists", f"../{name}"), found.stamp)
+    with ThreadPoolExecutor(4) as pool:
+        assert set(pool.map(Blob.read_bytes, [blob, Blob(blob.file)] * 4)) == {b"content"}
+    assert fetched == [7]
+    with blob.open() as file:
+        assert file.name == f"{bucket}/a/é #1.wav"
+
+
+@pytest.mark.parametrize("name", ["a.wav", "a.tar", "a.tgz", "a.parquet"])
+@pytest.mark.parametrize("is_remote", [False, True])
+def test_a_change_is_never_a_bad_item(tmp_path, request, name, is_remote):
+    def write(content):
+        path = tmp_path / name
+        path.write_bytes(content) if name == "a.wav" else write_shard(path, {"a.wav": content})
+        return f"{s3.upload(tmp_path, bucket)}/{name}" if is_remote else str(path)
+
+    if is_remote:
+        s3, bucket = request.getfixturevalue("s3"), request.getfixturevalue("bucket")
+    place = write(b"before")
+    blob = stamped(place) if name == "a.wav" else blobs_of(place)[0]
+    write(b"after!")
+    with pytest.raises(DataUnavailable, match=f"{name}: it has changed"):
+        blob.open()
+    s3.files.rm_file(place) if is_remote else (tmp_path / name).unlink()
+    with pytest.raises(DataUnavailable, match=f"{name}: it has vanished"):
+        blob.open()
+    with pytest.raises(InputError, match="no such file"):
+        Blob(place).open()
+
+
+def test_a_checksum_guards_what_no_stamp_shows(tmp_path):
+    [blob] = blobs_of(write_tar(tmp_path / "a.tar", {"a.wav": b"before"}))
+    write_tar(tmp_path / "a.tar", {"a.wav": b"after!"})
+    with pytest.raises(DataUnavailable, match="changed"):
+        Blob(blob.file, None, blob.member).open()
+
+
+def test_a_damaged_cache_is_filled_again(tmp_path, cache):
+    [blob] = blobs_of(write_shard(tmp_path / "a.parquet", {"a.wav": b"content"}))
+    blob.read_bytes()
+    [entry] = cache.iterdir()
+    entry.write_bytes(b"c0ntent")
+    assert blob.read_bytes() == b"content"
+
+
+def test_failures_are_retried_with_longer_and_longer_pauses(tmp_path, web, caplog):
+    write_tar(tmp_path / "a.tar", {"a.wav": b"first", "b.wav": b"second"})
+    first, second = blobs_of(f"{web.url}/a.tar")
+    web.failures = 4
+    assert first.read_bytes() == b"first"
+    assert [each.args[2] for each in caplog.records if "again" in each.msg] == [0.001, 0.002]
+    web.failures = 100
+    for blob in (second, Blob(second.file)):
+        with pytest.raises(DataUnavailable, match=r"a\.tar: it could not be read in 4 tries"):
+            blob.open()
+    web.failures = 0
+    assert second.read_bytes() == b"second"
+    with pytest.raises(InputError, match="no such file"):
+        Blob(f"{web.url}/missing.wav").open()
+
+
+def test_an_answer_that_is_cut_short_is_asked_for_again(s3, bucket, monkeypatch):
+    s3.files.pipe(f"{bucket}/a.wav", b"content")
+    store = stores.ask(bucket, lambda store, path: store)
+    answers = [b"content", b"cont"]
+    monkeypatch.setattr(store, "cat_file", lambda *arguments, **options: answers.pop())
+    assert Blob(f"{bucket}/a.wav").read_bytes() == b"content"
+
+
+def test_keys_that_are_refused_never_make_an_item_bad(s3, bucket, monkeypatch):
+    s3.files.pipe(f"{bucket}/a.wav", b"content")
+    with monkeypatch.context() as patch:
+        patch.setenv("AWS_SECRET_ACCESS_KEY", "expired")
+        type(s3.files).clear_instance_cache()
+        try:
+            with pytest.raises(DataUnavailable, match="keys"):
+                Blob(f"{bucket}/a.wav").open()
+        finally:
+            type(s3.files).clear_instance_cache()
+
+
+@pytest.mark.parametrize("suffix", [".tar", ".parquet"])
+def test_a_cache_of_a_tenth_fetches_an_epoch_about_once(
+    tmp_path, monkeypatch, cache, fetched, suffix
+):
+    monkeypatch.setattr("dalsegno.data.shard_order._PIECES_IN_A_SMALL_CORPUS", 512)
+    rng = np.random.default_rng(0)
+    contents = [rng.bytes(8000) for _ in range(2048)]
+    for shard in range(8):
+        members = {f"{n}.wav": contents[n] for n in range(256 * shard, 256 * shard + 256)}
+        write_shard(tmp_path / f"{shard}{suffix}", members)
+    corpus = sum(path.stat().st_size for path in tmp_path.iterdir())
+    monkeypatch.setenv("DALSEGNO_CACHE_GB", str(corpus / 10 / 1e9))
+    table = table_of(f"file://{tmp_path}")
+    rows = table.to_pylist()
+    fetched.clear()
+    for position, row in enumerate(Pieces(table).shuffled(0, 16)(np.arange(2048))):
+        assert Blob.from_row(rows[row]).read_bytes() == contents[row]
+        if position % 64 == 0:
+            assert sum(entry.stat().st_size for entry in cache.iterdir()) <= corpus / 10
+    assert 0.9 * corpus < sum(fetched) < 1.2 * corpus
+
+
+def test_mistakes_in_urls_and_settings(tmp_path, monkeypatch):
+    with pytest.raises(InputError, match="not a URL that fsspec knows"):
+        stores.status("s4://bucket/a.tar")
+    (tmp_path / "a.wav").write_bytes(b"1")
+    monkeypatch.setenv("DALSEGNO_CACHE_GB", "10GB")
+    with pytest.raises(DataUnavailable, match="DALSEGNO_CACHE_GB is '10GB'"):
+        Blob(f"file://{tmp_path}/a.wav").open()
+
+
+def test_a_fifo_is_refused_without_waiting(tmp_path):
+    os.mkfifo(tmp_path / "a.wav")
+    assert stores.status(str(tmp_path / "a.wav")) is None
+    with pytest.raises(InputError, match="not a regular file"):
+        Blob(str(tmp_path / "a.wav")).open()
