@@ -15,6 +15,7 @@ from dalsegno.engine.optim.schedules import learning_rate
 from dalsegno.engine.randomness import keyed_rng
 from dalsegno.errors import InputError
 from dalsegno.families.image.infer.vqgan import Vqgan
+from dalsegno.media.images.files import read_picture
 from dalsegno.runs.folder import RunFolder
 from tests.helpers import assert_same_result, interrupted_after, rows_with
 
@@ -68,7 +69,7 @@ def test_captions_are_dropped_in_training_only(recipe):
     assert set(batch.captions) == set(source.entries[0].captions)
     seen = []
     recipe.model.transformer.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
-    batch = type(batch)(*(each[:20] for each in batch))
+    batch = source.collate([source.example(0, rng) for _ in range(20)], rng)
     recipe(batch, "model", None)
     recipe.validate(batch, Step(0, None, {"examples": 20}))
     is_empty = [(text == 300 + torch.arange(6)).all(1) for text in seen]
@@ -88,11 +89,23 @@ def test_code_noise_changes_the_inputs_and_not_the_targets(tiny_run):
     loss = recipe(batch, "model", None)["image_cross_entropy"].total
     recipe.validate(batch, Step(0, None, {"examples": 40}))
 
-    codes = recipe.model.vqgan.network.encode(batch.paths[0]).flatten().expand(40, -1)
+    codes = recipe.model.vqgan.network.encode(source.entries[0].path).flatten().expand(40, -1)
     ((_, fed), (_, logits)), ((_, validated), _) = seen[:2]
     assert (fed != codes).float().mean() == pytest.approx(0.5, abs=0.06)
     assert torch.equal(validated, codes)
     torch.testing.assert_close(loss / 40, torch.nn.functional.cross_entropy(logits.mT, codes))
+
+
+def test_training_sees_a_few_fixed_views_of_each_picture(tiny_run):
+    record = RunFolder(tiny_run(PRESET)).read_record()
+    record.config["augment"] = {"flip": True, "smallest_crop": 0.5, "views": 4}
+    recipe = rebuild_recipe(record.config, record.facts, trust_code=False)
+    for split, count in (("train", 4), ("val", 1)):
+        source, rng = recipe.data(split), keyed_rng(0)
+        codes = source.collate([source.example(0, rng) for _ in range(40)], rng).codes
+        views = {pixels.numpy().tobytes() for pixels in codes.inputs}
+        assert len(views) == len(set(codes.missing_keys)) == count
+        assert read_picture(source.entries[0].path, 16).tobytes() in views
 
 
 def test_a_model_keeps_its_sampling_defaults(train):
@@ -145,7 +158,7 @@ def test_codes_are_computed_once_and_the_cache_changes_nothing(train, monkeypatc
     monkeypatch.setenv("DALSEGNO_CACHE", str(tmp_path / "cache"))
     encoded, encode = [], Vqgan.encode
     monkeypatch.setattr(
-        Vqgan, "encode", lambda *inputs: encoded.append(inputs[1]) or encode(*inputs)
+        Vqgan, "encode", lambda *inputs: encoded.append(inputs[1].tobytes()) or encode(*inputs)
     )
     cold = train("cold", {"train.steps": 6})
     first_count = len(encoded)

@@ -1,13 +1,13 @@
 """The keys of `image/dalle`."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from dalsegno.config.schema import RunConfig
 from dalsegno.config.section import FIXED, FREE, BelowOne, Location, Section, Share
 from dalsegno.families.image.config.common import EvaluateConfig, NetworkName, PictureData
-from dalsegno.families.image.config.vqgan import VqganConfig
+from dalsegno.families.image.config.vqgan import AugmentConfig, VqganConfig
 
 AttentionType = Literal["full", "axial_row", "axial_col", "conv_like"]
 
@@ -44,6 +44,12 @@ class GenerateConfig(Section):
     """The same for guidance. By default 3, or 1 without caption dropout."""
 
 
+class TextEncoderConfig(Section):
+    layout: dict[str, Any]
+    """Its config, as the transformers library has it."""
+    width: PositiveInt
+
+
 class DalleConfig(Section):
     """All that a model folder says about its networks."""
 
@@ -53,6 +59,7 @@ class DalleConfig(Section):
     caption_dropout: Share
     """Without any, the model has never seen the empty caption that guidance compares with."""
     generate: GenerateConfig = GenerateConfig()
+    text_encoder: TextEncoderConfig | None = None
 
 
 class FrozenVqganConfig(Section):
@@ -63,6 +70,8 @@ class FrozenVqganConfig(Section):
 
 
 class TextConfig(Section):
+    encoder: Annotated[NetworkName | None, FREE] = None
+    """The Hugging Face name or folder of a frozen text model that reads the captions."""
     tokenizer: Annotated[Location | None, FIXED] = None
     """A tokenizer.json, CLIP merges or YouTokenToMe file. By default a BPE is trained."""
     vocabulary_size: Annotated[int, Field(ge=256, le=LARGEST_VOCABULARY), FIXED] = 8192
@@ -71,9 +80,18 @@ class TextConfig(Section):
     """What to do with a caption of more than `model.text_length` tokens."""
 
 
+class ViewsConfig(AugmentConfig):
+    views: Annotated[int, Field(ge=2)] = 8
+    """With a flip or a crop: the fixed views of each picture, of which the first is unchanged."""
+
+    @property
+    def is_on(self) -> bool:
+        return self.flip or self.smallest_crop is not None
+
+
 class CaptionedData(PictureData):
     cache_gigabytes: Annotated[NonNegativeFloat, FREE] = 20
-    """The limit of the disk cache that holds each picture's codes. 0 turns it off."""
+    """The limit of the disk cache that holds codes and text features. 0 turns it off."""
 
 
 class DalleTask(Section):
@@ -96,5 +114,6 @@ class TrainDalleConfig(RunConfig):
     text: TextConfig = TextConfig()
     model: TransformerConfig = TransformerConfig()
     task: DalleTask = DalleTask()
+    augment: ViewsConfig = ViewsConfig()
     generate: Annotated[GenerateConfig, FREE] = GenerateConfig()
     evaluate: Annotated[EvaluateDalleConfig, FREE] = EvaluateDalleConfig()

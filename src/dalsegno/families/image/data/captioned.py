@@ -2,47 +2,45 @@
 
 from collections.abc import Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.data import default_collate
 
 from dalsegno.data.feature_cache import FeatureCache
-from dalsegno.engine.contract.modules import Frozen
 from dalsegno.engine.contract.source import Source
+from dalsegno.engine.randomness import keyed_rng
 from dalsegno.errors import InputError
-from dalsegno.families.image.config.dalle import DalleTask
+from dalsegno.families.image.config.dalle import TrainDalleConfig
 from dalsegno.families.image.config.vqgan import VqganConfig
+from dalsegno.families.image.data.cached import Lookup, Lookups, look_up, stack_lookups
 from dalsegno.families.image.data.listing import Entry
+from dalsegno.families.image.data.pictures import View, draw_view, read_view
 from dalsegno.families.image.data.text import CaptionTokens
-from dalsegno.families.image.infer.vqgan import Vqgan
 from dalsegno.media.problems import Problems
 from dalsegno.storage import digest_file, digest_json
 
-# It is part of each cache key: change it when reading or cropping a picture changes.
-_PREPARATION = "centre-bicubic-1"
+Text = Tensor | Lookups
+"""(batch, text length) tokens, or a text encoder's features."""
 
 
 class Captioned(NamedTuple):
-    """It names its pictures and holds no pixels, because their codes are nearly always cached."""
-
-    text: Tensor
-    """(batch, text length)"""
-    other_text: Tensor
+    text: Text
+    other_text: Text
     """The caption of some other picture."""
+    codes: Lookups
     is_dropped: Tensor
     """(batch,): where training leaves the caption out."""
     noise: Tensor
     """(batch, grid * grid): the codes that training feeds in place of the true ones, or -1."""
     captions: Sequence[str]
-    paths: Sequence[str]
-    digests: Sequence[str]
 
 
 class Tokens(NamedTuple):
     text: Tensor
+    """The caption's tokens, or a text encoder's features."""
     codes: Tensor
     """(batch, grid * grid), row by row."""
     fed_codes: Tensor
@@ -50,13 +48,24 @@ class Tokens(NamedTuple):
 
 
 class CaptionedPictures(Source):
+    code_cache: FeatureCache | None = None
+    text_cache: FeatureCache | None = None
+
     def __init__(
-        self, entries: Sequence[Entry], tokens: CaptionTokens, task: DalleTask, vqgan: VqganConfig
+        self,
+        entries: Sequence[Entry],
+        tokens: CaptionTokens,
+        config: TrainDalleConfig,
+        vqgan: VqganConfig,
+        *,
+        is_training: bool,
     ) -> None:
         self.entries = entries
         self._tokens = tokens
-        self._task = task
+        self._task = config.task
+        self._augment = config.augment
         self._vqgan = vqgan
+        self._is_training = is_training
 
     def __len__(self) -> int:
         return len(self.entries)
@@ -65,14 +74,24 @@ class CaptionedPictures(Source):
         entry = self.entries[index]
         other = self.entries[(index + int(rng.integers(1, max(len(self), 2)))) % len(self)]
         caption, other_caption = (draw_caption(each, rng) for each in (entry, other))
-        text, other_text = self._tokens.padded(caption), self._tokens.padded(other_caption)
         is_dropped = rng.random() < self._task.caption_dropout
         noise = rng.integers(self._vqgan.codebook_size, size=self._vqgan.grid_size**2)
         noise[rng.random(len(noise)) >= self._task.code_noise] = -1
-        return text, other_text, is_dropped, noise, caption, str(entry.path), entry.digest
+        view = self._choose_view(entry, rng)
+        key = digest_json([entry.digest, view])
+        codes = look_up(self.code_cache, key, partial(self._pixels, entry, view))
+        return self._text(caption), self._text(other_caption), codes, is_dropped, noise, caption
 
     def collate(self, examples: list[Any], rng: np.random.Generator) -> Captioned:
-        return Captioned(*super().collate(examples, rng))
+        text, other_text, codes, is_dropped, noise, captions = zip(*examples, strict=True)
+        return Captioned(
+            _stack_text(text),
+            _stack_text(other_text),
+            stack_lookups(codes),
+            torch.tensor(is_dropped),
+            default_collate(list(noise)),
+            captions,
+        )
 
     def fingerprint(self) -> str:
         return digest_json([[entry.digest, entry.captions] for entry in self.entries])
@@ -80,6 +99,29 @@ class CaptionedPictures(Source):
     def describe(self) -> dict[str, Any]:
         captions = sum(len(entry.captions) for entry in self.entries)
         return {"pictures": len(self.entries), "captions": captions}
+
+    def _choose_view(self, entry: Entry, rng: np.random.Generator) -> View:
+        """A picture has only a few views, so that their codes can be cached."""
+        if not (self._is_training and self._augment.is_on):
+            return View()
+        number = int(rng.integers(self._augment.views))
+        return draw_view(self._augment, keyed_rng(entry.digest, number)) if number else View()
+
+    def _pixels(self, entry: Entry, view: View) -> Tensor:
+        pixels = read_view(entry.path, self._vqgan.picture_size, view)
+        if digest_file(entry.path) != entry.digest:  # new codes would go under the old digest
+            raise InputError(
+                "it changed during the run",
+                path=entry.path,
+                remedy="Put it back, or continue on the new data with --amend.",
+            )
+        return pixels
+
+    def _text(self, caption: str) -> Tensor | Lookup:
+        padded = self._tokens.padded(caption)
+        if not self._tokens.are_for_encoder:
+            return padded
+        return look_up(self.text_cache, digest_json(padded.tolist()), lambda: padded)
 
 
 def draw_caption(entry: Entry, rng: np.random.Generator) -> str:
@@ -105,33 +147,5 @@ def without_overlong(
     return kept
 
 
-class CodeCache:
-    """Each picture's codes, computed once for each VQGAN."""
-
-    def __init__(self, vqgan: Frozen[Vqgan], gigabytes: float) -> None:
-        self._vqgan = vqgan
-        self._gigabytes = gigabytes
-        self._caches: dict[tuple[str, torch.device], FeatureCache] = {}
-
-    def codes(self, batch: Captioned) -> Tensor:
-        """(batch, grid * grid), on the VQGAN's device."""
-        network = self._vqgan.network
-        key = (self._vqgan.fingerprint, network.device)
-        if key not in self._caches:
-            settings = [_PREPARATION, self._vqgan.fingerprint, network.config.model_dump()]
-            self._caches[key] = FeatureCache(settings, network.device, gigabytes=self._gigabytes)
-        codes = [
-            self._caches[key].get(digest, partial(self._encode, path, digest))["codes"]
-            for path, digest in zip(batch.paths, batch.digests, strict=True)
-        ]
-        return torch.stack(codes).to(network.device, torch.int64, non_blocking=True)
-
-    def _encode(self, path: str, digest: str) -> dict[str, Tensor]:
-        codes = self._vqgan.network.encode(path)
-        if digest_file(Path(path)) != digest:  # the new codes would be stored under the old digest
-            raise InputError(
-                "it changed during the run",
-                path=path,
-                remedy="Put it back, or continue on the new data with --amend.",
-            )
-        return {"codes": codes.flatten().int()}
+def _stack_text(texts: Sequence[Any]) -> Text:
+    return stack_lookups(texts) if isinstance(texts[0], Lookup) else torch.stack(list(texts))

@@ -1,7 +1,8 @@
 """Batches of pictures, for the VQGAN."""
 
 from collections.abc import Sequence
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -12,6 +13,24 @@ from dalsegno.families.image.config.vqgan import AugmentConfig
 from dalsegno.families.image.data.listing import Entry
 from dalsegno.media.images.files import Crop, read_picture
 from dalsegno.storage import digest_json
+
+
+class View(NamedTuple):
+    crop: Crop = Crop()
+    is_mirrored: bool = False
+
+
+def draw_view(augment: AugmentConfig, rng: np.random.Generator) -> View:
+    crop = Crop()
+    if augment.smallest_crop is not None:
+        crop = Crop(rng.uniform(augment.smallest_crop, 1), rng.random(), rng.random())
+    return View(crop, augment.flip and rng.random() < 0.5)
+
+
+def read_view(path: Path, size: int, view: View) -> Tensor:
+    """(size, size, 3) uint8"""
+    pixels = torch.from_numpy(read_picture(path, size, view.crop))
+    return pixels.flip(1) if view.is_mirrored else pixels
 
 
 class Pictures(Source):
@@ -26,11 +45,7 @@ class Pictures(Source):
         return len(self.entries)
 
     def example(self, index: int, rng: np.random.Generator) -> Tensor:
-        crop = Crop()
-        if self._augment.smallest_crop is not None:
-            crop = Crop(rng.uniform(self._augment.smallest_crop, 1), rng.random(), rng.random())
-        pixels = torch.from_numpy(read_picture(self.entries[index].path, self._size, crop))
-        return pixels.flip(1) if self._augment.flip and rng.random() < 0.5 else pixels
+        return read_view(self.entries[index].path, self._size, draw_view(self._augment, rng))
 
     def fingerprint(self) -> str:
         return digest_json([entry.digest for entry in self.entries])

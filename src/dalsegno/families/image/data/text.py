@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable
 
 import torch
-from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, trainers
+from tokenizers import Encoding, Tokenizer, decoders, models, normalizers, pre_tokenizers, trainers
 from torch import Tensor
 
 from dalsegno.errors import InputError
@@ -36,27 +36,43 @@ def id_limit(tokenizer: Tokenizer) -> int:
 class CaptionTokens:
     """Captions at a fixed length. Padding at position p is the token `vocabulary_size + p`."""
 
-    def __init__(self, tokenizer: Tokenizer, vocabulary_size: int, length: int) -> None:
+    def __init__(
+        self, tokenizer: Tokenizer, vocabulary_size: int, length: int, *, for_encoder: bool = False
+    ) -> None:
+        """`for_encoder` adds the start and end tokens that a text encoder expects."""
         self.tokenizer = tokenizer
         self.vocabulary_size = vocabulary_size
         self.length = length
+        self.are_for_encoder = for_encoder
 
     def ids(self, caption: str) -> list[int]:
-        """All of the caption's tokens, with none added."""
-        try:
-            return self.tokenizer.encode(tidy_caption(caption), add_special_tokens=False).ids
-        except Exception as error:  # the library raises nothing more specific
-            raise InputError(
-                f"the tokenizer cannot encode {caption!r}: {error}",
-                remedy="Use a tokenizer that has a token for unknown text.",
-            ) from error
+        """All of the caption's tokens."""
+        return self._marked(self._encode(caption))
 
     def padded(self, caption: str) -> Tensor:
         """(length,), cut short if need be."""
-        ids = self.ids(caption)[: self.length]
+        encoding = self._encode(caption)
+        marks = len(self._marked(encoding)) - len(encoding)
+        encoding.truncate(max(self.length - marks, 1))
+        ids = self._marked(encoding)[: self.length]
         padding = range(self.vocabulary_size + len(ids), self.vocabulary_size + self.length)
         return torch.tensor([*ids, *padding])
 
     def text(self, padded: Tensor) -> str:
         ids = [each for each in padded.tolist() if each < self.vocabulary_size]
         return self.tokenizer.decode(ids).strip()
+
+    def _encode(self, caption: str) -> Encoding:
+        try:
+            return self.tokenizer.encode(tidy_caption(caption), add_special_tokens=False)
+        except Exception as error:  # the library raises nothing more specific
+            raise InputError(
+                f"the tokenizer cannot encode {caption!r}: {error}",
+                remedy="Use a tokenizer that has a token for unknown text.",
+            ) from error
+
+    def _marked(self, encoding: Encoding) -> list[int]:
+        # An empty prompt stays empty, like the captions that training drops.
+        if self.are_for_encoder and len(encoding):
+            encoding = self.tokenizer.post_process(encoding)
+        return encoding.ids

@@ -11,7 +11,7 @@ from tokenizers import Tokenizer
 
 from dalsegno.engine.contract.model import Model
 from dalsegno.engine.contract.modules import Frozen
-from dalsegno.engine.loading import load_model
+from dalsegno.engine.loading import is_stored_model, load_model
 from dalsegno.engine.randomness import keyed_rng, seeded
 from dalsegno.errors import InputError
 from dalsegno.families.image.config.dalle import DalleConfig
@@ -26,6 +26,7 @@ from dalsegno.families.image.models.sampling import (
     require,
     sample_codes,
 )
+from dalsegno.families.image.models.text_encoder import TextEncoder
 from dalsegno.families.image.models.transformer import Transformer
 
 logger = logging.getLogger(__name__)
@@ -50,12 +51,17 @@ class Dalle(Model):
 
     def __init__(self, config: DalleConfig, tokenizer: Tokenizer) -> None:
         super().__init__(config)
+        encoder = config.text_encoder
         self.tokens = CaptionTokens(
-            tokenizer, config.vocabulary_size, config.transformer.text_length
+            tokenizer,
+            config.vocabulary_size,
+            config.transformer.text_length,
+            for_encoder=encoder is not None,
         )
         self.transformer = Transformer(config)
         with seeded("vqgan"):  # so that an untrained one is the same in every run
             self.vqgan = Frozen(Vqgan(config.vqgan))
+        self.text_encoder = Frozen(TextEncoder(encoder.layout)) if encoder else None
 
     def extra_files(self) -> Mapping[str, bytes]:
         return {TOKENIZER_FILE: self.tokens.tokenizer.to_str().encode()}
@@ -102,6 +108,11 @@ class Dalle(Model):
         require(count > 0 and batch_size > 0, "the count or the batch size", "1 or more")
         require(candidates >= count, "the number of candidates", f"at least the count, {count}")
         require(0 <= prime_share <= 1, "the primed share", "from 0 to 1")
+        if complete and self.text_encoder is not None:
+            raise InputError(
+                "a model with a text encoder does not learn to write captions",
+                remedy="Leave out --complete.",
+            )
         self._warn_about(prompts, guidance)
         ranker = Clip(clip).to(self.device) if clip else None
         first_codes = None
@@ -143,10 +154,18 @@ class Dalle(Model):
             text = complete_text(self.transformer, text, text_draws, sampling)
             captions = [self.tokens.text(row) for row in text]
         first = text[:, :0] if first_codes is None else first_codes.expand(len(text), -1)
+        if self.text_encoder is not None:
+            text = torch.stack([self.text_features(row) for row in text])
         codes = sample_codes(self.transformer, text, first, code_draws, sampling)
         codes = codes.view(-1, grid, grid)
         pictures = zip(captions, self.vqgan.network.decode(codes), codes.cpu().numpy(), strict=True)
         return [Generated(*each) for each in pictures]
+
+    def text_features(self, padded: torch.Tensor) -> torch.Tensor:
+        """One caption's (length,) tokens as the text encoder's (length, width) features."""
+        assert self.text_encoder is not None
+        ids = padded[padded < self.config.vocabulary_size]
+        return self.text_encoder(ids.to(self.device), self.tokens.length)
 
     def _scored(self, batch: list[Generated], ranker: Clip) -> list[Generated]:
         pixels = torch.from_numpy(np.stack([each.pixels for each in batch])).to(self.device)
@@ -175,5 +194,27 @@ def load_vqgan(path: Path) -> Vqgan:
             "it holds neither a VQGAN nor a DALL-E model",
             path=path,
             remedy="Name a run of image/vqgan.",
+        )
+    return model
+
+
+def load_text_encoder(name: str) -> TextEncoder:
+    """A public text model, or the one inside a DALL-E model."""
+    holder = encoder_holder(name)
+    if holder is None or holder.text_encoder is None:
+        return TextEncoder.named(name)
+    return holder.text_encoder.network
+
+
+def encoder_holder(name: str) -> Dalle | None:
+    """The DALL-E model that `text.encoder` names, if it names a model of ours."""
+    if not is_stored_model(Path(name)):
+        return None
+    model = load_model(Path(name))
+    if not isinstance(model, Dalle) or model.text_encoder is None:
+        raise InputError(
+            "it holds no text encoder",
+            path=name,
+            remedy="Name a text model, or a DALL-E model that was trained with one.",
         )
     return model

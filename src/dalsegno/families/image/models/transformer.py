@@ -11,6 +11,9 @@ from dalsegno.families.image.config.dalle import DalleConfig, TransformerConfig
 from dalsegno.families.image.models.attention import CausalAttention, KeyValueCache
 from dalsegno.nn.dropout import Dropout
 
+Logits = tuple[Tensor | None, Tensor]
+"""Of the caption's tokens, unless a text encoder reads them, and of the codes."""
+
 _START_TOKEN = 0
 
 
@@ -22,7 +25,14 @@ class Embedding(nn.Module):
         def table(rows: int) -> nn.Parameter:
             return nn.Parameter(torch.randn(rows, shape.width) * shape.embedding_scale)
 
-        self.text = table(config.vocabulary_size + shape.text_length)
+        self.text: nn.Parameter | nn.Linear
+        if config.text_encoder is None:
+            self.text = table(config.vocabulary_size + shape.text_length)
+        else:
+            self.text = nn.Linear(config.text_encoder.width, shape.width, bias=False)
+            nn.init.normal_(
+                self.text.weight, std=shape.embedding_scale / self.text.in_features**0.5
+            )
         self.text_positions = table(shape.text_length + 1)
         self.codes = table(config.vqgan.codebook_size)
         self.rows = table(grid_size)
@@ -33,8 +43,13 @@ class Embedding(nn.Module):
         return torch.cat([self.embed_text(text), self.embed_codes(codes, first_cell=0)], dim=1)
 
     def embed_text(self, text: Tensor) -> Tensor:
-        tokens = functional.pad(text, (1, 0), value=_START_TOKEN)
-        return functional.embedding(tokens, self.text) + self.text_positions[: tokens.shape[1]]
+        """`text` is (batch, length) tokens, or a text encoder's (batch, length, width) features."""
+        if isinstance(self.text, nn.Linear):
+            vectors = self.text(functional.pad(text.float(), (0, 0, 1, 0)))
+        else:
+            tokens = functional.pad(text, (1, 0), value=_START_TOKEN)
+            vectors = functional.embedding(tokens, self.text)
+        return vectors + self.text_positions[: vectors.shape[1]]
 
     def embed_codes(self, codes: Tensor, first_cell: int) -> Tensor:
         cells = (self.rows[:, None] + self.columns).flatten(0, 1)
@@ -92,16 +107,18 @@ class Heads(nn.Module):
         shape = config.transformer
         self.text_length = shape.text_length
         self.norm = nn.LayerNorm(shape.width)
-        self.text = nn.Linear(shape.width, config.vocabulary_size + shape.text_length)
+        self.text = None
+        if config.text_encoder is None:  # an encoder's features give later tokens away
+            self.text = nn.Linear(shape.width, config.vocabulary_size + shape.text_length)
         self.codes = nn.Linear(shape.width, config.vqgan.codebook_size)
 
-    def forward(self, hidden: Tensor) -> tuple[Tensor, Tensor]:
-        """The logits of the caption's tokens, and of the codes."""
+    def forward(self, hidden: Tensor) -> Logits:
         sizes = [self.text_length, hidden.shape[1] - self.text_length]
         text, codes = hidden.split(sizes, dim=1)
-        return self.text_logits(text), self.code_logits(codes)
+        return None if self.text is None else self.text_logits(text), self.code_logits(codes)
 
     def text_logits(self, hidden: Tensor) -> Tensor:
+        assert self.text is not None
         return self.text(self.norm(hidden))
 
     def code_logits(self, hidden: Tensor) -> Tensor:
@@ -118,7 +135,7 @@ class Transformer(nn.Module):
         self.layers = nn.ModuleList(Layer(shape, each, grid_size) for each in range(shape.layers))
         self.heads = Heads(config)
 
-    def forward(self, text: Tensor, codes: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, text: Tensor, codes: Tensor) -> Logits:
         """The logits that predict each of `text` and of `codes` from what comes before it."""
         return self.heads(self.run_layers(self.embedding(text, codes[:, :-1])))
 
@@ -132,5 +149,7 @@ class Transformer(nn.Module):
 
     def empty_text(self, like: Tensor) -> Tensor:
         """Captions that are all padding."""
+        if like.is_floating_point():
+            return torch.zeros_like(like)
         padding = self.vocabulary_size + torch.arange(like.shape[1], device=like.device)
         return padding.expand_as(like)

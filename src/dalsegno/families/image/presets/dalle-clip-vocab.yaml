@@ -8,7 +8,7 @@ model:
   sandwich_norm: true
 train:
   epochs: 200
-  batch_size: 15
+  batch_size: 16
   micro_batch_size: null
 optim:
   model:

@@ -13,7 +13,8 @@ data:
   workers: 4
 train:
   steps: 500000
-  batch_size: 12
+  batch_size: 16
+  micro_batch_size: 8
 optim:
   discriminator: {name: adam, lr: 5.4e-5, betas: [0.5, 0.9]}
   generator: {name: adam, lr: 5.4e-5, betas: [0.5, 0.9]}
@@ -44,7 +45,7 @@ sizes:
       adversarial_weight: 0.1
     augment: {flip: true, smallest_crop: null}
     evaluate: {feature_network: null}
-    train: {steps: 3200, batch_size: 16}
+    train: {steps: 3200, batch_size: 16, micro_batch_size: null}
     optim:
       discriminator: {lr: 5.0e-4}
       generator:
@@ -71,7 +72,7 @@ sizes:
     task: {perceptual_weight: 0.0, commitment_weight: 0.25, adversarial_weight: 0.1}
     augment: {flip: true, smallest_crop: 0.9}
     evaluate: {feature_network: null}
-    train: {steps: 24, batch_size: 8}
+    train: {steps: 24, batch_size: 8, micro_batch_size: null}
     optim:
       discriminator: {lr: 1.0e-3}
       generator: {lr: 5.0e-3}

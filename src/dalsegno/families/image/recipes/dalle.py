@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -18,27 +19,31 @@ from dalsegno.engine.contract.step import Step
 from dalsegno.engine.randomness import keyed_rng
 from dalsegno.families.image import evaluate
 from dalsegno.families.image.config.dalle import DalleConfig, TrainDalleConfig
+from dalsegno.families.image.data.cached import CachedNetwork
 from dalsegno.families.image.data.captioned import (
     Captioned,
     CaptionedPictures,
-    CodeCache,
     Tokens,
     draw_caption,
     without_overlong,
 )
 from dalsegno.families.image.data.listing import read_entries
 from dalsegno.families.image.data.noise import Noise, Unmade, random_integers
-from dalsegno.families.image.infer.dalle import Dalle, load_vqgan
+from dalsegno.families.image.infer.dalle import Dalle, load_text_encoder, load_vqgan
 from dalsegno.families.image.infer.vqgan import to_signal
 from dalsegno.families.image.models.pretrained import Clip
+from dalsegno.families.image.models.transformer import Logits
 from dalsegno.families.image.recipes.dalle_survey import survey_text, survey_vqgan
-from dalsegno.media.images.files import contact_sheet, read_picture
+from dalsegno.media.images.files import contact_sheet
 from dalsegno.media.problems import Problems
 from dalsegno.media.samples import Picture, Sample
+from dalsegno.runs.changes import unchangeable
 from dalsegno.runs.record import Metrics, Monitor
 
 Batch = Captioned | Tokens | Unmade
 
+# It is part of each cache key: change it when reading or cropping a picture changes.
+_PREPARATION = "bicubic-2"
 _SAMPLE_CAPTIONS = 4
 _SAMPLES_PER_CAPTION = 3
 
@@ -56,9 +61,18 @@ class TrainDalle(Recipe):
             vocabulary_size=facts["vocabulary_size"],
             caption_dropout=config.task.caption_dropout,
             generate=config.generate,
+            text_encoder=facts.get("text_encoder"),
         )
+        if config.text.encoder and shape.text_encoder is None:
+            raise unchangeable({"text.encoder": (None, config.text.encoder)})
         self.model = Dalle(shape, Tokenizer.from_str(facts["tokenizer"]))
-        self._cache = CodeCache(self.model.vqgan, config.data.cache_gigabytes)
+        gigabytes = config.data.cache_gigabytes
+        settings = [_PREPARATION, shape.vqgan.model_dump()]
+        self._codes = CachedNetwork(self.model.vqgan, self._encode, settings, gigabytes)
+        self._features = None
+        if (encoder := self.model.text_encoder) is not None:
+            settings = facts["text_encoder"]
+            self._features = CachedNetwork(encoder, self.model.text_features, settings, gigabytes)
         self._noise = partial(_noise_tokens, shape)
 
     @classmethod
@@ -67,6 +81,9 @@ class TrainDalle(Recipe):
         return {**survey_vqgan(config, origin), **survey_text(config, origin)}
 
     def frozen_weights(self, name: str) -> Mapping[str, Tensor] | None:
+        if name == "model.text_encoder":
+            source = self.config.text.encoder or self.facts["text_encoder_name"]
+            return load_text_encoder(source).state_dict()
         path = self.config.vqgan.path or self.facts["vqgan_path"]
         return None if path is None else load_vqgan(Path(path)).state_dict()
 
@@ -80,23 +97,32 @@ class TrainDalle(Recipe):
             entries = without_overlong(entries, self.model.tokens, problems)
         problems.settle()
         source = CaptionedPictures(
-            entries, self.model.tokens, self.config.task, self.model.config.vqgan
+            entries,
+            self.model.tokens,
+            self.config,
+            self.model.config.vqgan,
+            is_training=split == "train",
         )
         source.problems = problems
         return source
+
+    def before_loading(self, source: Source) -> None:
+        if isinstance(source, CaptionedPictures):
+            source.code_cache = self._codes.cache
+            source.text_cache = self._features.cache if self._features else None
 
     def forward(self, batch: Batch, phase: str, step: Step) -> Loss:
         tokens = self._training_tokens(batch)
         return self._loss(self.model.transformer(tokens.text, tokens.fed_codes), tokens)
 
     def validate(self, batch: Captioned, step: Step) -> Tally:
-        codes = self._cache.codes(batch)
-        tokens = Tokens(batch.text, codes, codes)
+        codes = self._codes.outputs(batch.codes).long()
+        tokens = Tokens(self._text(batch.text), codes, codes)
         tally = Tally()
         tally.add_loss(
             self._loss(self.model.transformer(tokens.text, tokens.fed_codes), tokens), step.counts
         )
-        _, logits = self.model.transformer(batch.other_text, tokens.codes)
+        _, logits = self.model.transformer(self._text(batch.other_text), tokens.codes)
         shuffled = _cross_entropy(logits, tokens.codes)
         tally.add_mean("shuffled_image_cross_entropy", shuffled, len(tokens.codes))
         return tally
@@ -140,10 +166,12 @@ class TrainDalle(Recipe):
         captions = batch.captions[:_SAMPLE_CAPTIONS]
         repeated = [caption for caption in captions for _ in range(_SAMPLES_PER_CAPTION)]
         made = np.split(self._draw(repeated, 0), len(captions))
-        size = self.model.config.vqgan.picture_size
+        grid = self.model.config.vqgan.grid_size
+        codes = self._codes.outputs(batch.codes)[: len(captions)].long()
+        real = self.model.vqgan.network.decode(codes.view(-1, grid, grid))
         rows = [
-            (caption, [read_picture(Path(path), size), *pictures])
-            for caption, path, pictures in zip(captions, batch.paths, made, strict=False)
+            (caption, [picture, *pictures])
+            for caption, picture, pictures in zip(captions, real, made, strict=True)
         ]
         return [Picture("a real picture, then generated ones", contact_sheet(rows))]
 
@@ -171,12 +199,21 @@ class TrainDalle(Recipe):
             return batch.make(self._noise, self.model.device)
         if isinstance(batch, Tokens):
             return batch
-        empty = self.model.transformer.empty_text(batch.text)
-        text = torch.where(batch.is_dropped[:, None], empty, batch.text)
-        codes = self._cache.codes(batch)
+        text = self._text(batch.text)
+        is_dropped = batch.is_dropped.view(-1, *[1] * (text.ndim - 1))
+        text = torch.where(is_dropped, self.model.transformer.empty_text(text), text)
+        codes = self._codes.outputs(batch.codes).long()
         return Tokens(text, codes, torch.where(batch.noise < 0, codes, batch.noise))
 
-    def _loss(self, logits: tuple[Tensor, Tensor], tokens: Tokens) -> Loss:
+    def _text(self, text: Any) -> Tensor:
+        return text if self._features is None else self._features.outputs(text)
+
+    def _encode(self, pixels: Tensor) -> Tensor:
+        return self.model.vqgan.network.encode(pixels.cpu().numpy()).flatten().int()
+
+    def _loss(self, logits: Logits, tokens: Tokens) -> Loss:
+        if logits[0] is None:
+            return {"image_cross_entropy": Term(_cross_entropy(logits[1], tokens.codes))}
         text_share = 1 / (1 + self.config.task.image_weight)
         return {
             "text_cross_entropy": Term(_cross_entropy(logits[0], tokens.text), text_share),
@@ -201,7 +238,10 @@ class _End(nn.Module):
 def _noise_tokens(config: DalleConfig, count: int, generator: torch.Generator) -> Tokens:
     text_shape = (count, config.transformer.text_length)
     code_shape = (count, config.vqgan.grid_size**2)
-    text = random_integers(config.vocabulary_size, text_shape, generator)
+    if config.text_encoder is None:
+        text = random_integers(config.vocabulary_size, text_shape, generator)
+    else:
+        text = random_integers(2, (*text_shape, config.text_encoder.width), generator).half()
     codes = random_integers(config.vqgan.codebook_size, code_shape, generator)
     return Tokens(text, codes, codes)
 

@@ -15,7 +15,8 @@ from dalsegno.families.image.config.vqgan import VqganConfig
 from dalsegno.families.image.data.listing import read_entries
 from dalsegno.families.image.data.text import id_limit, train_tokenizer
 from dalsegno.families.image.data.tokenizer_files import read_tokenizer
-from dalsegno.families.image.infer.dalle import Dalle, load_vqgan
+from dalsegno.families.image.infer.dalle import Dalle, encoder_holder, load_vqgan
+from dalsegno.families.image.models.text_encoder import read_encoder_tokenizer, read_layout
 from dalsegno.media.problems import Problems
 
 logger = logging.getLogger(__name__)
@@ -32,7 +33,9 @@ def survey_vqgan(config: TrainDalleConfig, origin: Dalle | None) -> Facts:
 
 
 def survey_text(config: TrainDalleConfig, origin: Dalle | None) -> Facts:
-    """A `--from` model keeps its tokenizer, unless a file is named."""
+    """A `--from` model keeps its tokenizer and its text encoder, unless others are named."""
+    if name := config.text.encoder or _encoder_name_of(origin):
+        return {**_survey_encoder(name, config), "text_encoder_name": name}
     path, size = config.text.tokenizer, config.text.vocabulary_size
     if path is not None:
         tokenizer = read_tokenizer(path / "tokenizer.json" if path.is_dir() else path)
@@ -48,6 +51,37 @@ def survey_text(config: TrainDalleConfig, origin: Dalle | None) -> Facts:
     else:
         tokenizer = _trained_tokenizer(config)
     return {"tokenizer": tokenizer.to_str(), "vocabulary_size": size}
+
+
+def _survey_encoder(name: str, config: TrainDalleConfig) -> Facts:
+    if config.text.tokenizer is not None:
+        raise InputError(
+            "a text encoder brings its own tokenizer", remedy="Leave out text.tokenizer."
+        )
+    if (holder := encoder_holder(name)) is not None:
+        tokenizer, encoder = holder.tokens.tokenizer, holder.config.model_dump()["text_encoder"]
+    else:
+        encoder, tokenizer = read_layout(name), read_encoder_tokenizer(name)
+    longest = encoder["layout"].get("max_position_embeddings")
+    if longest and config.model.text_length > longest:
+        raise InputError(
+            f"{name} reads at most {longest} tokens", remedy=f"Set model.text_length={longest}."
+        )
+    size = id_limit(tokenizer)
+    return {"tokenizer": tokenizer.to_str(), "vocabulary_size": size, "text_encoder": encoder}
+
+
+def _encoder_name_of(origin: Dalle | None) -> str | None:
+    if origin is None or origin.text_encoder is None or origin.provenance is None:
+        return None
+    trained = origin.provenance
+    name = trained.config["text"]["encoder"] or trained.facts["text_encoder_name"]
+    if Path(name).is_absolute() and not Path(name).is_dir():
+        raise InputError(
+            "the text encoder that the --from model was trained with is not on this machine",
+            remedy="The model holds a copy: name it a second time, as text.encoder=MODEL.",
+        )
+    return name
 
 
 def _trained_tokenizer(config: TrainDalleConfig) -> Tokenizer:
