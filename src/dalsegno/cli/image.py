@@ -5,7 +5,7 @@ from typing import Any
 
 from cyclopts import App
 
-from dalsegno.cli.common import Device, Json, print_json, print_table
+from dalsegno.cli.common import Device, Json, Place, Shard, SkipExisting, print_json, print_table
 from dalsegno.errors import InputError
 
 app = App(
@@ -56,7 +56,7 @@ def generate(
             By default the model's own.
         prime: Keep the top of this picture, and draw the rest.
         prime_share: The share of its codes to keep.
-        complete: Let the model finish each prompt before it draws.
+        complete: Let the model finish each prompt before it draws. Not with a text encoder.
         clip: Keep the pictures that this CLIP model likes best: a Hugging Face name or a folder.
         candidates: Pictures for each prompt that CLIP chooses from. By default 4 times the count.
         batch_size: Pictures that are made at once.
@@ -90,7 +90,14 @@ def generate(
 
 @app.command
 def reconstruct(
-    model: Path, /, *pictures: Path, out: Path, device: Device = "auto", as_json: Json = False
+    model: Path,
+    /,
+    *pictures: Place,
+    out: Path,
+    skip_existing: SkipExisting = False,
+    shard: Shard = None,
+    device: Device = "auto",
+    as_json: Json = False,
 ) -> None:
     """Turn pictures into codes and back, to see what the VQGAN keeps.
 
@@ -98,7 +105,7 @@ def reconstruct(
 
     Args:
         model: A VQGAN or DALL-E run or model folder.
-        pictures: Pictures, or folders of them.
+        pictures: Pictures, or anything that --data takes.
         out: A folder. Files that are already in it are kept.
     """
     if not pictures:
@@ -108,13 +115,16 @@ def reconstruct(
     from dalsegno.families.image.infer.outputs import save_reconstructions
 
     vqgan = load_vqgan(model).to(choose_device(device))
-    _print_pictures(save_reconstructions(out, vqgan, pictures), as_json)
+    result = save_reconstructions(out, vqgan, pictures, skip_existing=skip_existing, shard=shard)
+    _print_pictures(result, as_json)
 
 
 def _print_pictures(result: dict[str, Any], as_json: bool) -> None:
     if as_json:
         print_json(result)
         return
-    pictures = result["pictures"]
-    print_table(list(pictures[0]), [list(picture.values()) for picture in pictures])
-    print(f"Contact sheet: {result['contact_sheet']}")
+    if pictures := result["pictures"]:
+        print_table(list(pictures[0]), [list(picture.values()) for picture in pictures])
+        print(f"Contact sheet: {result['contact_sheet']}")
+    if not pictures or result.get("skipped"):
+        print(f"Wrote {len(pictures):,} pictures ({result['skipped']:,} done before)")

@@ -14,8 +14,8 @@ from dalsegno.engine.contract.step import Step
 from dalsegno.engine.optim.schedules import learning_rate
 from dalsegno.engine.randomness import keyed_rng
 from dalsegno.errors import InputError
+from dalsegno.families.image.data.pictures import read_view
 from dalsegno.families.image.infer.vqgan import Vqgan
-from dalsegno.media.images.files import read_picture
 from dalsegno.runs.folder import RunFolder
 from tests.helpers import assert_same_result, interrupted_after, rows_with
 
@@ -66,7 +66,7 @@ def test_captions_are_dropped_in_training_only(recipe):
     source, rng = recipe.data("train"), keyed_rng(0)
     batch = source.collate([source.example(0, rng) for _ in range(400)], rng)
     assert batch.is_dropped.float().mean() == pytest.approx(0.2, abs=0.05)
-    assert set(batch.captions) == set(source.entries[0].captions)
+    assert set(batch.captions) == set(source.captions(source.corpus[0]))
     seen = []
     recipe.model.transformer.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
     batch = source.collate([source.example(0, rng) for _ in range(20)], rng)
@@ -89,7 +89,7 @@ def test_code_noise_changes_the_inputs_and_not_the_targets(tiny_run):
     loss = recipe(batch, "model", None)["image_cross_entropy"].total
     recipe.validate(batch, Step(0, None, {"examples": 40}))
 
-    codes = recipe.model.vqgan.network.encode(source.entries[0].path).flatten().expand(40, -1)
+    codes = recipe.model.vqgan.network.encode(source.corpus[0].blob.file).flatten().expand(40, -1)
     ((_, fed), (_, logits)), ((_, validated), _) = seen[:2]
     assert (fed != codes).float().mean() == pytest.approx(0.5, abs=0.06)
     assert torch.equal(validated, codes)
@@ -105,7 +105,7 @@ def test_training_sees_a_few_fixed_views_of_each_picture(tiny_run):
         codes = source.collate([source.example(0, rng) for _ in range(40)], rng).codes
         views = {pixels.numpy().tobytes() for pixels in codes.inputs}
         assert len(views) == len(set(codes.missing_keys)) == count
-        assert read_picture(source.entries[0].path, 16).tobytes() in views
+        assert read_view(source.corpus[0], 16).numpy().tobytes() in views
 
 
 def test_a_model_keeps_its_sampling_defaults(train):

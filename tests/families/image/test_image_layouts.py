@@ -1,17 +1,19 @@
 import json
 import shutil
 import unicodedata
+from itertools import product
+from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
+from dalsegno.data.corpus import open_corpus
 from dalsegno.errors import InputError
 from dalsegno.families.image.config.common import PictureData
-from dalsegno.families.image.data.caption_lists import read_caption_list
-from dalsegno.families.image.data.listing import read_entries
-from dalsegno.media.problems import Problems
+from dalsegno.families.image.data.captions import captions_of, open_captioned
+from dalsegno.families.image.data.pictures import PICTURES
 
 CAPTIONS = {"a.png": ("a cat", "007"), "b.JPG": ('a "dog", wet',)}
 
@@ -29,10 +31,10 @@ def write(folder, files):
 
 
 def read(path, split="all", needs_captions=True, **keys):
-    problems = Problems()
-    data = PictureData(path=path, **keys)
-    entries = read_entries(data, split, problems, needs_captions=needs_captions)
-    return {entry.path.name: entry.captions for entry in entries}, [p.summary for p in problems]
+    data = PictureData(path=path, skip_bad=True, **keys)
+    corpus = open_captioned(data, split) if needs_captions else open_corpus(data, PICTURES, split)
+    found = {Path(item.name).name: tuple(captions_of(item, data.caption_column)) for item in corpus}
+    return found, [problem.summary for problem in corpus.problems]
 
 
 def pictures(prefix=""):
@@ -82,6 +84,12 @@ def test_every_layout_gives_the_same_examples(tmp_path, layout):
 OTHER_COCO = {"annotations": [{"image_id": 9, "caption": "other"}]}
 OTHER = "000000000009.jpg"
 SPLIT_LAYOUTS = {
+    "texts apart in each": {
+        **pictures("train/images/"),
+        **{f"train/texts/{name}": text for name, text in TEXTS.items()},
+        f"val/images/{OTHER}": None,
+        f"val/texts/{OTHER[:-4]}.txt": "other",
+    },
     "a list in each": {
         **pictures("train/"),
         "train/metadata.jsonl": json_lines(),
@@ -126,6 +134,57 @@ def test_both_stages_hold_out_the_same_pictures_wherever_they_lie(tmp_path):
     assert len(read(moved, "train", holdout=0.3)[0].keys() | held_out.keys()) == 20
 
 
+@pytest.mark.parametrize("form", ["{split}/{kind}/1", "{kind}/{split}/1"])
+def test_each_split_pairs_its_own_files(tmp_path, form):
+    for split in ("train", "val"):
+        picture, text = (form.format(split=split, kind=kind) for kind in ("images", "texts"))
+        write(tmp_path, {f"{picture}.png": None, f"{text}.txt": split})
+    for split in ("train", "val"):
+        assert read(tmp_path, split) == ({"1.png": (split,)}, [])
+
+
+@pytest.mark.parametrize("form", ["{split}/{name}", "{name}/{split}", "x/{split}/all/{name}"])
+@pytest.mark.parametrize("lazy", [False, True])
+def test_class_folders_serve_as_captions(tmp_path, caplog, form, lazy):
+    for split, name in product(("train", "val"), ("cat", "sea_lion")):
+        write(tmp_path, {f"{form.format(split=split, name=name)}/{name}-{split}.png": None})
+    write(tmp_path, {"notes.txt": "no caption"})
+    expected = {"cat-val.png": ("cat",), "sea_lion-val.png": ("sea lion",)}
+    assert read(tmp_path, "val", lazy=lazy) == (expected, [])
+    assert "the names of 2 folders serve: cat; sea lion" in caplog.text
+    found, _ = read(tmp_path, "all", lazy=lazy)
+    assert set(found.values()) == {("cat",), ("sea lion",)}
+
+
+def test_nested_classes_are_joined_and_a_picture_outside_them_is_reported(tmp_path):
+    write(tmp_path, {"cat/a.png": None, "dog/pug/b.png": None, "c.png": None})
+    found, (problem,) = read(tmp_path)
+    assert found == {"a.png": ("cat",), "b.png": ("dog, pug",)}
+    assert "c.png: it has no caption file" in problem
+
+
+@pytest.mark.parametrize(
+    ("files", "cause"),
+    [
+        ({"images/a.png": None, "images/b.png": None}, "it has no caption file"),
+        (
+            {"x/a.png": None, "y/b.png": None, "metadata.csv": "path,alt\nx/a.png,1\ny/b.png,2"},
+            "data.caption_column. It has alt",
+        ),
+    ],
+)
+def test_folders_do_not_stand_in_for_captions_that_were_missed(tmp_path, files, cause):
+    with pytest.raises(InputError, match=cause):
+        read(write(tmp_path, files))
+
+
+def test_a_list_that_disagrees_with_the_caption_files_is_pointed_out(tmp_path, caplog):
+    write(tmp_path, {"a.png": None, "a.txt": "file", "metadata.csv": "path,text\na.png,list"})
+    assert read(tmp_path) == ({"a.png": ("file",)}, [])
+    assert "other captions in a list" in caplog.text
+    assert read(tmp_path, caption_column="text") == ({"a.png": ("list",)}, [])
+
+
 def test_one_stem_in_two_folders_or_two_spellings_is_no_problem(tmp_path):
     decomposed = unicodedata.normalize("NFD", "é.txt")
     write(tmp_path, {"x/é.png": None, f"x/{decomposed}": "one", "y/é.jpg": None, "y/é.txt": "two"})
@@ -157,7 +216,7 @@ def test_bad_rows_are_reported_by_line(tmp_path):
     found, problems = read(tmp_path)
     assert found == CAPTIONS
     causes = ["not valid JSON", "names no picture", "no file 'gone.png'", "has no caption"]
-    for line, (problem, cause) in enumerate(zip(problems, causes, strict=True), start=1):
+    for line, (problem, cause) in enumerate(zip(sorted(problems), causes, strict=True), start=1):
         assert f"line {line}: " in problem
         assert cause in problem
 
@@ -183,9 +242,7 @@ ROWS = st.lists(
 def test_any_json_gives_captions_or_an_input_error(tmp_path, suffix, content):
     write(tmp_path, {"a.png": None, f"list{suffix}": json.dumps(content)})
     try:
-        found = read_caption_list(
-            tmp_path / f"list{suffix}", Problems(), column=None, needs_captions=True
-        )
+        found, _ = read(tmp_path / f"list{suffix}")
     except InputError as error:
         assert error.remedy
     else:

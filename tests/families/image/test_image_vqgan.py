@@ -1,4 +1,5 @@
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -174,7 +175,7 @@ def test_evaluate_agrees_with_the_reconstructed_files(
     made = cli("image", "reconstruct", run, data / "test", "--out", tmp_path, "--json").json
     errors, codes, vqgan = [], set(), dalsegno.load(run)
     for picture in made["pictures"]:
-        original = read_picture(picture["input"], 16).astype(float)
+        original = read_picture(Path(picture["input"]), 16).astype(float)
         errors.append(np.mean((np.asarray(Image.open(picture["file"])) - original) ** 2))
         codes.update(vqgan.encode(picture["input"]).flatten().tolist())
     ratios = 10 * np.log10(255**2 / np.array(errors))
@@ -198,20 +199,36 @@ def test_inputs_with_one_stem_do_not_collide(tiny_run, sample_data, cli, tmp_pat
     assert len(list(tmp_path.glob("*red-circle*"))) == 2
 
 
-def test_a_second_command_adds_to_the_folder_and_a_bad_input_adds_nothing(
+def test_a_second_command_adds_to_the_folder_and_goes_on_past_a_bad_picture(
     tiny_run, sample_data, cli, tmp_path
 ):
-    picture = sample_data(PRESET) / "val" / "red-circle-0.png"
-    command = ["image", "reconstruct", tiny_run(PRESET), "--out", tmp_path, picture]
-    assert cli(*command).status == 0
-    before = snapshot(tmp_path)
-    assert cli(*command, picture.with_suffix(".txt")).status == 2
-    assert snapshot(tmp_path) == before
-    assert cli(*command).status == 0
-    after = snapshot(tmp_path)
+    picture, out = sample_data(PRESET) / "val" / "red-circle-0.png", tmp_path / "out"
+    (tmp_path / "bad.png").write_text("text")
+    command = ["image", "reconstruct", tiny_run(PRESET), "--out", out]
+    assert cli(*command, picture).status == 0
+    before = snapshot(out)
+    result = cli(*command, tmp_path / "bad.png", picture)
+    assert result.status == 2
+    assert "bad.png: it is not a JPEG" in result.err
+    after = snapshot(out)
     assert before.items() <= after.items()
     added = {path.name for path in after.keys() - before.keys()}
-    assert added == {"01-red-circle-0.png", "contact-sheet-2.png"}
+    assert added == {"02-red-circle-0.png", "contact-sheet-2.png"}
+
+
+def test_shards_and_skipping_add_up_to_one_job(tiny_run, sample_data, cli, tmp_path):
+    def reconstruct(out, *options):
+        command = ["image", "reconstruct", tiny_run(PRESET), sample_data(PRESET) / "val"]
+        return cli(*command, "--out", tmp_path / out, *options, "--json").json
+
+    def pictures(out):
+        return {path.name: path.read_bytes() for path in (tmp_path / out).glob("[0-9]*")}
+
+    reconstruct("whole")
+    assert len(reconstruct("parts", "--shard", "1/3")["pictures"]) == 4
+    assert reconstruct("parts", "--skip-existing")["skipped"] == 4
+    assert reconstruct("parts", "--skip-existing")["pictures"] == []
+    assert pictures("parts") == pictures("whole")
 
 
 def test_a_run_saves_reconstructions_as_it_goes(tiny_run):

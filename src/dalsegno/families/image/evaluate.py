@@ -1,23 +1,25 @@
 """The measures of picture quality."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
+from typing import TypeVar
 
-import numpy as np
 import torch
 from torch import Tensor
 
+from dalsegno.data.manifest import Item
+from dalsegno.engine.contract.corpus_source import CorpusSource
 from dalsegno.engine.randomness import keyed_rng
 from dalsegno.errors import InputError
 from dalsegno.families.image.config.common import EvaluateConfig
-from dalsegno.families.image.data.listing import Entry
 from dalsegno.families.image.infer.vqgan import to_signal
 from dalsegno.families.image.models.pretrained import FeatureNetwork
-from dalsegno.media.images.files import read_picture
 from dalsegno.nn.distances import frechet_distance, kernel_distance
 from dalsegno.runs.record import Metrics
 
 logger = logging.getLogger(__name__)
+
+Loaded = TypeVar("Loaded")
 
 
 def squared_errors(pixels: Tensor, targets: Tensor) -> Tensor:
@@ -33,18 +35,24 @@ def psnr(squared_error: Tensor) -> Tensor:
     return -10 * squared_error.log10()
 
 
-def chosen_batches(entries: Sequence[Entry], config: EvaluateConfig) -> Iterator[list[Entry]]:
-    """At most `config.samples` entries, the same ones for every model."""
-    order = keyed_rng("evaluate").permutation(len(entries))[: config.samples]
+def chosen_batches(
+    source: CorpusSource, config: EvaluateConfig, load: Callable[[Item], Loaded]
+) -> Iterator[list[Loaded]]:
+    """What `load` makes of at most `config.samples` items, the same ones for every model."""
+    order = keyed_rng("evaluate").permutation(len(source))[: config.samples]
     for start in range(0, len(order), config.batch_size):
         if start % (50 * config.batch_size) == 0:
             logger.info("Made %s of %s pictures.", f"{start:,}", f"{len(order):,}")
-        yield [entries[index] for index in order[start : start + config.batch_size]]
-
-
-def read_pixels(entries: Sequence[Entry], size: int, device: torch.device) -> Tensor:
-    pixels = np.stack([read_picture(entry.path, size) for entry in entries])
-    return torch.from_numpy(pixels).to(device)
+        batch = []
+        for index in order[start : start + config.batch_size].tolist():
+            try:
+                batch.append(load(source.corpus[index]))
+            except InputError as problem:
+                if not source.skips_bad:
+                    raise
+                logger.warning("Left out %s", problem.summary)
+        if batch:
+            yield batch
 
 
 class FeatureDistances:

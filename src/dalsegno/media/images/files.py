@@ -6,12 +6,13 @@ import textwrap
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from PIL import ExifTags, Image, ImageDraw, ImageFont, UnidentifiedImageError
 
 from dalsegno.errors import InputError
+from dalsegno.media.opening import Readable, name_of, opened
 from dalsegno.storage import write_atomically
 
 PICTURE_SUFFIXES = (
@@ -19,9 +20,6 @@ PICTURE_SUFFIXES = (
 )  # fmt: skip
 PICTURE_FORMATS = "JPEG, PNG, WebP, AVIF, TIFF, GIF or BMP"
 MAX_PIXELS = 120_000_000
-
-PictureFile = Path | IO[bytes]
-"""A path, or a binary file that can seek. Errors give its `name`, if it has one."""
 
 # Pillow goes by content and not by name, and would hand an EPS file to Ghostscript to run.
 _FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "TIFF", "GIF", "BMP")
@@ -62,7 +60,7 @@ class _UnknownRangeError(Exception):
     pass
 
 
-def inspect_picture(file: PictureFile) -> dict[str, int]:
+def inspect_picture(file: Readable) -> dict[str, int]:
     """Decode the whole file, to know that it can be, and give its size as stored."""
     with _opened(file) as image:
         width, height = image.size
@@ -71,7 +69,7 @@ def inspect_picture(file: PictureFile) -> dict[str, int]:
     return {"width": width, "height": height}
 
 
-def read_picture(file: PictureFile, size: int, crop: Crop = _CENTRE) -> np.ndarray:
+def read_picture(file: Readable, size: int, crop: Crop = _CENTRE) -> np.ndarray:
     """A square of the picture at `size` pixels, turned upright, with transparency on white."""
     with _opened(file) as stored:
         # JPEG decodes much faster at a fraction of its size. Twice what is needed loses nothing.
@@ -123,11 +121,11 @@ def _font() -> ImageFont.FreeTypeFont:
 
 
 @contextmanager
-def _opened(file: PictureFile) -> Iterator[Image.Image]:
+def _opened(file: Readable) -> Iterator[Image.Image]:
     """The picture, with only its header read. Errors in decoding it become `InputError`."""
-    path = file if isinstance(file, str | Path) else getattr(file, "name", None)
+    path = name_of(file)
     try:
-        with Image.open(file, formats=_FORMATS) as image:
+        with opened(file) as content, Image.open(content, formats=_FORMATS) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
             yield image

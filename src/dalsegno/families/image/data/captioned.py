@@ -9,18 +9,18 @@ import torch
 from torch import Tensor
 from torch.utils.data import default_collate
 
+from dalsegno.data.corpus import Corpus
 from dalsegno.data.feature_cache import FeatureCache
-from dalsegno.engine.contract.source import Source
+from dalsegno.data.manifest import Item
+from dalsegno.engine.contract.corpus_source import CorpusSource
 from dalsegno.engine.randomness import keyed_rng
-from dalsegno.errors import InputError
 from dalsegno.families.image.config.dalle import TrainDalleConfig
 from dalsegno.families.image.config.vqgan import VqganConfig
 from dalsegno.families.image.data.cached import Lookup, Lookups, look_up, stack_lookups
-from dalsegno.families.image.data.listing import Entry
-from dalsegno.families.image.data.pictures import View, draw_view, read_view
+from dalsegno.families.image.data.captions import captions_of, uncaptioned
+from dalsegno.families.image.data.pictures import PLAIN, draw_view, read_view
 from dalsegno.families.image.data.text import CaptionTokens
-from dalsegno.media.problems import Problems
-from dalsegno.storage import digest_file, digest_json
+from dalsegno.storage import digest_json
 
 Text = Tensor | Lookups
 """(batch, text length) tokens, or a text encoder's features."""
@@ -47,39 +47,40 @@ class Tokens(NamedTuple):
     """The codes as the transformer's input has them."""
 
 
-class CaptionedPictures(Source):
+class CaptionedPictures(CorpusSource):
     code_cache: FeatureCache | None = None
     text_cache: FeatureCache | None = None
 
     def __init__(
         self,
-        entries: Sequence[Entry],
+        corpus: Corpus,
         tokens: CaptionTokens,
         config: TrainDalleConfig,
         vqgan: VqganConfig,
         *,
         is_training: bool,
     ) -> None:
-        self.entries = entries
         self._tokens = tokens
+        self._column = config.data.caption_column
+        self._refuses_overlong = config.text.overlong == "refuse"
+        if self._refuses_overlong and not corpus.is_lazy:
+            corpus = self._without_overlong(corpus)
+        super().__init__(corpus)
         self._task = config.task
         self._augment = config.augment
         self._vqgan = vqgan
-        self._is_training = is_training
-
-    def __len__(self) -> int:
-        return len(self.entries)
+        self._is_augmented = is_training and config.augment.is_on
 
     def example(self, index: int, rng: np.random.Generator) -> tuple[Any, ...]:
-        entry = self.entries[index]
-        other = self.entries[(index + int(rng.integers(1, max(len(self), 2)))) % len(self)]
-        caption, other_caption = (draw_caption(each, rng) for each in (entry, other))
+        item = self.corpus[index]
+        other = self.corpus[(index + int(rng.integers(1, max(len(self), 2)))) % len(self)]
+        captions = self.captions(item)
+        caption = draw_caption(captions, rng)
+        other_caption = draw_caption(captions_of(other, self._column) or captions, rng)
         is_dropped = rng.random() < self._task.caption_dropout
         noise = rng.integers(self._vqgan.codebook_size, size=self._vqgan.grid_size**2)
         noise[rng.random(len(noise)) >= self._task.code_noise] = -1
-        view = self._choose_view(entry, rng)
-        key = digest_json([entry.digest, view])
-        codes = look_up(self.code_cache, key, partial(self._pixels, entry, view))
+        codes = self._codes(item, rng)
         return self._text(caption), self._text(other_caption), codes, is_dropped, noise, caption
 
     def collate(self, examples: list[Any], rng: np.random.Generator) -> Captioned:
@@ -93,29 +94,48 @@ class CaptionedPictures(Source):
             captions,
         )
 
+    def captions(self, item: Item) -> list[str]:
+        """Only in lazy data can they still turn out to be missing or too long."""
+        if not (captions := captions_of(item, self._column)):
+            raise uncaptioned(item, self._column)
+        if self._refuses_overlong:
+            longest = max(len(self._tokens.ids(caption)) for caption in captions)
+            if longest > self._tokens.length:
+                raise item.error(
+                    f"a caption of {item.name} has {longest} tokens, "
+                    f"and the model reads {self._tokens.length}",
+                    "Shorten it, raise model.text_length, or set text.overlong=truncate.",
+                )
+        return captions
+
     def fingerprint(self) -> str:
-        return digest_json([[entry.digest, entry.captions] for entry in self.entries])
+        return self.corpus.fingerprint(
+            of=lambda item: [item.digest, captions_of(item, self._column)]
+        )
 
     def describe(self) -> dict[str, Any]:
-        captions = sum(len(entry.captions) for entry in self.entries)
-        return {"pictures": len(self.entries), "captions": captions}
+        if self.corpus.is_lazy:
+            return {"pictures": len(self)}
+        captions = sum(len(captions_of(item, self._column)) for item in self.corpus)
+        return {"pictures": len(self), "captions": captions}
 
-    def _choose_view(self, entry: Entry, rng: np.random.Generator) -> View:
-        """A picture has only a few views, so that their codes can be cached."""
-        if not (self._is_training and self._augment.is_on):
-            return View()
-        number = int(rng.integers(self._augment.views))
-        return draw_view(self._augment, keyed_rng(entry.digest, number)) if number else View()
+    def _without_overlong(self, corpus: Corpus) -> Corpus:
+        is_kept = np.zeros(len(corpus), bool)
+        for row, item in enumerate(corpus):
+            with corpus.problems.noting():
+                is_kept[row] = bool(self.captions(item))
+        corpus.problems.settle()
+        return corpus.where(is_kept, "with a caption that is too long")
 
-    def _pixels(self, entry: Entry, view: View) -> Tensor:
-        pixels = read_view(entry.path, self._vqgan.picture_size, view)
-        if digest_file(entry.path) != entry.digest:  # new codes would go under the old digest
-            raise InputError(
-                "it changed during the run",
-                path=entry.path,
-                remedy="Put it back, or continue on the new data with --amend.",
-            )
-        return pixels
+    def _codes(self, item: Item, rng: np.random.Generator) -> Lookup:
+        if item.blob.member is None:
+            item.open().close()  # a file that has changed stops the run, cached or not
+        content, view = item.content_key(), PLAIN
+        # A picture has only a few views, so that their codes can be cached.
+        if self._is_augmented and (number := int(rng.integers(self._augment.views))):
+            view = draw_view(self._augment, keyed_rng(content, number))
+        read = partial(read_view, item, self._vqgan.picture_size, view)
+        return look_up(self.code_cache, digest_json([content, view]), read)
 
     def _text(self, caption: str) -> Tensor | Lookup:
         padded = self._tokens.padded(caption)
@@ -124,27 +144,8 @@ class CaptionedPictures(Source):
         return look_up(self.text_cache, digest_json(padded.tolist()), lambda: padded)
 
 
-def draw_caption(entry: Entry, rng: np.random.Generator) -> str:
-    return entry.captions[rng.integers(len(entry.captions))]
-
-
-def without_overlong(
-    entries: list[Entry], tokens: CaptionTokens, problems: Problems
-) -> list[Entry]:
-    kept = []
-    for entry in entries:
-        longest = max(len(tokens.ids(caption)) for caption in entry.captions)
-        if longest <= tokens.length:
-            kept.append(entry)
-            continue
-        problems.add(
-            InputError(
-                f"one of its captions has {longest} tokens, and the model reads {tokens.length}",
-                path=entry.path,
-                remedy="Shorten it, raise model.text_length, or set text.overlong=truncate.",
-            )
-        )
-    return kept
+def draw_caption(captions: Sequence[str], rng: np.random.Generator) -> str:
+    return captions[rng.integers(len(captions))]
 
 
 def _stack_text(texts: Sequence[Any]) -> Text:

@@ -1,23 +1,34 @@
 """Batches of pictures, for the VQGAN."""
 
-from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from dalsegno.engine.contract.source import Source
+from dalsegno.data.corpus import Corpus
+from dalsegno.data.kind import Kind
+from dalsegno.data.manifest import Item
+from dalsegno.engine.contract.corpus_source import CorpusSource
 from dalsegno.families.image.config.vqgan import AugmentConfig
-from dalsegno.families.image.data.listing import Entry
-from dalsegno.media.images.files import Crop, read_picture
-from dalsegno.storage import digest_json
+from dalsegno.media.images.files import PICTURE_SUFFIXES, Crop, inspect_picture, read_picture
+
+PICTURES = Kind(
+    name="pictures-2",
+    noun="pictures",
+    suffixes=PICTURE_SUFFIXES,
+    inspect=inspect_picture,
+    is_timed=False,
+    one_item_per_file=True,
+)
 
 
 class View(NamedTuple):
     crop: Crop = Crop()
     is_mirrored: bool = False
+
+
+PLAIN = View()
 
 
 def draw_view(augment: AugmentConfig, rng: np.random.Generator) -> View:
@@ -27,28 +38,23 @@ def draw_view(augment: AugmentConfig, rng: np.random.Generator) -> View:
     return View(crop, augment.flip and rng.random() < 0.5)
 
 
-def read_view(path: Path, size: int, view: View) -> Tensor:
+def read_view(item: Item, size: int, view: View = PLAIN) -> Tensor:
     """(size, size, 3) uint8"""
-    pixels = torch.from_numpy(read_picture(path, size, view.crop))
+    with item.open() as file:
+        pixels = torch.from_numpy(read_picture(file, size, view.crop))
     return pixels.flip(1) if view.is_mirrored else pixels
 
 
-class Pictures(Source):
+class Pictures(CorpusSource):
     """A batch is (batch, size, size, 3) uint8, which is a quarter of the bytes to transfer."""
 
-    def __init__(self, entries: Sequence[Entry], size: int, augment: AugmentConfig) -> None:
-        self.entries = entries
+    def __init__(self, corpus: Corpus, size: int, augment: AugmentConfig) -> None:
+        super().__init__(corpus)
         self._size = size
         self._augment = augment
 
-    def __len__(self) -> int:
-        return len(self.entries)
-
     def example(self, index: int, rng: np.random.Generator) -> Tensor:
-        return read_view(self.entries[index].path, self._size, draw_view(self._augment, rng))
-
-    def fingerprint(self) -> str:
-        return digest_json([entry.digest for entry in self.entries])
+        return read_view(self.corpus[index], self._size, draw_view(self._augment, rng))
 
     def describe(self) -> dict[str, Any]:
-        return {"pictures": len(self.entries)}
+        return {"pictures": len(self)}

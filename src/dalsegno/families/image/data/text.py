@@ -8,7 +8,12 @@ from tokenizers import Encoding, Tokenizer, decoders, models, normalizers, pre_t
 from torch import Tensor
 
 from dalsegno.errors import InputError
-from dalsegno.families.image.data.caption_lists import tidy_caption
+from dalsegno.media.text import composed
+
+
+def tidy_caption(text: str) -> str:
+    """One line with single spaces. Half a surrogate pair, which JSON can hold, becomes `?`."""
+    return " ".join(composed(text.encode(errors="replace").decode()).split())
 
 
 def train_tokenizer(captions: Iterable[str], size: int) -> Tokenizer:

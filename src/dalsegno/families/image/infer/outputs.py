@@ -1,4 +1,4 @@
-"""Writes what the commands make: the pictures, and a contact sheet of them. Nothing is replaced."""
+"""Writes what the commands make: the pictures, and a contact sheet of them."""
 
 import re
 from collections.abc import Sequence
@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from dalsegno.data.folders import find_files
+from dalsegno.data.driver import Driver, Task
 from dalsegno.data.outputs import require_folder
-from dalsegno.errors import InputError
-from dalsegno.families.image.data.caption_lists import tidy_caption
+from dalsegno.families.image.data.pictures import PICTURES, read_view
+from dalsegno.families.image.data.text import tidy_caption
 from dalsegno.families.image.evaluate import psnr, squared_errors
 from dalsegno.families.image.infer.dalle import Generated
 from dalsegno.families.image.infer.vqgan import Vqgan
-from dalsegno.media.images.files import PICTURE_SUFFIXES, contact_sheet, read_picture, write_picture
+from dalsegno.media.images.files import contact_sheet, write_picture
 from dalsegno.media.samples import safe_file_name
 
 _MOST_ON_A_SHEET = 32
@@ -40,25 +40,41 @@ def save_generated(
     return {"pictures": listed, "contact_sheet": _save_sheet(out, sheet[:_MOST_ON_A_SHEET])}
 
 
-def save_reconstructions(out: Path, vqgan: Vqgan, inputs: Sequence[Path]) -> dict[str, Any]:
-    """`inputs` are pictures, or folders of them. If one cannot be read, nothing is written."""
-    first = _first_free_number(out)
-    paths = [path for each in inputs for path in _pictures_in(each)]
-    for path in paths:
-        read_picture(path, vqgan.config.picture_size)
-    listed = []
+def save_reconstructions(
+    out: Path,
+    vqgan: Vqgan,
+    inputs: Sequence[str | Path],
+    *,
+    skip_existing: bool = False,
+    shard: str | None = None,
+) -> dict[str, Any]:
+    """Each of `inputs` is a picture, or anything that `--data` takes."""
+    require_folder(out)
+    # The parts of one job must agree on each picture's number.
+    first = 0 if skip_existing or shard else _first_free_number(out)
     sheet: list[tuple[str, list[np.ndarray]]] = []
-    out.mkdir(parents=True, exist_ok=True)
-    for number, path in enumerate(paths, start=first):
-        original = read_picture(path, vqgan.config.picture_size)
-        pixels = vqgan.reconstruct(original)
-        destination = out / f"{number:02d}-{safe_file_name(path.stem)}.png"
-        write_picture(destination, pixels)
-        error = squared_errors(torch.from_numpy(pixels)[None], torch.from_numpy(original)[None])
-        listed.append({"file": str(destination), "input": str(path), "psnr": float(psnr(error))})
+
+    def destination(stem: str) -> list[Path]:
+        number, *_, name = stem.split("/")
+        return [out / f"{first + int(number):02d}-{safe_file_name(name)}.png"]
+
+    def reconstruct(task: Task) -> dict[str, Any]:
+        original = read_view(task.item, vqgan.config.picture_size)
+        pixels = vqgan.reconstruct(original.numpy())
+        write_picture(task.outputs[0], pixels)
         if len(sheet) < _MOST_ON_A_SHEET:
-            sheet.append((tidy_caption(path.name), [original, pixels]))
-    return {"pictures": listed, "contact_sheet": _save_sheet(out, sheet)}
+            sheet.append((tidy_caption(task.item.name), [original.numpy(), pixels]))
+        error = squared_errors(torch.from_numpy(pixels)[None], original[None])
+        source = str(task.item.blob)
+        return {"file": str(task.outputs[0]), "input": source, "psnr": float(psnr(error))}
+
+    driver = Driver(
+        inputs, PICTURES, destination, skip_existing=skip_existing, shard=shard, numbered=True
+    )
+    listed = driver.run(reconstruct)
+    sheet_file = _save_sheet(out, sheet) if sheet else None
+    driver.finish()
+    return {"pictures": listed, "skipped": driver.skipped, "contact_sheet": sheet_file}
 
 
 def _first_free_number(out: Path) -> int:
@@ -73,12 +89,3 @@ def _save_sheet(out: Path, rows: Sequence[tuple[str, list[np.ndarray]]]) -> str:
     path = next(each for each in paths if not each.exists())
     write_picture(path, contact_sheet(rows))
     return str(path)
-
-
-def _pictures_in(place: Path) -> list[Path]:
-    paths = list(find_files(place, PICTURE_SUFFIXES).values()) if place.is_dir() else [place]
-    if not paths:
-        raise InputError(
-            "it holds no pictures", path=place, remedy="Give JPEG, PNG, WebP or BMP files."
-        )
-    return paths

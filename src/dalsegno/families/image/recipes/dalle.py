@@ -10,6 +10,7 @@ import torch
 from tokenizers import Tokenizer
 from torch import Tensor, nn
 
+from dalsegno.data.manifest import Item
 from dalsegno.data.splits import Split
 from dalsegno.engine.contract.loss import Loss, Tally, Term
 from dalsegno.engine.contract.model import Model
@@ -25,17 +26,16 @@ from dalsegno.families.image.data.captioned import (
     CaptionedPictures,
     Tokens,
     draw_caption,
-    without_overlong,
 )
-from dalsegno.families.image.data.listing import read_entries
+from dalsegno.families.image.data.captions import open_captioned
 from dalsegno.families.image.data.noise import Noise, Unmade, random_integers
+from dalsegno.families.image.data.pictures import read_view
 from dalsegno.families.image.infer.dalle import Dalle, load_text_encoder, load_vqgan
 from dalsegno.families.image.infer.vqgan import to_signal
 from dalsegno.families.image.models.pretrained import Clip
 from dalsegno.families.image.models.transformer import Logits
 from dalsegno.families.image.recipes.dalle_survey import survey_text, survey_vqgan
 from dalsegno.media.images.files import contact_sheet
-from dalsegno.media.problems import Problems
 from dalsegno.media.samples import Picture, Sample
 from dalsegno.runs.changes import unchangeable
 from dalsegno.runs.record import Metrics, Monitor
@@ -91,20 +91,13 @@ class TrainDalle(Recipe):
         data = self.config.data
         if data.mode != "files":
             return Noise(data, self._noise) if split == "train" else None
-        problems = Problems(skip_bad=data.skip_bad)
-        entries = read_entries(data, split, problems, needs_captions=True)
-        if self.config.text.overlong == "refuse":
-            entries = without_overlong(entries, self.model.tokens, problems)
-        problems.settle()
-        source = CaptionedPictures(
-            entries,
+        return CaptionedPictures(
+            open_captioned(data, split),
             self.model.tokens,
             self.config,
             self.model.config.vqgan,
             is_training=split == "train",
         )
-        source.problems = problems
-        return source
 
     def before_loading(self, source: Source) -> None:
         if isinstance(source, CaptionedPictures):
@@ -140,12 +133,17 @@ class TrainDalle(Recipe):
         distances = evaluate.FeatureDistances(name, device) if name else None
         clip = Clip(config.clip).to(device) if config.clip else None
         rng, count, clip_total = keyed_rng("captions"), 0, 0.0
-        for entries in evaluate.chosen_batches(source.entries, config):
-            captions = [draw_caption(entry, rng) for entry in entries]
+        size = self.model.config.vqgan.picture_size
+
+        def load(item: Item) -> tuple[str, Tensor]:
+            return draw_caption(source.captions(item), rng), read_view(item, size)
+
+        for batch in evaluate.chosen_batches(source, config, load):
+            captions = [caption for caption, _ in batch]
             made = torch.from_numpy(self._draw(captions, count)).to(device)
             count += len(made)
             if distances is not None:
-                distances.add(evaluate.read_pixels(entries, made.shape[1], device), made)
+                distances.add(torch.stack([pixels for _, pixels in batch]).to(device), made)
             if clip is not None:
                 clip_total += 100 * float(clip(to_signal(made), captions).clamp(min=0).sum())
         sampling = self.model.usual_sampling

@@ -2,24 +2,27 @@
 
 import logging
 import shlex
+from collections.abc import Iterable
 from pathlib import Path
 
 from tokenizers import Tokenizer
 
+from dalsegno.data.manifest import Item
 from dalsegno.engine.contract.modules import fingerprint_weights
 from dalsegno.engine.contract.recipe import Facts
 from dalsegno.engine.loading import is_stored_model
 from dalsegno.errors import InputError
 from dalsegno.families.image.config.dalle import LARGEST_VOCABULARY, TrainDalleConfig
 from dalsegno.families.image.config.vqgan import VqganConfig
-from dalsegno.families.image.data.listing import read_entries
+from dalsegno.families.image.data.captions import captions_of, open_captioned
 from dalsegno.families.image.data.text import id_limit, train_tokenizer
 from dalsegno.families.image.data.tokenizer_files import read_tokenizer
 from dalsegno.families.image.infer.dalle import Dalle, encoder_holder, load_vqgan
 from dalsegno.families.image.models.text_encoder import read_encoder_tokenizer, read_layout
-from dalsegno.media.problems import Problems
 
 logger = logging.getLogger(__name__)
+
+_MOST_LAZY_ITEMS = 100_000  # whose captions the tokenizer is trained on
 
 
 def survey_vqgan(config: TrainDalleConfig, origin: Dalle | None) -> Facts:
@@ -85,10 +88,14 @@ def _encoder_name_of(origin: Dalle | None) -> str | None:
 
 
 def _trained_tokenizer(config: TrainDalleConfig) -> Tokenizer:
-    entries = []
-    if config.data.mode == "files":  # problems are reported when the data is opened to train on
-        entries = read_entries(config.data, "train", Problems(), needs_captions=True)
-    captions = (caption for entry in entries for caption in entry.captions)
+    items: Iterable[Item] = ()
+    if config.data.mode == "files":
+        items = corpus = open_captioned(config.data, "train")
+        if corpus.is_lazy:
+            stride = -(-len(corpus) // _MOST_LAZY_ITEMS)
+            items = (corpus[row] for row in range(0, len(corpus), stride))
+    column = config.data.caption_column
+    captions = (caption for item in items for caption in captions_of(item, column))
     return train_tokenizer(captions, config.text.vocabulary_size)
 
 

@@ -7,6 +7,7 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
+from dalsegno.data.corpus import open_corpus
 from dalsegno.data.splits import Split
 from dalsegno.engine.contract.loss import Loss, Tally, Term
 from dalsegno.engine.contract.model import Model
@@ -16,15 +17,13 @@ from dalsegno.engine.contract.source import Source
 from dalsegno.engine.contract.step import Step
 from dalsegno.families.image import evaluate
 from dalsegno.families.image.config.vqgan import AugmentConfig, TrainVqganConfig
-from dalsegno.families.image.data.listing import read_entries
 from dalsegno.families.image.data.noise import Noise, Unmade, random_integers
-from dalsegno.families.image.data.pictures import Pictures
+from dalsegno.families.image.data.pictures import PICTURES, Pictures, read_view
 from dalsegno.families.image.infer.vqgan import Reconstruction, Vqgan, to_pixels, to_signal
 from dalsegno.families.image.models.autoencoder import repeated_blocks
 from dalsegno.families.image.models.discriminator import PatchDiscriminator
 from dalsegno.families.image.models.pretrained import FeatureNetwork, load_network, network_layout
 from dalsegno.media.images.files import contact_sheet
-from dalsegno.media.problems import Problems
 from dalsegno.media.samples import Picture, Sample
 from dalsegno.nn.quantizers import Quantized, code_histogram, codebook_health, health_terms
 from dalsegno.runs.record import Metrics, Monitor
@@ -62,13 +61,8 @@ class TrainVqgan(Recipe):
         data = self.config.data
         if data.mode != "files":
             return Noise(data, self._noise) if split == "train" else None
-        problems = Problems(skip_bad=data.skip_bad)
-        entries = read_entries(data, split, problems, needs_captions=False)
-        problems.settle()
         augment = self.config.augment if split == "train" else AugmentConfig()
-        source = Pictures(entries, self.config.model.picture_size, augment)
-        source.problems = problems
-        return source
+        return Pictures(open_corpus(data, PICTURES, split), self.config.model.picture_size, augment)
 
     def parameter_groups(self) -> Mapping[str, Iterable[nn.Parameter]]:
         return {
@@ -122,8 +116,9 @@ class TrainVqgan(Recipe):
         if config.feature_network is None or not isinstance(source, Pictures):
             return {}
         distances = evaluate.FeatureDistances(config.feature_network, device)
-        for entries in evaluate.chosen_batches(source.entries, config):
-            pixels = evaluate.read_pixels(entries, self.config.model.picture_size, device)
+        read = partial(read_view, size=self.config.model.picture_size)
+        for batch in evaluate.chosen_batches(source, config, read):
+            pixels = torch.stack(batch).to(device)
             distances.add(pixels, self._reconstruct(pixels))
         return distances.metrics()
 

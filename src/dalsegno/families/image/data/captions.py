@@ -1,0 +1,82 @@
+"""Where a picture's captions come from: a column, a text file, or the folder of its class."""
+
+import posixpath
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import partial
+
+from dalsegno.data import stores
+from dalsegno.data.columns import CAPTION_COLUMNS
+from dalsegno.data.corpus import Corpus, open_corpus
+from dalsegno.data.kind import Notes
+from dalsegno.data.manifest import Item
+from dalsegno.data.splits import Split
+from dalsegno.errors import InputError
+from dalsegno.families.image.config.common import PictureData
+from dalsegno.families.image.data.caption_files import with_caption_files
+from dalsegno.families.image.data.pictures import PICTURES
+from dalsegno.families.image.data.text import tidy_caption
+
+_MOST_NAMED = 5
+
+
+def open_captioned(data: PictureData, split: Split) -> Corpus:
+    column = data.caption_column
+    kind = replace(PICTURES, name=f"{PICTURES.name} captioned by {column}")
+    if column is None:
+        kind = replace(kind, companions=(".txt",), pair=with_caption_files)
+    # The rows of a lazy list may be too many to visit, so each is judged when it is used.
+    if not data.lazy or any(map(stores.is_folder, data.places)):
+        kind = replace(kind, revise=partial(_with_captions, column))
+    return open_corpus(data, kind, split)
+
+
+def captions_of(item: Item, column: str | None) -> list[str]:
+    """Its label has one on each line."""
+    label = item.label(column) if column else item.label(*CAPTION_COLUMNS)
+    return [caption for line in label.split("\n") if (caption := tidy_caption(line))]
+
+
+def uncaptioned(item: Item, column: str | None) -> InputError:
+    if column is None and not item.labels and item.listing is None:
+        stem = posixpath.splitext(posixpath.basename(item.name))[0]
+        return item.error(
+            "it has no caption file", f"Write its captions in {stem}.txt, one on each line."
+        )
+    wanted = column or " or ".join(CAPTION_COLUMNS)
+    present = f" It has {', '.join(list(item.labels)[: 2 * _MOST_NAMED])}." if item.labels else ""
+    return item.error(
+        f"{item.name} has no caption under {wanted}",
+        f"Write one, or name the captions' column with data.caption_column.{present}",
+    )
+
+
+def _with_captions(column: str | None, items: list[Item], notes: Notes) -> Iterator[Item]:
+    if column is None and not any(item.labels or item.listing for item in items):
+        items = _with_class_folders(items, notes)
+    for item in items:
+        is_settled = item.problem or item.passed_over or captions_of(item, column)
+        yield item if is_settled else replace(item, problem=uncaptioned(item, column))
+
+
+def _with_class_folders(items: list[Item], notes: Notes) -> list[Item]:
+    """`animals/sea_lion/1.png` gets `sea lion`, if `animals` is all that there is."""
+    folders = [item.name.split("/")[:-1] for item in items]
+    classes = [
+        each for item, each in zip(items, folders, strict=True) if each and not item.passed_over
+    ]
+    shared = len(posixpath.commonprefix(classes))
+    captions = [_as_words(each[shared:]) for each in folders]
+    names = sorted(set(filter(None, captions)))
+    if len(names) < 2:
+        return items
+    listed = "; ".join(names[:_MOST_NAMED]) + ("; …" if len(names) > _MOST_NAMED else "")
+    notes.warn(f"There are no captions, so the names of {len(names):,} folders serve: {listed}")
+    return [
+        replace(item, labels={"caption": caption}) if caption else item
+        for item, caption in zip(items, captions, strict=True)
+    ]
+
+
+def _as_words(folders: Iterable[str]) -> str:
+    return ", ".join(tidy_caption(folder.replace("_", " ")) for folder in folders)
