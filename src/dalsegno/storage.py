@@ -68,6 +68,11 @@ def write_synced(path: Path, content: bytes | memoryview) -> None:
         os.fsync(file.fileno())
 
 
+def sync_file(path: Path) -> None:
+    with path.open("rb+") as file:
+        os.fsync(file.fileno())
+
+
 def sync_folder(folder: Path) -> None:
     """Make the folder's renames and new entries durable."""
     descriptor = os.open(folder, os.O_RDONLY)
@@ -187,14 +192,23 @@ def versioned_json(content: Mapping[str, Any], version: int) -> bytes:
     return json.dumps({"format_version": version, **content}, indent=2).encode() + b"\n"
 
 
+class LaterFormat(InputError):
+    """The file is not damaged: a later release wrote it."""
+
+
 def read_versioned_json(path: Path, version: int) -> dict[str, Any]:
     """Read what `versioned_json` wrote, refusing a format from a later release."""
     try:
-        content = json.loads(read_patiently(Path.read_bytes, path))
-    except (OSError, ValueError, RecursionError) as error:
-        raise InputError(
-            f"it cannot be read: {error}", path=path, remedy="Restore it from a copy."
-        ) from error
+        return parse_versioned_json(read_patiently(Path.read_bytes, path), path, version)
+    except OSError as error:
+        raise _not_json(path, error) from error
+
+
+def parse_versioned_json(text: bytes, path: Path | str, version: int) -> dict[str, Any]:
+    try:
+        content = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise _not_json(path, error) from error
     found = content.pop("format_version", None) if isinstance(content, dict) else None
     if not isinstance(found, int):
         raise InputError(
@@ -203,9 +217,13 @@ def read_versioned_json(path: Path, version: int) -> dict[str, Any]:
             remedy="Check that you named the right folder.",
         )
     if found > version:
-        raise InputError(
+        raise LaterFormat(
             f"it has format version {found}, and this release reads up to {version}",
             path=path,
             remedy="Upgrade Dalsegno.",
         )
     return content
+
+
+def _not_json(path: Path | str, error: Exception) -> InputError:
+    return InputError(f"it cannot be read: {error}", path=path, remedy="Restore it from a copy.")

@@ -1,6 +1,7 @@
 """The keys that every run has. A recipe adds its own by subclassing `RunConfig`."""
 
 import re
+from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import (
@@ -25,6 +26,14 @@ def _check_device(name: str) -> str:
     if not re.fullmatch(r"auto|cpu|mps|cuda(:[0-9]+)?", name):
         raise ValueError("it should be auto, cpu, cuda, cuda:N or mps")
     return name
+
+
+def _check_mirror(place: str) -> str:
+    # fsspec takes these for a pattern, and pruning would delete whatever matches.
+    place = place if "://" in place or not place else str(Path(place).expanduser().absolute())
+    if not place or re.search(r"[*?\[]", place):
+        raise ValueError("it should be a URL or a folder, with none of * ? [ in it")
+    return place
 
 
 class TrainConfig(Section):
@@ -104,6 +113,10 @@ class CheckpointConfig(Section):
     """Save a permanent snapshot at this interval."""
     background: Annotated[bool, FREE] = True
     """Write while training goes on, at the cost of one copy of the state in host memory."""
+    mirror: Annotated[Annotated[str, AfterValidator(_check_mirror)] | None, FREE] = None
+    """An fsspec URL or a folder that gets each checkpoint. An empty `--out` continues from it."""
+    mirror_wait_minutes: Annotated[PositiveFloat, FREE] = 5
+    """How long a run that ends or stops waits for its last upload."""
     export: Literal["last", "best"] = "last"
     """Which weights become the run's `model` folder."""
 

@@ -1,6 +1,7 @@
 """Writes checkpoints durably, in the background while training goes on."""
 
 import shutil
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 
@@ -28,8 +29,15 @@ class CheckpointWriter:
     """Fills a hidden folder, syncs it, renames it, and only then deletes older checkpoints."""
 
     def __init__(
-        self, folder: RunFolder, cluster: Cluster, config: CheckpointConfig, *, is_split: bool
+        self,
+        folder: RunFolder,
+        cluster: Cluster,
+        config: CheckpointConfig,
+        *,
+        is_split: bool,
+        on_saved: Callable[[], None],
     ) -> None:
+        self._on_saved = on_saved
         self._folder = folder
         self._cluster = cluster
         self._config = config
@@ -105,3 +113,4 @@ class CheckpointWriter:
             ) from error
         best = [step for _, step in state.progress.best]
         self._folder.prune_checkpoints(self._config.keep, also=best + state.progress.snapshots)
+        self._on_saved()

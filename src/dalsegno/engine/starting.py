@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from dalsegno.engine import continuity, preparation
 from dalsegno.engine.environment import torch_settings
 from dalsegno.engine.job import Job
+from dalsegno.engine.mirror.mirror import Mirror
 from dalsegno.engine.parallel.cluster import Cluster
 from dalsegno.engine.parallel.strategy import ARITHMETIC_VERSION
 from dalsegno.engine.preparation import Prepared
@@ -22,10 +23,11 @@ logger = logging.getLogger(__name__)
 class Starter:
     """The folder's lock and the run's arithmetic settings last as long as `resources`."""
 
-    def __init__(self, job: Job, cluster: Cluster, resources: ExitStack) -> None:
+    def __init__(self, job: Job, cluster: Cluster, mirror: Mirror, resources: ExitStack) -> None:
         self._job = job
         self._config = job.settings.config
         self._cluster = cluster
+        self._mirror = mirror
         self._resources = resources
         self._folder = RunFolder(job.out)
         self._is_locked = False
@@ -33,8 +35,10 @@ class Starter:
     def prepare(self) -> tuple[Prepared, Checkpoint | None] | None:
         """None means that the run is finished and that the job asks for nothing more."""
         previous = self._cluster.on_main(self._open_existing_run)
+        previous = self._mirror.fetch(previous, lock=self._lock_new_folder)
         if previous is not None:
-            return self._continue(previous)
+            with self._mirror.undoing_fetch_if_refused():
+                return self._continue(previous)
         if self._job.branch is not None:
             return self._branch(Checkpoint.open(self._job.branch))
         sizes = self._settle_arithmetic(None)[:2]
@@ -44,6 +48,11 @@ class Starter:
 
     def claim_folder(self, record: RunRecord, step: int) -> None:
         """The first write of a start. Only the main process calls it."""
+        self._lock_new_folder()
+        self._folder.write_record(record)
+        self._folder.rewind(step)
+
+    def _lock_new_folder(self) -> None:
         if not self._is_locked:
             self._lock()
             if self._folder.is_run():
@@ -52,8 +61,6 @@ class Starter:
                     path=self._folder.path,
                     remedy="Wait for it, or choose another --out.",
                 )
-        self._folder.write_record(record)
-        self._folder.rewind(step)
 
     def _open_existing_run(self) -> RunRecord | None:
         """Lock the run, and return its record if it has ever had a checkpoint."""

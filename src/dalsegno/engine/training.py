@@ -15,6 +15,7 @@ from dalsegno.engine.job import Job
 from dalsegno.engine.learner import Learner
 from dalsegno.engine.loading import model_of_run
 from dalsegno.engine.loop import Loop
+from dalsegno.engine.mirror.mirror import Mirror
 from dalsegno.engine.model_folder import save_model
 from dalsegno.engine.parallel.cluster import Cluster, PeerLost
 from dalsegno.engine.parallel.launch import launch
@@ -76,16 +77,17 @@ class _Training:
         self._folder = RunFolder(job.out)
         self._run_log = resources.enter_context(capturing_run_log(self._config.log.level))
         self._stop = StopRequest(self._config.train.max_minutes)
-        self._starter = Starter(job, cluster, resources)
+        self._mirror = Mirror(job, cluster)
+        self._starter = Starter(job, cluster, self._mirror, resources)
 
     def run(self) -> None:
         start = self._starter.prepare()
-        if start is None:
-            logger.info("%s is finished; nothing to do.", self._folder.path)
-            return
         try:
-            with _explaining_failures():
-                self._train(*start)
+            with self._mirror.uploading(), _explaining_failures():
+                if start is None:
+                    logger.info("%s is finished; nothing to do.", self._folder.path)
+                else:
+                    self._train(*start)
         except DalsegnoError as error:
             logger.error("%s", error, extra={"file_only": True})
             raise
@@ -115,7 +117,11 @@ class _Training:
         )
         self._resources.enter_context(closing(tracker))
         writer = CheckpointWriter(
-            self._folder, cluster, self._config.checkpoint, is_split=learner.strategy.is_split
+            self._folder,
+            cluster,
+            self._config.checkpoint,
+            is_split=learner.strategy.is_split,
+            on_saved=self._mirror.notify,
         )
         self._resources.enter_context(closing(writer))
         loop = Loop(
@@ -132,6 +138,8 @@ class _Training:
         )
         if not record.started:
             self._save_starting_point(loop, is_branch=checkpoint is not None)
+        else:
+            self._mirror.notify()
         loop.run(pause_at_validation=self._job.pause_at_validation)
         if loop.is_done:
             self._finish(loop)

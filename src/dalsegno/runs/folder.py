@@ -118,6 +118,12 @@ class RunFolder:
             except OSError as error:
                 logger.warning("An old checkpoint cannot be deleted for now: %s", error)
 
+    def forget_run(self) -> None:
+        """Delete the record and the checkpoints of a run that has never trained here."""
+        remove_folder(self.checkpoints)
+        self.config_file.unlink(missing_ok=True)
+        self.record_file.unlink(missing_ok=True)
+
     def rewind(self, step: int) -> None:
         """Clear the way for training on from `step`. Damaged checkpoints are set aside."""
         for folder in (self.path, self.checkpoints, self.samples):

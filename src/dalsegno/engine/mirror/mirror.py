@@ -1,0 +1,129 @@
+"""The mirror as a job uses it. The main process does the work, and all share its outcome."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+
+from dalsegno.engine.job import Job
+from dalsegno.engine.mirror.fetching import (
+    MirrorUnavailable,
+    fetch_newest,
+    find_run,
+    find_run_if_quick,
+)
+from dalsegno.engine.mirror.remote import another_run, require_apart
+from dalsegno.engine.mirror.uploading import Uploader
+from dalsegno.engine.parallel.cluster import Cluster
+from dalsegno.errors import DalsegnoError, InputError, Interrupted
+from dalsegno.runs import changes as run_changes
+from dalsegno.runs.folder import RunFolder
+from dalsegno.runs.record import RunRecord
+
+logger = logging.getLogger(__name__)
+
+
+class Mirror:
+    """Without `checkpoint.mirror`, it does nothing."""
+
+    def __init__(self, job: Job, cluster: Cluster) -> None:
+        self._job = job
+        self._config = job.settings.config
+        self._url = self._config.checkpoint.mirror
+        self._cluster = cluster
+        self._folder = RunFolder(job.out)
+        self._damaged: list[int] = []
+        self._has_filled_folder = False
+        self._uploader: Uploader | None = None
+
+    def fetch(self, own: RunRecord | None, lock: Callable[[], None]) -> RunRecord | None:
+        """Bring the folder, whose record is `own`, as far as the mirror. Return its record then."""
+        if (url := self._url) is None:
+            return own
+        return self._cluster.on_main(lambda: self._fetch(url, own, lock))
+
+    @contextmanager
+    def undoing_fetch_if_refused(self) -> Iterator[None]:
+        """A folder that was empty must not be left holding a run that the job does not mean."""
+        try:
+            yield
+        except InputError as error:
+            if self._has_filled_folder:
+                self._folder.forget_run()
+                error.remedy = (
+                    f"{error.remedy or ''} The run came from the mirror {self._url}: another run "
+                    "needs a checkpoint.mirror of its own."
+                ).strip()
+            raise
+
+    @contextmanager
+    def uploading(self) -> Iterator[None]:
+        """Upload on each `notify`, and wait for the last upload when the block ends."""
+        if self._url is None:
+            yield
+            return
+        uploader = Uploader(self._url, self._folder, self._config.checkpoint, self._damaged)
+        self._uploader = uploader if self._cluster.is_main else None
+        with closing(uploader):
+            try:
+                yield
+            except Interrupted as stop:
+                try:
+                    self._cluster.on_main(uploader.finish)
+                except DalsegnoError:
+                    logger.warning("The run was %s.", stop.cause)
+                    raise
+                raise
+            except DalsegnoError:
+                self._finish_after_failure()
+                raise
+            self._cluster.on_main(uploader.finish)
+
+    def notify(self) -> None:
+        if self._uploader is not None:
+            self._uploader.notify()
+
+    def _finish_after_failure(self) -> None:
+        """Other processes may be gone, and the first failure is the one to raise."""
+        try:
+            if self._uploader is not None and self._folder.checkpoint_steps():
+                self._uploader.finish()
+        except DalsegnoError as error:
+            logger.warning("%s", error.summary)
+
+    def _fetch(self, url: str, own: RunRecord | None, lock: Callable[[], None]) -> RunRecord | None:
+        require_apart(url, self._folder.path)
+        can_go_on_alone = own is not None and bool(self._folder.checkpoint_steps())
+        mirrored = find_run_if_quick(url) if can_go_on_alone else find_run(url)
+        if mirrored is None:
+            return own
+        if own is None:
+            self._require_same_settings(url, mirrored.record)
+        elif own.id != mirrored.record.id:
+            raise another_run(url)
+        lock()
+        if own is None:
+            self._has_filled_folder = not self._folder.is_run()
+            self._folder.write_record(mirrored.record)
+        try:
+            self._damaged = fetch_newest(url, mirrored, self._folder)
+        except MirrorUnavailable as error:
+            if not can_go_on_alone:
+                raise
+            logger.warning("%s. The run goes on from its own checkpoint.", error.summary)
+        return self._folder.read_record()
+
+    def _require_same_settings(self, url: str, record: RunRecord) -> None:
+        """Before anything is downloaded."""
+        if record.config["recipe"] != self._config.recipe:
+            raise another_run(url)
+        try:
+            changes = run_changes.config_changes(record.config, self._config)
+        except InputError:  # in keys that nothing can amend
+            raise another_run(url) from None
+        if changes and not self._job.amend:
+            raise InputError(
+                f"it is the mirror of another run, which differs:\n{run_changes.describe(changes)}",
+                path=url,
+                remedy="Give each run a checkpoint.mirror of its own, or pass --amend to continue "
+                "that one with these settings.",
+            )

@@ -1,0 +1,237 @@
+"""Keeps the mirror up with the run folder, on a thread that training never waits for."""
+
+import logging
+import threading
+import time
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import ExitStack, suppress
+from typing import BinaryIO
+
+from dalsegno.config.schema import CheckpointConfig
+from dalsegno.engine.mirror.remote import (
+    CHUNK_BYTES,
+    RECORD_FILE,
+    Remote,
+    another_run,
+    checkpoint_folder,
+    describe_failure,
+)
+from dalsegno.engine.model_folder import CONFIG_FILE
+from dalsegno.errors import DalsegnoError
+from dalsegno.runs.checkpoint import (
+    CHECKSUMS_FILE,
+    STATE_FILE,
+    Checkpoint,
+    DamagedCheckpoint,
+    checksum_listing,
+)
+from dalsegno.runs.folder import RunFolder
+from dalsegno.runs.progress import Progress
+from dalsegno.runs.record import FORMAT_VERSION, RunRecord
+from dalsegno.storage import versioned_json
+
+logger = logging.getLogger(__name__)
+
+RETRY_PAUSES: tuple[float, ...] = (1, 2, 5, 15, 30, 60)
+"""The last one is repeated for as long as the run lasts."""
+PAUSES_AT_EXIT: tuple[float, ...] = (1, 4)
+
+
+class Uploader:
+    """Each pass compares the mirror with the folder as it is, so a slow store skips checkpoints."""
+
+    def __init__(
+        self, url: str, folder: RunFolder, config: CheckpointConfig, damaged: Collection[int]
+    ) -> None:
+        """`damaged` names the mirror's checkpoints that are known not to match their checksums."""
+        self._url = url
+        self._folder = folder
+        self._config = config
+        self._damaged = set(damaged)
+        self._thread = threading.Thread(target=self._work, name="mirror", daemon=True)
+        self._has_news = threading.Event()
+        self._is_finishing = threading.Event()
+        self._is_closed = False
+        self._is_complete = False
+        self._has_claimed = False
+        self._has_reported_delay = False
+        self._failure: str | None = None
+
+    def notify(self) -> None:
+        """There may be something new in the folder."""
+        if self._has_news.is_set() and self._failure is None and not self._has_reported_delay:
+            self._has_reported_delay = True
+            logger.warning("The mirror %s is too slow for every checkpoint to reach it.", self._url)
+        self._wake()
+
+    def finish(self) -> None:
+        """Wait until the mirror has all that the folder has, or raise."""
+        minutes = self._config.mirror_wait_minutes
+        logger.info("Waiting up to %g minutes for the last upload to %s.", minutes, self._url)
+        self._is_finishing.set()
+        self._wake()
+        self._thread.join(min(minutes * 60, threading.TIMEOUT_MAX))
+        if not self._is_complete:
+            reason = self._failure or f"not done within checkpoint.mirror_wait_minutes={minutes:g}"
+            raise DalsegnoError(
+                f"the last upload did not finish ({reason})",
+                path=self._url,
+                remedy=f"{self._folder.path} is intact. The same command finishes the upload.",
+            )
+
+    def close(self) -> None:
+        self._is_closed = True
+        self._is_finishing.set()
+        self._has_news.set()
+
+    def _wake(self) -> None:
+        self._has_news.set()
+        if self._thread.ident is None:
+            self._thread.start()
+
+    def _work(self) -> None:
+        failures, pauses_at_exit = 0, list(PAUSES_AT_EXIT)
+        while not self._is_closed:
+            self._has_news.clear()
+            is_last = self._is_finishing.is_set()
+            try:
+                self._catch_up(Remote(self._url))
+            except Exception as error:  # each store's client has errors of its own
+                if self._is_closed:
+                    return
+                self._failure = describe_failure(error)
+                logger.warning("An upload to the mirror %s failed (%s).", self._url, self._failure)
+                if not is_last:
+                    self._is_finishing.wait(RETRY_PAUSES[min(failures, len(RETRY_PAUSES) - 1)])
+                elif pauses_at_exit:
+                    time.sleep(pauses_at_exit.pop(0))
+                else:
+                    return
+                failures += 1
+                continue
+            if failures:
+                logger.info("The mirror %s has caught up.", self._url)
+            failures, self._failure = 0, None
+            if is_last:
+                self._is_complete = True
+                return
+            self._has_news.wait()
+
+    def _catch_up(self, remote: Remote) -> None:
+        listings = remote.listings()
+        record = self._folder.read_record()
+        self._claim(remote, record, listings)
+        listings.update({step: None for step in self._damaged if step in listings})
+        if not (steps := self._folder.checkpoint_steps()):
+            return
+        *earlier, newest = steps
+        with ExitStack() as open_files:
+            # An open file outlives its pruning, so even the slowest upload comes to an end.
+            files = self._open_checkpoint(newest, open_files)
+            progress = Checkpoint.peek(self._folder.checkpoint_path(newest)).state.progress
+            # These go first, or a run that went on from the newest would lack its best weights.
+            for step in sorted(_named_in(progress).intersection(earlier)):
+                self._send_earlier(remote, record, step, listings)
+            self._send(remote, record, newest, files, listings)
+        for step in reversed(earlier):
+            if self._is_finishing.is_set() or not self._has_news.is_set():
+                self._send_earlier(remote, record, step, listings)
+        self._prune(remote, progress, listings)
+        if record.outcome is not None:
+            self._send_model(remote)
+            if remote.read(RECORD_FILE) != _as_file(record):
+                remote.write_whole(RECORD_FILE, _as_file(record))
+
+    def _claim(
+        self, remote: Remote, record: RunRecord, listings: Mapping[int, bytes | None]
+    ) -> None:
+        """A mirror whose run died before its first checkpoint arrived is taken over."""
+        steps = [step for step in listings if listings[step] is not None]
+        owner = remote.record(steps)
+        if owner is not None and owner.id != record.id and (steps or self._has_claimed):
+            raise another_run(self._url)
+        unfinished = _as_file(record.model_copy(update={"outcome": None}))  # until it has the model
+        if remote.read(RECORD_FILE) not in (_as_file(record), unfinished):
+            remote.write_whole(RECORD_FILE, unfinished)
+        self._has_claimed = True
+
+    def _open_checkpoint(self, step: int, open_files: ExitStack) -> dict[str, BinaryIO]:
+        path = self._folder.checkpoint_path(step)
+        names = [CHECKSUMS_FILE, STATE_FILE, *Checkpoint.peek(path).state.files]
+        return {name: open_files.enter_context((path / name).open("rb")) for name in names}
+
+    def _send_earlier(
+        self, remote: Remote, record: RunRecord, step: int, listings: dict[int, bytes | None]
+    ) -> None:
+        """One that was pruned meanwhile, or is damaged, must not keep the newest out."""
+        with ExitStack() as open_files, suppress(DamagedCheckpoint):
+            try:
+                files = self._open_checkpoint(step, open_files)
+            except FileNotFoundError:
+                return
+            self._send(remote, record, step, files, listings)
+
+    def _send(
+        self,
+        remote: Remote,
+        record: RunRecord,
+        step: int,
+        files: dict[str, BinaryIO],
+        listings: dict[int, bytes | None],
+    ) -> None:
+        listing, folder = files.pop(CHECKSUMS_FILE).read(), checkpoint_folder(step)
+        if listings.get(step) == listing:
+            return
+        if step in listings:
+            remote.remove_checkpoint(step)
+        listings[step] = None
+        digests = {
+            name: remote.upload(f"{folder}/{name}", self._chunks(file))
+            for name, file in files.items()
+        }
+        if checksum_listing(digests) != listing:
+            raise DamagedCheckpoint(f"step {step} is damaged in the run's own folder")
+        if (owner := remote.record([])) is not None and owner.id != record.id:
+            raise another_run(self._url)
+        remote.write_whole(f"{folder}/{CHECKSUMS_FILE}", listing)
+        listings[step] = listing
+        self._damaged.discard(step)
+        logger.debug("Step %d is in the mirror.", step)
+
+    def _prune(
+        self, remote: Remote, progress: Progress, listings: Mapping[int, bytes | None]
+    ) -> None:
+        """By the folder's rule. Later steps, from a machine that got further, are left alone."""
+        steps = sorted(step for step in listings if step <= progress.step)
+        whole = [step for step in steps if listings[step] is not None]
+        kept = {*whole[-max(self._config.keep, 2) :], *_named_in(progress).intersection(whole)}
+        for step in steps:
+            if step not in kept:
+                remote.remove_checkpoint(step)
+
+    def _send_model(self, remote: Remote) -> None:
+        """Its config holds the other files' checksums, and so goes last."""
+        model = self._folder.model
+        description = (model / CONFIG_FILE).read_bytes()
+        if remote.read(f"{model.name}/{CONFIG_FILE}") == description:
+            return
+        for path in sorted(model.iterdir()):
+            if path.is_file() and path.name != CONFIG_FILE:
+                with path.open("rb") as file:
+                    remote.upload(f"{model.name}/{path.name}", self._chunks(file))
+        remote.write_whole(f"{model.name}/{CONFIG_FILE}", description)
+
+    def _chunks(self, file: BinaryIO) -> Iterator[bytes]:
+        while chunk := file.read(CHUNK_BYTES):
+            if self._is_closed:
+                raise InterruptedError
+            yield chunk
+
+
+def _named_in(progress: Progress) -> set[int]:
+    """The best checkpoints and the snapshots."""
+    return {*(step for _, step in progress.best), *progress.snapshots}
+
+
+def _as_file(record: RunRecord) -> bytes:
+    return versioned_json(record.model_dump(mode="json"), FORMAT_VERSION)
