@@ -13,10 +13,13 @@
 #SBATCH --requeue
 #SBATCH --open-mode=append
 
+# Some versions of srun do not inherit --cpus-per-task from the job.
+export SRUN_CPUS_PER_TASK="${SLURM_CPUS_PER_TASK:-1}"
+
 srun --kill-on-bad-exit=1 dalsegno train "$@"
 status=$?
 
-# 128 + SIGUSR1 means that the step is saved and the run is not finished.
+# 128 + SIGUSR1 means that the step is saved and the run is not finished. So does train.max_minutes.
 if [ "$status" -eq $((128 + $(kill -l USR1))) ]; then
     scontrol requeue "$SLURM_JOB_ID"
 fi

@@ -53,7 +53,7 @@ def test_nodes_with_different_numbers_of_tasks(slurm):
 
 @pytest.mark.parametrize(
     ("binding", "visible", "index"),
-    [({}, 4, 1), ({"GPUS_PER_TASK": 1}, 1, 0), ({"TRES_PER_TASK": "gres/gpu=1"}, 1, 0)],
+    [({}, 4, 1), ({"GPUS_PER_TASK": 1}, 1, 0), ({"GPUS_ON_NODE": 2}, 1, 0)],
 )
 def test_each_task_finds_its_gpu(slurm, monkeypatch, binding, visible, index):
     slurm(LAST_TASK | binding)

@@ -1,6 +1,5 @@
 """The machine and the settings of torch that decide how a run rounds."""
 
-import ctypes
 import os
 import platform
 from collections.abc import Iterator
@@ -14,7 +13,6 @@ from dalsegno.config.schema import TrainConfig
 from dalsegno.errors import InputError
 
 _LIBRARIES = ("dalsegno", "torch", "numpy", "scipy", "soundfile", "soxr", "pillow")
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def choose_device(name: str = "auto") -> torch.device:
@@ -80,7 +78,6 @@ def torch_settings(
     # On MPS, kernels as common as `index_add_` have no deterministic form, and would raise.
     is_mps = (device.type if device else train.device) == "mps"
     os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-    _keep_freed_memory()
     wanted = [
         (torch.backends.cudnn, "benchmark", not train.deterministic),
         # No kernel reads what it did not write, and filling costs a pass over each new tensor.
@@ -122,14 +119,6 @@ def _using_tf32(is_allowed: bool) -> Iterator[None]:
             owner.fp32_precision = "none"  # which inherits, as it may have done before
             if owner.fp32_precision != precision:
                 owner.fp32_precision = precision
-
-
-def _keep_freed_memory() -> None:
-    """Stop glibc from returning each large activation to the system, to be faulted in again."""
-    if platform.libc_ver()[0] == "glibc":
-        libc = ctypes.CDLL(None)
-        libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)  # the most it accepts
-        libc.mallopt(_M_TRIM_THRESHOLD, 1 << 30)
 
 
 def _processor() -> str:

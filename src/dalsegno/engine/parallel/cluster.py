@@ -14,9 +14,9 @@ from lightning_fabric.plugins.environments import ClusterEnvironment, LightningE
 from dalsegno.config.schema import TrainConfig
 from dalsegno.engine.environment import training_device
 from dalsegno.engine.parallel.launchers import (
+    has_gpu_for_each_task,
     outer_launcher,
     processes_on_this_node,
-    sees_only_its_own_gpus,
 )
 from dalsegno.engine.parallel.rendezvous import failure_to_connect, join_processes
 from dalsegno.errors import DalsegnoError, InputError
@@ -154,13 +154,13 @@ def _own_device(device: torch.device, launcher: ClusterEnvironment) -> torch.dev
     if device.type != "cuda":
         return torch.device("cpu")  # a Mac has one GPU, and it has no collectives
     neighbours, visible = processes_on_this_node(launcher), torch.cuda.device_count()
-    is_bound = sees_only_its_own_gpus(launcher)
-    if device.index is not None and neighbours > 1 and not is_bound:
+    sees_only_its_own = visible < neighbours and has_gpu_for_each_task(launcher)
+    if device.index is not None and neighbours > 1 and not sees_only_its_own:
         raise InputError(
             f"{neighbours} processes need a GPU each, and train.device names only {device}",
             remedy="Set train.device=cuda, and choose the GPUs with CUDA_VISIBLE_DEVICES.",
         )
-    if visible < neighbours and not is_bound:
+    if visible < neighbours and not sees_only_its_own:
         raise InputError(
             f"{neighbours} processes need a GPU each, and there are {visible}",
             remedy="Start fewer processes, or set train.device=cpu.",

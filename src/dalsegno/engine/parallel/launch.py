@@ -14,20 +14,19 @@ from multiprocessing.process import BaseProcess
 import torch.distributed as dist
 
 from dalsegno.engine.parallel.cluster import PeerLost
-from dalsegno.engine.parallel.rendezvous import LOOPBACK_INTERFACE
+from dalsegno.engine.parallel.rendezvous import LOOPBACK, LOOPBACK_INTERFACE
 from dalsegno.engine.signals import exit_with_parent, handling_stop_signals
 from dalsegno.errors import DalsegnoError, Interrupted
 
-_LOOPBACK = "127.0.0.1"
 _GRACE_SECONDS = 15
 
 
 def launch(work: Callable[[], None], count: int) -> None:
     """Run `work` in `count` processes, passing signals on. Raise the error that stopped them."""
-    listener = socket.create_server((_LOOPBACK, 0))
+    listener = socket.create_server((LOOPBACK, 0))
     port = listener.getsockname()[1]
     store = dist.TCPStore(
-        _LOOPBACK, port, is_master=True, wait_for_workers=False, master_listen_fd=listener.detach()
+        LOOPBACK, port, is_master=True, wait_for_workers=False, master_listen_fd=listener.detach()
     )
     context = multiprocessing.get_context("spawn")
     pipes = [context.Pipe(duplex=False) for _ in range(count)]
@@ -90,7 +89,7 @@ def _run_rank(
         GROUP_RANK="0",
         WORLD_SIZE=str(count),
         LOCAL_WORLD_SIZE=str(count),
-        MASTER_ADDR=_LOOPBACK,
+        MASTER_ADDR=LOOPBACK,
         MASTER_PORT=str(port),
         TORCHELASTIC_USE_AGENT_STORE="True",
         GLOO_SOCKET_IFNAME=LOOPBACK_INTERFACE,

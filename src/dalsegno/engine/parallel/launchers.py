@@ -72,12 +72,16 @@ def processes_on_this_node(launcher: ClusterEnvironment) -> int:
     return int(os.environ["LOCAL_WORLD_SIZE"])
 
 
-def sees_only_its_own_gpus(launcher: ClusterEnvironment) -> bool:
-    """As after `--gpus-per-task=1`, where every task's GPU has the number 0."""
+def has_gpu_for_each_task(launcher: ClusterEnvironment) -> bool:
+    """By SLURM's word. After `--gpus-per-task=1`, a task sees its own alone, as number 0."""
+    if not isinstance(launcher, Srun):
+        return False
+    if int(os.environ.get("SLURM_GPUS_ON_NODE", 0)) >= processes_on_this_node(launcher):
+        return True
     is_bound = _first_set(*_GPU_BINDING_VARIABLES) or any(
         "gpu" in os.environ.get(name, "") for name in ("SLURM_TRES_PER_TASK", "SLURM_TRES_BIND")
     )
-    return isinstance(launcher, Srun) and bool(is_bound)
+    return bool(is_bound)
 
 
 def unstarted_tasks() -> int:

@@ -12,9 +12,10 @@ from datetime import timedelta
 import torch.distributed as dist
 from lightning_fabric.plugins.environments import ClusterEnvironment
 
-from dalsegno.engine.parallel.launchers import processes_on_this_node
+from dalsegno.engine.parallel.launchers import Srun, processes_on_this_node
 from dalsegno.errors import DalsegnoError
 
+LOOPBACK = "127.0.0.1"
 LOOPBACK_INTERFACE = "lo" if sys.platform == "linux" else "lo0"
 
 _POLL_SECONDS = 0.02
@@ -24,21 +25,34 @@ def join_processes(launcher: ClusterEnvironment, device_type: str, timeout: time
     rank, size = launcher.global_rank(), launcher.world_size()
     if processes_on_this_node(launcher) == size:  # whatever this machine's name resolves to
         os.environ.setdefault("GLOO_SOCKET_IFNAME", LOOPBACK_INTERFACE)
-    address = f"{launcher.main_address}:{launcher.main_port}"
-    url = "env://" if "LOCAL_WORLD_SIZE" in os.environ else f"tcp://{address}"
     try:
-        store, _, _ = next(dist.rendezvous(url, rank, size, timeout=timeout))
+        if isinstance(launcher, Srun):
+            store = _open_store(
+                launcher.main_address, launcher.main_port, timeout, is_main=not rank
+            )
+        else:
+            store, _, _ = next(dist.rendezvous("env://", timeout=timeout))
         store.set_timeout(timeout)
         if "TORCHELASTIC_RUN_ID" in os.environ:
             store = dist.PrefixStore(_name_attempt(store, rank, size, timeout), store)
         backend = "nccl" if device_type == "cuda" else "gloo"
         dist.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=timeout)
-    except RuntimeError as error:
+    except (RuntimeError, OSError) as error:
         raise failure_to_connect(error) from error
     atexit.register(_leave)
 
 
-def failure_to_connect(error: RuntimeError) -> DalsegnoError:
+def _open_store(address: str, port: int, timeout: timedelta, *, is_main: bool) -> dist.Store:
+    """Where the processes meet. Left to itself, torch listens on every interface."""
+    listener = None
+    if is_main and address == LOOPBACK:
+        listener = socket.create_server((address, port)).detach()
+    return dist.TCPStore(
+        address, port, None, is_main, timeout, wait_for_workers=False, master_listen_fd=listener
+    )
+
+
+def failure_to_connect(error: Exception) -> DalsegnoError:
     remedy = "Check that all nodes reach the first. MASTER_ADDR and MASTER_PORT choose where."
     with suppress(OSError):
         name = socket.gethostname()
