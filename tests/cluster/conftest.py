@@ -1,3 +1,4 @@
 from tests.engine.conftest import train
+from tests.s3 import bucket, s3
 
-__all__ = ["train"]
+__all__ = ["bucket", "s3", "train"]

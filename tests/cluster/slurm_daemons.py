@@ -135,7 +135,7 @@ def _configure(folder):
     return inherited | {
         "SLURM_CONF": str(folder / "slurm.conf"),
         "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),
-        "PYTHONPATH": str(REPOSITORY),
+        "PYTHONPATH": os.pathsep.join(map(str, [REPOSITORY / "src", REPOSITORY])),
         "MASTER_ADDR": "127.0.0.1",  # no name server knows the nodes
     }
 
