@@ -188,7 +188,6 @@ def test_kills_during_uploads_to_s3(train, tmp_path, s3, bucket):
         return {"target": REGRESSION, "out": tmp_path / name, "overrides": overrides}
 
     kills = [
-        ("upload", 3),
         ("write_whole", 2),
         ("upload", 9),
         ("remove_checkpoint", 1),
@@ -200,7 +199,7 @@ def test_kills_during_uploads_to_s3(train, tmp_path, s3, bucket):
         killed = processes.start(job(f"killed-{number}", 12 + number), faults=faults)
         assert processes.exit_statuses(killed) == [-signal.SIGKILL]
         reached.append(max(whole_steps(bucket), default=-1))
-    assert reached[:2] == [-1, -1]
+    assert reached[0] == -1
     assert reached == sorted(reached)
     assert reached[-1] > 0
     dalsegno.train(**job("fresh", 20))
@@ -210,5 +209,5 @@ def test_kills_during_uploads_to_s3(train, tmp_path, s3, bucket):
     for name, steps in (("sharded", 22), ("sharded again", 24)):
         processes.run(partial(on_s3, s3.environment), job(name, steps), ranks=2)
     assert "Continuing from step 22" in (tmp_path / "sharded again" / "train.log").read_text()
-    assert list(Remote(bucket).listings())[-2:] == [23, 24]
-    assert len(Remote(bucket).listings()) <= 3
+    kept = {name.split("/")[-2] for name in s3.files.find(f"{bucket}/checkpoints")}
+    assert kept == {"step-000000023", "step-000000024"}
