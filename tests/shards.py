@@ -1,6 +1,7 @@
 """Shards as other tools write them."""
 
 import io
+import os
 import tarfile
 
 import numpy as np
@@ -36,3 +37,8 @@ def write_parquet(path, members, *, column="audio", rows_in_a_group=4, **labels)
 
 def write_shard(path, members):
     return (write_parquet if path.suffix == ".parquet" else write_tar)(path, members)
+
+
+def set_environment(variables):
+    """A job for `processes.start`, whose children do not inherit this process's variables."""
+    os.environ.update(variables)

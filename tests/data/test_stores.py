@@ -173,6 +173,27 @@ def test_a_cache_of_a_tenth_fetches_an_epoch_about_once(
     assert 0.9 * corpus < sum(fetched) < 1.2 * corpus
 
 
+def test_one_item_does_not_cost_a_large_piece(tmp_path, monkeypatch, fetched):
+    monkeypatch.setattr("dalsegno.data.shard_order._PIECES_IN_A_SMALL_CORPUS", 1)
+    write_tar(tmp_path / "a.tar", {f"{n}.wav": b"%04d" % n * 1024 for n in range(64)})
+    blobs = blobs_of(f"file://{tmp_path}")
+    fetched.clear()
+    assert [blobs[n].read_bytes()[:4] for n in (9, 3, 20, 0)] == [
+        b"0009",
+        b"0003",
+        b"0020",
+        b"0000",
+    ]
+    assert fetched == [4096, blobs[3].member.piece_size]
+
+
+@pytest.mark.parametrize("scheme", ["memory", "file"])
+def test_a_listing_and_a_single_look_agree(tmp_path, scheme):
+    url = f"{scheme}://{tmp_path}"
+    stores.ask(f"{url}/a.wav", lambda store, path: store.pipe(path, b"content"))
+    assert stores.list_objects(url) == {"a.wav": stores.status(f"{url}/a.wav")}
+
+
 def test_mistakes_in_urls_and_settings(tmp_path, monkeypatch):
     with pytest.raises(InputError, match="not a URL that fsspec knows"):
         stores.status("s4://bucket/a.tar")

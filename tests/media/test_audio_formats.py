@@ -103,6 +103,8 @@ def test_an_mp3_whose_first_frame_suggests_a_shorter_length(tmp_path):
 def test_joined_streams_are_read_to_the_end(tmp_path, monkeypatch, kind, is_long):
     if is_long:  # their count of packets is kept on disk
         monkeypatch.setattr("dalsegno.media.audio.ffmpeg._QUICKLY_COUNTED_BYTES", 0)
+        monkeypatch.setattr("dalsegno.media.audio.ffmpeg._MOST_REMEMBERED", 0)
+        monkeypatch.setattr("dalsegno.media.audio.ffmpeg._counted", {})
     samples = sweep(48_000, 2)
     part = {
         "mp3": lambda: by_libsndfile(samples, 48_000, "MP3"),

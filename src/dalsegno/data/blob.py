@@ -4,6 +4,7 @@ import errno
 import io
 import os
 import zlib
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,12 +14,15 @@ import pyarrow as pa
 
 from dalsegno.data import stores
 from dalsegno.data.shard_files import open_parquet, open_tar, read_cells
-from dalsegno.data.store_cache import forget, open_cached
+from dalsegno.data.store_cache import forget, is_cached, open_cached
 from dalsegno.data.stores import DataUnavailable
 from dalsegno.errors import InputError
 
 _FETCH_BYTES = 32 << 20
+_MEMBERS_IN_A_LARGE_PIECE = 32
 _WRONG_PATH = {errno.EACCES, errno.EISDIR, errno.ENAMETOOLONG, errno.ENOENT, errno.ENOTDIR}
+
+_needed_lately: deque[str] = deque(maxlen=512)
 
 
 class Member(NamedTuple):
@@ -118,6 +122,10 @@ class Blob:
                         raise self._changed()
                     return content
         key = f"{self.file} {self.stamp} {member.column} {member.piece} {member.piece_size}"
+        if self._is_plain_tar and _is_first_need(key, member):
+            content = b"".join(self._chunks(member.piece + member.offset, member.size))
+            if zlib.crc32(content) == member.checksum:
+                return content
         for _ in range(2):  # the first mismatch may be the fault of the cache or the network
             with open_cached(key, lambda cached: cached.writelines(self._piece(member))) as file:
                 content = self._read_at(file, member.offset, member.size)
@@ -199,6 +207,17 @@ class Blob:
 def blob_table(blobs: Sequence[Blob]) -> pa.Table:
     columns = [[getattr(blob, name) for blob in blobs] for name in BLOB_SCHEMA.names]
     return pa.table(columns, schema=BLOB_SCHEMA)
+
+
+def _is_first_need(key: str, member: Member) -> bool:
+    """A large piece is fetched only when it is needed twice within a short while.
+
+    Otherwise each item that is drawn at random, as to mix in a second voice, would cost a piece.
+    """
+    if member.piece_size < _MEMBERS_IN_A_LARGE_PIECE * member.size or key in _needed_lately:
+        return False
+    _needed_lately.append(key)
+    return not is_cached(key)
 
 
 def _without_waiting(path: str, flags: int) -> int:

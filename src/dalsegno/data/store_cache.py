@@ -52,6 +52,10 @@ def open_cached(key: str, fill: Callable[[BinaryIO], object]) -> BinaryIO:
             return partial.open("rb")
 
 
+def is_cached(key: str) -> bool:
+    return _entry(key).exists()
+
+
 def forget(key: str) -> None:
     _entry(key).unlink(missing_ok=True)
 

@@ -11,6 +11,7 @@ import re
 import stat
 import time
 from collections.abc import Callable, Mapping
+from datetime import datetime
 from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
@@ -185,5 +186,7 @@ def connect(url: str) -> tuple[Any, str]:
 
 def _remote_status(details: Mapping[str, Any]) -> Status:
     version = next((details[key] for key in _VERSION_KEYS if details.get(key)), "")
+    if isinstance(version, datetime):  # a store's listing may give the same time as a number
+        version = version.timestamp()
     digest = hashlib.sha256(f"{details['size']} {version}".replace('"', "").encode()).digest()
     return Status(details["size"] or 0, int.from_bytes(digest[:8], signed=True))

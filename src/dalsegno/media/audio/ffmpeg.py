@@ -37,8 +37,11 @@ _OPTIONS = {
 }
 # Frames of lossy codecs overlap, so decoding starts this much before the wanted sample.
 _PRE_ROLL_SECONDS = 0.25
-_KEY_BYTES = 1 << 14
+_KEY_BYTES = 1 << 12
 _QUICKLY_COUNTED_BYTES = 1 << 20
+_MOST_REMEMBERED = 100_000
+
+_counted: dict[str, float] = {}
 
 
 def undecodable(name: str, reason: str) -> InputError:
@@ -69,23 +72,37 @@ def open_with_ffmpeg(file: BinaryIO, name: str, **options: str) -> Iterator["FFm
 
 
 def packet_seconds(file: BinaryIO, name: str) -> float:
-    """How long a file's packets last together, whatever its header says. Nothing is decoded."""
+    """How long a file's packets last together, whatever its header says. Nothing is decoded.
+
+    Each crop asks, so the answer is remembered: for a long file, on disk too.
+    """
     position = file.tell()
     size = file.seek(0, os.SEEK_END)
-    kept = None
     try:
-        if size > _QUICKLY_COUNTED_BYTES:  # each crop asks, and an hour takes a second to count
-            kept = cache_folder() / "packets-1" / _sample_digest(file, size)
-            with suppress(OSError, ValueError):
-                return float(kept.read_bytes())
-        with open_with_ffmpeg(file, name) as decoder:
-            seconds = decoder.count_seconds()
+        key = _sample_digest(file, size)
+        if (seconds := _counted.get(key)) is None:
+            is_long = size > _QUICKLY_COUNTED_BYTES
+            seconds = _count_once(file, name, key) if is_long else _count(file, name)
+            if len(_counted) < _MOST_REMEMBERED:
+                _counted[key] = seconds
+        return seconds
     finally:
         file.seek(position)
-    if kept:
-        with suppress(OSError):
-            kept.parent.mkdir(parents=True, exist_ok=True)
-            write_atomically(kept, repr(seconds).encode())
+
+
+def _count(file: BinaryIO, name: str) -> float:
+    with open_with_ffmpeg(file, name) as decoder:
+        return decoder.count_seconds()
+
+
+def _count_once(file: BinaryIO, name: str, key: str) -> float:
+    kept = cache_folder() / "packets-1" / key
+    with suppress(OSError, ValueError):
+        return float(kept.read_bytes())
+    seconds = _count(file, name)
+    with suppress(OSError):
+        kept.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(kept, repr(seconds).encode())
     return seconds
 
 
