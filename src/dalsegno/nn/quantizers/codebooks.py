@@ -157,5 +157,7 @@ def _nearest(x: Tensor, vectors: Tensor, cosine: bool) -> Tensor:
         vectors = nn.functional.normalize(vectors.float()) if cosine else vectors.float()
         # The rest of the distance, the input's own length, is the same for all codes.
         offsets = vectors.new_zeros(()) if cosine else -0.5 * vectors.square().sum(-1)
+        if torch.compiler.is_exporting():  # the number of pieces would be fixed in the graph
+            return (x.float() @ vectors.T + offsets).argmax(-1)
         pieces = x.float().split(max(_SCORES_AT_ONCE // len(vectors), 1))
         return torch.cat([torch.addmm(offsets, each, vectors.T).argmax(-1) for each in pieces])
