@@ -7,6 +7,7 @@ from scipy.spatial.transform import Rotation, Slerp
 from dalsegno.media.motion.poses import UPRIGHT, Motion, from_axis_angles
 from dalsegno.media.motion.skeletons import Joint, Skeleton
 from dalsegno.media.motion.smpl import smpl_skeleton
+from dalsegno.media.motion.uprightness import likely_up_axis
 
 
 def swaying(skeleton=None, frames=20, frame_rate=30):
@@ -99,9 +100,13 @@ def test_travel_that_would_be_lost_is_refused():
         motion.on_skeleton(smpl_skeleton())
 
 
-def test_only_a_rig_that_stands_on_z_is_taken_to_be_z_up():
+def test_only_a_figure_that_stands_on_z_is_taken_to_be_z_up():
     motion, to_z_up = swaying(), UPRIGHT["z"].T
     motion.rotations[:] = np.eye(3)
-    z_up = swaying(smpl_skeleton(motion.skeleton.offsets @ to_z_up.T))
-    assert (motion.likely_up_axis(), z_up.likely_up_axis()) == ("y", "z")
-    assert motion.moved(to_z_up).likely_up_axis() == "y"  # lying down
+    z_up_rig = swaying(smpl_skeleton(motion.skeleton.offsets @ to_z_up.T))
+    assert (likely_up_axis(motion), likely_up_axis(z_up_rig)) == ("y", "z")
+    standing = motion.moved(to_z_up, np.array([0, -1, 0]))  # only its root is turned
+    assert likely_up_axis(standing) == "z"
+    motion.translations[:, 0, 2] = 0
+    lying = motion.moved(to_z_up, np.array([0, 0.2, 0]))
+    assert likely_up_axis(lying) == "y"

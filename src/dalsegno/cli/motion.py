@@ -1,11 +1,12 @@
 """The commands that use a motion model."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from cyclopts import App, Parameter
 
 from dalsegno.cli.common import Device, Json, print_json, print_table
+from dalsegno.errors import InputError
 
 app = App(
     name="motion",
@@ -21,39 +22,52 @@ def generate(
     model: Path,
     action: str,
     /,
-    *,
+    *then: str,
     out: Path,
     seconds: float | None = None,
     count: int = 1,
     seed: int = 0,
     spread: float = 1.0,
     interpolate: bool = False,
+    lock_feet: bool = False,
     gif: Annotated[bool, Parameter(negative="--no-gif")] = True,
     device: Device = "auto",
     as_json: Json = False,
 ) -> None:
-    """Make new motions of an action, as BVH, .npz and GIF files.
+    """Make new motions of an action or a sequence of actions, as BVH, .npz and GIF files.
 
     Example: dalsegno motion generate runs/actor kick --seconds 3 --count 4 --out motions
 
     Args:
         model: A run or a model folder.
-        action: One of the actions that the model was trained on.
+        action: One of the actions that the model was trained on, or ACTION:SECONDS.
+        then: The actions that follow it, as in walk:3 kick:1.5 walk:2.
         out: A folder. Files that are already in it are kept.
         seconds: The duration. By default that of the training windows.
         count: How many motions to make.
         seed: The same seed gives the same motions.
         spread: Scales the latent codes. Less than 1 gives more typical motions.
         interpolate: Make the --count motions lead from one latent code to another.
+        lock_feet: Hold each foot still while it is on the floor.
         gif: Also draw each motion.
     """
     from dalsegno.engine.loading import load_model_of_kind
     from dalsegno.families.motion.infer import Actor
+    from dalsegno.families.motion.sequences import parse_parts
 
     actor = load_model_of_kind(model, Actor, device)
-    motions = actor.generate(
-        action, seconds, count=count, seed=seed, spread=spread, interpolate=interpolate
-    )
+    parts = parse_parts([action, *then], actor.actions)
+    options: dict[str, Any] = {"count": count, "seed": seed, "spread": spread}
+    if parts == [(action, None)]:
+        motions = actor.generate(
+            action, seconds, interpolate=interpolate, lock_feet=lock_feet, **options
+        )
+    elif interpolate:
+        raise InputError("a sequence cannot be interpolated", remedy="Name one action alone.")
+    else:
+        timed = [(name, seconds if own is None else own) for name, own in parts]
+        motions = actor.generate_sequence(timed, lock_feet=lock_feet, **options)
+        action = " ".join(name for name, _ in parts)
     files = actor.save(motions, out, action, gif=gif)
     if as_json:
         timing = {"frames": len(motions[0]), "frame_rate": motions[0].frame_rate}

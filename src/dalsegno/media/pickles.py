@@ -71,7 +71,7 @@ def read_pickle(path: Path, *, keep_unknown: bool = False) -> Any:
 
 def load_pickle(
     file: IO[bytes],
-    path: Path,
+    path: Path | str,
     *,
     keep_unknown: bool = False,
     builders: Mapping[str, Builder] | None = None,

@@ -33,11 +33,11 @@ def write_clips(folder, clips):
 
 
 def whole_clip(source, index):
-    return source.window(index, np.arange(source.clips[index].frames)).poses
+    return source.window(index, np.arange(source.frame_count(index))).poses
 
 
 def names(source):
-    return [clip.entry.name for clip in source.clips]
+    return [item.name for item in source.corpus]
 
 
 @pytest.mark.parametrize(
@@ -92,7 +92,7 @@ def test_frame_rates_units_and_an_added_t_pose_all_give_the_same_clip(tmp_path):
     clips = [WALK, WALK.resampled(30), WALK.resampled(60).scaled(0.01), with_t_pose]
     write_clips(tmp_path, {f"walk/{number}.BVH": clip for number, clip in enumerate(clips)})
     source = recipe_for_data(tmp_path, "data.holdout=0").data("train")
-    assert [clip.frames for clip in source.clips] == [31] * 4
+    assert [source.frame_count(index) for index in range(4)] == [31] * 4
     for index in range(1, 4):
         torch.testing.assert_close(
             whole_clip(source, index), whole_clip(source, 0), atol=1e-4, rtol=0
@@ -140,8 +140,8 @@ def test_the_splits_share_no_clip_and_all_has_the_right_actions(sample_data):
     recipe = recipe_for_data(sample_data("motion/actor"))
     parts = [recipe.data(split) for split in ("train", "val", "test")]
     everything = recipe.data("all")
-    digests = sorted(clip.digest for part in parts for clip in part.clips)
-    assert digests == sorted(clip.digest for clip in everything.clips)
+    digests = sorted(clip.digest for part in parts for clip in part.corpus)
+    assert digests == sorted(clip.digest for clip in everything.corpus)
     assert everything.describe()["actions"] == dict.fromkeys(ACTIONS, 10)
 
 
@@ -173,8 +173,8 @@ def test_a_table_gives_actions_as_text_and_keeps_test_clips_out(table, tmp_path)
 @pytest.mark.parametrize(
     ("table", "cause"),
     [
-        ("path\na.bvh\n", "no column called action"),
-        ("path,action\na.bvh,\n", "line 2: the action is empty"),
+        ("path\na.bvh\n", "no column gives one"),
+        ("path,action\na.bvh,\na.bvh,walk\n", "line 2: the action is empty"),
         ("path,action,split\na.bvh,walk,later\n", "line 2: the split is 'later'"),
         ("path,action\nb.bvh,walk\n", "line 2: there is no file"),
         ("path,action\n", "holds no motion clips"),
@@ -212,7 +212,7 @@ def test_humanact12_has_its_action_names_and_camera_axes(tmp_path):
     recipe = recipe_for_data(tmp_path, "data.skip_bad=true")
     assert recipe.model.actions == ["turn steering wheel", "walk"]
     assert (recipe.model.config.body.up_axis, recipe.model.codec.width) == ("-y", 150)
-    rotations, root = whole_clip(recipe.data("train"), 1)
+    rotations, root, _ = whole_clip(recipe.data("train"), 1)
     np.testing.assert_allclose(root, joints[1, :, 0] - joints[1, 0, 0], atol=1e-6)
     expected = Rotation.from_rotvec(poses[1, :, 69:]).as_matrix()
     np.testing.assert_allclose(rotations[:, 23], expected, atol=1e-6)
@@ -234,7 +234,7 @@ def test_uestc_is_split_by_subject_turned_to_the_front_and_capped(tmp_path):
     (tmp_path / "info" / "action_classes.txt").write_text("squat\nhigh knees\n")
     recipe = recipe_for_data(tmp_path)
     training = recipe.data("train")
-    assert [(clip.entry.action, clip.frames) for clip in training.clips] == [
+    assert [(clip.label("action"), clip.frames) for clip in training.corpus] == [
         ("squat", 5),
         ("high knees", 9),
     ]

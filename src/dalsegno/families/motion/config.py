@@ -29,7 +29,9 @@ class MotionDataConfig(DataConfig):
     unit_metres: Annotated[PositiveFloat | None, FIXED] = None
     """One BVH unit in metres. By default the usual unit that makes the skeleton human-sized."""
     up_axis: Annotated[UpAxis | None, FIXED] = None
-    """By default z for AMASS, -y for the pickles, and y for BVH unless it plainly stands on z."""
+    """By default z for AMASS, -y for the pickles, and for BVH the way that most clips stand."""
+    other_up_axis: Literal["refuse", "turn", "keep"] = "refuse"
+    """What becomes of a clip that plainly stands along another axis than `up_axis`."""
     drop_rest_frame: bool = True
     """Drop a first frame that jumps to the second, such as the T-pose of converted CMU files."""
     drop_below_frames: PositiveInt = 1

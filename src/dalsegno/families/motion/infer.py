@@ -13,15 +13,19 @@ from dalsegno.engine import Model
 from dalsegno.engine.randomness import keyed_rng
 from dalsegno.errors import InputError
 from dalsegno.families.motion.config import MAX_FRAMES, ActorConfig
+from dalsegno.families.motion.data.listing import plain_action
+from dalsegno.families.motion.feet import with_feet_locked
 from dalsegno.families.motion.files import save_motions
 from dalsegno.families.motion.models import build_networks
 from dalsegno.families.motion.models.prior import FlowPrior
 from dalsegno.families.motion.poses import PoseCodec
+from dalsegno.families.motion.sequences import extended
 from dalsegno.media.motion.poses import UPRIGHT, Motion
 from dalsegno.media.text import composed
 
 logger = logging.getLogger(__name__)
 
+_CANDIDATES = 8  # for each later piece of a sequence
 _FRAMES_AT_ONCE = 8192
 _SHARE_OF_FRAMES_ON_THE_FLOOR = 0.2
 
@@ -71,17 +75,15 @@ class Actor(Model):
         seed: int = 0,
         spread: float = 1.0,
         interpolate: bool = False,
+        lock_feet: bool = False,
     ) -> list[Motion]:
         """New motions in metres, Y up, standing on the floor.
 
         `spread` scales the latent codes: 0 gives the action's most typical motion. With
         `interpolate`, the motions lead step by step from the seed's first code to its second.
+        `lock_feet` holds each foot still while it is on the floor.
         """
-        if count < 1 + interpolate or not math.isfinite(spread):
-            raise InputError(
-                f"{count} motions with a spread of {spread} cannot be made",
-                remedy="Ask for at least one, or two to interpolate, and a spread such as 1.",
-            )
+        _check_request(count, spread, least=1 + interpolate)
         if interpolate:
             start, end = self.latents(2, seed)
             angles = torch.linspace(0, math.pi / 2, count)[:, None]
@@ -89,25 +91,58 @@ class Actor(Model):
             latents = angles.cos() * start + angles.sin() * end
         else:
             latents = self.latents(count, seed)
-        return self.decode(action, spread * latents, seconds)
+        motions = self.decode(action, spread * latents, seconds)
+        return [with_feet_locked(each) for each in motions] if lock_feet else motions
+
+    def generate_sequence(
+        self,
+        parts: Sequence[tuple[str, float | None]],
+        *,
+        count: int = 1,
+        seed: int = 0,
+        spread: float = 1.0,
+        lock_feet: bool = False,
+    ) -> list[Motion]:
+        """Like `generate`, for actions in turn: `[("walk", 3), ("kick", 1.5)]`, in seconds.
+
+        A part that is longer than the training windows is made of several, so it stays lively.
+        """
+        _check_request(count, spread, least=1)
+        pieces = []
+        for action, seconds in parts:
+            frames = self._frames(seconds)
+            lengths = np.array_split(range(frames), -(-frames // self.config.frame_range[1]))
+            pieces += [(self._action_number(action), max(len(each), 2)) for each in lengths]
+        if not 0 < sum(frames for _, frames in pieces) <= MAX_FRAMES:
+            longest = MAX_FRAMES // self.config.pose.frame_rate
+            remedy = f"Ask for at least one action, and at most {longest:g} seconds in all."
+            raise InputError("a sequence cannot have that length", remedy=remedy)
+
+        def candidates(number: int, place: int) -> list[Motion]:
+            action, frames = pieces[place]
+            key = int(keyed_rng("sequence", seed, number, place).integers(2**63))
+            latents = spread * self.latents(_CANDIDATES if place else 1, key)
+            whole = self._decode(action, latents, max(frames, self.config.frame_range[0]))
+            return [each[:frames] for each in whole]
+
+        motions = []
+        for number in range(count):
+            (motion,) = candidates(number, 0)
+            for place in range(1, len(pieces)):
+                motion = extended(motion, candidates(number, place))
+            motions.append(with_feet_locked(motion) if lock_feet else motion)
+        return motions
 
     def latents(self, count: int, seed: int = 0) -> Tensor:
         """(count, width) Gaussian codes for `decode`. More of them begin with the same ones."""
         draws = keyed_rng("latents", seed).standard_normal((count, self.config.width))
         return torch.from_numpy(draws).float()
 
-    @torch.no_grad()
     def decode(self, action: str, latents: Tensor, seconds: float | None = None) -> list[Motion]:
         """One motion for each row of `latents`."""
         number, frames = self._action_number(action), self._frames(seconds)
-        motions = []
-        for codes in latents.to(self.device).split(max(_FRAMES_AT_ONCE // frames, 1)):
-            actions = torch.full((len(codes),), number, device=self.device)
-            valid = torch.ones(len(codes), frames, dtype=torch.bool, device=self.device)
-            poses = self.codec.decode(self.sample_features(codes, actions, valid))
-            arrays = (part.cpu().double().numpy() for part in (poses.rotations, poses.root))
-            motions += [self._on_the_floor(*each) for each in zip(*arrays, strict=True)]
-        return motions
+        self._check_trained_length(frames)
+        return self._decode(number, latents, frames)
 
     def save(
         self, motions: Sequence[Motion], folder: str | Path, name: str, *, gif: bool = True
@@ -128,19 +163,31 @@ class Actor(Model):
             "motions",
         ]
 
-    def _on_the_floor(self, rotations: np.ndarray, root: np.ndarray) -> Motion:
+    def on_the_floor(self, rotations: Tensor, root: Tensor) -> Motion:
         """Training sees the root's path but not its height, so the lowest points give that."""
         body = self.config.body
-        motion = Motion.rigid(body.skeleton, rotations, root - root[0], self.config.pose.frame_rate)
+        turns, path = (each.cpu().double().numpy() for each in (rotations, root))
+        motion = Motion.rigid(body.skeleton, turns, path - path[0], self.config.pose.frame_rate)
         upright = UPRIGHT[body.up_axis]
         lowest = (motion.positions(with_ends=True) @ upright[1]).min(axis=1)
         floor = np.quantile(lowest, _SHARE_OF_FRAMES_ON_THE_FLOOR)
         return motion.moved(upright, np.array([0, -floor, 0]))
 
+    @torch.no_grad()
+    def _decode(self, action: int, latents: Tensor, frames: int) -> list[Motion]:
+        motions = []
+        for codes in latents.to(self.device).split(max(_FRAMES_AT_ONCE // frames, 1)):
+            actions = torch.full((len(codes),), action, device=self.device)
+            valid = torch.ones(len(codes), frames, dtype=torch.bool, device=self.device)
+            rotations, root, _ = self.codec.decode(self.sample_features(codes, actions, valid))
+            motions += [self.on_the_floor(*each) for each in zip(rotations, root, strict=True)]
+        return motions
+
     def _action_number(self, action: str) -> int:
         if action in self.actions:
             return self.actions.index(action)
-        alike = [at for at, known in enumerate(self.actions) if _plain(known) == _plain(action)]
+        wanted = plain_action(composed(action))
+        alike = [at for at, known in enumerate(self.actions) if plain_action(known) == wanted]
         if len(alike) != 1:
             raise InputError(
                 f"the model knows no action {action!r}",
@@ -157,23 +204,29 @@ class Actor(Model):
                 f"a motion cannot last {seconds:g} seconds",
                 remedy=f"Choose from {2 / rate:.2g} to {MAX_FRAMES // rate:g} seconds.",
             )
-        frames = round(seconds * rate)
+        return round(seconds * rate)
+
+    def _check_trained_length(self, frames: int) -> None:
+        config, rate = self.config, self.config.pose.frame_rate
         if config.decoder == "fc" and frames != config.frames:
             raise InputError(
                 f"a fully connected model makes only {config.frames / rate:.3g} seconds",
                 remedy="Leave the duration out, or train a transformer or a GRU.",
             )
         shortest, longest = config.frame_range
-        if not shortest <= frames <= longest:
+        if frames != config.frames and not shortest <= frames <= longest:
             trained = " to ".join(f"{each / rate:.3g}" for each in sorted({shortest, longest}))
             logger.warning(
                 "The model was trained on %s seconds, so %g may look worse. "
                 "motion/actor-durations fine-tunes it on other lengths.",
                 trained,
-                seconds,
+                round(frames / rate, 2),
             )
-        return frames
 
 
-def _plain(action: str) -> list[str]:
-    return composed(action).casefold().replace("_", " ").replace("-", " ").split()
+def _check_request(count: int, spread: float, *, least: int) -> None:
+    if count < least or not math.isfinite(spread):
+        raise InputError(
+            f"{count} motions with a spread of {spread} cannot be made",
+            remedy="Ask for at least one, or two to interpolate, and a spread such as 1.",
+        )

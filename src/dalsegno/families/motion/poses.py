@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 import roma
 import torch
 from torch import Tensor, nn
@@ -24,6 +25,20 @@ class Poses(NamedTuple):
     """(..., frames, 3) in metres."""
     axis_angles: Tensor | None = None
     """(..., frames, joints, 3) as the file has them, which may be the long way round."""
+
+    def at(self, frames: np.ndarray) -> "Poses":
+        """These frames of one clip."""
+        numbers = torch.from_numpy(frames)
+        return Poses(*(part.index_select(0, numbers) for part in self if part is not None))
+
+    def between(self, instants: np.ndarray) -> "Poses":
+        """Like `at`, for fractions of frames."""
+        before = instants.astype(int)
+        start, end = (self.at(np.minimum(before + n, len(self.root) - 1)) for n in (0, 1))
+        share = torch.from_numpy(instants - before).float()
+        blend = torch.lerp(start.rotations, end.rotations, share[:, None, None, None])
+        rotations = roma.special_gramschmidt(blend, epsilon=_SHORTEST_VECTOR)
+        return Poses(rotations, torch.lerp(start.root, end.root, share[:, None]), start.axis_angles)
 
 
 def from_matrices(
@@ -56,14 +71,6 @@ def to_matrices(features: Tensor, representation: Representation) -> Tensor:
     if representation == "rotmat":
         return rows
     return roma.special_gramschmidt(rows.mT, epsilon=_SHORTEST_VECTOR).mT  # roma takes columns
-
-
-def between(start: Poses, end: Poses, share: Tensor) -> Poses:
-    """Poses that lie (frames,) shares of the way between neighbouring ones."""
-    blend = torch.lerp(start.rotations, end.rotations, share[:, None, None, None])
-    rotations = roma.special_gramschmidt(blend, epsilon=_SHORTEST_VECTOR)
-    root = torch.lerp(start.root, end.root, share[:, None])
-    return start._replace(rotations=rotations, root=root)
 
 
 def forward_kinematics(rotations: Tensor, offsets: Tensor, parents: Sequence[int]) -> Tensor:
@@ -122,8 +129,10 @@ class PoseCodec(nn.Module):
         upright = torch.tensor(UPRIGHT[body.up_axis], dtype=torch.float32)
         if config.fixed_rotation is not None:
             fixed = roma.rotvec_to_rotmat(torch.tensor(config.fixed_rotation))
-        else:  # SMPL rests Y up whatever the world's axes; a BVH rig rests in the world's
-            fixed = upright.T.clone() if is_smpl(body.skeleton) else torch.eye(3)
+        else:  # SMPL rests Y up whatever the world's axes, and so do some rigs in a Z-up world
+            _, rest_y, rest_z = np.ptp(body.skeleton.rest_positions, axis=0)
+            rests_on_y = is_smpl(body.skeleton) or (body.up_axis == "z" and rest_y > 2.5 * rest_z)
+            fixed = upright.T.clone() if rests_on_y else torch.eye(3)
         offsets = torch.tensor(body.skeleton.offsets, dtype=torch.float32)
         constants = {"offsets": offsets, "upright": upright, "fixed_rotation": fixed}
         for name, constant in constants.items():

@@ -13,13 +13,12 @@ from dalsegno.errors import InputError
 from dalsegno.families.motion.config import ActorConfig, MotionRunConfig
 from dalsegno.families.motion.data.body import choose_body
 from dalsegno.families.motion.data.clips import ClipReader
-from dalsegno.families.motion.data.listing import LAYOUT, list_entries
-from dalsegno.families.motion.data.windows import Batch, Windows
+from dalsegno.families.motion.data.listing import ACTION_COLUMNS, LAYOUT, alike_actions
+from dalsegno.families.motion.data.windows import Batch, Windows, without_short_clips
 from dalsegno.families.motion.evaluate import score_model
 from dalsegno.families.motion.infer import Actor
 from dalsegno.families.motion.models.transformer import DecoderLayer
 from dalsegno.families.motion.render import animate
-from dalsegno.media.problems import Problems
 from dalsegno.media.samples import Sample
 from dalsegno.nn.transformer import TransformerLayer
 from dalsegno.runs.record import Metrics
@@ -51,29 +50,19 @@ class ActorRecipe(Recipe):
     @classmethod
     def survey(cls, config: MotionRunConfig, origin: Model | None) -> Facts:
         """The body and the actions: those of the `--from` model, as far as they serve."""
-        data, problems = config.data, Problems()
+        data, frame_rate = config.data, config.model.pose.frame_rate
         earlier = origin.config if isinstance(origin, Actor) else None
-        entries = list_entries(data, "train", problems)
-        if not entries:
-            nothing = InputError("it holds no motion clips", path=data.root, remedy=LAYOUT)
-            raise problems.as_error() if problems else nothing
         if earlier is None or data.skeleton or data.unit_metres or data.up_axis:
-            body = choose_body(data, entries)
+            body = choose_body(data)
         else:
             body = earlier.body
-        reader = ClipReader(body.skeleton, config.model.pose.frame_rate, data.drop_rest_frame)
-        clips = reader.index(entries, problems)
-        if not clips:
-            raise problems.as_error()
-        actions = sorted(
-            {each.entry.action for each in clips if each.frames >= data.drop_below_frames}
-        )
+        corpus = ClipReader(data, frame_rate, body).open("train")
+        actions = without_short_clips(corpus, data, frame_rate).label_values(*ACTION_COLUMNS)
         if not actions:
-            raise InputError(
-                f"no clip has {data.drop_below_frames} frames",
-                path=data.root,
-                remedy="Lower data.drop_below_frames.",
-            )
+            raise InputError("its clips have no actions", path=data.path, remedy=LAYOUT)
+        for spellings in alike_actions(actions):
+            names = " and ".join(map(repr, spellings))
+            logger.warning("%s are different actions. If they are one, spell them alike.", names)
         if earlier is not None and set(actions) <= set(earlier.actions):
             actions = earlier.actions
         elif earlier is not None:

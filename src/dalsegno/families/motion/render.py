@@ -12,6 +12,7 @@ from dalsegno.errors import InputError
 from dalsegno.media.motion.bvh import read_bvh
 from dalsegno.media.motion.poses import UPRIGHT, Motion, UpAxis, from_axis_angles
 from dalsegno.media.motion.skeletons import Skeleton
+from dalsegno.media.motion.uprightness import likely_up_axis
 from dalsegno.media.samples import Animation
 
 logger = logging.getLogger(__name__)
@@ -46,7 +47,7 @@ def render_file(
     if not 0 <= start * motion.frame_rate < len(motion):
         seconds = len(motion) / motion.frame_rate
         raise InputError(f"it lasts {seconds:.3g} seconds", path=path, remedy="Lower --start.")
-    upright = motion.moved(UPRIGHT[up_axis or motion.likely_up_axis()])
+    upright = motion.moved(UPRIGHT[up_axis or likely_up_axis(motion)])
     animation = animate(upright[int(start * motion.frame_rate) :], path.stem, pixels)
     out.parent.mkdir(parents=True, exist_ok=True)
     animation.save(out)

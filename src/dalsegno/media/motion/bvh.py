@@ -16,6 +16,7 @@ from scipy.spatial.transform import Rotation
 from dalsegno.errors import InputError
 from dalsegno.media.motion.poses import Motion
 from dalsegno.media.motion.skeletons import Joint, Skeleton, Vector
+from dalsegno.media.opening import Readable, name_of
 from dalsegno.media.text import composed, parse_number, read_text
 from dalsegno.storage import write_atomically
 
@@ -33,8 +34,9 @@ _CHANNELS = {axis + kind for axis in "xyz" for kind in ("position", "rotation", 
 _EXPORT_AGAIN = "Export the clip as BVH again."
 
 
-def read_bvh(path: Path) -> Motion:
-    header = _Header(path, read_text(path).rstrip("\0\x1a \t\n"))
+def read_bvh(source: Readable) -> Motion:
+    path = name_of(source)
+    header = _Header(path, read_text(source).rstrip("\0\x1a \t\n"))
     skeleton, channels = header.read_hierarchy()
     frames, frame_rate = header.read_timing(len(channels))
     values = _read_values(header, frames, width=sum(map(len, channels)))
@@ -83,7 +85,7 @@ def write_bvh(path: Path, motion: Motion) -> None:
 class _Header:
     """Reads word by word, because exporters differ in where they break lines."""
 
-    def __init__(self, path: Path, text: str) -> None:
+    def __init__(self, path: str, text: str) -> None:
         self.path, self.text = path, text
         self.position, self.line = 0, 1
 
@@ -224,7 +226,7 @@ def _read_values(header: _Header, frames: int, width: int) -> np.ndarray:
     return values
 
 
-def _parse_rows(rows: dict[int, str], width: int, path: Path) -> np.ndarray:
+def _parse_rows(rows: dict[int, str], width: int, path: str) -> np.ndarray:
     with suppress(ValueError):
         values = np.loadtxt(list(rows.values()), comments=None, ndmin=2)
         if values.shape[1] == width and np.abs(values).max() <= _LARGEST_VALUE:
@@ -240,8 +242,8 @@ def _parse_rows(rows: dict[int, str], width: int, path: Path) -> np.ndarray:
     return np.array(parsed)
 
 
-def _bounded_number(word: str, what: str, path: Path, line: int) -> float:
-    number = parse_number(word[:400], what=what, path=path, line=line)
+def _bounded_number(word: str, what: str, path: str, line: int) -> float:
+    number = parse_number(word[:400], what=what, path=Path(path), line=line)
     if abs(number) > _LARGEST_VALUE:
         cause = f"{what} is {number:g}, which is too large to be meant"
         raise InputError(cause, path=path, line=line, remedy=_EXPORT_AGAIN)

@@ -55,7 +55,7 @@ class Motion:
 
     def positions(self, *, with_ends: bool = False) -> np.ndarray:
         """(frames, joints, 3) in the world. `with_ends` appends the bones' tips, in joint order."""
-        orientations, positions = self._in_world(len(self.skeleton.joints))
+        orientations, positions = self.in_world(len(self.skeleton.joints))
         tips = [
             positions[index] + orientations[index] @ np.array(end)
             for index, joint in enumerate(self.skeleton.joints)
@@ -102,13 +102,6 @@ class Motion:
         first, *later = np.linalg.norm(turns, axis=-1).mean(axis=1)
         return bool(first > max(_LEAST_REST_JUMP, 3 * float(np.median(later))))
 
-    def likely_up_axis(self) -> UpAxis:
-        """Y, unless the figure plainly stands along Z, as in Blender's exports."""
-        _, rest_y, rest_z = np.ptp(self.skeleton.rest_positions, axis=0)
-        body = self[:: max(len(self) // 20, 1)].positions()[:, self.skeleton.trunk[-1] :]
-        _, posed_y, posed_z = np.ptp(body, axis=1).mean(axis=0)
-        return "z" if rest_z > 2.5 * rest_y and posed_z > posed_y else "y"
-
     def without_carriers(self, root_name: str | None = None) -> "Motion":
         """Without the dummy joints that some rigs put above the hips. No other joint moves.
 
@@ -120,7 +113,7 @@ class Motion:
         first = max(named or [index for index in trunk if joints[index].slides], default=0)
         if first == 0:
             return self
-        orientations, positions = self._in_world(first + 1)
+        orientations, positions = self.in_world(first + 1)
         rotations = self.rotations[:, first:].copy()
         translations = self.translations[:, first:].copy()
         rotations[:, 0], translations[:, 0] = orientations[first], positions[first]
@@ -154,7 +147,7 @@ class Motion:
         root = motion.root * (reference.span / own.span)
         return Motion.rigid(reference, motion.rotations[:, indices], root, self.frame_rate)
 
-    def _in_world(self, count: int) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    def in_world(self, count: int) -> tuple[list[np.ndarray], list[np.ndarray]]:
         """The orientations and positions of the first `count` joints."""
         orientations, positions = [self.rotations[:, 0]], [self.root]
         for index, parent in enumerate(self.skeleton.parents[1:count], start=1):

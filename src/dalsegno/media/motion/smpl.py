@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from dalsegno.errors import InputError
+from dalsegno.errors import DalsegnoError, InputError
 from dalsegno.media.motion.bvh import FRAME_RATES
 from dalsegno.media.motion.poses import Motion, from_axis_angles
 from dalsegno.media.motion.skeletons import Joint, Skeleton, Vector, as_vector
+from dalsegno.media.opening import Readable, name_of, opened
 from dalsegno.media.pickles import Opaque, read_pickle
 
 # SMPL's joints and parents with round, everyday proportions of our own, in metres. The real
@@ -95,9 +96,10 @@ def read_smpl_skeleton(path: Path) -> Skeleton:
         ) from error
 
 
-def read_amass(path: Path, skeleton: Skeleton) -> Motion:
+def read_amass(source: Readable, skeleton: Skeleton) -> Motion:
     """In metres and Z up. The fingers, the face and the performer's shape are left out."""
-    content = _read_npz(path, ("poses", "trans", *_RATE_KEYS))
+    path = name_of(source)
+    content = _read_npz(source, ("poses", "trans", *_RATE_KEYS))
     poses = checked_array(content.get("poses"), (None, None), "poses", path)
     root = checked_array(content.get("trans"), (len(poses), 3), "trans", path)
     stated = next((content[key].squeeze() for key in _RATE_KEYS if key in content), None)
@@ -122,7 +124,7 @@ def smpl_motion(
     return replace(motion, axis_angles=vectors)
 
 
-def checked_array(value: Any, shape: tuple[int | None, ...], what: str, path: Path) -> np.ndarray:
+def checked_array(value: Any, shape: tuple[int | None, ...], what: str, path: str) -> np.ndarray:
     """`value`, if it is finite numbers of this shape, where None is any length but zero."""
     if not isinstance(value, np.ndarray) or value.dtype.kind not in "iuf":
         cause = f"{what} is missing" if value is None else f"{what} is not an array of numbers"
@@ -138,14 +140,16 @@ def checked_array(value: Any, shape: tuple[int | None, ...], what: str, path: Pa
     raise InputError(cause, path=path, remedy="docs/motion.md describes the formats.")
 
 
-def _read_npz(path: Path, keys: Collection[str]) -> Mapping[str, np.ndarray]:
+def _read_npz(source: Readable, keys: Collection[str]) -> Mapping[str, np.ndarray]:
     try:
-        with path.open("rb") as file, np.load(file, allow_pickle=False) as archive:
+        with opened(source) as file, np.load(file, allow_pickle=False) as archive:
             return {key: np.asarray(archive[key]) for key in keys if key in archive}
+    except DalsegnoError:
+        raise
     except Exception as error:  # zipfile, zlib and NumPy each have their own kinds
         raise InputError(
             f"it cannot be read as a NumPy archive of plain arrays: {str(error)[:100]}",
-            path=path,
+            path=name_of(source),
             remedy="Check the path, or copy the file again.",
         ) from error
 

@@ -1,20 +1,23 @@
 """The HumanAct12 and UESTC pickles, as ACTOR's authors prepared them: SMPL, in camera axes."""
 
+import posixpath
 import re
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from dalsegno.data import stores
+from dalsegno.data.blob import Blob
+from dalsegno.data.kind import Notes
 from dalsegno.data.splits import Split
 from dalsegno.errors import InputError
 from dalsegno.media.motion.poses import Motion, from_axis_angles
 from dalsegno.media.motion.skeletons import Skeleton
 from dalsegno.media.motion.smpl import checked_array, smpl_motion
-from dalsegno.media.pickles import read_pickle
-from dalsegno.media.problems import Problems
+from dalsegno.media.pickles import load_pickle
 from dalsegno.media.text import read_text
+from dalsegno.storage import digest_bytes
 
 _FILE_NAMES = ("humanact12poses.pkl", "vibe_cache_refined.pkl")
 HUMANACT12_ACTIONS = (
@@ -44,21 +47,28 @@ class PackedClip:
     camera_degrees: float = 0.0
     """The turn about Y that brings the clip to the front view."""
 
+    @property
+    def digest(self) -> str:
+        content = (self.poses, self.root, np.float64(self.camera_degrees))
+        return digest_bytes(b"".join(each.tobytes() for each in content))
+
     def motion(self, skeleton: Skeleton, frame_rate: float) -> Motion:
         """The pickles state no frame rate, so their frames are taken as they are."""
         turn = from_axis_angles(np.radians([0, self.camera_degrees, 0]))
         return smpl_motion(skeleton, self.poses, self.root, frame_rate).moved(turn)
 
 
-def find_benchmark(place: Path) -> Path | None:
+def find_benchmark(place: str) -> str | None:
     """The pickle that `place` is, or that it holds under its usual name."""
-    if not place.is_dir():
-        return place if place.suffix.lower() == ".pkl" else None
-    return next((place / name for name in _FILE_NAMES if (place / name).is_file()), None)
+    if not stores.is_folder(place):
+        return place if place.lower().endswith(".pkl") else None
+    files = (stores.join(place, name) for name in _FILE_NAMES)
+    return next((file for file in files if stores.status(file)), None)
 
 
-def read_benchmark(path: Path, problems: Problems) -> list[PackedClip]:
-    content = read_pickle(path)
+def read_benchmark(path: str, notes: Notes) -> list[PackedClip]:
+    with Blob(path).open() as file:
+        content = load_pickle(file, path)
     if isinstance(content, dict) and "orig_cam" in content:
         read_clip, columns = _uestc_clip, _uestc_columns(content, path)
     else:
@@ -68,12 +78,13 @@ def read_benchmark(path: Path, problems: Problems) -> list[PackedClip]:
         raise InputError(f"its lists differ in length: {lengths}", path=path, remedy=_REMEDY)
     clips = []
     for number, values in enumerate(zip(*columns.values(), strict=True)):
-        with problems.noting():
+        with notes.problems.noting():
             clips.append(read_clip(path, number, dict(zip(columns, values, strict=True))))
+    notes.pass_over("side views of a moving camera", clips.count(None))
     return [clip for clip in clips if clip is not None]
 
 
-def _lists(content: Any, keys: tuple[str, ...], path: Path) -> dict[str, Any]:
+def _lists(content: Any, keys: tuple[str, ...], path: str) -> dict[str, Any]:
     for key in keys:
         value = content.get(key) if isinstance(content, dict) else None
         if not (isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim)):
@@ -82,7 +93,7 @@ def _lists(content: Any, keys: tuple[str, ...], path: Path) -> dict[str, Any]:
     return {key: content[key] for key in keys}
 
 
-def _humanact12_clip(path: Path, number: int, clip: dict[str, Any]) -> PackedClip | None:
+def _humanact12_clip(path: str, number: int, clip: dict[str, Any]) -> PackedClip | None:
     name = f"clip {number}"
     poses = checked_array(clip["poses"], (None, 72), f"poses of {name}", path)
     joints = checked_array(clip["joints3D"], (len(poses), None, 3), f"joints3D of {name}", path)
@@ -92,10 +103,9 @@ def _humanact12_clip(path: Path, number: int, clip: dict[str, Any]) -> PackedCli
     return PackedClip(name, HUMANACT12_ACTIONS[label], name, None, poses, joints[:, 0])
 
 
-def _uestc_columns(content: dict[str, Any], path: Path) -> dict[str, Any]:
-    info = path.parent / "info"
+def _uestc_columns(content: dict[str, Any], path: str) -> dict[str, Any]:
     names, caps, actions = (
-        [line.strip() for line in read_text(info / name).split("\n") if line.strip()]
+        _lines(_info_file(path, name))
         for name in ("names.txt", "num_frames_min.txt", "action_classes.txt")
     )
     return {
@@ -106,15 +116,24 @@ def _uestc_columns(content: dict[str, Any], path: Path) -> dict[str, Any]:
     }
 
 
-def _uestc_clip(path: Path, number: int, clip: dict[str, Any]) -> PackedClip | None:
+def _info_file(path: str, name: str) -> str:
+    return posixpath.join(posixpath.dirname(path), "info", name)
+
+
+def _lines(path: str) -> list[str]:
+    with Blob(path).open() as file:
+        return [line.strip() for line in read_text(file).split("\n") if line.strip()]
+
+
+def _uestc_clip(path: str, number: int, clip: dict[str, Any]) -> PackedClip | None:
     name, cap = clip["names.txt"], clip["num_frames_min.txt"]
     parts = _UESTC_NAME.fullmatch(name)
     if parts is None or int(parts[1]) >= len(clip["actions"]):
         cause = f"{name!r} is not a name like a0_d1_p001_c1_color.avi, of a listed action"
-        raise InputError(cause, path=path.parent / "info" / "names.txt", remedy=_REMEDY)
+        raise InputError(cause, path=_info_file(path, "names.txt"), remedy=_REMEDY)
     if not re.fullmatch(r"0*[1-9][0-9]{0,8}", cap):
         cause = f"the length of {name} is {cap!r}"
-        raise InputError(cause, path=path.parent / "info" / "num_frames_min.txt", remedy=_REMEDY)
+        raise InputError(cause, path=_info_file(path, "num_frames_min.txt"), remedy=_REMEDY)
     action, view, subject, camera = map(int, parts.groups())
     if camera != 1 and view == _UESTC_MOVING_VIEW:
         return None

@@ -2,18 +2,19 @@
 
 import logging
 import math
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from pathlib import Path
 
+from dalsegno.data.item import Item
 from dalsegno.errors import InputError
 from dalsegno.families.motion.config import Body, MotionDataConfig
-from dalsegno.families.motion.data.clips import is_amass
-from dalsegno.families.motion.data.listing import Entry
+from dalsegno.families.motion.data.clips import ClipList, is_amass
 from dalsegno.media.motion.bvh import read_bvh
 from dalsegno.media.motion.poses import Motion, UpAxis
 from dalsegno.media.motion.skeletons import Skeleton
 from dalsegno.media.motion.smpl import read_smpl_skeleton, smpl_skeleton
+from dalsegno.media.motion.uprightness import likely_up_axis
 from dalsegno.media.problems import Problems
 
 logger = logging.getLogger(__name__)
@@ -27,28 +28,35 @@ _USUAL_UNITS = {
     0.01: "centimetres",
     0.001: "millimetres",
 }
+_MOST_LISTED = 10_000
 _CANDIDATES = 15
 
 
-def choose_body(data: MotionDataConfig, entries: Sequence[Entry]) -> Body:
-    bvh_files = [each.path for each in entries if each.packed is None and not is_amass(each.path)]
+def choose_body(data: MotionDataConfig) -> Body:
+    listing = ClipList(data.model_copy(update={"lazy": True, "skip_bad": True}), frame_rate=1)
+    clips = listing.open("train")
+    sample = clips[:: -(-len(clips) // _MOST_LISTED)]
+    bvh = [each for each in sample if not listing.packed(each) and not is_amass(str(each.blob))]
     up_axis = data.up_axis
-    if 2 * len(bvh_files) < len(entries):
-        up_axis = up_axis or ("z" if entries[0].packed is None else "-y")
-    elif data.skeleton is None:
-        return _bvh_body(*_most_typical(bvh_files), data.unit_metres, up_axis)
+    if 2 * len(bvh) < len(sample):
+        up_axis = up_axis or ("-y" if listing.packed(sample[0]) else "z")
+    elif data.skeleton is None or up_axis is None:
+        motions = _some_motions(bvh)
+        up_axis = up_axis or _usual_up_axis(motions.values())
+        if data.skeleton is None:
+            return _bvh_body(*_most_typical(motions), data.unit_metres, up_axis)
     if data.skeleton is None:
         logger.info("Using a stand-in for SMPL's skeleton; data.skeleton takes an SMPL file.")
         skeleton = smpl_skeleton()
     elif data.skeleton.suffix.lower() == ".bvh":
         motion = read_bvh(data.skeleton).without_carriers()
-        return _bvh_body(data.skeleton, motion, data.unit_metres, up_axis)
+        return _bvh_body(str(data.skeleton), motion, data.unit_metres, up_axis or "y")
     else:
         skeleton = read_smpl_skeleton(data.skeleton)
     return Body(skeleton=skeleton, unit_metres=data.unit_metres or 1.0, up_axis=up_axis or "y")
 
 
-def _bvh_body(path: Path, motion: Motion, unit: float | None, up_axis: UpAxis | None) -> Body:
+def _bvh_body(path: str, motion: Motion, unit: float | None, up_axis: UpAxis) -> Body:
     skeleton = motion.rigid_skeleton()
     if skeleton.span == 0:
         raise InputError(
@@ -59,25 +67,31 @@ def _bvh_body(path: Path, motion: Motion, unit: float | None, up_axis: UpAxis | 
         ideal = _HUMAN_SPAN_METRES / skeleton.span
         unit = min(_USUAL_UNITS, key=lambda each: abs(math.log(each / ideal)))
         logger.info("Taking it to be in %s: data.unit_metres=%g.", _USUAL_UNITS[unit], unit)
-    if up_axis is None:
-        up_axis = motion.likely_up_axis()
-        logger.info("Taking it to stand along %s: data.up_axis=%s.", up_axis.upper(), up_axis)
     return Body(skeleton=skeleton.scaled(unit), unit_metres=unit, up_axis=up_axis)
 
 
-def _most_typical(paths: Sequence[Path]) -> tuple[Path, Motion]:
-    """The clip that most of a sample fit, so that an odd one is reported rather than all others."""
+def _some_motions(clips: Sequence[Item]) -> dict[str, Motion]:
+    """A few readable ones from all over the data, by their files."""
     problems = Problems()
-    motions: dict[Path, Motion] = {}
-    stride = -(-len(paths) // _CANDIDATES)
+    motions = {}
+    stride = -(-len(clips) // _CANDIDATES)
     for start in range(stride):
-        for path in paths[start::stride]:
-            with problems.noting():
-                motions[path] = read_bvh(path).without_carriers()
+        for clip in clips[start::stride]:
+            with problems.noting(), clip.open() as file:
+                motions[str(clip.blob)] = read_bvh(file).without_carriers()
         if motions:
-            break
-    else:
-        raise problems.as_error()
+            return motions
+    raise problems.as_error()
+
+
+def _usual_up_axis(motions: Iterable[Motion]) -> UpAxis:
+    ((up_axis, _),) = Counter(map(likely_up_axis, motions)).most_common(1)
+    logger.info("Taking the clips to stand along %s: data.up_axis=%s.", up_axis.upper(), up_axis)
+    return up_axis
+
+
+def _most_typical(motions: dict[str, Motion]) -> tuple[str, Motion]:
+    """The clip that most others fit, so that an odd one is reported rather than all others."""
     skeletons = {path: motion.rigid_skeleton() for path, motion in motions.items()}
     typical = max(
         skeletons, key=lambda path: sum(_fits(skeletons[path], each) for each in skeletons.values())

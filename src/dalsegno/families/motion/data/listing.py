@@ -1,136 +1,136 @@
-"""Lists the clips in a folder or a table, with their actions and splits, without opening them."""
+"""Gives each listed clip its action, and leaves out the files beside them that hold no motion."""
 
-from dataclasses import dataclass, replace
-from pathlib import Path, PurePosixPath
+import os
+import posixpath
+import re
+import zipfile
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
 
-from dalsegno.data.folders import find_files
-from dalsegno.data.splits import Split, hold_out, read_split, split_location
-from dalsegno.data.tables import TABLE_SUFFIXES, Row, read_table
+import numpy as np
+
+from dalsegno.data.columns import LABEL_COLUMNS, SPEAKER_COLUMNS
+from dalsegno.data.item import Item
+from dalsegno.data.manifest import Manifest
+from dalsegno.data.splits import held_out, split_of_word
 from dalsegno.errors import InputError
 from dalsegno.families.motion.config import MotionDataConfig
-from dalsegno.families.motion.data.benchmarks import PackedClip, find_benchmark, read_benchmark
-from dalsegno.media.problems import Problems
-from dalsegno.media.text import composed
 
-CLIP_SUFFIXES = (".bvh", ".npz")
-_PATH_COLUMNS = ("path", "file", "file_path", "filepath", "filename", "file_name", "bvh")
-_ACTION_COLUMNS = ("action", "label", "class", "category")
-_GROUP_COLUMNS = ("group", "take")
-_SPLITS: tuple[Split, ...] = ("train", "val", "test")
-_SPLIT_OF_WORD: dict[str, Split] = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
-    **dict.fromkeys(("test", "testing"), "test"),
-}
-_AMASS_SHAPE_FILES = ("shape.npz", "_stagei.npz")  # beside the clips, and without motion
+ACTION_COLUMNS = ("action", *LABEL_COLUMNS)
 LAYOUT = "Lay the clips out as ACTION/CLIP.bvh, or list them in a CSV with columns path,action."
 
-
-@dataclass(frozen=True)
-class Entry:
-    path: Path
-    name: str
-    """The same wherever the data is moved."""
-    action: str
-    group: str
-    split: Split | None = None
-    """Where the table or the benchmark puts it."""
-    packed: PackedClip | None = None
-    """The clip itself, if it is one of many in its file."""
+_GROUP_COLUMNS = ("group", "take", *SPEAKER_COLUMNS)
+_SHAPE_FILE = re.compile(r"(.*shape|.*_stagei|(male|female|neutral)_stageii)\.npz", re.IGNORECASE)
+_AMASS_COLLECTIONS = re.compile(
+    r"accad|bml(handball|movi|rub)|biomotionlab_ntroje|cmu|cnrs|dancedb|dfaust(_67)?|ekut"
+    r"|eyes_?japan(_?dataset)?|grab|(mpi_)?(hdm05|mosh|limits)|human4d|humaneva|kit|moyo"
+    r"|poseprior|sfu|soma|ssm(_synced)?|tcd_?hand(s|mocap)|totalcapture|transitions(_mocap)?|weizmann",
+    re.IGNORECASE,
+)
 
 
-def list_entries(data: MotionDataConfig, split: Split, problems: Problems) -> list[Entry]:
-    """One split's clips. Without a validation split, a share of the training clips is held out."""
-    if split in ("test", "all") or _has_own_validation(data):
-        return _stated_entries(data, split, problems)
-    entries = _stated_entries(data, "train", problems)
-    held_out = hold_out(entries, data.holdout)
-    trained = {entry.action for entry in entries if entry.name not in held_out}
-    return [
-        entry
-        for entry in entries
-        if (entry.name in held_out and entry.action in trained) == (split == "val")
-    ]
+def with_actions(items: list[Item], data: MotionDataConfig) -> Iterator[Item]:
+    """Each item with the label `action`, or else with a problem or a reason to pass it over."""
+    files = {item.blob.file for item in items}
+    labelled_lists = {item.listing for item in items if item.label(*ACTION_COLUMNS)}
+    by_folder = []
+    for item in items:
+        if item.problem or item.passed_over:
+            yield item
+        elif item.listing is None and (reason := _why_no_clip(item, files, data)):
+            yield replace(item, passed_over=reason)
+        elif action := item.label(*ACTION_COLUMNS):
+            yield _labelled(item, action)
+        elif item.listing is not None and item.listing in labelled_lists:
+            yield item.refused("the action is empty", "Give every clip one.")
+        elif action := _folder_action(item):
+            by_folder.append(_labelled(item, action))
+            yield by_folder[-1]
+        else:
+            cause = "it has no action: it is in no action's folder, and no column gives one"
+            yield item.refused(cause, LAYOUT)
+    _refuse_unsorted_amass(by_folder)
 
 
-def _has_own_validation(data: MotionDataConfig) -> bool:
-    if find_benchmark(data.root) is not None:
-        return False
-    if data.root.is_dir():
-        return split_location(data.root, "val") is not None
-    return bool(_stated_entries(data, "val", Problems()))
+def sparing_last_clips(manifest: Manifest, share: float) -> np.ndarray:
+    """The usual holdout, without the actions that it would leave no clip to train on."""
+    is_held_out = held_out(manifest, share)
+    actions = np.array([item.label(*ACTION_COLUMNS) for item in manifest])
+    return is_held_out & np.isin(actions, actions[~is_held_out])
 
 
-def _stated_entries(data: MotionDataConfig, split: Split, problems: Problems) -> list[Entry]:
-    root = data.root
-    if root.is_dir() and find_benchmark(root) is None:
-        entries = read_split(root, split, lambda place: _list(place, data, problems), holdout=0)
-        return list(entries)
-    entries = _list(root, data, problems)
-    return [entry for entry in entries if split in ("all", entry.split or "train")]
+def plain_action(action: str) -> str:
+    """The same for spellings that differ only in case, spaces, hyphens and underscores."""
+    return " ".join(action.casefold().replace("_", " ").replace("-", " ").split())
 
 
-def _list(place: Path, data: MotionDataConfig, problems: Problems) -> list[Entry]:
-    if (benchmark := find_benchmark(place)) is not None:
-        return [
-            Entry(benchmark, clip.name, clip.action, clip.group, clip.split, clip)
-            for clip in read_benchmark(benchmark, problems)
-        ]
-    if place.suffix.lower() in TABLE_SUFFIXES and not place.is_dir():
-        return _from_table(place, problems)
-    if not place.is_dir():
-        raise InputError("it is not a folder, a table or a pickle", path=place, remedy=LAYOUT)
-    return _from_folder(place, data.skeleton, problems)
+def alike_actions(actions: Sequence[str]) -> list[list[str]]:
+    spellings = defaultdict(list)
+    for action in actions:
+        spellings[plain_action(action)].append(action)
+    return [each for each in spellings.values() if len(each) > 1]
 
 
-def _from_folder(folder: Path, skeleton_file: Path | None, problems: Problems) -> list[Entry]:
-    files = find_files(folder, CLIP_SUFFIXES)
-    places = filter(None, (split_location(folder, split) for split in _SPLITS))
-    split_folders = {composed(place.name) for place in places}
-    entries = []
-    for name, path in files.items():
-        if name.endswith(".npz") and (
-            name.endswith(_AMASS_SHAPE_FILES) or name.removesuffix("npz") + "bvh" in files
-        ):
+def _labelled(item: Item, action: str) -> Item:
+    """The holdout hashes the group, or with few groups the name. Neither is the action alone."""
+    name, group = item.name, ""
+    if item.listing is not None:
+        name, group = f"{action}/{posixpath.basename(name)}", item.label(*_GROUP_COLUMNS)
+    return replace(item, name=name, group=group or name, labels={**item.labels, "action": action})
+
+
+def _folder_action(item: Item) -> str:
+    if item.listing is None:
+        folder, slash, _ = item.name.partition("/")
+        # Without a folder below the split's, it is the one above, as in walk/train/1.bvh.
+        return folder if slash else "" if item.label(*SPEAKER_COLUMNS) else item.speaker or ""
+    folder = posixpath.dirname(item.blob.file)
+    name = posixpath.basename(folder)
+    return "" if folder == posixpath.dirname(item.listing) or split_of_word(name) else name
+
+
+def _why_no_clip(item: Item, files: set[str], data: MotionDataConfig) -> str | None:
+    file = item.blob.file
+    is_loose = "/" not in item.name
+    if data.skeleton and is_loose and os.path.realpath(file) == os.path.realpath(data.skeleton):
+        return "the file that data.skeleton names"
+    if not file.lower().endswith(".npz"):
+        return None
+    if file[: -len("npz")] + "bvh" in files:
+        return "copies of a BVH file beside them"
+    if _SHAPE_FILE.fullmatch(posixpath.basename(file)) or (not data.lazy and _is_only_shape(file)):
+        return "body shapes without motion"
+    return None
+
+
+def _is_only_shape(file: str) -> bool:
+    with suppress(OSError, zipfile.BadZipFile):
+        if os.path.isfile(file):  # noqa: PTH113 - it may be a URL
+            with zipfile.ZipFile(file) as archive:
+                names = archive.namelist()
+            return "betas.npy" in names and not {"poses.npy", "trans.npy"} & set(names)
+    return False
+
+
+def _refuse_unsorted_amass(items: list[Item]) -> None:
+    """AMASS comes as COLLECTION/SUBJECT/TAKE.npz, and neither folder is an action."""
+    actions = {item.labels["action"] for item in items}
+    for item in items:
+        collection, subject, name = ["", "", *item.blob.file.split("/")][-3:]
+        action = item.labels["action"]
+        if not name.lower().endswith(".npz") or not _AMASS_COLLECTIONS.fullmatch(collection):
             continue
-        folders = PurePosixPath(name).parts[:-1]
-        if folders and folders[0] in split_folders:
-            folders = folders[1:]
-        if folders:
-            entries.append(Entry(path, name, action=folders[0], group=name))
-        elif skeleton_file is None or path.resolve() != skeleton_file.resolve():
-            problems.add(InputError("it is in no action's folder", path=path, remedy=LAYOUT))
-    return entries
-
-
-def _from_table(table: Path, problems: Problems) -> list[Entry]:
-    rows = read_table(table, _PATH_COLUMNS)
-    if rows and not rows[0].cells.keys() & _ACTION_COLUMNS:
-        raise InputError("it has no column called action", path=table, remedy=LAYOUT)
-    entries = []
-    for row in rows:
-        with problems.noting():
-            path, action = row.file(_PATH_COLUMNS), row.first_of(_ACTION_COLUMNS)
-            if not action:
-                remedy = "Give every clip one."
-                raise InputError("the action is empty", path=table, line=row.line, remedy=remedy)
-            name = composed(f"{action}/{path.name}")
-            entry = Entry(path, name, action, group=row.first_of(_GROUP_COLUMNS) or name)
-            entries.append(replace(entry, split=_split_of(row)))
-    return entries
-
-
-def _split_of(row: Row) -> Split | None:
-    """From the split column, or else from a path such as `test/walk/1.bvh`."""
-    if "split" not in row.cells:
-        first_folder = PurePosixPath(row.first_of(_PATH_COLUMNS).replace("\\", "/")).parts[0]
-        return _SPLIT_OF_WORD.get(first_folder.lower())
-    word = row.cells["split"].lower()
-    if word and word not in _SPLIT_OF_WORD:
-        raise InputError(
-            f"the split is {word!r}",
-            path=row.table,
-            line=row.line,
-            remedy="Write train, val or test.",
-        )
-    return _SPLIT_OF_WORD.get(word)
+        if action == subject:  # unless the clips were sorted inside a collection's folder
+            is_unsorted = any(map(str.isdigit, subject))
+        else:
+            is_unsorted = action == collection or len(actions) == 1
+        if is_unsorted:
+            raise InputError(
+                f"it is AMASS as it is downloaded, which has no action labels: {action!r} is only "
+                "the name of a folder",
+                path=item.blob.file,
+                remedy="List the clips in a CSV with the columns path and action, and start and "
+                "end for parts of takes; BABEL has such labels. Or sort them into ACTION/CLIP.npz.",
+            )

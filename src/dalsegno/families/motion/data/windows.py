@@ -9,17 +9,18 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from dalsegno.data import stores
+from dalsegno.data.corpus import Corpus
+from dalsegno.data.item import Item
 from dalsegno.data.splits import Split
-from dalsegno.engine import Source
+from dalsegno.engine.contract.corpus_source import CorpusSource
 from dalsegno.errors import InputError
 from dalsegno.families.motion.config import ActorConfig, MotionDataConfig
-from dalsegno.families.motion.data.clips import Clip, ClipReader
-from dalsegno.families.motion.data.listing import list_entries
-from dalsegno.families.motion.poses import PoseCodec, Poses, between
-from dalsegno.media.motion.poses import to_axis_angles
-from dalsegno.media.problems import Problems
+from dalsegno.families.motion.data.clips import ClipReader
+from dalsegno.families.motion.data.listing import ACTION_COLUMNS
+from dalsegno.families.motion.poses import PoseCodec, Poses
+from dalsegno.media.motion.poses import resampled_length, to_axis_angles
 from dalsegno.nn.transformer import length_mask
-from dalsegno.storage import digest_json
 
 
 class Window(NamedTuple):
@@ -58,46 +59,69 @@ def draw_frames(available: int, data: MotionDataConfig, rng: np.random.Generator
     return start + stride * np.arange(count)
 
 
-class Windows(Source):
+def without_short_clips(corpus: Corpus, data: MotionDataConfig, frame_rate: float) -> Corpus:
+    if data.drop_below_frames == 1:
+        return corpus
+    if np.isnan(corpus.seconds()).any():
+        raise InputError(
+            "data.drop_below_frames needs the clips' lengths, which this lazy data does not state",
+            remedy="List the clips with a duration column, or leave the key out.",
+        )
+    is_long = np.array(_listed_frames(corpus, frame_rate)) >= data.drop_below_frames
+    if not is_long.any():
+        cause = f"no clip has {data.drop_below_frames} frames"
+        raise InputError(cause, path=data.path, remedy="Lower data.drop_below_frames.")
+    return corpus.where(is_long, "shorter than data.drop_below_frames")
+
+
+def _listed_frames(corpus: Corpus, frame_rate: float) -> list[int]:
+    """At the model's rate, for the clips whose length is known."""
+    lengths = ((item.frames, item.rate) for item in corpus)
+    return [resampled_length(count, rate, frame_rate) for count, rate in lengths if count and rate]
+
+
+class Windows(CorpusSource):
     def __init__(self, data: MotionDataConfig, model: ActorConfig, split: Split) -> None:
         self.data, self.actions = data, model.actions
         self.codec = PoseCodec(model.pose, model.body)
-        self.reader = ClipReader(model.body.skeleton, model.pose.frame_rate, data.drop_rest_frame)
-        self.problems = problems = Problems(skip_bad=data.skip_bad)
-        self.clips: list[Clip] = []
-        for clip in self.reader.index(list_entries(data, split, problems), problems):
-            if split == "train" and clip.frames < data.drop_below_frames:
-                continue
-            if clip.entry.action in self.actions:
-                self.clips.append(clip)
-            else:
-                cause = f"its action {clip.entry.action!r} is not one that the model is trained on"
-                remedy = f"Those are: {', '.join(self.actions)}."
-                problems.add(InputError(cause, path=clip.entry.path, remedy=remedy))
-        problems.settle()
-        self.labels = np.array([self.actions.index(clip.entry.action) for clip in self.clips])
+        self.reader = ClipReader(data, model.pose.frame_rate, model.body)
+        corpus = self.reader.open(split)
+        if split == "train":
+            corpus = without_short_clips(corpus, data, model.pose.frame_rate)
+        numbers = {action: number for number, action in enumerate(self.actions)}
+        named = corpus.label_column(*ACTION_COLUMNS).to_pylist()
+        labels = np.array([numbers.get(action, -1) for action in named], int)
+        for row in np.flatnonzero(labels < 0).tolist():
+            cause = f"its action {named[row]!r} is not one that the model is trained on"
+            corpus.problems.add(corpus[row].error(cause, f"Those are: {', '.join(self.actions)}."))
+        corpus.problems.settle()
+        super().__init__(corpus.where(labels >= 0, "of an action that the model lacks"))
+        self.labels = labels[labels >= 0]
         self._speed_change = data.speed_change if split == "train" else 0
-        self._kept: dict[int, Poses] = {}
+        self._kept: dict[int, tuple[Item, Poses]] = {}
         self._room_in_bytes = data.cache_gigabytes * 1e9
 
-    def __len__(self) -> int:
-        return len(self.clips)
+    def frame_count(self, index: int) -> int:
+        return len(self._poses(index).root)
 
     def example(self, index: int, rng: np.random.Generator) -> Window:
-        available = self.clips[index].frames
+        if index in self._kept and not stores.is_url((item := self._kept[index][0]).blob.file):
+            item.open().close()  # stops the run if the file has changed since it was read
+        poses, action = self._poses(index), int(self.labels[index])
+        available = len(poses.root)
         if not self._speed_change:
-            return self.window(index, draw_frames(available, self.data, rng))
+            return Window(poses.at(draw_frames(available, self.data, rng)), action)
         speed = 1 + rng.uniform(-self._speed_change, self._speed_change)
         instants = speed * draw_frames(int((available - 1) / speed) + 1, self.data, rng)
-        before = instants.astype(int)
-        start, end = (self.window(index, np.minimum(before + n, available - 1)) for n in (0, 1))
-        share = torch.from_numpy(instants - before).float()
-        return start._replace(poses=between(start.poses, end.poses, share))
+        return Window(poses.between(instants), action)
 
     def window(self, index: int, frames: np.ndarray) -> Window:
-        parts = [part for part in self._poses(index) if part is not None]
-        poses = Poses(*(part.index_select(0, torch.from_numpy(frames)) for part in parts))
-        return Window(poses, int(self.labels[index]))
+        return Window(self._poses(index).at(frames), int(self.labels[index]))
+
+    def consecutive(self, index: int, frames: int, rng: np.random.Generator) -> Window:
+        """So many frames from anywhere in the clip, or all of a shorter one."""
+        spare = max((available := self.frame_count(index)) - frames, 0)
+        return self.window(index, rng.integers(spare + 1) + np.arange(available - spare))
 
     def collate(self, examples: Sequence[Window], rng: np.random.Generator | None = None) -> Batch:
         parts = zip(*(window.poses for window in examples), strict=True)
@@ -110,24 +134,22 @@ class Windows(Source):
         return Batch(features, torch.tensor([window.action for window in examples]), valid)
 
     def fingerprint(self) -> str:
-        return digest_json([[clip.entry.action, clip.digest] for clip in self.clips])
+        return self.corpus.fingerprint(of=lambda item: [item.label(*ACTION_COLUMNS), item.digest])
 
     def describe(self) -> dict[str, Any]:
-        frames = [clip.frames for clip in self.clips]
-        return {
-            "clips": len(frames),
-            "minutes": round(sum(frames) / self.reader.frame_rate / 60, 2),
-            "shortest_frames": min(frames),
-            "longest_frames": max(frames),
-            "joints": len(self.reader.skeleton.joints),
-            "actions": dict(sorted(Counter(clip.entry.action for clip in self.clips).items())),
-        }
+        summary: dict[str, Any] = {"clips": len(self)}
+        if len(frames := _listed_frames(self.corpus, self.reader.frame_rate)) == len(self):
+            summary["minutes"] = round(sum(frames) / self.reader.frame_rate / 60, 2)
+            summary |= {"shortest_frames": min(frames), "longest_frames": max(frames)}
+        counts = Counter(self.actions[label] for label in self.labels)
+        joints = len(self.codec.skeleton.joints)
+        return {**summary, "joints": joints, "actions": dict(sorted(counts.items()))}
 
     def _poses(self, index: int) -> Poses:
         """Epochs visit clips in random order, so keeping the first that fit is as good as any."""
         if index in self._kept:
-            return self._kept[index]
-        motion = self.reader.read(self.clips[index].entry)
+            return self._kept[index][1]
+        motion = self.reader.read(item := self.corpus[index])
         path = motion.root - motion.root[0]  # before float32, for takes far from the origin
         poses = Poses(torch.from_numpy(motion.rotations).float(), torch.from_numpy(path).float())
         if not self.codec.config.shortest_rotations:
@@ -136,5 +158,5 @@ class Windows(Source):
             poses = poses._replace(axis_angles=torch.from_numpy(stated).float())
         if poses.rotations.nbytes <= self._room_in_bytes:
             self._room_in_bytes -= poses.rotations.nbytes
-            self._kept[index] = poses
+            self._kept[index] = item, poses
         return poses

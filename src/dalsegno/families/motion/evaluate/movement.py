@@ -34,11 +34,8 @@ def real_movement(
     source: Windows, indices: Sequence[int], frames: Sequence[int], rng: np.random.Generator
 ) -> Movement:
     """A window of consecutive frames from each of these clips, or all of a shorter clip."""
-    windows = []
-    for index, wanted in zip(indices, frames, strict=True):
-        available = source.clips[index].frames
-        count = min(wanted, available)
-        windows.append(source.window(index, rng.integers(available - count + 1) + np.arange(count)))
+    pairs = zip(indices, frames, strict=True)
+    windows = [source.consecutive(index, wanted, rng) for index, wanted in pairs]
     return movement_of(source.collate(windows), source.codec)
 
 

@@ -15,6 +15,7 @@ from dalsegno.families.motion.data.windows import Batch, Windows
 from dalsegno.families.motion.evaluate import metrics
 from dalsegno.families.motion.evaluate.movement import Movement, movement_of, real_movement
 from dalsegno.families.motion.evaluate.recognizer import Recognizer, find_recognizer
+from dalsegno.families.motion.evaluate.sliding import score_sliding
 from dalsegno.families.motion.infer import Actor
 from dalsegno.nn.distances import frechet_distance
 from dalsegno.nn.transformer import length_mask
@@ -47,9 +48,8 @@ def score_model(
             path=source.data.path,
             remedy="Give the training data with a test split, or raise data.holdout.",
         )
-    is_held_out = not {each.digest for each in source.clips} & {
-        each.digest for each in training.clips
-    }
+    trained = {item.content_key() for item in training.corpus}
+    is_held_out = trained.isdisjoint(item.content_key() for item in source.corpus)
     if not is_held_out:
         logger.warning("Some of these clips are training clips, which flatters the real row.")
     recognizer = find_recognizer(model.config, training, config)
@@ -63,9 +63,11 @@ def score_model(
         generated.append(_judge(recognizer, like_real))
 
     nearest = _nearest_training_clips([*generated, *real], training)
+    sliding, real_sliding = score_sliding(model, source, config.seeds)
     result = {
         **_row(generated, real, nearest[: config.seeds], model.actions),
-        "real": _row(real, real_again, nearest[config.seeds :], model.actions),
+        **sliding,
+        "real": _row(real, real_again, nearest[config.seeds :], model.actions) | real_sliding,
     }
     if config.durations:
         result["accuracy_by_frames"] = {
@@ -150,7 +152,7 @@ def _nearest_training_clips(samplings: Sequence[Sampling], training: Windows) ->
     rng = keyed_rng("whole clips")
     for action in np.intersect1d(actions, training.labels):
         clips = (
-            real_movement(training, [index], [training.clips[index].frames], rng).postures[0]
+            real_movement(training, [index], [training.frame_count(index)], rng).postures[0]
             for index in np.flatnonzero(training.labels == action).tolist()
         )
         chosen = np.flatnonzero(actions == action)
@@ -163,7 +165,8 @@ def _nearest_training_clips(samplings: Sequence[Sampling], training: Windows) ->
 def _accuracy_at(
     frames: int, model: Actor, recognizer: Recognizer, training: Windows, seeds: int
 ) -> Metrics:
-    present = np.unique(training.labels[[clip.frames >= frames for clip in training.clips]])
+    is_long = [training.frame_count(index) >= frames for index in range(len(training))]
+    present = np.unique(training.labels[is_long])
     if not len(present):
         return {"accuracy": None, "accuracy_interval": None, "actions": []}
     actions = np.repeat(present, _MOTIONS_PER_ACTION)

@@ -1,6 +1,7 @@
 description: ACTOR, a conditional VAE that makes a whole motion from an action and a duration
 recipe: motion/actor
 data:
+  other_up_axis: turn
   workers: 2
 train:
   epochs: 5000
