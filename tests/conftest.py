@@ -4,6 +4,8 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.s3 import bucket, s3  # noqa: F401
+
 # Tests run side by side, and the thread count is part of a run's identity.
 os.environ["OMP_NUM_THREADS"] = "1"
 

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
         demo,
         evaluate,
         export,
+        fit,
         import_weights,
         load,
         presets,
@@ -22,25 +23,36 @@ if TYPE_CHECKING:
         train,
     )
     from dalsegno.config import RunConfig, Section
-    from dalsegno.engine import Model, Monitor, Recipe, Source, Tally, Term
+    from dalsegno.data.splits import Split
+    from dalsegno.engine import Frozen, Model, Monitor, Recipe, Source, Step, Tally, Term
     from dalsegno.errors import DalsegnoError, InputError, Interrupted
+    from dalsegno.fitting.recipe import Callback
+    from dalsegno.media.samples import Audio, Picture, Sample
 
 __all__ = [
+    "Audio",
+    "Callback",
     "DalsegnoError",
+    "Frozen",
     "InputError",
     "Interrupted",
     "Model",
     "Monitor",
+    "Picture",
     "Recipe",
     "RunConfig",
+    "Sample",
     "Section",
     "Source",
+    "Split",
+    "Step",
     "Tally",
     "Term",
     "check",
     "demo",
     "evaluate",
     "export",
+    "fit",
     "import_weights",
     "load",
     "presets",
@@ -51,7 +63,8 @@ __all__ = [
     "train",
 ]
 
-_HOMES = ("errors", "api", "config", "engine")  # cheapest first
+_HOMES = ("errors", "api", "config", "data.splits", "media.samples", "engine", "fitting.recipe")
+"""Cheapest first."""
 
 
 def __getattr__(name: str) -> Any:

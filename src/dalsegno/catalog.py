@@ -16,6 +16,13 @@ FAMILIES_FOLDER = Path(__file__).parent / "families"
 
 Table = Literal["RECIPES", "MODELS"]
 
+FIT = "fit"
+"""What a run or a model that `dalsegno.fit` made is stored as."""
+_OF_FIT = {"RECIPES": "FittedRun", "MODELS": "Weights"}
+
+_given_classes: dict[str, type] = {}
+"""Those that this process has had in hand, which need no import: a script's or a notebook's."""
+
 
 def families() -> list[str]:
     return sorted(module.name for module in pkgutil.iter_modules([str(FAMILIES_FOLDER)]))
@@ -28,6 +35,8 @@ def family_package(family: str) -> str:
 def find_class(table: Table, name: str, *, trust_code: bool) -> type:
     """The class with this built-in name, or a user's own `package.module:Class`."""
     if ":" in name:
+        if trust_code and name in _given_classes:
+            return _given_classes[name]
         return _import_users_class(name, trust_code)
     built_in = _built_in(table)
     if name not in built_in:
@@ -39,8 +48,11 @@ def find_class(table: Table, name: str, *, trust_code: bool) -> type:
 
 def name_of(table: Table, cls: type) -> str:
     """The name under which `find_class` finds `cls`."""
-    location = f"{cls.__module__}:{cls.__qualname__}"
+    module = "__main__" if cls.__module__ == "__mp_main__" else cls.__module__
+    location = f"{module}:{cls.__qualname__}"
     names = {place: name for name, place in _built_in(table).items()}
+    if location not in names:
+        _given_classes[location] = cls
     return names.get(location, location)
 
 
@@ -52,7 +64,7 @@ def add_import_folder(folder: Path) -> None:
 
 
 def _built_in(table: Table) -> dict[str, str]:
-    locations = {}
+    locations = {FIT: f"dalsegno.fitting.stored:{_OF_FIT[table]}"}
     for family in families():
         package = family_package(family)
         for name, location in getattr(importlib.import_module(package), table, {}).items():

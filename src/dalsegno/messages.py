@@ -1,10 +1,12 @@
 """Prints the package's log messages on standard error."""
 
+import io
 import logging
 import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import TextIO
 
 _package = logging.getLogger("dalsegno")
 
@@ -22,6 +24,21 @@ def print_message(text: str) -> None:
     with suppress(OSError):  # after a hangup there is no terminal
         # Looked up each time, because a progress bar redirects it.
         print(escape_controls(text), file=sys.stderr, flush=True)
+
+
+class EscapingStream(io.TextIOBase):
+    """Passes text on with its control characters escaped."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> int:
+        self._stream.write(escape_controls(text))
+        return len(text)
+
+    def flush(self) -> None:
+        if not self._stream.closed:
+            self._stream.flush()
 
 
 def escape_controls(text: str) -> str:

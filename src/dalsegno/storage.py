@@ -30,6 +30,10 @@ _CANNOT_SYNC = (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP)
 _SETTLED_ERRORS = (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError)
 
 
+class Damaged(InputError):
+    """A stored file is missing, cut short or altered."""
+
+
 class Unreadable(DalsegnoError):
     """The file system keeps failing. That says nothing about what the file holds."""
 
@@ -226,4 +230,4 @@ def parse_versioned_json(text: bytes, path: Path | str, version: int) -> dict[st
 
 
 def _not_json(path: Path | str, error: Exception) -> InputError:
-    return InputError(f"it cannot be read: {error}", path=path, remedy="Restore it from a copy.")
+    return Damaged(f"it cannot be read: {error}", path=path, remedy="Restore it from a copy.")

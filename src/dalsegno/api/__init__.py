@@ -1,6 +1,7 @@
 """The verbs of the command line, for Python. Those that report return what `--json` prints."""
 
 from dalsegno.api.demonstration import demo
+from dalsegno.api.fitting import fit
 from dalsegno.api.verbs import (
     check,
     evaluate,
@@ -20,6 +21,7 @@ __all__ = [
     "demo",
     "evaluate",
     "export",
+    "fit",
     "import_weights",
     "load",
     "presets",

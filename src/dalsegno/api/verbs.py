@@ -40,11 +40,10 @@ def train(
 ) -> dict[str, Any]:
     """Start a run in `out`, or continue the one that is there. Returns its `status`.
 
-    `target` is a preset's name, a config file or a config as a dict. After a signal, the step is
-    saved and `Interrupted` is raised.
+    `target` is a preset's name, a config file, a config as a dict, or a `Recipe` class. After a
+    signal, the step is saved and `Interrupted` is raised.
     """
     from dalsegno.engine.job import resolve_job
-    from dalsegno.engine.parallel.cluster import is_main_process
     from dalsegno.engine.training import run_job
 
     with printing_messages():
@@ -60,9 +59,7 @@ def train(
             trust_code=trust_code,
         )
         run_job(job)
-        if is_main_process():
-            _refresh_report(RunFolder(job.out))
-    return status(out)
+        return finish_training(job.out)
 
 
 def check(
@@ -72,8 +69,12 @@ def check(
     size: str | None = None,
     overrides: Overrides = (),
     from_model: PathLike | None = None,
+    rehearse: bool = False,
 ) -> dict[str, Any]:
-    """Read all the data, build the model and time one micro-batch, without writing a run."""
+    """Read all the data, build the model and time one micro-batch, without writing a run.
+
+    For a recipe of your own, or with `rehearse`, it also saves and resumes in a fresh process.
+    """
     from dalsegno.engine.checking import check_settings
     from dalsegno.engine.job import resolve_settings
 
@@ -82,7 +83,7 @@ def check(
         target, data=data_place(data), size=size, overrides=overrides, from_model=origin
     )
     with printing_messages(settings.config.log.level):
-        return check_settings(settings, origin or settings.default_origin)
+        return check_settings(settings, origin or settings.default_origin, rehearse=rehearse)
 
 
 def sweep(
@@ -240,11 +241,17 @@ def data_place(data: PathLike | None) -> Path | str | None:
     return data if isinstance(data, str) and "://" in data else optional_path(data)
 
 
-def _refresh_report(folder: RunFolder) -> None:
-    """Write the report unless it is newer than the run's end: a finished run is left alone."""
+def finish_training(run: Path) -> dict[str, Any]:
+    """Write the report unless it is newer than the run's end, and return the run's status."""
+    from dalsegno.engine.parallel.cluster import is_main_process
+
+    folder = RunFolder(run)
     page = folder.report_file
-    if not page.exists() or page.stat().st_mtime_ns < folder.record_file.stat().st_mtime_ns:
-        report(folder.path, out=page)
+    if is_main_process() and (
+        not page.exists() or page.stat().st_mtime_ns < folder.record_file.stat().st_mtime_ns
+    ):
+        report(run, out=page)
+    return status(run)
 
 
 def _chosen_checkpoint(folder: RunFolder, step: int | None, best: bool) -> Path:

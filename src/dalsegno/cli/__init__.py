@@ -3,14 +3,16 @@
 import importlib
 import sys
 from collections.abc import Sequence
-from typing import NoReturn
+from contextlib import redirect_stdout
+from typing import NoReturn, TextIO, cast
 
 from cyclopts import App, CycloptsError, Parameter
+from rich.console import Console
 
 from dalsegno import catalog
 from dalsegno.cli import compat, importing, runs, sweep
 from dalsegno.errors import DalsegnoError, Interrupted
-from dalsegno.messages import print_message, printing_messages
+from dalsegno.messages import EscapingStream, print_message, printing_messages
 
 _HELP = """Train speech, audio and generative models. Stop a run at any moment, give the same
 command, and get the same model bit for bit.
@@ -44,8 +46,10 @@ def run(arguments: Sequence[str]) -> int:
     debug = "--debug" in arguments
     tokens = [argument for argument in arguments if argument != "--debug"]
     try:
-        with printing_messages():
-            build_app()(tokens, exit_on_error=False, print_error=False)
+        app = build_app()
+        app.console = Console(file=sys.stdout)  # help keeps its colours
+        with printing_messages(), redirect_stdout(cast(TextIO, EscapingStream(sys.stdout))):
+            app(tokens, exit_on_error=False, print_error=False)
     except CycloptsError as error:
         return _fail(f"error: {error}\nAdd --help to see the command's options.", 2)
     except Interrupted as stop:

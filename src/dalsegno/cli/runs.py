@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 from cyclopts import Parameter
 
 import dalsegno
+from dalsegno import catalog
 from dalsegno.cli.common import (
     Json,
     Size,
@@ -75,6 +76,7 @@ def check(
     data: str | None = None,
     size: Size | None = None,
     from_model: Annotated[Path | None, Parameter(name="--from")] = None,
+    rehearse: bool = False,
     as_json: Json = False,
 ) -> None:
     """Read all the data, build the model and estimate the run, without writing one.
@@ -87,8 +89,11 @@ def check(
         data: A folder, a list file, shards or a URL.
         size: The preset's size; full by default.
         from_model: The model that the run would start from.
+        rehearse: Also save, and resume in a fresh process. Your own recipes always do.
     """
-    result = dalsegno.check(target, data=data, size=size, overrides=settings, from_model=from_model)
+    result = dalsegno.check(
+        target, data=data, size=size, overrides=settings, from_model=from_model, rehearse=rehearse
+    )
     problems = result["problems"]
     if as_json:
         print_json(result)
@@ -124,10 +129,15 @@ def status(run: Path, /, *, as_json: Json = False) -> None:
     print(f"{name}: {result['state']} at step {result['step']:,} of {result['total_steps']:,}")
     for amendment in result["amendments"]:
         print(f"amended at step {amendment['step']:,}: {', '.join(amendment['changes'])}")
+    for restart in result["restarts"]:
+        if restart["exact"] is False or restart is result["restarts"][-1]:
+            print(f"restarted from step {restart['step']:,}: {restart['verdict']}")
     metric = result["monitor"]["metric"] if result["monitor"] else "score"
     rows = [[each["step"], each["score"], each["path"]] for each in result["checkpoints"]]
     print_table(["step", metric, "checkpoint"], rows)
-    if result["state"] == "stopped":
+    if result["state"] == "stopped" and result["recipe"] == catalog.FIT:
+        print("Continue by running its script again.")
+    elif result["state"] == "stopped":
         print(f"Continue with: {shlex.join(['dalsegno', 'train', '--out', str(run)])}")
 
 
@@ -287,6 +297,8 @@ def print_summary(result: Mapping[str, Any]) -> None:
         print(f"  validation {name}: {start}{format_value(value)}{' after' if start else ''}")
     if kept_start:
         print("No step scored better than the start, so the model has the starting weights.")
+    if result["exact"] is False:
+        print("A restart was not exact; `dalsegno status` gives the cause.")
     print(f"Model: {result['model']} (step {result['exported_step']:,})")
     print(f"Report: {result['report']}")
     evaluation = ["dalsegno", "evaluate", result["run"]]

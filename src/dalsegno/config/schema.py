@@ -21,6 +21,8 @@ from dalsegno.config.section import FIXED, FREE, BelowOne, Section
 
 Size = Literal["full", "small", "tiny"]
 
+_MOST_STEPS = 10**9
+
 
 def _check_device(name: str) -> str:
     if not re.fullmatch(r"auto|cpu|mps|cuda(:[0-9]+)?", name):
@@ -37,11 +39,11 @@ def _check_mirror(place: str) -> str:
 
 
 class TrainConfig(Section):
-    steps: NonNegativeInt | None = None
+    steps: int | None = Field(default=None, ge=0, le=_MOST_STEPS)
     """The length of the run in optimizer steps. Setting it clears `epochs`."""
-    epochs: PositiveInt | None = None
+    epochs: int | None = Field(default=None, gt=0, le=_MOST_STEPS)
     """The length of the run in passes over the data. Setting it clears `steps`."""
-    batch_size: PositiveInt = 32
+    batch_size: int = Field(default=32, gt=0, le=2**20)
     """Examples in one step, over all processes and micro-batches."""
     micro_batch_size: PositiveInt | None = None
     """The most examples in one forward pass. By default a process's share of the batch."""
@@ -51,9 +53,9 @@ class TrainConfig(Section):
     """`auto`, `cpu`, `cuda`, `cuda:N` or `mps`. `auto` takes CUDA or the CPU: MPS is not exact."""
     precision: Literal["fp32", "bf16", "fp16"] = "fp32"
     """The type of the forward pass. Weights stay in fp32."""
-    threads: PositiveInt | None = None
+    threads: int | None = Field(default=None, gt=0, le=1024)
     """Threads in each process. By default the machine's cores, shared among its processes."""
-    processes: Annotated[PositiveInt, FREE] = 1
+    processes: Annotated[int, FREE] = Field(default=1, gt=0, le=1024)
     """Processes to start on this machine. Under torchrun or srun, the launcher decides."""
     strategy: Literal["replicate", "fsdp", "pipeline"] = "replicate"
     """Whether each process holds the whole model, a shard of each layer, or some of the layers."""

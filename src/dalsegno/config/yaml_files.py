@@ -14,6 +14,7 @@ from dalsegno.errors import InputError
 MAX_BYTES = 1_000_000
 MAX_DEPTH = 40
 MAX_VALUES = 200_000
+MAX_EXPANDED_CHARACTERS = 20_000_000
 
 
 def read_yaml(path: Path) -> tuple[Any, dict[str, int]]:
@@ -70,15 +71,18 @@ def _key_lines(root: Node, origin: Path | str) -> dict[str, int]:
     """Visit the document with its aliases expanded, stopping early if it explodes."""
     lines: dict[str, int] = {}
     pending: list[tuple[Node, tuple[str, ...]]] = [(root, ())]
-    visited = 0
+    visited = characters = 0
     while pending:
         node, key = pending.pop()
         visited += 1
-        if len(key) > MAX_DEPTH or visited > MAX_VALUES:
+        characters += len(node.value) if isinstance(node.value, str) else 0
+        if len(key) > MAX_DEPTH or visited > MAX_VALUES or characters > MAX_EXPANDED_CHARACTERS:
             raise _too_large(origin, node.start_mark.line + 1)
         if isinstance(node, MappingNode):
             for name, value in node.value:
                 child = (*key, name.value if isinstance(name.value, str) else "?")
+                if (characters := characters + sum(map(len, child))) > MAX_EXPANDED_CHARACTERS:
+                    raise _too_large(origin, name.start_mark.line + 1)
                 lines[".".join(child)] = name.start_mark.line + 1
                 pending += [(name, child), (value, child)]
         elif isinstance(node, SequenceNode):
@@ -88,7 +92,8 @@ def _key_lines(root: Node, origin: Path | str) -> dict[str, int]:
 
 def _too_large(origin: Path | str, line: int | None) -> InputError:
     return InputError(
-        f"it nests deeper than {MAX_DEPTH} levels or expands to over {MAX_VALUES:,} values",
+        f"it nests deeper than {MAX_DEPTH} levels or expands to over {MAX_VALUES:,} values "
+        f"or {MAX_EXPANDED_CHARACTERS:,} characters",
         path=origin,
         line=line,
         remedy="Look for an alias that refers to itself or to many other aliases.",

@@ -3,32 +3,41 @@
 import gc
 import json
 import logging
-from collections.abc import Collection, Mapping
+import os
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn.modules.module import register_module_parameter_registration_hook
 
 from dalsegno import catalog
 from dalsegno.config.keys import declared_config_class
 from dalsegno.config.layers import Layer, build_config
 from dalsegno.config.schema import RunConfig
 from dalsegno.data.splits import Split, sharing_listings
+from dalsegno.engine.contract.dataset import DatasetSource
 from dalsegno.engine.contract.model import Model
 from dalsegno.engine.contract.modules import changing_state, frozen_networks
 from dalsegno.engine.contract.recipe import Facts, Recipe
 from dalsegno.engine.contract.source import Source
+from dalsegno.engine.contract.state import is_extra_state, load_extra_state, make_room
+from dalsegno.engine.exactness.own_code import adopt_package
 from dalsegno.engine.randomness import seeded
 from dalsegno.errors import DalsegnoError, InputError
 
 logger = logging.getLogger(__name__)
+
+_MOST_TENSORS = 50_000
 
 
 def find_recipe(name: str, *, trust_code: bool) -> type[Recipe]:
     found = catalog.find_class("RECIPES", name, trust_code=trust_code)
     if not issubclass(found, Recipe):
         raise InputError(f"{name} is not a recipe", remedy="Subclass dalsegno.Recipe.")
+    adopt_package(found.__module__)
     return found
 
 
@@ -43,7 +52,7 @@ def survey(recipe_class: type[Recipe], config: RunConfig, origin: Model | None) 
 
 
 def build_recipe(recipe_class: type[Recipe], config: RunConfig, facts: Facts) -> Recipe:
-    with seeded(config.train.seed, "build"):
+    with seeded(config.train.seed, "build"), _refusing_absurd_sizes():
         recipe = recipe_class(config, facts)
     if not isinstance(getattr(recipe, "model", None), Model):
         raise DalsegnoError(
@@ -51,6 +60,30 @@ def build_recipe(recipe_class: type[Recipe], config: RunConfig, facts: Facts) ->
             remedy="In its __init__, set self.model to a dalsegno.Model.",
         )
     return recipe
+
+
+@contextmanager
+def _refusing_absurd_sizes() -> Iterator[None]:
+    """Stop building a model as soon as it cannot fit, before its memory is touched."""
+    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    sizes: dict[int, int] = {}
+    total = 0
+
+    def count(_module: nn.Module, _name: str, parameter: nn.Parameter | None) -> None:
+        nonlocal total
+        if parameter is None or nn.parameter.is_lazy(parameter) or parameter.is_meta:
+            return
+        total += parameter.nbytes - sizes.get(id(parameter), 0)
+        sizes[id(parameter)] = parameter.nbytes
+        if len(sizes) > _MOST_TENSORS or total > memory:
+            limit = "fits in memory" if total > memory else f"{_MOST_TENSORS:,} tensors"
+            raise InputError(
+                f"the model has more parameters than {limit}",
+                remedy="Look for a mistyped size among the keys under `model`.",
+            )
+
+    with register_module_parameter_registration_hook(count):
+        yield
 
 
 def rebuild_recipe(config: dict[str, Any], facts: Facts, *, trust_code: bool) -> Recipe:
@@ -78,6 +111,8 @@ def load_frozen(recipe: Recipe, names: Collection[str] | None = None) -> dict[st
 def open_source(recipe: Recipe, split: Split) -> Source | None:
     with seeded(recipe.config.train.seed, "data", split):
         source = recipe.data(split)
+    if source is not None and not isinstance(source, Source):
+        source = DatasetSource(source)
     return source if source is not None and len(source) else None
 
 
@@ -123,6 +158,10 @@ def require_same_shapes(
     expected: Mapping[str, Tensor], given: Mapping[str, Tensor], origin: Path | str
 ) -> None:
     """Refuse weights that do not fit, naming the first few that differ."""
+    expected, given = (
+        {name: tensor for name, tensor in each.items() if not is_extra_state(name)}
+        for each in (expected, given)
+    )
     differences = [f"{name} is missing" for name in expected if name not in given]
     differences += [f"{name} is extra" for name in given if name not in expected]
     differences += [
@@ -140,12 +179,15 @@ def require_same_shapes(
 
 
 @torch.no_grad()
-def load_weights(recipe: Recipe, weights: Mapping[str, Tensor], origin: Path) -> None:
+def load_weights(root: nn.Module, weights: Mapping[str, Tensor], origin: Path) -> None:
     """Load all of a checkpoint's weights, strictly."""
-    state = changing_state(recipe)
+    make_room(root, weights)
+    state = changing_state(root)
     require_same_shapes(state, weights, origin)
     for name, tensor in state.items():
-        tensor.copy_(weights[name])
+        if not is_extra_state(name):
+            tensor.copy_(weights[name])
+    load_extra_state(root, weights)
 
 
 @torch.no_grad()

@@ -1,5 +1,6 @@
 """A rehearsal: reads all the data, builds the model and times it, writing no run."""
 
+import logging
 import time
 from pathlib import Path
 from typing import Any
@@ -7,22 +8,30 @@ from typing import Any
 from dalsegno.engine import building
 from dalsegno.engine.contract.source import Source
 from dalsegno.engine.environment import default_threads, torch_settings
+from dalsegno.engine.exactness.rehearsal import rehearse_resume
+from dalsegno.engine.failures import explaining_failures
 from dalsegno.engine.job import Settings
 from dalsegno.engine.learner import Learner
 from dalsegno.engine.loading import load_model
 from dalsegno.engine.parallel.batch_layout import check_layout, default_micro_batch_size
 from dalsegno.engine.parallel.cluster import Cluster
-from dalsegno.engine.preparation import Prepared, assemble
+from dalsegno.engine.preparation import Prepared, assemble, describe_source
 from dalsegno.engine.randomness import keyed_rng, seeded
 from dalsegno.engine.stream import load_order, training_orders
+from dalsegno.engine.validation import warn_if_small
 from dalsegno.media.problems import Problems
 from dalsegno.runs.progress import Progress
+
+logger = logging.getLogger(__name__)
 
 # A slower first pass is not repeated, unless it was compiling.
 _REPEAT_UNDER_SECONDS = 5
 
 
-def check_settings(settings: Settings, from_model: Path | None) -> dict[str, Any]:
+def check_settings(
+    settings: Settings, from_model: Path | None, *, rehearse: bool = False
+) -> dict[str, Any]:
+    """A user's own recipe always has its resume rehearsed."""
     wanted = settings.config
     # Go on past bad files, so that all of them are listed.
     config = wanted.model_copy(update={"data": wanted.data.model_copy(update={"skip_bad": True})})
@@ -32,33 +41,58 @@ def check_settings(settings: Settings, from_model: Path | None) -> dict[str, Any
     check_layout(train, micro_batch_size, train.processes)
     cluster = Cluster(train)
     threads = train.threads or default_threads(train.processes)
-    with torch_settings(train, threads), seeded(train.seed):
+    with torch_settings(train, threads), seeded(train.seed), explaining_failures():
         origin = load_model(from_model) if from_model else None
         facts = building.survey(settings.recipe_class, config, origin)
         prepared = assemble(settings, facts, cluster, micro_batch_size, threads)
+        test = _test_split(prepared)
+        sources = [
+            each for each in (test, prepared.validation_data, prepared.training_data) if each
+        ]
         problems = prepared.problems()
+        for problem in test.problems if test else ():
+            problems.add(problem)
         found_by_index = len(problems)
         for source in filter(None, (prepared.training_data, prepared.validation_data)):
             _read_every_example(source, problems)
+        if prepared.validation_data is not None:
+            warn_if_small(prepared.validation_data)
         sizes = _count_parameters(prepared)
         timing = _time_one_micro_batch(prepared, cluster) if len(problems) == found_by_index else {}
 
-    record = prepared.record
+    record, resume = prepared.record, {}
+    if timing and (rehearse or prepared.attributes):
+        restart = rehearse_resume(settings, from_model, micro_batch_size)
+        resume = {"exact": restart.exact, "resume": restart.verdict}
+        if restart.exact is False:
+            logger.warning("A resumed run is %s.", restart.verdict)
+    splits = {**record.data, **({"test": describe_source(test)} if test else {})}
     return {
         "ready": not problems or (wanted.data.skip_bad and bool(timing)),
         **sizes,
         "examples": sum(data.examples for data in record.data.values()),
         "data": {
-            split: {"examples": data.examples, **data.summary}
-            for split, data in record.data.items()
+            split: {"examples": data.examples, **data.summary} for split, data in splits.items()
         },
+        # Each split counts over the whole data.
+        "passed_over": {cause: n for each in sources for cause, n in each.passed_over.items()},
         "steps": record.timeline.total_steps,
         "steps_per_epoch": record.timeline.steps_per_epoch,
         "micro_batch_size": micro_batch_size,
         "device": cluster.device.type,
         **timing,
+        **resume,
         "problems": [problem.as_json() for problem in problems],
     }
+
+
+def _test_split(prepared: Prepared) -> Source | None:
+    try:
+        return building.open_source(prepared.recipe, "test")
+    except LookupError:  # a user's recipe that knows only the splits that training asks for
+        if prepared.attributes is None:
+            raise
+        return None
 
 
 def _read_every_example(source: Source, problems: Problems) -> None:

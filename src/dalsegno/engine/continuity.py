@@ -68,13 +68,16 @@ def continued_timeline(
     return timeline, {}
 
 
-def warn_of_other_environment(previous: RunRecord, record: RunRecord) -> None:
-    differences = [
+def other_environment(previous: RunRecord, record: RunRecord) -> list[str]:
+    return [
         f"{name} was {previous.environment.get(name)} and is {value}"
         for name, value in record.environment.items()
         if previous.environment.get(name) != value
     ]
-    if differences:
+
+
+def warn_of_other_environment(previous: RunRecord, record: RunRecord) -> None:
+    if differences := other_environment(previous, record):
         logger.warning(
             "The run goes on, but may round differently from an unbroken one: %s.",
             "; ".join(differences),

@@ -1,7 +1,7 @@
 """Turns what a user typed into a validated job, without reading the data."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -22,14 +22,15 @@ from dalsegno.config.schema import RunConfig
 from dalsegno.engine.building import config_class, find_recipe
 from dalsegno.engine.contract.recipe import Recipe
 from dalsegno.engine.loading import stored_config
+from dalsegno.engine.mirror.fetching import find_run
 from dalsegno.errors import InputError, suggest
 from dalsegno.runs.checkpoint import Checkpoint, is_checkpoint
 from dalsegno.runs.folder import RunFolder
 from dalsegno.runs.lock import require_unclaimed
 from dalsegno.runs.record import RunRecord
 
-Target = str | os.PathLike[str] | Mapping[str, Any]
-"""A preset's name, a config file, or the content of one."""
+Target = str | os.PathLike[str] | Mapping[str, Any] | type[Recipe]
+"""A preset's name, a config file, the content of one, or a recipe's class."""
 
 _DATA_PLACES = ("path", "mix")
 
@@ -39,6 +40,8 @@ class Settings:
     recipe_class: type[Recipe]
     config: RunConfig
     base: dict[str, Any]
+    build: Callable[[Any], Recipe] | None = None
+    """Makes the recipe from its config, where it holds objects that no class could build."""
 
     @property
     def default_origin(self) -> Path | None:
@@ -88,6 +91,8 @@ def resolve_job(
             from_model, branch = (
                 (origin, None) if previous.origin.kind == "from" else (None, origin)
             )
+    elif (url := _mirror_url(target, overrides)) and (mirrored := find_run(url)):
+        previous = mirrored.record
     elif branch is not None:
         previous = _branch_record(branch)
     elif target is None:
@@ -163,14 +168,30 @@ def resolve_settings(
     return Settings(recipe_class, build_config(schema, layers), base.values)
 
 
+def _mirror_url(target: Target | None, overrides: Overrides) -> str | None:
+    own = [] if target is None else [_target_layer(target)]
+    checkpoint = merge([*own, _choice_layer(overrides)]).get("checkpoint")
+    url = checkpoint.get("mirror") if isinstance(checkpoint, Mapping) else None
+    return url if isinstance(url, str) else None
+
+
 def _names_data(layers: list[Layer]) -> bool:
     data = merge(layers).get("data")
     return isinstance(data, Mapping) and any(data.get(key) for key in _DATA_PLACES)
 
 
 def _target_layer(target: Target) -> Layer:
+    if isinstance(target, type):
+        target = {"recipe": target}
     if isinstance(target, Mapping):
+        if isinstance(recipe := target.get("recipe"), type):
+            target = {**target, "recipe": catalog.name_of("RECIPES", recipe)}
         return Layer(nest(target), "the config")
+    if not isinstance(target, str | os.PathLike):
+        raise InputError(
+            f"a {type(target).__name__} cannot be trained",
+            remedy="Pass a preset, a config or a recipe's class. dalsegno.fit takes a module.",
+        )
     name, path = os.fspath(target), Path(target)
     if name in preset_files():
         return Layer({"preset": name})
@@ -185,7 +206,7 @@ def _target_layer(target: Target) -> Layer:
 def _choice_layer(overrides: Overrides) -> Layer:
     """The overrides that decide which recipe's keys the others are read by."""
     if not isinstance(overrides, Mapping):
-        choices = ("preset", "size", "recipe")
+        choices = ("preset", "size", "recipe", "checkpoint.mirror")
         overrides = [each for each in overrides if each.partition("=")[0].strip() in choices]
     return override_layer(overrides, RunConfig)
 

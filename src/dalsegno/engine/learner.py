@@ -19,10 +19,12 @@ from dalsegno.engine.contract.recipe import Recipe
 from dalsegno.engine.contract.step import Step
 from dalsegno.engine.optim.average import AVERAGE_PREFIX, WeightAverage
 from dalsegno.engine.optim.freezing import Freezing
-from dalsegno.engine.optim.group import ParameterGroup
+from dalsegno.engine.optim.given import BringsGroup
+from dalsegno.engine.optim.group import Group, ParameterGroup
 from dalsegno.engine.optim.loss_scale import lower_scale, note_finite_update
 from dalsegno.engine.optim.rates import rate_scales
 from dalsegno.engine.optim.schedules import learning_rate
+from dalsegno.engine.optim.unstepped import note_gradients, warn_of_groups_without_phase
 from dalsegno.engine.parallel.choice import choose_strategy
 from dalsegno.engine.parallel.cluster import Cluster
 from dalsegno.engine.parallel.observations import ObservationExchange
@@ -57,6 +59,7 @@ class Learner:
         self._timeline = timeline
         config = recipe.config
         names_by_group = parameter_names_by_group(recipe)
+        warn_of_groups_without_phase(recipe, names_by_group, timeline)
         scales = {group: rate_scales(recipe, group) for group in names_by_group}
         self._freezing = Freezing(recipe, timeline)
         self._freezing.apply(0)
@@ -69,8 +72,10 @@ class Learner:
             for name, parameter in recipe.named_parameters()
             if any(name in names for names in names_by_group.values()) and self.strategy.owns(name)
         }
-        self._groups = {
-            group: ParameterGroup(
+        self._groups: dict[str, Group] = {
+            group: recipe.bring_group(scales[group])
+            if isinstance(recipe, BringsGroup)
+            else ParameterGroup(
                 {name: owned[name] for name in owned if name in names},
                 config.optim[group],
                 scales[group],
@@ -176,13 +181,15 @@ class Learner:
 
         suffix = f"/{phase}" if len(self._groups) > 1 else ""
         step = passes.step.number
-        rate = learning_rate(group.config, self._timeline, step, progress.plateau_factor)
+        scheduled = learning_rate(group.config, self._timeline, step, progress.plateau_factor)
+        rate = group.rate(scheduled)
         report.rates[f"lr{suffix}"] = rate
         if math.isfinite(loss) and math.isfinite(norm):
             limit = group.config.clip_norm
             factor = (limit / norm if limit and norm > limit else 1.0) / scale
             if factor != 1 and (gradients := self.strategy.local_gradients(parameters)):
                 torch._foreach_mul_(gradients, factor)
+            note_gradients(progress, group.parameters)
             group.step(rate)
             progress.skipped_in_a_row = 0
             if is_scaled:

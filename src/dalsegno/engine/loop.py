@@ -3,28 +3,35 @@
 import logging
 import signal
 import time
-from collections.abc import Generator, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Callable, Generator, Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
+from typing import Any
 
 from dalsegno.engine.checkpointing import CheckpointWriter
 from dalsegno.engine.contract.source import Source
 from dalsegno.engine.contract.step import Step
+from dalsegno.engine.exactness.checks import ResumeChecks
+from dalsegno.engine.failures import diverged
 from dalsegno.engine.learner import Learner, StepReport
 from dalsegno.engine.parallel.cluster import Cluster, PeerLost
+from dalsegno.engine.randomness import seed_globals
 from dalsegno.engine.scores import is_out_of_patience, note_validation
 from dalsegno.engine.signals import StopRequest
 from dalsegno.engine.stream import MicroBatch, load_steps, training_orders
 from dalsegno.engine.tracking.profiling import Profile
 from dalsegno.engine.tracking.tracker import Tracker
 from dalsegno.engine.validation import draw_samples, validate
-from dalsegno.errors import DalsegnoError, Diverged, Interrupted
+from dalsegno.errors import DalsegnoError, Interrupted
 from dalsegno.runs.checkpoint import checkpoint_name
 from dalsegno.runs.folder import RunFolder
 from dalsegno.runs.progress import Progress
 from dalsegno.runs.record import Metrics, RunRecord
 
 logger = logging.getLogger(__name__)
+
+_SLOWEST_PROBE_SECONDS = 10
+"""A scheduler that has sent a signal does not wait long."""
 
 
 @dataclass
@@ -39,6 +46,7 @@ class Loop:
     tracker: Tracker
     writer: CheckpointWriter
     stop: StopRequest
+    checks: ResumeChecks
 
     def __post_init__(self) -> None:
         self._config = self.learner.recipe.config
@@ -70,13 +78,13 @@ class Loop:
                 began = time.perf_counter()
                 micro_batches = self._next_batch(batches)
                 waited = time.perf_counter() - began
-                report = self.learner.update(micro_batches, self.progress)
-                self.progress.step += 1
+                report = self._take_step(micro_batches, self.progress)
                 seconds = time.perf_counter() - began
                 self.tracker.add_step(report, seconds, waited)
                 if profile is not None:
                     profile.add_step(report.examples, seconds, waited)
                 self._handle_skips(report)
+                self._tell_recipe(self.learner.recipe.after_step, report.values)
 
                 must_save = self._attend_to_intervals()
                 stop_signal, is_out_of_time, is_overdue = self._agree_on_requests()
@@ -85,6 +93,7 @@ class Loop:
                 if must_save or is_overdue or stops or pauses or self.is_done:
                     self.save()
                 if stops and not self.is_done:
+                    self._leave_probe(batches, seconds)
                     raise self.interrupted(stop_signal)
                 if pauses:
                     break
@@ -112,19 +121,28 @@ class Loop:
             return False
         with self._saving_on_failure(is_validation=True):
             metrics = self.score()
-        return note_validation(self.progress, metrics, self.record.monitor, self._config)
+        is_among_best = note_validation(self.progress, metrics, self.record.monitor, self._config)
+        self._tell_recipe(self.learner.recipe.after_validation, metrics)
+        return is_among_best
 
     def draw_samples(self) -> None:
         source = self.validation_data or self.training_data
         folder = self.folder.samples / checkpoint_name(self.progress.step)
         size = self.record.micro_batch_size
         with self.learner.for_evaluation() as recipe:
-            self.cluster.on_main(lambda: draw_samples(recipe, source, self.cluster, size, folder))
+            try:
+                if self.cluster.is_main:
+                    draw_samples(recipe, source, self.cluster, size, folder)
+            except Exception as error:  # they are for looking at, and the run is worth more
+                logger.warning("The samples of step %d failed: %r", self.progress.step, error)
+                logger.debug("The traceback:", exc_info=True)
 
     def save(self) -> None:
         self.writer.wait()  # before copying, so that host memory holds one copy at a time
         history = self.tracker.packed_history()
-        self.writer.save(self.learner.state_to_save(), self.progress, self.record, history)
+        tensors = self.learner.state_to_save()
+        tensors["training"].update(self.checks.state_to_save(self.progress.step))
+        self.writer.save(tensors, self.progress, self.record, history)
         self._saved_at, self._saved_step = time.monotonic(), self.progress.step
         logger.debug("Saving step %d.", self.progress.step)
 
@@ -146,6 +164,24 @@ class Loop:
         )
         pin = self.cluster.device.type == "cuda"
         return load_steps(self.training_data, orders, workers=self._config.data.workers, pin=pin)
+
+    def _take_step(self, micro_batches: list[MicroBatch], progress: Progress) -> StepReport:
+        self.checks.before_step(progress.step + 1, micro_batches)
+        report = self.learner.update(micro_batches, progress)
+        progress.step += 1
+        self.checks.after_step(progress.step, report)
+        return report
+
+    def _leave_probe(self, batches: Iterator[list[MicroBatch]], step_seconds: float) -> None:
+        """Take one more step and keep only its digest, for the next start to compare with."""
+        self.wait_for_checkpoint()
+        if not self.cluster.largest([step_seconds > _SLOWEST_PROBE_SECONDS])[0]:
+            with suppress(DalsegnoError):
+                self._take_step(self._next_batch(batches), self.progress.model_copy(deep=True))
+
+    def _tell_recipe(self, hook: Callable[[Step, Any], None], values: Mapping[str, Any]) -> None:
+        seed_globals(self._config.train.seed, hook.__name__, self.progress.step)
+        hook(Step(self.progress.step, self._timeline), values)
 
     def _next_batch(self, batches: Iterator[list[MicroBatch]]) -> list[MicroBatch]:
         """If any process cannot load its share, all save the last step and stop."""
@@ -204,15 +240,13 @@ class Loop:
     def _handle_skips(self, report: StepReport) -> None:
         for phase, reason in report.skipped.items():
             logger.warning("step %d: skipped the %s update: %s.", self.progress.step, phase, reason)
-        if report.skipped and self._skips_in_a_row() >= self._config.train.max_skipped:
+        step, skips = self.progress.step, self._skips_in_a_row()
+        # One bad batch may end a good run, but a second in a row points at the weights.
+        ends_so = step >= self._timeline.total_steps and skips >= min(2, step)
+        if report.skipped and (skips >= self._config.train.max_skipped or ends_so):
             self.wait_for_checkpoint()
-            raise Diverged(
-                f"{self._skips_in_a_row()} updates in a row were not finite, "
-                f"up to step {self.progress.step}",
-                path=self.folder.path,
-                remedy="The last good checkpoint is intact. Continue from it with --amend and a "
-                "lower learning rate, a clip_norm or another precision.",
-            )
+            cause = f"{skips} updates in a row were not finite, up to step {step}"
+            raise diverged(cause, self.folder, bad_step=step - skips)
 
     def interrupted(self, number: int) -> Interrupted:
         """With no signal, time is up. That ends like SIGUSR1, on which job scripts requeue."""

@@ -11,11 +11,13 @@ from dalsegno.config.keys import declared_config_class
 from dalsegno.config.layers import Layer, build_config
 from dalsegno.engine.building import require_same_shapes
 from dalsegno.engine.contract.model import Model, Provenance
+from dalsegno.engine.contract.state import as_state_dict, make_room, tensor_state
 from dalsegno.engine.model_card import model_card
 from dalsegno.engine.randomness import seeded
 from dalsegno.errors import InputError
 from dalsegno.runs.record import Stored
 from dalsegno.storage import (
+    Damaged,
     building_folder,
     digest_bytes,
     read_versioned_json,
@@ -37,7 +39,8 @@ class Description(Stored):
 
 def save_model(model: Model, folder: Path) -> None:
     """Write the folder whole or not at all, replacing what is there."""
-    weights = {name: each.cpu().contiguous().clone() for name, each in model.state_dict().items()}
+    state = tensor_state(model)
+    weights = {name: each.detach().cpu().contiguous().clone() for name, each in state.items()}
     files = {WEIGHTS_FILE: safetensors.torch.save(weights), **model.extra_files()}
     description = Description(
         kind=catalog.name_of("MODELS", type(model)),
@@ -56,7 +59,7 @@ def read_description(folder: Path) -> Description:
     try:
         return Description.model_validate(read_versioned_json(folder / CONFIG_FILE, FORMAT_VERSION))
     except ValidationError as error:
-        raise InputError(
+        raise Damaged(
             "it does not describe a Dalsegno model",
             path=folder / CONFIG_FILE,
             remedy="Export the model again.",
@@ -75,18 +78,25 @@ def read_model(folder: Path, *, trust_code: bool) -> Model:
     weights = safetensors.torch.load(files.pop(WEIGHTS_FILE))
     with seeded("load"):
         model = model_class.rebuild(config, files)
-    require_same_shapes(model.state_dict(), weights, folder / WEIGHTS_FILE)
-    model.load_state_dict(weights)
+    make_room(model, weights)
+    require_same_shapes(tensor_state(model), weights, folder / WEIGHTS_FILE)
+    model.load_state_dict(as_state_dict(weights))
     model.provenance = description.provenance
     return model.eval()
+
+
+def verify_model(folder: Path) -> None:
+    description = read_description(folder)
+    for name in description.checksums:
+        _read_verified(folder, name, description)
 
 
 def _read_verified(folder: Path, name: str, description: Description) -> bytes:
     path = folder / Path(name).name
     remedy = "Copy or export the model again."
     if not path.is_file():
-        raise InputError("it is missing", path=path, remedy=remedy)
+        raise Damaged("it is missing", path=path, remedy=remedy)
     content = path.read_bytes()
     if digest_bytes(content) != description.checksums.get(name):
-        raise InputError("it does not match its checksum", path=path, remedy=remedy)
+        raise Damaged("it does not match its checksum", path=path, remedy=remedy)
     return content

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from dalsegno.engine.contract.loss import Loss, Term
+from dalsegno.engine.contract.loss import Loss, Term, require_terms
 from dalsegno.engine.contract.modules import BufferSnapshot, RunningStatistics
 from dalsegno.engine.contract.recipe import Recipe
 from dalsegno.engine.contract.step import Step
@@ -124,7 +124,7 @@ class PhasePass:
 
     def objective(self, micro_batch: MicroBatch, loss: Loss) -> Tensor:
         parts, recorded = [], {}
-        for name, term in loss.items():
+        for name, term in require_terms(loss).items():
             count, total = self._count_of(name, term), term.total.float()
             if total.ndim:
                 total = total.reshape(())

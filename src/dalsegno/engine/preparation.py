@@ -14,6 +14,8 @@ from dalsegno.engine.contract.modules import changing_state, fingerprint_weights
 from dalsegno.engine.contract.recipe import Facts, Recipe
 from dalsegno.engine.contract.source import Source
 from dalsegno.engine.environment import describe_environment
+from dalsegno.engine.exactness.attributes import Attributes, saved_attributes
+from dalsegno.engine.exactness.own_code import describe_code, is_users_recipe
 from dalsegno.engine.job import Job, Settings
 from dalsegno.engine.loading import fine_tuning_weights, is_gone, load_model, model_location
 from dalsegno.engine.parallel.cluster import Cluster
@@ -24,6 +26,7 @@ from dalsegno.errors import InputError
 from dalsegno.media.problems import Problems
 from dalsegno.runs import changes as run_changes
 from dalsegno.runs.checkpoint import Checkpoint
+from dalsegno.runs.folder import RunFolder
 from dalsegno.runs.progress import Progress
 from dalsegno.runs.record import Amendment, DataRecord, Origin, RunRecord
 
@@ -38,6 +41,8 @@ class Prepared:
     training_data: Source
     validation_data: Source | None
     record: RunRecord
+    attributes: Attributes | None = None
+    """Of a user's own recipe. The built-in ones keep all their state in their `state_dict`."""
 
     def problems(self) -> Problems:
         """The files that were left out of either split."""
@@ -52,7 +57,11 @@ def assemble(
     settings: Settings, facts: Facts, cluster: Cluster, micro_batch_size: int, threads: int
 ) -> Prepared:
     config = settings.config
-    recipe = building.build_recipe(settings.recipe_class, config, facts)
+    if settings.build is None:
+        recipe = building.build_recipe(settings.recipe_class, config, facts)
+    else:
+        with seeded(config.train.seed, "build"):
+            recipe = settings.build(config)
     building.parameter_names_by_group(recipe)
     training, validation = cluster.main_first(lambda: building.open_training_data(recipe))
     plan = plan_epoch(training, config.train.seed, 0, config.train.batch_size) if training else ()
@@ -64,23 +73,45 @@ def assemble(
         )
     if config.depends_on_scores and (validation is None or recipe.monitor is None):
         logger.warning("There are no validation scores: no plateau, early stop or best model.")
-    sources = {"train": training, "val": validation}
+    sources = {"train": training} if validation is None else {"train": training, "val": validation}
     record = RunRecord(
         id=cluster.on_main(lambda: uuid.uuid4().hex),
         base=settings.base,
         preset_config=_preset_config(settings),
         config=config.model_dump(mode="json"),
-        facts=facts,
+        facts=recipe.facts if settings.build else facts,
         origin=None,
         monitor=recipe.monitor if validation else None,
         timeline=continuity.first_timeline(config, len(plan)),
-        data={split: describe_source(source) for split, source in sources.items() if source},
+        data={split: describe_source(source) for split, source in sources.items()},
         frozen=cluster.main_first(lambda: building.load_frozen(recipe)),
         micro_batch_size=micro_batch_size,
         threads=threads,
         environment=cluster.on_main(lambda: describe_environment(cluster.device)),
     )
-    return Prepared(recipe, training, validation, record)
+    if not is_users_recipe(config.recipe):
+        return Prepared(recipe, training, validation, record)
+    attributes = Attributes(recipe, sources)
+    record.code = cluster.on_main(lambda: describe_code(attributes.functions()))
+    _require_same_in_all_processes(record, attributes, cluster)
+    return Prepared(recipe, training, validation, record, attributes)
+
+
+def _require_same_in_all_processes(
+    record: RunRecord, attributes: Attributes, cluster: Cluster
+) -> None:
+    """Each process builds the user's objects for itself, and takes its share of every batch."""
+    if cluster.size == 1:
+        return
+    looks, data = cluster.on_main(lambda: (attributes.looks(), record.data))
+    causes = attributes.reordered(looks)
+    causes += [f"the {split} data" for split in data if record.data.get(split) != data[split]]
+    if causes := next(filter(None, cluster.gather(causes)), []):
+        raise InputError(
+            f"the processes differ in what they built: {'; '.join(causes)}",
+            remedy="Give every process the whole data, built in the same way: seed a random "
+            "split, and sort sets and folder listings. Each then gets its share of a batch.",
+        )
 
 
 def _preset_config(settings: Settings) -> dict[str, Any]:
@@ -93,7 +124,10 @@ def _preset_config(settings: Settings) -> dict[str, Any]:
 
 def describe_source(source: Source) -> DataRecord:
     return DataRecord(
-        fingerprint=source.fingerprint(), examples=len(source), summary=source.describe()
+        fingerprint=source.fingerprint(),
+        examples=len(source),
+        summary=source.describe(),
+        order=source.order,
     )
 
 
@@ -110,6 +144,8 @@ def prepare_new(job: Job, cluster: Cluster, micro_batch_size: int, threads: int)
 
     if type(recipe).initialize is not Recipe.initialize:
         cluster.main_first(initialize)
+    if settings.build is not None and cluster.size > 1:  # a script need not seed its model
+        cluster.broadcast(list(changing_state(recipe.to(cluster.device)).values()))
     if job.from_model is not None and origin is not None:
         weights = fine_tuning_weights(job.from_model, origin, recipe.model)
         building.adopt_weights(recipe, weights, job.from_model)
@@ -144,12 +180,25 @@ def carry_over(
     )
     changes.update(length_changes)
     if changes and not amend:
-        raise run_changes.refusal(changes)
+        raise _with_cause(run_changes.refusal(changes), job, prepared)
+    record.restarts = [restart.model_copy() for restart in previous.restarts]
     record.base, record.origin = previous.base, previous.origin
     record.amendments = list(previous.amendments)
     if changes:
         logger.info("Amended from step %d on:\n%s", step, run_changes.describe(changes))
         record.amendments.append(Amendment(step=step, changes=changes))
+
+
+def _with_cause(refusal: InputError, job: Job, prepared: Prepared) -> InputError:
+    """Data that nobody changed may still come out differently in a new process."""
+    folder = RunFolder(job.out)
+    if prepared.attributes is None or not folder.checkpoint_steps():
+        return refusal
+    captured = saved_attributes(folder.newest_checkpoint())
+    if not (causes := captured and prepared.attributes.differences(captured).certain):
+        return refusal
+    cause = f"{refusal.cause}\nIt is not exact to go on, because {'; '.join(causes[:3])}."
+    return InputError(cause, remedy=refusal.remedy)
 
 
 def continued_progress(checkpoint: Checkpoint, record: RunRecord) -> Progress:

@@ -7,6 +7,7 @@ from dalsegno.engine import continuity, preparation
 from dalsegno.engine.environment import torch_settings
 from dalsegno.engine.job import Job
 from dalsegno.engine.mirror.mirror import Mirror
+from dalsegno.engine.model_folder import verify_model
 from dalsegno.engine.parallel.cluster import Cluster
 from dalsegno.engine.parallel.strategy import ARITHMETIC_VERSION
 from dalsegno.engine.preparation import Prepared
@@ -16,6 +17,7 @@ from dalsegno.runs.checkpoint import Checkpoint
 from dalsegno.runs.folder import RunFolder
 from dalsegno.runs.lock import locked
 from dalsegno.runs.record import RunRecord
+from dalsegno.storage import Damaged
 
 logger = logging.getLogger(__name__)
 
@@ -85,7 +87,7 @@ class Starter:
 
     def _continue(self, previous: RunRecord) -> tuple[Prepared, Checkpoint] | None:
         preparation.require_same_origin(self._job, previous)
-        is_whole = previous.outcome is not None and self._folder.model.is_dir()
+        is_whole = previous.outcome is not None and self._cluster.on_main(self._has_whole_model)
         if is_whole and self._asks_for_nothing_more(previous):
             return None
         checkpoint = self._cluster.on_main(self._folder.newest_checkpoint)
@@ -98,12 +100,21 @@ class Starter:
         logger.info("Continuing from step %d.", checkpoint.step)
         return prepared, checkpoint
 
+    def _has_whole_model(self) -> bool:
+        try:
+            verify_model(self._folder.model)
+        except Damaged as damage:
+            if self._folder.model.is_dir():
+                logger.warning("The model is damaged, so it is exported again. %s", damage.summary)
+            return False
+        return True
+
     def _asks_for_nothing_more(self, previous: RunRecord) -> bool:
         train, before = self._config.train, previous.config["train"]
         if (train.steps, train.epochs) != (before["steps"], before["epochs"]):
             return False
         data = self._config.data.path
-        if data is not None and not data.exists() and str(data) == previous.config["data"]["path"]:
+        if self._config.data.is_gone and str(data) == previous.config["data"]["path"]:
             return not run_changes.config_changes(previous.config, self._config)
         step = previous.outcome.step if previous.outcome else 0
         record = self._prepare_from(previous, step, amend=self._job.amend).record
@@ -113,6 +124,7 @@ class Starter:
         parent = checkpoint.state.record
         prepared = self._prepare_from(parent, checkpoint.step, amend=True, keep_id=False)
         prepared.record.origin = preparation.branch_origin(checkpoint)
+        prepared.record.restarts = []
         logger.info("Branching from step %d of %s.", checkpoint.step, checkpoint.path)
         return prepared, checkpoint
 

@@ -20,7 +20,8 @@ from torch.utils.data import DataLoader, Dataset
 from dalsegno.data.order import ComputedPlan
 from dalsegno.engine.contract.source import Plan, Source
 from dalsegno.engine.environment import available_cores, using_threads
-from dalsegno.engine.randomness import keyed_rng, seed_globals
+from dalsegno.engine.exactness.generators import reseed
+from dalsegno.engine.randomness import keyed_rng, seed_globals, seeded
 from dalsegno.engine.signals import STOP_SIGNALS, exit_with_parent
 from dalsegno.errors import DalsegnoError, InputError
 from dalsegno.runs.record import Timeline
@@ -53,7 +54,9 @@ class MicroBatch(NamedTuple):
 
 
 def plan_epoch(source: Source, seed: int, epoch: int, batch_size: int) -> Plan:
-    return source.plan(epoch, batch_size, keyed_rng(seed, "plan", epoch))
+    with seeded(seed, "plan", epoch, "globals"):
+        reseed(source.kept_generators, seed, "plan", epoch)
+        return source.plan(epoch, batch_size, keyed_rng(seed, "plan", epoch))
 
 
 def training_orders(
@@ -120,6 +123,7 @@ def load_order(source: Source, order: Order) -> MicroBatch:
     # Workers have one thread, and the thread count changes rounding.
     with using_threads(1):
         seed_globals(*order.key, order.first_position, "globals")
+        reseed(source.kept_generators, *order.key, order.first_position)
         examples = []
         for position, index in enumerate(order.indices, start=order.first_position):
             try:

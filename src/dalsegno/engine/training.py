@@ -2,8 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 
@@ -11,13 +10,22 @@ import torch
 
 from dalsegno.engine import building, preparation, takeover
 from dalsegno.engine.checkpointing import CheckpointWriter
+from dalsegno.engine.exactness.checks import ResumeChecks
+from dalsegno.engine.failures import (
+    diverged,
+    explaining_failures,
+    explaining_file_errors,
+    first_not_finite,
+    has_no_finite_loss,
+)
 from dalsegno.engine.job import Job
 from dalsegno.engine.learner import Learner
 from dalsegno.engine.loading import model_of_run
 from dalsegno.engine.loop import Loop
 from dalsegno.engine.mirror.mirror import Mirror
 from dalsegno.engine.model_folder import save_model
-from dalsegno.engine.parallel.cluster import Cluster, PeerLost
+from dalsegno.engine.optim.unstepped import warn_of_parameters_without_gradient
+from dalsegno.engine.parallel.cluster import Cluster
 from dalsegno.engine.parallel.launch import launch
 from dalsegno.engine.parallel.launchers import Srun, outer_launcher, unstarted_tasks
 from dalsegno.engine.preparation import Prepared
@@ -32,12 +40,13 @@ from dalsegno.engine.starting import Starter
 from dalsegno.engine.tracking.console import capturing_run_log
 from dalsegno.engine.tracking.dashboards import import_wandb
 from dalsegno.engine.tracking.tracker import Tracker
+from dalsegno.engine.validation import warn_if_small
 from dalsegno.errors import DalsegnoError
 from dalsegno.messages import printing_messages
 from dalsegno.runs.checkpoint import Checkpoint, DamagedCheckpoint
 from dalsegno.runs.folder import RunFolder
 from dalsegno.runs.progress import Progress
-from dalsegno.runs.record import Outcome, RunRecord
+from dalsegno.runs.record import Metrics, Outcome, RunRecord
 
 logger = logging.getLogger(__name__)
 
@@ -81,9 +90,10 @@ class _Training:
         self._starter = Starter(job, cluster, self._mirror, resources)
 
     def run(self) -> None:
-        start = self._starter.prepare()
+        with explaining_failures():
+            start = self._starter.prepare()
         try:
-            with self._mirror.uploading(), _explaining_failures():
+            with self._mirror.uploading(), explaining_file_errors(), explaining_failures():
                 if start is None:
                     logger.info("%s is finished; nothing to do.", self._folder.path)
                 else:
@@ -105,11 +115,15 @@ class _Training:
             learner.load_training_state(checkpoint)
         elif self._config.train.take_over:
             learner.load_moments(takeover.inherit_moments(record, recipe))
+        checks = ResumeChecks(prepared, learner, cluster, self._folder)
+        if checkpoint is not None:
+            checks.resume(checkpoint)
         record.started = checkpoint is not None and checkpoint.state.record.id == record.id
 
         stop = self._stop
         self._resources.enter_context(handling_stop_signals(stop.receive))
         cluster.on_main(lambda: self._claim_folder(record, progress.step))
+        cluster.on_main(checks.begin)
         _announce(prepared, cluster)
         history = checkpoint.metrics_log() if checkpoint and cluster.is_main else b""
         tracker = Tracker(
@@ -135,6 +149,7 @@ class _Training:
             tracker,
             writer,
             stop,
+            checks,
         )
         if not record.started:
             self._save_starting_point(loop, is_branch=checkpoint is not None)
@@ -157,12 +172,14 @@ class _Training:
         loop.save()
         loop.wait_for_checkpoint()
         loop.record.started = True
-        self._cluster.on_main(lambda: self._folder.write_record(loop.record))
+        self._cluster.on_main(lambda: self._folder.write_record(loop.record, with_config=False))
 
     def _finish(self, loop: Loop) -> None:
         """The closing rows are in no checkpoint, so an extended run logs like an unbroken one."""
         loop.tracker.write_training_row()
         metrics = loop.progress.current_metrics or loop.score()
+        self._require_finite(loop, metrics)
+        warn_of_parameters_without_gradient(loop.learner.recipe, loop.progress)
         if self._config.validation.samples_every is not None:
             loop.draw_samples()
         loop.tracker.restore_log()
@@ -176,6 +193,13 @@ class _Training:
         )
         self._cluster.on_main(partial(self._export, loop.record, loop.record.outcome))
 
+    def _require_finite(self, loop: Loop, metrics: Metrics) -> None:
+        names = self._cluster.gather(first_not_finite(loop.learner.recipe))
+        name = next(filter(None, names), "the validation loss" * has_no_finite_loss(metrics))
+        if name:
+            step = loop.progress.step
+            raise diverged(f"after step {step}, {name} is not finite", self._folder, bad_step=step)
+
     def _export(self, record: RunRecord, outcome: Outcome) -> None:
         candidates = [self._folder.checkpoint_path(outcome.step)]
         if self._config.checkpoint.export == "best":
@@ -186,31 +210,8 @@ class _Training:
         model = model_of_run(record, checkpoint, trust_code=True)
         outcome.usage = list(model.usage())
         save_model(model, self._folder.model)
-        self._folder.write_record(record)
+        self._folder.write_record(record, with_config=False)
         logger.info("Finished at step %d.", outcome.step, extra={"file_only": True})
-
-
-@contextmanager
-def _explaining_failures() -> Iterator[None]:
-    """Give a remedy for the failures that are no bug."""
-    try:
-        yield
-    except torch.OutOfMemoryError as error:
-        raise DalsegnoError(
-            "the device ran out of memory",
-            remedy="Continue with --amend and a lower train.micro_batch_size, or with "
-            "train.activation_checkpointing=true. The batch size stays the same.",
-        ) from error
-    except OSError as error:
-        raise DalsegnoError(
-            error.strerror or str(error),
-            path=error.filename,
-            remedy="The checkpoints are intact. Put this right, then give the same command.",
-        ) from error
-    except RuntimeError as error:
-        if "by peer" in str(error):  # gloo has no exception class of its own
-            raise PeerLost from error
-        raise
 
 
 def _first_whole(paths: list[Path]) -> Checkpoint:
@@ -237,6 +238,11 @@ def _announce(prepared: Prepared, cluster: Cluster) -> None:
             "Training on MPS is not exact: some of its kernels are not deterministic, so a resumed "
             "run differs from an unbroken one. train.device=cpu is exact."
         )
+    if passed_over := prepared.training_data.passed_over:
+        counts = (f"{count:,} {reason}" for reason, count in passed_over.items())
+        logger.info("Passed over: %s.", "; ".join(counts))
+    if prepared.validation_data is not None:
+        warn_if_small(prepared.validation_data)
     examples = " and ".join(f"{data.examples:,} {split}" for split, data in record.data.items())
     logger.info(
         "Training %s on %s examples, for %s steps of %d, on %d x %s with %d threads.",

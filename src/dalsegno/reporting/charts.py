@@ -3,7 +3,8 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from statistics import fmean
+
+import numpy as np
 
 WIDTH, HEIGHT = 400, 220
 LEFT, RIGHT, TOP, BOTTOM = 52, 388, 10, 196
@@ -18,7 +19,7 @@ Points = Sequence[tuple[float, float]]
 @dataclass(frozen=True)
 class Series:
     run: int
-    points: Points
+    points: np.ndarray  # (points, 2)
     restarts: Sequence[int] = ()
     best_step: int | None = None
 
@@ -42,9 +43,9 @@ class Chart:
 def lay_out(title: str, series: Sequence[Series], *, from_zero: bool = False) -> Chart:
     most = min(_MOST_POINTS_IN_A_LINE, max(_MOST_POINTS_IN_A_CHART // len(series), 20))
     thinned = [thin(each.points, most) for each in series]
-    bests = [[point for point in each.points if point[0] == each.best_step] for each in series]
+    bests = [each.points[each.points[:, 0] == each.best_step].tolist() for each in series]
     values = [y for points in [*thinned, *bests] for _, y in points]
-    last_step = max(each.points[-1][0] for each in series) or 1
+    last_step = max(float(each.points[-1, 0]) for each in series) or 1
     low, high = min(values), max(values)
     is_log = not from_zero and low > 0 and high / low > _LOG_SCALE_ABOVE_RATIO
     if is_log:
@@ -77,11 +78,11 @@ def lay_out(title: str, series: Sequence[Series], *, from_zero: bool = False) ->
     return chart
 
 
-def thin(points: Points, most: int) -> Points:
+def thin(points: Points | np.ndarray, most: int) -> Points:
     """At most `most` points, each the mean of its neighbours."""
     size = math.ceil(len(points) / most)
-    groups = (points[start : start + size] for start in range(0, len(points), size))
-    return [(fmean(x for x, _ in group), fmean(y for _, y in group)) for group in groups]
+    groups = np.split(np.asarray(points, float), range(size, len(points), size))
+    return [tuple(group.mean(0).tolist()) for group in groups]
 
 
 def round_ticks(low: float, high: float) -> list[float]:

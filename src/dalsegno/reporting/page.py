@@ -1,22 +1,24 @@
 """Gathers what runs have stored, and fills the template with it."""
 
 import json
-import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import jinja2
+import numpy as np
 
 from dalsegno.config.keys import flatten
 from dalsegno.errors import InputError
 from dalsegno.reporting import charts
+from dalsegno.reporting.curves import Curves, curves_of, read_log, steps_with
 from dalsegno.reporting.gallery import Moment, gather_moments
 from dalsegno.runs.folder import RunFolder
 from dalsegno.runs.record import RunRecord
-from dalsegno.runs.status import read_rows, run_status
+from dalsegno.runs.status import run_status
 from dalsegno.storage import write_atomically
 
 _SAMPLE_BUDGET_BYTES = 6_000_000
@@ -24,8 +26,6 @@ _TIMING_TITLES = {
     "examples_per_second": "examples per second",
     "data_wait": "share of a step spent waiting for data",
 }
-
-Curves = dict[str, list[tuple[float, float]]]
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class Comparison:
         distinct: dict[str, list[Any]] = {}
         for name in sorted(names, key=self._rank):
             curves = [run.curves.get(name) for run in self.runs]
-            if name.startswith("lr") or curves not in distinct.values():
+            if name.startswith("lr") or not any(_are_same(curves, e) for e in distinct.values()):
                 distinct[name] = curves
         return [self._chart(name) for name in distinct]
 
@@ -115,6 +115,18 @@ def write_report(paths: Sequence[Path], out: Path) -> None:
     for run in runs:
         by_recipe.setdefault(run.status["recipe"], []).append(run)
 
+    page = _template().render(
+        title=runs[0].name if len(runs) == 1 else shared.name,
+        runs=runs,
+        comparisons=[Comparison(group) for group in by_recipe.values()],
+        frame=charts,
+    )
+    out.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(out, page.encode(errors="backslashreplace"))
+
+
+@cache
+def _template() -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("dalsegno.reporting", "."),
         autoescape=True,
@@ -123,14 +135,7 @@ def write_report(paths: Sequence[Path], out: Path) -> None:
         undefined=jinja2.StrictUndefined,
     )
     environment.filters.update(value=_format_value, flatten=flatten)
-    page = environment.get_template("template.html").render(
-        title=runs[0].name if len(runs) == 1 else shared.name,
-        runs=runs,
-        comparisons=[Comparison(group) for group in by_recipe.values()],
-        frame=charts,
-    )
-    out.parent.mkdir(parents=True, exist_ok=True)
-    write_atomically(out, page.encode(errors="backslashreplace"))
+    return environment.get_template("template.html")
 
 
 def _run_folders(path: Path) -> list[RunFolder]:
@@ -147,32 +152,22 @@ def _run_folders(path: Path) -> list[RunFolder]:
 
 
 def _read_run(number: int, folder: RunFolder, shared: Path, sample_budget: int) -> Run:
-    rows, timings = read_rows(folder.metrics_file), read_rows(folder.timing_file)
-    # Steps that were repeated after a kill were timed twice; the later timing stands.
-    latest = {row["step"]: row for row in timings if "event" not in row}
-    timed = [
-        {name: latest[step].get(name) for name in ("step", *_TIMING_TITLES)}
-        for step in sorted(latest)
-    ]
+    metrics, timings = read_log(folder.metrics_file), read_log(folder.timing_file)
+    timed = {name: curve for name, curve in curves_of(timings).items() if name in _TIMING_TITLES}
     return Run(
         number=number,
         name=str(folder.path.resolve().relative_to(shared)),
         record=folder.read_record(),
         status=run_status(folder),
-        curves=_curves([*rows, *timed]),
-        restarts=[row["step"] for row in timings if row.get("event") == "start"][1:],
-        skipped=sum("skipped" in row for row in rows),
+        curves={**curves_of(metrics), **timed},
+        restarts=steps_with(timings, "event")[1:],
+        skipped=len(steps_with(metrics, "skipped")),
         moments=gather_moments(folder.samples, sample_budget),
     )
 
 
-def _curves(rows: Sequence[Mapping[str, Any]]) -> Curves:
-    curves: Curves = {}
-    for row in rows:
-        for name, value in row.items():
-            if isinstance(value, float) and math.isfinite(value) and name != "epoch":
-                curves.setdefault(name, []).append((row["step"], value))
-    return curves
+def _are_same(curves: Sequence[Any], others: Sequence[Any]) -> bool:
+    return all(map(np.array_equal, curves, others))
 
 
 def _format_value(value: Any) -> str:

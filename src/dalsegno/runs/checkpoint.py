@@ -94,7 +94,7 @@ class Checkpoint:
     def metrics_log(self) -> bytes:
         return gzip.decompress(read_patiently(Path.read_bytes, self.path / METRICS_FILE))
 
-    def tensors(self, part: Part) -> dict[str, "Tensor"]:
+    def tensors(self, part: Part, prefix: str = "") -> dict[str, "Tensor"]:
         """Whole tensors on the CPU, however many processes saved them."""
         import safetensors.torch
         import torch
@@ -104,7 +104,8 @@ class Checkpoint:
             for name, piece in read_patiently(
                 safetensors.torch.load_file, self.path / file
             ).items():
-                pieces.setdefault(name, []).append(piece)
+                if name.startswith(prefix):
+                    pieces.setdefault(name, []).append(piece)
         # The clone lets go of the mapped file, which retention will delete.
         return {
             name: torch.cat(found) if len(found) > 1 else found[0].clone()

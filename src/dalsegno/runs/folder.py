@@ -13,6 +13,7 @@ from dalsegno.errors import InputError
 from dalsegno.runs.checkpoint import Checkpoint, DamagedCheckpoint, checkpoint_name, step_of
 from dalsegno.runs.record import FORMAT_VERSION, RunRecord
 from dalsegno.storage import (
+    Damaged,
     read_patiently,
     read_versioned_json,
     remove_folder,
@@ -38,6 +39,7 @@ class RunFolder:
         self.config_file = path / "config.yaml"
         self.metrics_file = path / "metrics.jsonl"
         self.timing_file = path / "timing.jsonl"
+        self.probes_file = path / "probes.jsonl"
         self.trace_file = path / "trace.json"
         self.log_file = path / "train.log"
         self.report_file = path / "report.html"
@@ -54,11 +56,14 @@ class RunFolder:
             raise InputError(
                 "it is not a run", path=self.path, remedy="Name the --out folder of a run."
             )
-        if not self.record_file.exists():
-            logger.warning("%s is missing; using the newest checkpoint's copy.", self.record_file)
-            return self.newest_checkpoint().state.record.model_copy(update={"started": True})
         try:
             return RunRecord.model_validate(read_versioned_json(self.record_file, FORMAT_VERSION))
+        except Damaged:
+            if not self.checkpoint_steps():
+                raise
+            state = "damaged" if self.record_file.exists() else "missing"
+            logger.warning("%s is %s; using the newest checkpoint's copy.", self.record_file, state)
+            return self.newest_checkpoint().state.record.model_copy(update={"started": True})
         except ValidationError as error:
             raise InputError(
                 "it is not the record of a run",
@@ -66,10 +71,12 @@ class RunFolder:
                 remedy="If this is a run, delete the file: each checkpoint holds a copy.",
             ) from error
 
-    def write_record(self, record: RunRecord) -> None:
+    def write_record(self, record: RunRecord, *, with_config: bool = True) -> None:
+        """`config.yaml` is slow to write, and does not change between two starts."""
         content = versioned_json(record.model_dump(mode="json"), FORMAT_VERSION)
         write_atomically(self.record_file, content)
-        write_atomically(self.config_file, dump_yaml(record.config).encode())
+        if with_config:
+            write_atomically(self.config_file, dump_yaml(record.config).encode())
 
     def checkpoint_path(self, step: int) -> Path:
         return self.checkpoints / checkpoint_name(step)

@@ -13,6 +13,8 @@ class GroupProgress(Stored):
     plateau_best: float | None = None
     plateau_stale: int = 0
     plateau_cooldown: int = 0
+    without_gradient: list[str] | None = None
+    """The parameters that no update has reached so far. None before the first one."""
 
 
 class Validated(Stored):

@@ -76,6 +76,35 @@ class Amendment(Stored):
     """The value before and after, by key."""
 
 
+class CodeRecord(Stored):
+    """The user's own source."""
+
+    hashes: dict[str, str]
+    """By file, or by function where there is no file."""
+    commit: str | None
+
+
+class Restart(Stored):
+    """What the checks found when the run was continued from a checkpoint."""
+
+    step: int
+    exact: bool | None = None
+    """None as long as nothing could be compared."""
+    compared: int = 0
+    """How many steps were compared with those from before the restart."""
+    differs_at: int | None = None
+    causes: list[str] = []
+
+    @property
+    def verdict(self) -> str:
+        if self.exact is None:
+            return "; ".join(["nothing could be compared", *self.causes])
+        if self.exact:
+            return f"exact in the {self.compared} step{'s' * (self.compared > 1)} compared"
+        where = "" if self.differs_at is None else f" at step {self.differs_at:,}"
+        return f"not exact{where}: {'; '.join(self.causes)}"
+
+
 class Outcome(Stored):
     step: int
     stopped_early: bool
@@ -106,10 +135,18 @@ class RunRecord(Stored):
     arithmetic_version: int = 1
     """Which of the engine's ways to sum gradients the run began with, and keeps to stay exact."""
     environment: dict[str, str]
+    code: CodeRecord | None = None
     amendments: list[Amendment] = []
+    restarts: list[Restart] = []
     started: bool = False
     """Whether a checkpoint was ever complete. From then on the run never starts afresh."""
     outcome: Outcome | None = None
+
+    @property
+    def exact(self) -> bool | None:
+        """False if any restart was not exact, and None if nothing was ever compared."""
+        verdicts = [restart.exact for restart in self.restarts if restart.exact is not None]
+        return all(verdicts) if verdicts else None
 
     def has_validation_data_of(self, other: "RunRecord") -> bool:
         """Whether the two runs' scores can be compared."""

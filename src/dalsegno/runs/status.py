@@ -58,5 +58,7 @@ def run_status(folder: RunFolder) -> dict[str, Any]:
         "checkpoints": [
             {"step": each.step, "score": each.score, "path": str(each.path)} for each in ranked
         ],
+        "exact": record.exact,
+        "restarts": [{**each.model_dump(), "verdict": each.verdict} for each in record.restarts],
         "amendments": [amendment.model_dump(mode="json") for amendment in record.amendments],
     }

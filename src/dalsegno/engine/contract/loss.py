@@ -1,10 +1,12 @@
 """Losses and metrics as sums, because means of micro-batches do not combine."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+
+from dalsegno.errors import InputError
 
 
 class Term(NamedTuple):
@@ -19,6 +21,20 @@ class Term(NamedTuple):
 
 
 Loss = Mapping[str, Term]
+
+
+def require_terms(loss: Any) -> Loss:
+    """A bare tensor could be a sum or a mean, and a wrong guess would weight the batch wrongly."""
+    if isinstance(loss, Mapping) and all(isinstance(term, Term) for term in loss.values()):
+        return loss
+    found = (
+        "a dict that holds no Terms" if isinstance(loss, Mapping) else f"a {type(loss).__name__}"
+    )
+    raise InputError(
+        f"the recipe's forward gave {found}",
+        remedy='Return {"error": dalsegno.Term(errors.sum())}, with the sum over the examples. '
+        "For a mean, write Term(mean * step.counts['examples']), or use dalsegno.fit.",
+    )
 
 
 class Tally:
@@ -37,7 +53,7 @@ class Tally:
 
     def add_loss(self, loss: Loss, counts: Mapping[str, float]) -> None:
         """Add each term as a mean. Their weighted sum becomes the mean `loss`."""
-        for name, term in loss.items():
+        for name, term in require_terms(loss).items():
             self.add_mean(name, term.total, counts[term.per])
             self._loss_weights[name] = term.weight
 

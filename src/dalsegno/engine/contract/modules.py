@@ -7,6 +7,8 @@ from typing import Any, Generic, Self, TypeVar
 import torch
 from torch import Tensor, nn
 
+from dalsegno.engine.contract.state import tensor_state
+
 NetworkT = TypeVar("NetworkT", bound=nn.Module)
 
 
@@ -82,19 +84,19 @@ def frozen_networks(root: nn.Module) -> dict[str, Frozen[nn.Module]]:
 def changing_state(root: nn.Module) -> dict[str, Tensor]:
     """The live parameters and buffers that training can change, by name."""
     frozen = tuple(f"{name}." for name in frozen_networks(root))
-    state = root.state_dict(keep_vars=True)
+    state = tensor_state(root)
     return {name: tensor for name, tensor in state.items() if not name.startswith(frozen)}
 
 
 def changing_buffers(root: nn.Module) -> list[tuple[nn.Module, str]]:
-    """The owner and name of each buffer that a forward pass might change."""
-    state = changing_state(root)
+    """The owner and name of each buffer that a forward pass might change, or fill if it is None."""
+    frozen = {inner for each in frozen_networks(root).values() for inner in each.modules()}
     return [
         (module, name)
-        for prefix, module in root.named_modules()
-        if not isinstance(module, RunningStatistics)
-        for name, _ in module.named_buffers(recurse=False)
-        if f"{prefix}.{name}".lstrip(".") in state
+        for module in root.modules()
+        if not isinstance(module, RunningStatistics) and module not in frozen
+        for name in module._buffers
+        if name not in module._non_persistent_buffers_set
     ]
 
 
@@ -102,12 +104,19 @@ class BufferSnapshot:
     """The values of some buffers, to go back to after a pass that must leave no trace."""
 
     def __init__(self, buffers: Sequence[tuple[nn.Module, str]]) -> None:
-        self._saved = [(owner, name, getattr(owner, name).clone()) for owner, name in buffers]
+        self._saved = [
+            (owner, name, None if (buffer := getattr(owner, name)) is None else buffer.clone())
+            for owner, name in buffers
+        ]
 
     def restore(self) -> None:
         for owner, name, values in self._saved:
-            # `.data` spares the version counter, which a graph that is still alive would check.
-            getattr(owner, name).data.copy_(values)
+            buffer = getattr(owner, name)
+            if values is None or buffer is None or buffer.shape != values.shape:
+                setattr(owner, name, values)
+            else:
+                # `.data` spares the version counter, which a graph that is still alive would check.
+                buffer.data.copy_(values)
 
 
 def fingerprint_weights(weights: Mapping[str, Tensor]) -> str:

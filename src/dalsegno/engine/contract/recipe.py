@@ -31,8 +31,8 @@ class Stages(NamedTuple):
 class Recipe(nn.Module):
     """Implement `__init__`, `data` and `forward`, and annotate `config` with its class.
 
-    The `state_dict` is all of a recipe's state. `__init__` builds the networks from the config
-    and the facts alone, without touching the data or the network.
+    `__init__` builds the networks from the config and the facts alone, without touching the data
+    or the network.
     """
 
     config: RunConfig
@@ -67,7 +67,7 @@ class Recipe(nn.Module):
         """
 
     def data(self, split: Split) -> Source | None:
-        """One split of `config.data`, or None if the data has no such split."""
+        """One split of `config.data`, or None if there is none. A map-style `Dataset` will do."""
         raise NotImplementedError
 
     def parameter_groups(self) -> Mapping[str, Iterable[nn.Parameter]]:
@@ -84,6 +84,12 @@ class Recipe(nn.Module):
 
     def forward(self, batch: Any, phase: str, step: Step) -> Loss:
         raise NotImplementedError
+
+    def after_step(self, step: Step, values: Mapping[str, float]) -> None:
+        """Runs in every process. `step.number` counts this step, and `values` are its losses."""
+
+    def after_validation(self, step: Step, metrics: Metrics) -> None:
+        """Runs in every process, after each validation that can steer the run."""
 
     def validate(self, batch: Any, step: Step) -> Tally:
         """By default, the last phase's loss."""

@@ -27,6 +27,8 @@ class Source(ABC):
     """Whether examples are first decoded when they are needed, and so may prove unusable."""
     skips_bad: bool = False
     """Whether an example that raises `InputError` gives way to another one."""
+    kept_generators: Sequence[Any] = ()
+    """The generators that a user's source holds. The engine finds them, and seeds them by key."""
 
     @abstractmethod
     def __len__(self) -> int: ...

@@ -25,7 +25,7 @@ class Freezing:
         self._releases = [
             (module, step) for name, step in releases.items() for module in _find(recipe, name)
         ]
-        self._trainable = [each for each in recipe.parameters() if each.requires_grad]
+        self._trainable = {each for each in recipe.parameters() if each.requires_grad}
         self._held: list[nn.Module] | None = None
 
     def apply(self, step: int) -> None:
@@ -33,12 +33,15 @@ class Freezing:
         held = [module for module, release in self._releases if step < release]
         if held == self._held and self._recipe.training:
             return
+        released = [module for module in self._held or () if module not in held]
         self._held = held
         self._recipe.train()
-        if not self._releases:
-            return
-        for parameter in self._trainable:
-            parameter.requires_grad_(True)
+        for module in released:
+            module.train()
+            for parameter in self._trainable.intersection(module.parameters()):
+                parameter.requires_grad_(True)
+        if released:
+            self._recipe.train()  # a recipe may keep some of them in evaluation mode
         for module in held:
             module.requires_grad_(False).eval()
             for inner in module.modules():

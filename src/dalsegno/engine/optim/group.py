@@ -1,7 +1,7 @@
 """One parameter group with its optimizer."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from lion_pytorch import Lion
@@ -12,6 +12,22 @@ from dalsegno.engine.optim.adan import Adan
 
 PlaceLike = Callable[[Tensor, Tensor], Tensor]
 """Lays out a whole tensor from a checkpoint like the parameter that it belongs to."""
+
+
+class Group(Protocol):
+    parameters: dict[str, nn.Parameter]
+    config: OptimizerConfig
+
+    def trainable(self) -> list[nn.Parameter]: ...
+
+    def rate(self, scheduled: float) -> float:
+        """The rate of the next step, given that of the config's schedule."""
+
+    def step(self, rate: float) -> None: ...
+
+    def state(self) -> dict[str, Tensor]: ...
+
+    def load_state(self, state: Mapping[str, Tensor], place_like: PlaceLike) -> None: ...
 
 
 class ParameterGroup:
@@ -27,6 +43,9 @@ class ParameterGroup:
 
     def trainable(self) -> list[nn.Parameter]:
         return [parameter for parameter in self.parameters.values() if parameter.requires_grad]
+
+    def rate(self, scheduled: float) -> float:
+        return scheduled
 
     def step(self, rate: float) -> None:
         for group in self._optimizer.param_groups:

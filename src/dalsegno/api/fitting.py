@@ -1,0 +1,78 @@
+"""`fit`: plain PyTorch on the engine."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from dalsegno.api.verbs import PathLike, as_path, finish_training
+from dalsegno.errors import InputError
+from dalsegno.messages import printing_messages
+
+if TYPE_CHECKING:
+    from torch import nn
+    from torch.optim import Optimizer
+    from torch.optim.lr_scheduler import LRScheduler
+
+    from dalsegno.config.layers import Overrides
+    from dalsegno.engine.contract.dataset import Collate
+    from dalsegno.fitting.config import SchedulerEvery
+    from dalsegno.fitting.recipe import LossFunction
+
+
+def fit(
+    model: nn.Module,
+    dataset: Any,
+    loss: LossFunction,
+    *,
+    out: PathLike,
+    val: Any = None,
+    epochs: int | None = None,
+    steps: int | None = None,
+    batch_size: int = 32,
+    optimizer: Optimizer | None = None,
+    scheduler: LRScheduler | None = None,
+    scheduler_every: SchedulerEvery | None = None,
+    collate: Collate | None = None,
+    callbacks: Sequence[Any] = (),
+    overrides: Overrides = (),
+    amend: bool = False,
+) -> dict[str, Any]:
+    """Train `model` in place, or continue the run that is in `out`. Returns its `status`.
+
+    `dataset` and `val` are map-style datasets. `loss(model, batch)` gives the batch's mean, or a
+    dict of means with one named `loss`. `overrides` sets any config key.
+
+        def loss(model, batch):
+            return F.cross_entropy(model(batch[0]), batch[1])
+
+        dalsegno.fit(model, dataset, loss, out="runs/mine", val=held_out, epochs=10)
+    """
+    from dalsegno.fitting.arguments import job_of, require_usable
+    from dalsegno.fitting.config import describe_given, remember_given
+    from dalsegno.fitting.recipe import Parts
+    from dalsegno.fitting.running import run_in_place
+
+    if epochs is not None and steps is not None:
+        raise InputError("both epochs and steps were given", remedy="Pass one of them.")
+    if optimizer is None and scheduler is not None:
+        optimizer = scheduler.optimizer
+    parts = Parts(model, dataset, loss, val, optimizer, scheduler, collate, callbacks)
+    with printing_messages():
+        require_usable(parts)
+        given = describe_given(optimizer, scheduler) if optimizer else {}
+        job = job_of(
+            parts,
+            given,
+            {"epochs": epochs, "steps": steps, "batch_size": batch_size},
+            scheduler_every=scheduler_every,
+            out=as_path(out),
+            overrides=overrides,
+            amend=amend,
+        )
+        try:
+            run_in_place(job, parts)
+        finally:
+            if optimizer is not None:
+                remember_given(optimizer, scheduler, given)
+        return finish_training(job.out)

@@ -1,0 +1,287 @@
+"""The state that users' objects keep outside `state_dict`: counters, generators, plain tensors.
+
+Whatever has changed since the objects were built goes into the checkpoint and comes back from it.
+What has not changed stays as the user's code builds it, so that amended settings take effect, and
+its digest tells whether a new process built the same.
+"""
+
+import json
+import zlib
+from collections import deque
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import PurePath
+from types import FunctionType
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dalsegno.engine.contract.recipe import Recipe
+from dalsegno.engine.contract.source import Source
+from dalsegno.engine.exactness import generators
+from dalsegno.engine.exactness.reach import (
+    Place,
+    Reach,
+    assign,
+    by_id,
+    kept_generators,
+    offers_state,
+)
+from dalsegno.engine.optim.given import BringsGroup
+from dalsegno.engine.plain_values import SCALARS, Encoder, NotPlain, pack, unpack
+from dalsegno.errors import InputError
+from dalsegno.runs.checkpoint import Checkpoint
+
+_MOST_DATA_BYTES = 1 << 20
+"""Anything larger that changes on a dataset is taken for a cache, and is not saved."""
+_MOST_DIGESTED_BYTES = 1 << 26
+_PREFIX = "attributes/"
+_FLAGS = ("training", "requires_grad")
+
+
+class Look(NamedTuple):
+    """Enough of a value to know it again."""
+
+    digest: str
+    members: str | None
+    """The digest without the order, for a sequence or a mapping."""
+    has_tensors: bool
+
+    def is_reordered(self, other: "Look") -> bool:
+        return self.members is not None and self.members == other.members
+
+
+class Differences(NamedTuple):
+    certain: list[str]
+    """What changes the result, now or later."""
+    possible: list[str]
+    """What explains a different result, but is often harmless."""
+
+
+class Attributes:
+    def __init__(self, recipe: Recipe, sources: Mapping[str, Source]) -> None:
+        self._recipe = recipe
+        self._sources = sources
+        train = recipe.config.train
+        # Then the engine sets these flags, from keys that may be amended.
+        self._skips_flags = bool(train.freeze or train.unfreeze_at or train.unfreeze_every)
+        self._restored: set[str] = set()
+        for source in sources.values():
+            source.kept_generators = kept_generators(source, *recipe.modules())
+        self._as_built, _, _ = self._walk()
+        self._looks = {name: _look(name, place) for name, place in self._as_built.items()}
+
+    def functions(self) -> list[FunctionType]:
+        """The user's own functions that training can call."""
+        return [function for reach in self._reaches() for function in reach.functions]
+
+    def changed_on_data(self) -> list[str]:
+        places, _, on_data = self._walk()
+        return [name for name in on_data if self._has_changed(name, places[name])]
+
+    def capture(self) -> dict[str, Any]:
+        """A plain value for the checkpoint."""
+        places, _, on_data = self._walk()
+        changed, unsaved, iterators = {}, [], []
+        for name, place in places.items():
+            if not place.is_plain:
+                if isinstance(place.value, Iterator):
+                    iterators.append(name)
+                elif self._has_changed(name, place):
+                    unsaved.append(name)
+            elif self._has_changed(name, place):
+                if name in on_data and _size(place) > _MOST_DATA_BYTES:
+                    unsaved.append(name)
+                else:
+                    changed[name] = self._entry(name, place)
+        looks = {name: look for name, look in self.looks().items() if name not in changed}
+        return {"changed": changed, "unsaved": unsaved, "iterators": iterators, "looks": looks}
+
+    def restore(self, captured: Mapping[str, Any]) -> list[str]:
+        """Put back what had changed. Return a cause for each thing that has no place to go."""
+        places, holders, _ = self._walk()
+        lost = []
+        for name, entry in captured["changed"].items():
+            try:
+                _restore(entry, holders[entry["holder"]], places.get(name))
+            except (LookupError, AttributeError, TypeError):
+                lost.append(f"{name} changed during training, and cannot be put back")
+            self._restored.add(name)
+        return lost
+
+    def differences(self, captured: Mapping[str, Any]) -> Differences:
+        """How the objects were built otherwise than those that the checkpoint was taken from."""
+        found = Differences(self.reordered(captured["looks"]), [])
+        for name, before, now in self._unlike(captured["looks"]):
+            if now.has_tensors and before.has_tensors:
+                found.certain.append(f"{name} was built with other values than before")
+            elif now.digest.startswith("=") and before.digest.startswith("="):
+                found.possible.append(f"{name} was {before.digest[1:]} and is {now.digest[1:]}")
+            elif not now.is_reordered(before):
+                found.possible.append(f"{name} is not what it was")
+        for name in captured["iterators"]:
+            found.certain.append(f"{name} is an iterator, whose place cannot be saved")
+        for name in captured["unsaved"]:
+            found.possible.append(f"{name} changed during training, and was not saved")
+        return found
+
+    def looks(self) -> dict[str, tuple[Any, ...]]:
+        """Of everything as it was built."""
+        return {name: tuple(look) for name, look in self._looks.items()}
+
+    def reordered(self, looks: Mapping[str, Any]) -> list[str]:
+        return [
+            f"{name} has the same members in another order, as a set of strings has in each "
+            "process (sort it)"
+            for name, before, now in self._unlike(looks)
+            if now.is_reordered(before)
+        ]
+
+    def _unlike(self, looks: Mapping[str, Any]) -> Iterator[tuple[str, Look, Look]]:
+        for name, values in looks.items():
+            before, now = Look(*values), self._looks.get(name)
+            if now is not None and now.digest != before.digest:
+                yield name, before, now
+
+    def _reaches(self) -> list[Reach]:
+        """The data first, so that a dataset counts as data even if the model can reach it."""
+        keyed = [each for source in self._sources.values() for each in source.kept_generators]
+        saved = self._recipe.saved_by_group() if isinstance(self._recipe, BringsGroup) else []
+        seen = by_id([*keyed, *saved, *self._recipe.modules()])
+        data = Reach(seen)
+        for name, source in self._sources.items():
+            data.walk(name, source)
+        for module in self._recipe.modules():
+            del seen[id(module)]
+        return [data, Reach(seen).walk("", self._recipe)]
+
+    def _walk(self) -> tuple[dict[str, Place], dict[str, Any], list[str]]:
+        data, model = self._reaches()
+        places = {
+            name: place
+            for name, place in {**data.places, **model.places}.items()
+            if not (self._skips_flags and place.key in _FLAGS)
+        }
+        on_data = [name for name in data.places if name in places]
+        return places, {**data.holders, **model.holders}, on_data
+
+    def _has_changed(self, name: str, place: Place) -> bool:
+        if name in self._restored or offers_state(place.value):
+            return True
+        return _look(name, place) != self._looks.get(name)
+
+    def _entry(self, name: str, place: Place) -> dict[str, Any]:
+        built = self._as_built.get(name)
+        entry = {"holder": place.holder, "key": place.key, "state": _state(name, place)}
+        entry["is_same_object"] = built is not None and built.value is place.value
+        if generators.is_generator(place.value):
+            device = str(getattr(place.value, "device", "cpu"))
+            entry["generator"] = (type(place.value).__module__, device)
+        entry["is_state_dict"] = offers_state(place.value)
+        return entry
+
+
+def to_save(attributes: Attributes, rank: int) -> dict[str, Tensor]:
+    return {f"{_PREFIX}{rank}/{key}": tensor for key, tensor in pack(attributes.capture()).items()}
+
+
+def saved_attributes(
+    checkpoint: Checkpoint, rank: int = 0, device: torch.device | str = "cpu"
+) -> dict[str, Any] | None:
+    """What this process captured, or the main one if there were fewer processes."""
+    for number in (rank, 0):
+        prefix = f"{_PREFIX}{number}/"
+        if tensors := checkpoint.tensors("training", prefix):
+            return unpack({name.removeprefix(prefix): tensors[name] for name in tensors}, device)
+    return None
+
+
+def _state(name: str, place: Place) -> Any:
+    if generators.is_generator(place.value):
+        return generators.state_of(place.value)
+    if not offers_state(place.value):
+        return place.value
+    state = place.value.state_dict()
+    try:
+        Encoder().encode(state)
+    except NotPlain as error:
+        raise InputError(
+            f"the state_dict of {name} holds {error}, which cannot be saved without pickle",
+            remedy="Keep it to numbers, text, tensors, arrays, and lists and dicts of them.",
+        ) from error
+    return state
+
+
+@torch.no_grad()
+def _restore(entry: Mapping[str, Any], holder: Any, place: Place | None) -> None:
+    state, present = entry["state"], place.value if place else None
+    if entry["is_state_dict"]:
+        present.load_state_dict(state)  # type: ignore[union-attr]
+    elif "generator" in entry:
+        if not generators.is_generator(present):
+            kind, device = entry["generator"]
+            present = generators.new_generator(kind, state, device)
+            assign(holder, entry["key"], present)
+        generators.set_state(present, state)
+    elif not (entry["is_same_object"] and _refill(present, state)):
+        assign(holder, entry["key"], state)
+
+
+def _refill(present: Any, state: Any) -> bool:
+    """Change the object itself if it can be, for others may hold it too."""
+    if type(present) is not type(state):
+        return False
+    if isinstance(present, Tensor | np.ndarray):
+        if (present.shape, present.dtype) != (state.shape, state.dtype):
+            return False
+        present[...] = state
+    elif isinstance(present, dict | set):
+        present.clear()
+        present.update(state)
+    elif isinstance(present, list | deque):
+        present.clear()
+        present.extend(state)
+    else:
+        return False
+    return True
+
+
+def _size(place: Place) -> int:
+    encoder = Encoder()
+    with suppress(NotPlain):
+        encoder.encode(place.value)
+    return sum(tensor.nbytes for tensor in encoder.tensors)
+
+
+def _look(name: str, place: Place) -> Look:
+    if not place.is_plain:
+        return Look(str(len(place.value)) if hasattr(place.value, "__len__") else "", None, False)
+    value = _state(name, place)
+    if type(value) in SCALARS and not isinstance(value, str):
+        return Look(f"={value!r}", None, False)
+    if isinstance(value, str | PurePath):  # data that was moved is the same data
+        value = PurePath(value).name if PurePath(value).is_absolute() else str(value)
+    encoder = Encoder()
+    encoded = encoder.encode(value)
+    members = None
+    if isinstance(value, list | tuple | dict) and not encoder.tensors:
+        (parts,) = encoded.values()
+        if type(value) is dict:
+            encoded = sorted(parts, key=json.dumps)
+            parts = [part for item in parts for part in item]
+        members = _checksum(sorted(map(json.dumps, parts)), [])
+    is_generator = generators.is_generator(place.value)
+    return Look(
+        _checksum(encoded, encoder.tensors), members, bool(encoder.tensors) and not is_generator
+    )
+
+
+def _checksum(encoded: Any, tensors: list[Tensor]) -> str:
+    checksum = zlib.crc32(json.dumps(encoded).encode())
+    for tensor in tensors:
+        sample = tensor.reshape(-1)[:: tensor.nbytes // _MOST_DIGESTED_BYTES + 1]
+        checksum = zlib.crc32(str(tuple(tensor.shape)).encode(), checksum)
+        checksum = zlib.crc32(sample.cpu().contiguous().view(torch.uint8).numpy().data, checksum)
+    return f"{checksum:08x}"

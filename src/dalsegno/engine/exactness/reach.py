@@ -1,0 +1,244 @@
+"""Walks over everything that a user's model, data and functions can reach."""
+
+import argparse
+import functools
+import io
+import logging
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from types import CellType, FunctionType, MethodType, ModuleType, SimpleNamespace
+from typing import Any
+
+from torch import Tensor, nn
+from torch.utils.data import Dataset
+
+from dalsegno.config.section import Section
+from dalsegno.engine.contract.source import Source
+from dalsegno.engine.exactness import generators
+from dalsegno.engine.exactness.own_code import is_own, names_in
+from dalsegno.engine.plain_values import SCALARS, Encoder, NotPlain
+
+_MOST_VALUES = 50_000
+"""In one plain value. A larger one is known by its length alone."""
+_MOST_MEMBERS = 1000
+"""Of a container whose members are looked into, one by one."""
+_MOST_OBJECTS = 100_000
+_DEEPEST_IN_LIBRARIES = 6
+"""Libraries' objects are searched for generators, as an augmentation keeps, and users' objects."""
+_VARIABLE = "&"
+"""Marks the name of a global or a closure's variable, as opposed to that of its value."""
+_MODULE_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks")
+_MODULE_INTERNALS = set(vars(nn.Module())) - {"training"}
+_CONTAINERS = (list, tuple, deque, set, frozenset, dict)
+
+
+@dataclass(frozen=True)
+class Place:
+    """An attribute, an item, a global or a closure's variable."""
+
+    holder: str
+    """The name of what it is part of."""
+    key: Any
+    value: Any
+    is_plain: bool
+    """Whether its value, or the state that it offers, can be stored."""
+
+
+@dataclass
+class Reach:
+    """What was found, by names such as `model.encoder.steps`."""
+
+    seen: dict[int, Any] = field(default_factory=dict)
+    """By id: objects that are not looked into, or not again."""
+    places: dict[str, Place] = field(default_factory=dict)
+    holders: dict[str, Any] = field(default_factory=dict)
+    functions: list[FunctionType] = field(default_factory=list)
+
+    def walk(self, name: str, root: Any) -> "Reach":
+        """Breadth first, so that each thing gets its shortest name."""
+        waiting = deque([(name, root, 0)])
+        self.seen[id(root)] = root
+        searched: dict[int, Any] = {}
+        while waiting and len(self.holders) < _MOST_OBJECTS:
+            name, holder, library_depth = waiting.popleft()
+            self.holders[name] = holder
+            for key, inner_name, value in self._parts(name, holder):
+                if id(value) in self.seen:
+                    continue
+                counts = not library_depth or generators.is_generator(value) or _is_own(value)
+                if counts and self._note(inner_name, Place(name, key, value, is_plain=True)):
+                    continue
+                if counts and _is_transparent(value):
+                    self.seen[id(value)] = value
+                    waiting.append((inner_name, value, 0))
+                elif type(value) not in SCALARS and id(value) not in searched:
+                    searched[id(value)] = value
+                    if library_depth < _DEEPEST_IN_LIBRARIES:
+                        waiting.append((inner_name, value, library_depth + 1))
+        return self
+
+    def _note(self, name: str, place: Place) -> bool:
+        """Record the place if it holds state. Return whether that is all there is to it."""
+        value = place.value
+        if generators.is_generator(value):
+            self.seen[id(value)] = value
+        if generators.is_generator(value) or offers_state(value) or _is_plain(value):
+            self.places[name] = place
+            return True
+        if isinstance(value, (*_CONTAINERS, Iterator)) and not isinstance(value, io.IOBase):
+            self.places[name] = Place(place.holder, place.key, value, is_plain=False)
+        return False
+
+    def _parts(self, name: str, holder: Any) -> Iterable[tuple[Any, str, Any]]:
+        """The key, the full name and the value of each part."""
+        if isinstance(holder, _CONTAINERS):
+            if len(holder) > _MOST_MEMBERS or isinstance(holder, set | frozenset):
+                return []
+            items = holder.items() if isinstance(holder, dict) else enumerate(holder)
+            return [(key, f"{name}[{key!r}]", each) for key, each in items if type(key) in SCALARS]
+        if isinstance(holder, FunctionType):
+            return self._parts_of_function(name, holder)
+        if isinstance(holder, CellType):
+            return [("cell_contents", name[1:], each) for each in _contents(holder)]
+        if isinstance(holder, _Globals):
+            return [(holder.name, name[1:], holder.namespace[holder.name])]
+        parts = _attributes(holder)
+        found = [(key, f"{name}.{key}".lstrip("."), value) for key, value in parts.items()]
+        classes = holder.__bases__ if isinstance(holder, type) else type(holder).__mro__
+        found += [(None, each.__qualname__, each) for each in classes if is_own(each.__module__)]
+        return found
+
+    def _parts_of_function(self, name: str, function: FunctionType) -> list[tuple[Any, str, Any]]:
+        parts: dict[str, Any] = dict(vars(function))
+        if not is_own(function.__module__):
+            return [(key, f"{name}.{key}", value) for key, value in parts.items()]
+        self.functions.append(function)
+        parts.update(__defaults__=function.__defaults__, __kwdefaults__=function.__kwdefaults__)
+        found = [(key, f"{name}.{key}", value) for key, value in parts.items()]
+        cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
+        found += [(None, f"{_VARIABLE}{name}.{key}", cell) for key, cell in cells]
+        names = names_in(function.__code__)
+        namespaces = [function.__globals__]
+        for namespace in namespaces:  # it grows by the user's own modules that the function names
+            for each in dict.fromkeys(names):
+                value = namespace.get(each)
+                if isinstance(value, ModuleType):
+                    if is_own(value.__name__) and all(vars(value) is not n for n in namespaces):
+                        namespaces.append(vars(value))
+                elif each in namespace:
+                    module = str(namespace.get("__name__")).replace("__mp_main__", "__main__")
+                    variable = _VARIABLE + f"{module}.{each}".removeprefix("__main__.")
+                    if variable not in self.holders:
+                        found.append((None, variable, _Globals(namespace, each)))
+        return found
+
+
+@dataclass
+class _Globals:
+    """Stands for one global variable, as a cell does for a closure's."""
+
+    namespace: dict[str, Any]
+    name: str
+
+
+def kept_generators(data: Any, *not_into: Any) -> list[Any]:
+    values = (place.value for place in Reach(by_id(not_into)).walk("", data).places.values())
+    return [value for value in values if generators.is_generator(value)]
+
+
+def by_id(objects: Iterable[Any]) -> dict[int, Any]:
+    return {id(each): each for each in objects}
+
+
+def offers_state(value: Any) -> bool:
+    kind = type(value)
+    has_methods = hasattr(kind, "state_dict") and hasattr(kind, "load_state_dict")
+    return has_methods and not isinstance(value, nn.Module)
+
+
+def assign(holder: Any, key: Any, value: Any) -> None:
+    """Put a value in its place."""
+    if isinstance(holder, _Globals):
+        holder.namespace[key] = value
+    elif isinstance(holder, dict | list | deque):
+        holder[key] = value
+    elif isinstance(holder, nn.Module | type):
+        setattr(holder, key, value)
+    else:
+        object.__setattr__(holder, key, value)  # also into a frozen dataclass
+
+
+def _is_plain(value: Any) -> bool:
+    try:
+        Encoder(_MOST_VALUES).encode(value)
+    except NotPlain:
+        return False
+    return True
+
+
+def _is_transparent(value: Any) -> bool:
+    """Whether all its attributes count as state, which a library's open files and clocks do not."""
+    kinds = (
+        nn.Module,
+        nn.Parameter,
+        Dataset,
+        Source,
+        SimpleNamespace,
+        argparse.Namespace,
+        _Globals,
+    )
+    callables = (FunctionType, MethodType, CellType, functools.partial, staticmethod, classmethod)
+    return isinstance(value, (*_CONTAINERS, *kinds, *callables, property)) or _is_own(value)
+
+
+def _is_own(value: Any) -> bool:
+    if isinstance(value, FunctionType):
+        return is_own(value.__module__)
+    kind = value if isinstance(value, type) else type(value)
+    return is_own(kind.__module__) and not issubclass(kind, Section)
+
+
+def _contents(cell: CellType) -> list[Any]:
+    try:
+        return [cell.cell_contents]
+    except ValueError:  # the variable has no value yet
+        return []
+
+
+def _attributes(holder: Any) -> Mapping[str, Any]:
+    if isinstance(holder, nn.Module):
+        return _attributes_of_module(holder)
+    if isinstance(holder, Tensor):
+        return {"requires_grad": holder.requires_grad}
+    if isinstance(holder, MethodType):
+        return {"__self__": holder.__self__, "__func__": holder.__func__}
+    if isinstance(holder, staticmethod | classmethod):
+        return {"__func__": holder.__func__}
+    if isinstance(holder, property):
+        return {"fget": holder.fget}
+    if isinstance(holder, functools.partial):
+        return {"func": holder.func, "args": holder.args, "keywords": holder.keywords}
+    if isinstance(holder, ModuleType | logging.Logger):
+        return {}
+    if isinstance(holder, type):
+        members = vars(holder) if is_own(holder.__module__) else {}
+        return {
+            key: value
+            for key, value in members.items()
+            if not key.startswith(("__", "_abc_")) or isinstance(value, FunctionType)
+        }
+    slots = [key for kind in type(holder).__mro__ for key in vars(kind).get("__slots__", ())]
+    own_slots = slots if is_own(type(holder).__module__) else []
+    slotted = {key: getattr(holder, key) for key in own_slots if hasattr(holder, key)}
+    return {**slotted, **(vars(holder) if type(holder).__dictoffset__ else {})}
+
+
+def _attributes_of_module(module: nn.Module) -> dict[str, Any]:
+    """Apart from the values of its parameters and lasting buffers, which a checkpoint has."""
+    parts: dict[str, Any] = {**module._modules, **module._parameters}
+    parts.update({key: module._buffers.get(key) for key in module._non_persistent_buffers_set})
+    parts.update({key: each for key, each in vars(module).items() if key not in _MODULE_INTERNALS})
+    hooks = [hook for key in _MODULE_HOOKS for hook in getattr(module, key).values()]
+    parts.update({f"hook {number}": hook for number, hook in enumerate(hooks)})
+    return parts

@@ -1,0 +1,98 @@
+"""Turns the ways in which a run goes wrong, through no bug, into errors with a remedy."""
+
+import logging
+import math
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import nn
+
+from dalsegno.engine.contract.modules import changing_state
+from dalsegno.engine.parallel.cluster import PeerLost
+from dalsegno.errors import DalsegnoError, Diverged
+from dalsegno.runs.folder import RunFolder
+from dalsegno.runs.record import Metrics
+
+logger = logging.getLogger(__name__)
+
+_GENTLER = "a lower learning rate, a clip_norm or another precision"
+_LESS_MEMORY = (
+    "Continue with --amend and a lower train.micro_batch_size, or with "
+    "train.activation_checkpointing=true. The batch size stays the same."
+)
+
+
+@contextmanager
+def explaining_failures() -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError as error:
+        raise DalsegnoError("the device ran out of memory", remedy=_LESS_MEMORY) from error
+    except MemoryError as error:
+        raise _out_of_host_memory() from error
+    except RuntimeError as error:  # torch has no exception classes for these
+        message = str(error)
+        if "DefaultCPUAllocator" in message or "Storage size calculation overflowed" in message:
+            raise _out_of_host_memory() from error
+        if "DataLoader worker" in message:
+            raise DalsegnoError(
+                "a data worker was killed, most often by the system for want of memory",
+                remedy="Give the same command with fewer data.workers, or with more memory. A "
+                "container also needs enough shared memory (--shm-size).",
+            ) from error
+        if "by peer" in message:
+            raise PeerLost from error
+        raise
+
+
+@contextmanager
+def explaining_file_errors() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise DalsegnoError(
+            error.strerror or str(error),
+            path=error.filename,
+            remedy="The checkpoints are intact. Put this right, then give the same command.",
+        ) from error
+
+
+def diverged(cause: str, folder: RunFolder, *, bad_step: int) -> Diverged:
+    """The weights after `bad_step` gave values that are not finite, so earlier ones are good."""
+    steps = folder.checkpoint_steps()
+    good = max((step for step in steps if step < bad_step), default=None)
+    if good is None:
+        remedy = f"No checkpoint is from before that. Start again in another --out with {_GENTLER}."
+    elif good == steps[-1]:
+        remedy = f"The checkpoint of step {good} is good. Continue with --amend and {_GENTLER}."
+    else:
+        remedy = (
+            f"The last good checkpoint is of step {good}. Train into another --out with --branch "
+            f"{os.fspath(folder.checkpoint_path(good))} and {_GENTLER}."
+        )
+    return Diverged(cause, path=folder.path, remedy=remedy)
+
+
+def first_not_finite(recipe: nn.Module) -> str | None:
+    """The name of a parameter that is not finite, or of a buffer with NaN: a mask may hold inf."""
+    for name, tensor in changing_state(recipe).items():
+        if tensor.is_floating_point() and tensor.layout == torch.strided and not tensor.is_meta:
+            is_parameter = isinstance(tensor, nn.Parameter)
+            local = getattr(tensor, "_local_tensor", tensor)
+            if (~local.isfinite() if is_parameter else local.isnan()).any():
+                return name
+    return None
+
+
+def has_no_finite_loss(metrics: Metrics) -> bool:
+    return "loss" in metrics and (metrics["loss"] is None or not math.isfinite(metrics["loss"]))
+
+
+def _out_of_host_memory() -> DalsegnoError:
+    return DalsegnoError(
+        "the machine ran out of memory",
+        remedy="Lower train.micro_batch_size or data.workers, with --amend if the run has begun, "
+        "or choose a smaller model.",
+    )
