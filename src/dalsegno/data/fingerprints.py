@@ -27,7 +27,7 @@ def digest_columns(manifest: Manifest, names: Sequence[str]) -> str:
 
 def digest_listing(manifest: Manifest) -> str:
     """Of all that lazy data says about its items. How it is cut into batches does not matter."""
-    streams = {name: hashlib.sha256() for name in (*_LISTED, "texts", "text lengths")}
+    streams = {name: hashlib.sha256() for name in (*_LISTED, "texts", "text lengths", "pieces")}
     for batch in manifest.scan():
         for name in _LISTED:
             values = column(batch, name)
@@ -37,6 +37,8 @@ def digest_listing(manifest: Manifest) -> str:
                 )
             else:
                 streams[name].update(np.asarray(values.cast(pa.float64()).fill_null(-1)).tobytes())
+        if "member" in batch.schema.names:  # the order depends on how the items are packed
+            streams["pieces"].update(np.asarray(batch["member"].field("piece_size")).tobytes())
         labels = column(batch, "labels")
         first, last = labels.offsets[0].as_py(), labels.offsets[-1].as_py()
         texts = labels.items[first:last].fill_null("")

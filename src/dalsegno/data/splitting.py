@@ -11,10 +11,11 @@ import numpy as np
 from dalsegno.data import manifest_cache, stores
 from dalsegno.data.fingerprints import digest_listing
 from dalsegno.data.kind import Kind, Notes, Reading
-from dalsegno.data.manifest import Manifest
+from dalsegno.data.manifest import Manifest, with_columns
 from dalsegno.data.manifest_cache import SplitRead
 from dalsegno.data.naming import named_below, with_parts_named
 from dalsegno.data.readers.place import read_place, read_sets
+from dalsegno.data.shard_order import in_pieces
 from dalsegno.data.splits import Split, shared
 from dalsegno.data.survey import survey, without_problems
 
@@ -45,11 +46,19 @@ def read_split(request: Request, split: Split) -> SplitRead:
             (request, "holdout"), lambda: request.kind.hold_out(found.manifest, request.holdout)
         )
         found = replace(found, manifest=found.manifest.where(is_val == (split == "val")))
+    if found.manifest.has("member"):
+        found = replace(found, manifest=_in_pieces(found.manifest))
     fingerprint = digest_listing(found.manifest) if found.is_lazy else ""
     found = replace(found, splits=sorted(splits), fingerprint=fingerprint)
     if notes.is_storable and len(layout) >= manifest_cache.FEWEST_ROWS:
         manifest_cache.store(key, found, notes.stamps)
     return found
+
+
+def _in_pieces(manifest: Manifest) -> Manifest:
+    members = in_pieces(manifest.table("file", "member"))["member"].chunks
+    pairs = zip(manifest.batches, members, strict=True)
+    return Manifest(with_columns(batch, member=member) for batch, member in pairs)
 
 
 def _layout(request: Request) -> tuple[Manifest, Notes]:

@@ -45,10 +45,12 @@ class FolderReader:
         if not (is_described or beside or items.has("listing")):
             items = self._with_other_lists(items)
         items = self._with_companions(items)
-        unused = Counter(map(_suffix, set(self._others) - set(self._used())))
-        for suffix, count in sorted(unused.items()):
-            self._notes.pass_over(f"not {self._reading.kind.noun} ({suffix})", count)
+        self.count_unused(set(self._used()))
         return items
+
+    def count_unused(self, used: set[str]) -> None:
+        for suffix, count in sorted(Counter(map(_suffix, set(self._others) - used)).items()):
+            self._notes.pass_over(f"not {self._reading.kind.noun} ({suffix})", count)
 
     def _used(self) -> Iterator[str]:
         return (name for name in self._others if self._folder.blob(name).file in self._notes.stamps)

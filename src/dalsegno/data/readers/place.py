@@ -17,7 +17,9 @@ from dalsegno.data.overlap import without_overlap
 from dalsegno.data.readers.folder import FolderReader
 from dalsegno.data.readers.lists import LIST_SUFFIXES, in_split, name_rows, read_list
 from dalsegno.data.readers.locating import tidy
-from dalsegno.data.splits import folder_of, is_bare, split_among, split_folders
+from dalsegno.data.readers.packed import read_packed
+from dalsegno.data.readers.shards import find_shards, holds_media, is_pattern, is_shard
+from dalsegno.data.splits import folder_of, is_bare, split_among, split_folders, stem_of
 from dalsegno.errors import InputError, suggest
 from dalsegno.media.text import composed
 
@@ -64,14 +66,44 @@ def _read_common_layout(place: str, reading: Reading) -> Manifest:
     notes = reading.notes
     if stores.is_folder(place):
         notes.is_storable &= not stores.is_url(place)
-        return FolderReader(Folder(place, notes.watch), reading).read()
+        folder = Folder(place, notes.watch)
+        reader = FolderReader(folder, reading)
+        if shards := _shards_in(folder, reader):
+            reader.count_unused(set(shards))
+            notes.pass_over(f"loose {reading.kind.noun} beside the shards", len(reader.media))
+            return read_packed(shards, reading, is_folder=True)
+        return reader.read()
+    if is_pattern(place):
+        notes.is_storable = False
+        return read_packed(find_shards(place), reading, is_folder=False)
     notes.watch(place)
     if notes.stamps[place] is None:
         remedy = "Pass --data with the place where the data is now."
         raise InputError("there is no such file or folder", path=place, remedy=remedy)
+    if is_shard(place) and holds_media(Blob(place, notes.stamps[place])):
+        return read_packed(find_shards(place), reading, is_folder=False)
     if place.lower().endswith(LIST_SUFFIXES):
         return _split_by_paths(name_rows(read_list(Blob(place), reading), place, reading.kind))
     return Manifest.of([Item(Blob(place), composed(posixpath.basename(place)))])
+
+
+def _shards_in(folder: Folder, reader: FolderReader) -> dict[str, Blob]:
+    """None where the folder has loose items or lists of them, beside the archive they came in."""
+    names = [name for name in folder.names if is_shard(name)]
+    lists = [name for name in (*reader.lists.of_splits, *reader.lists.known) if not is_shard(name)]
+    if not names or len(reader.media) > len(names) or (reader.media and _are_archives(names)):
+        return {}
+    if _are_archives(names) and any(
+        name.endswith(".scp") or is_bare(stem_of(name)) for name in lists
+    ):
+        return {}
+    shards = find_shards(folder.place)
+    return shards if any(map(holds_media, shards.values())) else {}
+
+
+def _are_archives(names: list[str]) -> bool:
+    """Shards come numbered, or as parquet."""
+    return not any(name.endswith(".parquet") or stem_of(name)[-1:].isdigit() for name in names)
 
 
 def _split_by_paths(rows: Manifest) -> Manifest:

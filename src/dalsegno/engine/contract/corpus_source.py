@@ -8,6 +8,7 @@ import numpy as np
 from dalsegno.data.corpus import Corpus, Part
 from dalsegno.data.item import Item
 from dalsegno.data.order import ComputedPlan, Mixture, Order, Passes, Permutation, mixed
+from dalsegno.data.shard_order import Pieces
 from dalsegno.engine.contract.source import Plan, Source, shuffled_plan
 from dalsegno.errors import InputError
 
@@ -58,18 +59,32 @@ class CorpusSource(Source):
             if not own:
                 cause = f"the corpus {part.name} of data.mix gives no examples"
                 raise InputError(cause, remedy="`dalsegno check` on it alone says why.")
+        # A mix takes turns among its corpora, so a shard order cannot know its place in a batch.
+        width = batch_size if len(parts) == 1 else 1
         orders = [
-            Passes(len(own), shuffle, int(rng.integers(2**62)))
-            for own, shuffle in zip(examples, self._shuffles, strict=True)
+            Passes(len(own), self._shuffle(number, width), int(rng.integers(2**62)))
+            for number, own in enumerate(examples)
         ]
         mixture = Mixture([part.weight for part in parts], rng.random())
         order = mixed(orders, [own.start for own in examples], mixture)
         return ComputedPlan(order, len(self), batch_size)
 
+    def _shuffle(self, number: int, batch_size: int) -> Callable[[int], Order]:
+        """What gives the order of a corpus from a seed."""
+        if (pieces := self._pieces[number]) is not None:
+            return partial(pieces.shuffled, batch_size=batch_size)
+        return partial(Permutation, len(self._examples(self.corpus.parts[number])))
+
     @cached_property
-    def _shuffles(self) -> list[Callable[[int], Order]]:
-        """For each corpus, what gives an order from a seed."""
-        return [partial(Permutation, len(self._examples(part))) for part in self.corpus.parts]
+    def _pieces(self) -> list[Pieces | None]:
+        def pieces(part: Part) -> Pieces:
+            own = None
+            if self._ends is not None:
+                ends = self._ends[part.rows.start : part.rows.stop]
+                own = np.diff(ends, prepend=self._first_example(part.rows.start))
+            return Pieces(part.manifest.table("file", "member"), own)
+
+        return [pieces(each) if each.manifest.has("member") else None for each in self.corpus.parts]
 
     def _examples(self, part: Part) -> range:
         return range(self._first_example(part.rows.start), self._first_example(part.rows.stop))

@@ -1,0 +1,113 @@
+"""The manifest of tar and parquet shards: their fields are read like a list's columns."""
+
+import posixpath
+from collections.abc import Mapping
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dalsegno.data.blob import BLOB_SCHEMA, Blob
+from dalsegno.data.columns import column_name
+from dalsegno.data.kind import Reading
+from dalsegno.data.manifest import BATCH_ROWS, Batch, Manifest, column, with_columns
+from dalsegno.data.readers.cells import Complaints, describe_rows, translated
+from dalsegno.data.readers.rows import Rows, text_column
+from dalsegno.data.readers.shards import read_shards
+from dalsegno.data.splits import Split, folder_of, split_among, split_folders, stem_of
+
+_OWN_COLUMNS = (*BLOB_SCHEMA.names, "name", "shard", "digest")
+# Without speakers, this many shards are held out whole, so that validation reads few of them.
+_FEWEST_SHARDS_HELD_OUT_WHOLE = 20
+
+
+def read_packed(shards: Mapping[str, Blob], reading: Reading, *, is_folder: bool) -> Manifest:
+    kind, notes = reading.kind, reading.notes
+    table, passed_over = read_shards(shards, kind.suffixes, notes.problems)
+    notes.passed_over += passed_over
+    notes.stamps.update({blob.file: blob.stamp for blob in shards.values()})
+    shard_splits = _splits_of_shards(list(shards), is_folder=is_folder)
+    inner = _InnerFolders(pc.unique(_parents(table["name"])).to_pylist())
+
+    def batch_of(part: Batch) -> Batch:
+        names = pc.binary_join_element_wise(
+            translated(part["shard"], _without_suffix), part["name"], "/"
+        )
+        blobs = {name: part[name] for name in (*BLOB_SCHEMA.names, "digest")}
+        batch = with_columns(None, **blobs, name=names if len(shards) > 1 else part["name"])
+        fields = [name for name in part.schema.names if name not in _OWN_COLUMNS]
+        cells = {column_name(name): text_column(part[name].cast(pa.string())) for name in fields}
+        rows = Rows(pa.nulls(len(part), pa.int64()), cells)
+        complaints = Complaints(
+            rows, lambda row: (f"{part['file'][row]}#{part['name'][row]}", None)
+        )
+        batch = describe_rows(batch, rows, kind, complaints)
+        parents = _parents(part["name"])
+        stated = (translated(part["shard"], shard_splits.get), translated(parents, inner.split))
+        speakers = column(batch, "speaker")
+        if kind.is_timed and speakers.null_count == len(batch):
+            speakers = translated(parents, inner.speaker).cast(pa.string())
+        is_grouped = len(shards) >= _FEWEST_SHARDS_HELD_OUT_WHOLE
+        return with_columns(
+            batch,
+            split=_most_held_out(column(batch, "split"), *stated),
+            speaker=speakers,
+            group=pc.coalesce(speakers, part["shard"]) if is_grouped else None,
+        )
+
+    firsts = range(0, len(table), BATCH_ROWS)
+    parts = (table.slice(first, BATCH_ROWS).combine_chunks().to_batches()[0] for first in firsts)
+    manifest = Manifest.collect(map(batch_of, parts))
+    is_held_out = manifest.among("split", ["val", "test"])
+    is_copy = ~is_held_out & manifest.among(
+        "digest", manifest.where(is_held_out).distinct("digest")
+    )
+    if is_copy.any() and not manifest.has("start"):
+        first = manifest[int(np.argmax(is_copy))].blob
+        notes.warn(
+            f"{is_copy.sum():,} training items are copies of held-out ones, such as {first}."
+        )
+    return manifest
+
+
+class _InnerFolders:
+    """A folder that was packed into a tar still states splits and speakers."""
+
+    def __init__(self, parents: list[str]) -> None:
+        self._splits = split_folders(parents)
+        self._is_divided = len({self._stated(parent) for parent in parents}) > 1
+        self._shared = posixpath.commonpath(parents) if parents and all(parents) else ""
+
+    def split(self, parent: str) -> Split | None:
+        return self._stated(parent) if self._is_divided else None
+
+    def _stated(self, parent: str) -> Split | None:
+        return self._splits.get(folder_of(parent, self._splits) or "")
+
+    def speaker(self, parent: str) -> str | None:
+        top = folder_of(parent, self._splits) or self._shared
+        return parent.removeprefix(top).lstrip("/").partition("/")[0] or None
+
+
+def _splits_of_shards(names: list[str], *, is_folder: bool) -> dict[str, Split | None]:
+    """Shards that were picked by name, all of one split, are the data itself."""
+    folders, stems = split_folders(names), split_among(map(stem_of, names))
+    splits = {
+        name: folders.get(folder_of(name, folders) or "") or stems.get(stem_of(name))
+        for name in names
+    }
+    return splits if is_folder or len(set(splits.values())) > 1 else {}
+
+
+def _most_held_out(*statements: pa.Array) -> pa.Array:
+    splits = [each.cast(pa.string()) for each in statements]
+    held = [pc.if_else(pc.equal(each, "train"), None, each) for each in splits]
+    return pc.coalesce(*held, *splits)
+
+
+def _parents(names: pa.Array) -> pa.Array:
+    return pc.replace_substring_regex(names, "^/+|[^/]*$", "")
+
+
+def _without_suffix(shard: str) -> str:
+    return posixpath.join(posixpath.dirname(shard), stem_of(shard))

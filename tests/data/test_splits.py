@@ -1,0 +1,316 @@
+"""A split that the user stated is kept, and every file is accounted for."""
+
+import os
+
+import numpy as np
+import pytest
+
+from dalsegno import InputError
+from dalsegno.data.audio import AUDIO
+from dalsegno.data.blob import Blob
+from dalsegno.data.corpus import read_corpus
+from dalsegno.data.folders import find_files
+from dalsegno.data.manifest import Item, Manifest
+from dalsegno.data.splits import held_out, hold_out
+from dalsegno.storage import digest_json
+from tests.data.building import PICTURES, make, noise, opened, splits, stems
+from tests.shards import write_tar
+
+FLAT = "w/a.wav w/b.wav w/c.wav w/d.wav"
+
+
+def cuts(*stems):
+    sources = ([{"type": "file", "channels": [0], "source": f"w/{stem}.wav"}] for stem in stems)
+    return [{"start": 0, "duration": 0.1, "recording": {"sources": each}} for each in sources]
+
+
+LAYOUTS = {
+    "folders": ("Train/a.wav Train/b.wav dev/c.wav test/d.wav", {}),
+    "librispeech": (
+        "train-clean-100/1/a.wav train-other-500/2/b.wav dev-clean/3/c.wav test-other/4/d.wav",
+        {},
+    ),
+    "one level down": ("x/y/train/a.wav x/y/train/b.wav x/y/valid/c.wav x/y/eval/d.wav", {}),
+    "in each language": ("de/train/a.wav en/train/b.wav de/dev/c.wav en/test/d.wav", {}),
+    "eval beside test": ("train/a.wav train/b.wav eval/c.wav test/d.wav", {}),
+    "years": ("train2017/a.wav train2017/b.wav val2017/c.wav test2017/d.wav", {}),
+    "own words": ("train_si284/a.wav train_si284/b.wav dev_seen/c.wav unseen_test/d.wav", {}),
+    "no train folder": ("a.wav b.wav val/c.wav test/d.wav", {}),
+    "paths": (
+        FLAT,
+        {"train.txt": "w/a.wav\nw/b.wav", "val.txt": "w/c.wav", "Test.TXT": "w\\d.wav"},
+    ),
+    "ids": (FLAT, {"lists/train.lst": "a\nb", "lists/dev.lst": "c", "lists/test.lst": "d"}),
+    "held-out lists alone": (
+        FLAT,
+        {"validation_list.txt": "w/c.wav", "testing_list.txt": "w/d.wav"},
+    ),
+    "a list beside folders": (
+        "train/a.wav train/b.wav train/c.wav test/d.wav",
+        {"val.csv": "path\ntrain/c.wav"},
+    ),
+    "nemo": (
+        FLAT,
+        {
+            f"{split}_manifest.json": [{"audio_filepath": f"w/{each}.wav"} for each in names]
+            for split, names in [("train", "ab"), ("dev", "c"), ("test", "d")]
+        },
+    ),
+    "lhotse": (
+        FLAT,
+        {
+            "m/x_cuts_train.jsonl.gz": cuts("a", "b"),
+            "m/x_cuts_dev-clean.jsonl.gz": cuts("c"),
+            "m/x_cuts_test.jsonl.gz": cuts("d"),
+            "m/x_recordings_train.jsonl": [cuts("d")[0]["recording"]],
+        },
+    ),
+    "kaldi": (
+        FLAT,
+        {
+            "data/train/wav.scp": "a w/a.wav\nb w/b.wav",
+            "data/train/split2/1/wav.scp": "a w/a.wav",
+            "data/dev/wav.scp": "c w/c.wav",
+            "data/eval/wav.scp": "d w/d.wav",
+        },
+    ),
+    "vits": (
+        FLAT,
+        {
+            "f/x_train_filelist.txt": "w/a.wav|Hi\nw/b.wav|Ho",
+            "f/x_val_filelist.txt": "w/c.wav|Ha",
+            "f/x_test_filelist.txt": "w/d.wav|Hu",
+        },
+    ),
+    "a column": (
+        FLAT,
+        {"all.csv": "path,Split\nw/a.wav,Train\nw/b.wav,\nw/c.wav,dev\nw/d.wav,TEST"},
+    ),
+    "another column": (
+        FLAT,
+        {
+            "metadata.jsonl": [
+                {"file_name": f"w/{each}.wav", "subset": word}
+                for each, word in zip("abcd", ["train", "clean", "valid", "test"], strict=True)
+            ]
+        },
+    ),
+    "a column of a train list": (
+        FLAT,
+        {"train.csv": "path,split\nw/a.wav,train\nw/b.wav,train\nw/c.wav,val\nw/d.wav,test"},
+    ),
+    "metadata in each": (
+        "train/a.wav train/b.wav val/c.wav test/d.wav",
+        {"train/metadata.csv": "file_name\na.wav\nb.wav", "test/metadata.csv": "file_name\nd.wav"},
+    ),
+    "lists over deep folders": (
+        "v/dev/a.wav v/dev/b.wav v/dev/c.wav v/test/d.wav",
+        {
+            "train.csv": "path\nv/dev/a.wav\nv/dev/b.wav",
+            "val.csv": "path\nv/dev/c.wav",
+            "test.csv": "path\nv/test/d.wav",
+        },
+    ),
+    "logs beside": (
+        "train/a.wav train/b.wav val/c.wav test/d.wav",
+        {"train_log.txt": "loss 3", "test_results.csv": "step,loss\n1,2", "metadata.json": "{}"},
+    ),
+}
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_stated_splits_are_kept(tmp_path, layout, lazy):
+    assert splits(make(tmp_path, *LAYOUTS[layout]), lazy=lazy) == "a b | c | d"
+
+
+def test_the_paths_in_one_list_may_state_splits(tmp_path):
+    names = "train/a.wav train/b.wav development/c.wav test/d.wav"
+    make(tmp_path, names, {"all.txt": names.replace(" ", "\n"), "one.txt": "test/d.wav"})
+    assert splits(tmp_path / "all.txt") == "a b | c | d"
+    assert splits(tmp_path / "one.txt") == "d |  | "
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        "Dev_Patel/a.wav Val_Kilmer/b.wav ann/c.wav",
+        "bo/a.wav testa/b.wav train_station/c.wav",
+        "things/car/a.wav things/plane/b.wav things/train/c.wav",
+        "train/dev/a.wav train/test/b.wav train/val/c.wav",
+    ],
+)
+def test_speakers_and_classes_are_no_splits(tmp_path, names):
+    assert splits(make(tmp_path, names)) == "a b c |  | "
+
+
+def test_a_caption_file_is_no_split_list(tmp_path):
+    make(tmp_path, "bus.png test.png", {"bus.txt": "a bus", "test.txt": "a test"})
+    assert splits(tmp_path, kind=PICTURES) == "bus test |  | "
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("train-0.tar", "train-1.tar", "dev-0.tar", "test-0.tar"),
+        ("train/0.tar", "train/1.tar", "val/0.tar", "test/0.tar"),
+    ],
+)
+def test_shards_state_splits_by_their_names(tmp_path, names):
+    for shard, stem in zip(names, "abcd", strict=True):
+        (tmp_path / shard).parent.mkdir(exist_ok=True)
+        write_tar(tmp_path / shard, {f"{stem}.wav": noise(stem)})
+    assert splits(tmp_path) == splits(tmp_path / "**" / "*.tar") == "a b | c | d"
+    assert splits(tmp_path / names[3]) == "d |  | "
+
+
+def test_a_packed_folder_keeps_its_splits_and_speakers(tmp_path):
+    names = ["x/train/ann/a.wav", "x/train/bo/b.wav", "x/dev/cy/c.wav", "x/test/di/d.wav"]
+    write_tar(tmp_path / "x.tar", {name: noise(name) for name in names})
+    assert splits(tmp_path / "x.tar") == "a b | c | d"
+    assert opened(tmp_path / "x.tar").speakers() == ["ann", "bo"]
+
+
+def test_an_item_in_two_splits_is_reported_and_not_trained_on(tmp_path, caplog):
+    make(tmp_path, FLAT, {"train.txt": "w/a.wav\nw/b.wav", "test.txt": "./w/../w/b.wav"})
+    corpus = opened(tmp_path)
+    assert stems(corpus) == "a"
+    assert corpus.passed_over == {
+        "in train, but also in test": 1,
+        "not in test.txt or train.txt": 2,
+    }
+    assert "in both train and test, such as" in caplog.text
+    assert "b.wav" in caplog.text
+
+
+def test_a_list_that_goes_through_a_link_still_holds_its_items_out(tmp_path):
+    (tmp_path / "link").symlink_to(
+        make(tmp_path / "data", FLAT, {"test.txt": f"{tmp_path}/data/w/d.wav"})
+    )
+    assert splits(tmp_path / "link") == "a b c |  | d"
+
+
+def test_parts_of_one_file_are_in_two_splits_only_where_they_overlap(tmp_path):
+    lists = {
+        "train.csv": "path,start,end\na.wav,0,0.4\na.wav,0.4,0.7",
+        "test.csv": "path,start,end\na.wav,0.6,1",
+    }
+    assert [item.end for item in opened(make(tmp_path, "a.wav", lists, seconds=1))] == [0.4]
+
+
+@pytest.mark.parametrize(
+    ("lists", "message"),
+    [
+        ({"all.csv": "path,split\nw/a.wav,train\nw/b.wav,fold3"}, "line 3: the split is 'fold3'"),
+        ({"test.txt": "other/x.wav"}, "cannot be kept out of training"),
+        ({"test.csv": "one,two\n1,2"}, "cannot be kept out of training"),
+        ({"a.csv": "path,split\nw/a.wav,test", "b.csv": "path,split\nw/b.wav,test"}, "both a.csv"),
+    ],
+)
+def test_what_cannot_be_placed_is_refused(tmp_path, lists, message):
+    with pytest.raises(InputError, match=message):
+        opened(make(tmp_path, FLAT, lists))
+
+
+def test_a_bad_test_list_does_not_stop_training(tmp_path):
+    make(tmp_path, FLAT, {"train.txt": "w/a.wav", "test.txt": "w/gone.wav"})
+    assert stems(opened(tmp_path)) == "a"
+    with pytest.raises(InputError, match=r"gone\.wav"):
+        opened(tmp_path, "test")
+
+
+def test_every_file_is_used_or_counted(tmp_path):
+    make(
+        tmp_path,
+        "train/a.wav train/b.wav extra/c.wav",
+        {"notes.md": "", "train/metadata.csv": "file_name\na.wav"},
+    )
+    corpus = opened(tmp_path)
+    assert stems(corpus) == "a"
+    assert corpus.passed_over == {
+        "not audio files (.md)": 1,
+        "in no split's folder": 1,
+        "not in train/metadata.csv": 1,
+    }
+    assert [item.name for item in read_corpus(tmp_path, AUDIO)] == [
+        "extra/c.wav",
+        "train/a.wav",
+        "train/b.wav",
+    ]
+
+
+def test_a_folder_decides_its_items_and_the_list_beside_it_adds_columns(tmp_path):
+    make(
+        tmp_path,
+        "train/s/a.wav train/s/b.wav c.wav",
+        {"train.csv": "path,text\ntrain/s/b.wav,bee\nc.wav,sea"},
+    )
+    found = [(item.name, item.speaker, item.label("text")) for item in opened(tmp_path)]
+    assert found == [("s/a.wav", "s", ""), ("s/b.wav", "s", "bee")]
+
+
+def test_lists_of_ids_take_their_columns_from_the_metadata(tmp_path):
+    make(
+        tmp_path,
+        "wavs/a.wav wavs/b.wav",
+        {"metadata.csv": "a|1|one\nb|2|two", "train.txt": "b", "val.txt": "a"},
+    )
+    assert [item.label("transcript") for item in opened(tmp_path)] == ["two"]
+
+
+@pytest.mark.parametrize(
+    ("names", "lists", "message"),
+    [
+        ("dev-clean/a.wav test/b.wav", {}, "held out, as test and val"),
+        (
+            "",
+            {"a.xyz": "", "b.xyz": ""},
+            r"no audio files. Passed over: 2 not audio files \(.xyz\)",
+        ),
+        ("", {"train.csv": "path\ngone.wav"}, "line 2: there is no file 'gone.wav'"),
+        ("", {"a.wav": "not audio"}, r"a\.wav"),
+    ],
+)
+def test_with_nothing_to_train_on_the_cause_is_given(tmp_path, names, lists, message):
+    with pytest.raises(InputError, match=message):
+        opened(make(tmp_path, names, lists), skip_bad=True)
+
+
+def test_a_fifo_does_not_hang_the_start(tmp_path):
+    for name in ("pipe.wav", "metadata.csv", "train_x.txt"):
+        os.mkfifo(make(tmp_path, "a.wav") / name)
+    corpus = opened(tmp_path, skip_bad=True)
+    assert (stems(corpus), len(corpus.problems)) == ("a", 1)
+
+
+def test_clutter_case_accents_and_links(tmp_path):
+    data = make(tmp_path / "data", "b/X.WAV e\u0301.wav ._a.wav __MACOSX/a.wav .git/a.wav")
+    make(tmp_path, "elsewhere/c.wav outside.wav")
+    (data / "b" / "loop").symlink_to(data)
+    (data / "up").symlink_to(tmp_path)
+    (data / "linked").symlink_to(tmp_path / "elsewhere")
+    expected = ["b/X.WAV", "linked/c.wav", "é.wav"]
+    assert list(find_files(data, [".wav"])) == [item.name for item in opened(data)] == expected
+
+
+def takes(speakers, each):
+    return [
+        Item(Blob("/a"), f"{one}/{take}", speaker=f"é{one}")
+        for one in range(speakers)
+        for take in range(each)
+    ]
+
+
+def test_whole_speakers_are_held_out_by_a_hash_that_more_data_does_not_move():
+    items = takes(1000, 3)
+    expected = [int(digest_json(item.speaker)[:8], 16) / 16**8 < 0.1 for item in items]
+    assert held_out(Manifest.of(items), 0.1).tolist() == expected
+    assert held_out(Manifest.of(items[:1500]), 0.1).tolist() == expected[:1500]
+    assert hold_out(items, 0.1) == set(np.array([item.name for item in items])[expected])
+
+
+def test_one_speaker_is_split_by_recording_and_one_recording_is_not():
+    assert held_out(Manifest.of(takes(1, 4)), 0.01).sum() == 1
+    assert held_out(Manifest.of(takes(1, 4)), 0.999).sum() == 3
+    assert not held_out(Manifest.of(takes(1, 1)), 0.5).any()
+    assert not held_out(Manifest.of(takes(9, 1)), 0).any()
