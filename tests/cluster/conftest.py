@@ -1,4 +1,3 @@
 from tests.engine.conftest import train
-from tests.s3 import bucket, s3
 
-__all__ = ["bucket", "s3", "train"]
+__all__ = ["train"]

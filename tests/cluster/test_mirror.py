@@ -59,7 +59,7 @@ def test_a_fresh_machine_continues_with_the_best_weights_too(
     assert dalsegno.status(store)["exported_step"] == 4
     dalsegno.load(store, trust_code=True)
 
-    assert_same_result(train("after the end", mirror, *EARLY_BEST), unbroken)
+    assert_same_result(train("after the end", mirror, config=None, trust_code=True), unbroken)
     assert_same_result(train("lost", mirror, *EARLY_BEST), unbroken)
     assert capsys.readouterr().err.count("Continuing from step 12") == 2
 

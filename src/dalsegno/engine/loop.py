@@ -219,8 +219,7 @@ class Loop:
             self.progress.snapshots.append(step)
         is_among_best = is_due(config.validation.every, step) and self.validate()
         if is_due(config.validation.samples_every, step) and not self.is_done:
-            with self._saving_on_failure():
-                self.draw_samples()
+            self.draw_samples()
         is_regular = is_due(config.checkpoint.every, step) and not self._skips_in_a_row()
         return is_among_best or is_snapshot or is_regular
 
