@@ -11,7 +11,7 @@ from dalsegno.data.blob import Blob
 from dalsegno.data.corpus import read_corpus
 from dalsegno.data.folders import find_files
 from dalsegno.data.manifest import Item, Manifest
-from dalsegno.data.splits import held_out, hold_out
+from dalsegno.data.splits import held_out, hold_out, sharing_listings
 from dalsegno.storage import digest_json
 from tests.data.building import PICTURES, make, noise, opened, splits, stems
 from tests.shards import write_tar
@@ -183,6 +183,13 @@ def test_an_item_in_two_splits_is_reported_and_not_trained_on(tmp_path, caplog):
     assert "b.wav" in caplog.text
 
 
+def test_a_copy_of_a_training_file_in_another_split_is_reported(tmp_path, caplog):
+    make(tmp_path, "train/a.wav train/b.wav", {"val/c.wav": noise("train/b.wav")})
+    with sharing_listings():
+        splits(tmp_path)
+    assert "The val split has copies of 1 training items" in caplog.text
+
+
 def test_a_list_that_goes_through_a_link_still_holds_its_items_out(tmp_path):
     (tmp_path / "link").symlink_to(
         make(tmp_path / "data", FLAT, {"test.txt": f"{tmp_path}/data/w/d.wav"})
@@ -202,6 +209,10 @@ def test_parts_of_one_file_are_in_two_splits_only_where_they_overlap(tmp_path):
     ("lists", "message"),
     [
         ({"all.csv": "path,split\nw/a.wav,train\nw/b.wav,fold3"}, "line 3: the split is 'fold3'"),
+        ({"test_manifest.json": [{"audio_filepath": "/old/d.wav"}]}, "cannot be kept out"),
+        ({"test.txt": "w/c.wav\nw/D.wav"}, "line 2: there is no file"),
+        ({"all.csv": "path,split\nw/a.wav,train\nw/b.wav,test,x"}, "line 3: it has 3 cells"),
+        ({"all.csv": "path,split\n/old/a.wav,train"}, "line 2: there is no file"),
         ({"test.txt": "other/x.wav"}, "cannot be kept out of training"),
         ({"test.csv": "one,two\n1,2"}, "cannot be kept out of training"),
         ({"a.csv": "path,split\nw/a.wav,test", "b.csv": "path,split\nw/b.wav,test"}, "both a.csv"),
@@ -280,7 +291,7 @@ def test_a_fifo_does_not_hang_the_start(tmp_path):
     for name in ("pipe.wav", "metadata.csv", "train_x.txt"):
         os.mkfifo(make(tmp_path, "a.wav") / name)
     corpus = opened(tmp_path, skip_bad=True)
-    assert (stems(corpus), len(corpus.problems)) == ("a", 1)
+    assert (stems(corpus), len(corpus.problems)) == ("a", 2)
 
 
 def test_clutter_case_accents_and_links(tmp_path):

@@ -161,13 +161,24 @@ def read_corpus(
 
 def _read(request: Request, split: Split, problems: Problems) -> SplitRead:
     found = read_split(request, split)
-    for warning in found.warnings:
+    for warning in [*found.warnings, *_copies(request, split, found)]:
         shared(("warning", warning), partial(logger.warning, "%s", warning))
     for problem in found.problems:
         problems.add(problem)
     if not len(found.manifest) and split in ("train", "all"):
         raise problems.as_error() if found.problems else _nothing_found(request, found)
     return found
+
+
+def _copies(request: Request, split: Split, found: SplitRead) -> Iterator[str]:
+    """Warns of a stated split's files that the training split, opened before it, has too."""
+    training = shared((request, "opened"), lambda: found if split == "train" else None)
+    if training and split != "train" and split in found.splits and not found.is_lazy:
+        is_copy = training.manifest.among("digest", found.manifest.distinct("digest"))
+        if is_copy.any():
+            first = training.manifest[int(is_copy.argmax())].blob
+            count = f"{is_copy.sum():,} training items"
+            yield f"The {split} split has copies of {count}, such as {first}."
 
 
 def _part(name: str, weight: float, first: int, found: SplitRead) -> Part:

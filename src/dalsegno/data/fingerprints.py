@@ -27,9 +27,13 @@ def digest_columns(manifest: Manifest, names: Sequence[str]) -> str:
 
 def digest_listing(manifest: Manifest) -> str:
     """Of all that lazy data says about its items. How it is cut into batches does not matter."""
-    streams = {name: hashlib.sha256() for name in (*_LISTED, "texts", "text lengths", "pieces")}
+    present = [name for name in _LISTED if manifest.has(name)]
+    streams = {
+        name: hashlib.blake2b(name.encode())
+        for name in (*present, "texts", "text lengths", "pieces")
+    }
     for batch in manifest.scan():
-        for name in _LISTED:
+        for name in present:
             values = column(batch, name)
             if values.type == pa.string():
                 streams[name].update(

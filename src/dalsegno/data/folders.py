@@ -1,6 +1,7 @@
 """Finds the files in a folder or under a URL, in an order that is the same on every machine."""
 
 import os
+import re
 from collections.abc import Callable, Collection, Iterator
 from functools import cached_property
 from pathlib import Path
@@ -9,6 +10,8 @@ from dalsegno.data import stores
 from dalsegno.data.blob import Blob
 from dalsegno.errors import InputError
 from dalsegno.media.text import composed
+
+_SURROGATE = re.compile(r"[\udc80-\udcff]")
 
 
 def is_clutter(name: str) -> bool:
@@ -40,7 +43,9 @@ class Folder:
         else:
             found = list(_walk(place, visit))
         self._spellings = {composed(name): name for name in found if not name.isascii()}
-        self.names = sorted(map(composed, found))
+        self.illegible = {name for name in self._spellings if _SURROGATE.search(name)}
+        """Names that are not UTF-8, which a manifest cannot hold."""
+        self.names = sorted(name for name in map(composed, found) if name not in self.illegible)
         """Relative, and with accents composed."""
 
     def blob(self, name: str) -> Blob:

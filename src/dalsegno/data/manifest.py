@@ -25,7 +25,8 @@ BATCH_ROWS = 1 << 15
 
 _FIELDS = {
     **dict.fromkeys(("name", "split", "speaker", "group", "digest"), pa.string()),
-    **dict.fromkeys(("listing", "problem", "passed_over"), pa.string()),
+    **dict.fromkeys(("problem", "passed_over"), pa.string()),
+    "listing": pa.dictionary(pa.int32(), pa.string()),
     **dict.fromkeys(("start", "end", "rate"), pa.float64()),
     **dict.fromkeys(("channel", "frames", "line"), pa.int64()),
     "counts_frames": pa.bool_(),
@@ -94,7 +95,14 @@ class Manifest(Sequence[Item]):
     def among(self, name: str, values: Sequence[Any] | pa.Array) -> np.ndarray:
         """Which items have one of these values in a column."""
         choices = pa.array(values, SCHEMA.field(name).type)
-        return self.compute(lambda batch: pc.is_in(column(batch, name), choices))
+        # Each call hashes the choices anew, so it must cover many more rows than there are of them.
+        at_once = 4 * len(choices) // BATCH_ROWS + 1
+        found = [np.zeros(0, bool)]
+        for first in range(0, len(self.batches), at_once):
+            columns = [column(batch, name) for batch in self.batches[first : first + at_once]]
+            found.append(np.asarray(pc.is_in(pa.chunked_array(columns), choices)))
+            mapped.release_pages()
+        return np.concatenate(found)
 
     def where(self, mask: np.ndarray) -> "Manifest":
         if mask.all() or not mask.any():

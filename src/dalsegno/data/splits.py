@@ -27,6 +27,8 @@ _WORDS: dict[str, Split] = {
     **dict.fromkeys(("val", "valid", "validation", "dev", "devel", "development"), "val"),
     **dict.fromkeys(("test", "testing", "eval", "evaluation", "heldout", "holdout"), "test"),
 }
+ANY_WORD = "|".join(_WORDS)
+"""A regular expression. A path that it does not match, in any case, states no split."""
 _EVALUATION = ("eval", "evaluation")
 # With only these and numbers beside it, a split's word leaves no doubt.
 _QUALIFIERS = {
@@ -66,7 +68,7 @@ def stem_of(name: str) -> str:
 
 def is_bare(word: str) -> bool:
     """Whether it is a split's name and nothing else."""
-    return word.lower() in _WORDS
+    return word.lower() in _WORDS and word.lower() != "trainval"
 
 
 def split_among(words: Iterable[str]) -> dict[str, Split]:

@@ -13,7 +13,7 @@ from dalsegno.engine.parallel.cluster import Cluster
 from dalsegno.engine.passes import count_batch
 from dalsegno.engine.randomness import seed_globals
 from dalsegno.engine.stream import Order, load_order, load_steps, validation_orders
-from dalsegno.errors import DalsegnoError
+from dalsegno.errors import DalsegnoError, InputError
 from dalsegno.media.samples import save_samples
 from dalsegno.runs.record import Metrics
 
@@ -38,6 +38,8 @@ def validate(
     if (failure := cluster.first_error(failure)) is not None:
         raise failure
     gathered = list(zip(orders, cluster.gather_by_slot(tallies), strict=True))
+    if not any(tally for _, tally in gathered):
+        raise InputError("no validation example can be used", remedy="`dalsegno check` says why.")
     metrics = _summarize(recipe, [tally for _, tally in gathered])
     for corpus, part in source.parts().items():
         own = _summarize(recipe, [tally for order, tally in gathered if order.indices[0] in part])

@@ -42,7 +42,9 @@ def content_changes(previous: RunRecord, record: RunRecord) -> Changes:
     for split in dict.fromkeys([*previous.data, *record.data]):
         before, after = (_describe_data(each, split) for each in (previous, record))
         if before != after:
-            changes[f"the {split} data"] = (before, after)
+            parts = (each.data.get(split) for each in (previous, record))
+            summaries = [part.summary if part else {} for part in parts]
+            changes[f"the {split} data"] = _with_summaries((before, after), summaries)
     for name, digest in record.frozen.items():
         if previous.frozen.get(name) != digest:
             changes[f"the weights of {name}"] = (previous.frozen.get(name, "")[:12], digest[:12])
@@ -54,9 +56,15 @@ def describe(changes: Changes) -> str:
 
 
 def refusal(changes: Changes) -> InputError:
+    remedy = "Undo the change, choose another --out, or pass --amend to apply it from here on."
+    if any(key.endswith(" data") for key in changes):
+        remedy += (
+            " If the files are as they were, an earlier release misread their splits or columns:"
+            " `dalsegno check` shows how they are read now."
+        )
     return InputError(
         f"this would change the run:\n{describe(changes)}",
-        remedy="Undo the change, choose another --out, or pass --amend to apply it from here on.",
+        remedy=remedy,
     )
 
 
@@ -68,5 +76,16 @@ def unchangeable(changes: Changes) -> InputError:
 
 
 def _describe_data(record: RunRecord, split: str) -> str:
-    data = record.data.get(split)
-    return f"{data.examples} examples, fingerprint {data.fingerprint[:12]}" if data else "none"
+    if (data := record.data.get(split)) is None:
+        return "none"
+    order = "" if data.order == "listed" else f", in {data.order} order"
+    return f"{data.examples} examples, fingerprint {data.fingerprint[:12]}{order}"
+
+
+def _with_summaries(texts: tuple[str, str], summaries: list[dict[str, Any]]) -> tuple[str, str]:
+    """Adds the figures that differ, such as files and speakers, which say what has happened."""
+    before, after = summaries
+    names = [name for name in before if isinstance(before[name], int | float)]
+    names = [name for name in names if after.get(name, before[name]) != before[name]]
+    old, new = ("".join(f", {each[name]} {name}" for name in names) for each in summaries)
+    return texts[0] + old, texts[1] + new

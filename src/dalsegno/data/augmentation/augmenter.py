@@ -16,6 +16,7 @@ from dalsegno.data.augmentation.transforms import (
 )
 from dalsegno.errors import InputError
 from dalsegno.media.problems import Problems
+from dalsegno.media.turns.annotations import Turn
 from dalsegno.storage import digest_json
 
 
@@ -72,12 +73,15 @@ class Augmenter:
         draw_other: Callable[[np.random.Generator], np.ndarray],
     ) -> np.ndarray:
         """For audio without labels. `mix` adds what `draw_other` gives, cut or padded to fit."""
+        seconds = len(waveform) / self._rate
 
         def partner(rng: np.random.Generator) -> Clip:
             other = draw_other(rng)[: len(waveform)]
-            return Clip(np.pad(other, (0, len(waveform) - len(other))))
+            return Clip(np.pad(other, (0, len(waveform) - len(other))), [Turn(0, seconds, "other")])
 
-        return np.ascontiguousarray(self(Clip(waveform), rng, partner).waveform)
+        return np.ascontiguousarray(
+            self(Clip(waveform, [Turn(0, seconds, "own")]), rng, partner).waveform
+        )
 
     def fingerprint(self) -> list[str]:
         """Digests of the sounds that it draws from, for the source's own fingerprint."""

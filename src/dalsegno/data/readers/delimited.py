@@ -3,11 +3,14 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from itertools import islice
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice
+from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
 
 from dalsegno.data.blob import Blob
 from dalsegno.data.columns import PATH_COLUMNS, column_name
@@ -20,9 +23,6 @@ _DELIMITERS = ",\t;|"
 _MOST_LINES_ABOVE_HEADER = 20
 _CELLS_AT_ONCE = 1 << 19
 _FILE_NAME = re.compile(r"\w\.[A-Za-z]\w{1,4}\b")
-
-Record = tuple[int, list[str]]
-"""The line on which a record starts, and its cells."""
 
 
 class Header(NamedTuple):
@@ -51,30 +51,88 @@ def read_delimited(blob: Blob, header: Header) -> Iterator[Rows]:
     if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
         cause = f"two columns are called {repeated[0]!r}"
         raise InputError(cause, path=path, line=header.line, remedy="Rename or delete one of them.")
-    records = _records(blob, header, is_quoted=_is_quoted(blob, header))
-    key = next(place for place, name in enumerate(names) if name)
-    while block := list(islice(records, min(BATCH_ROWS, _CELLS_AT_ONCE // width))):
-        lines, rows = [], []
-        for line, cells in block:
-            if len(cells) != width:
-                cells = _fitted(cells, header, path, line)
-            if cells[key].strip() and len(cells[key]) > len(names[key]) + 2:
-                is_row = True  # the usual case, without the cost of the others
-            else:
-                is_row = "".join(cells).strip() != "" and not _repeats(cells, names, key)
-            if is_row:
-                lines.append(line)
-                rows.append(cells)
-        if rows:
-            columns = zip(names, zip(*rows, strict=True), strict=True)
-            texts = {name: text_column(cells) for name, cells in columns if name}
-            yield Rows(pa.array(lines, pa.int64()), texts)
+    dialect = _Dialect(path, header, _is_quoted(blob, header))
+    lines, first = islice(read_lines(blob), header.line, None), header.line + 1
+    while block := list(islice(lines, min(BATCH_ROWS, _CELLS_AT_ONCE // width))):
+        if (columns := dialect.regular_columns(block)) is not None:
+            starts: Any = np.arange(first, first := first + len(block))
+        else:
+            starts, rows, end = [], [], first + len(block)
+            # A quoted cell may run on past the block.
+            for start, after, cells in dialect.records(chain(block, lines), first):
+                starts.append(start)
+                rows.append(cells if len(cells) == width else _fitted(cells, header, path, start))
+                if after >= end:
+                    break
+            first = after
+            columns = list(zip(*rows, strict=True))
+        texts = {
+            name: text_column(cells) for name, cells in zip(names, columns, strict=True) if name
+        }
+        is_row = pc.and_not(pc.coalesce(*texts.values()).is_valid(), _repeats_header(texts))
+        if is_row.true_count:
+            kept = {name: cells.filter(is_row) for name, cells in texts.items()}
+            yield Rows(pa.array(starts, pa.int64()).filter(is_row), kept)
 
 
-def _repeats(cells: list[str], names: list[str], key: int) -> bool:
+class _Dialect(NamedTuple):
+    path: str
+    header: Header
+    is_quoted: bool
+
+    def regular_columns(self, lines: list[str]) -> list[pa.Array] | None:
+        """Arrow parses ten times as fast, where each line is a row that both would read alike."""
+        text, delimiter = "".join(lines), self.header.delimiter
+        if self.is_quoted and '"' in text:
+            cell = f'("([^"\\n]|"")*"|[^"{delimiter}\\n]*)'
+            form = f"^({cell}[{delimiter}\\n])*{cell}$"
+            if not pc.match_substring_regex(pa.scalar(text), form).as_py():
+                return None
+        names = [str(number) for number in range(len(self.header.names))]
+        try:
+            table = pyarrow.csv.read_csv(
+                pa.py_buffer(text.encode()),
+                pyarrow.csv.ReadOptions(use_threads=False, column_names=names, block_size=1 << 23),
+                pyarrow.csv.ParseOptions(delimiter=delimiter, quote_char=self.is_quoted and '"'),
+                pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+            )
+        except pa.ArrowException:
+            return None
+        return (
+            [each.combine_chunks() for each in table.columns] if len(table) == len(lines) else None
+        )
+
+    def records(self, lines: Iterable[str], first: int) -> Iterator[tuple[int, int, list[str]]]:
+        """The line on which each starts, the line after it, and its cells."""
+        reader = csv.reader(
+            lines,
+            delimiter=self.header.delimiter,
+            quoting=csv.QUOTE_MINIMAL if self.is_quoted else csv.QUOTE_NONE,
+            skipinitialspace=True,
+            strict=True,
+        )
+        line = first
+        try:
+            for cells in reader:
+                yield line, (line := first + reader.line_num), cells
+        except csv.Error as error:
+            cause = f"its quotes do not match ({error})"
+            if "field limit" in str(error):
+                cause = f"a cell passes {csv.field_size_limit():,} characters, or a quote is open"
+            remedy = 'Put quotes around the whole cell, and write a quote inside it as "".'
+            raise InputError(cause, path=self.path, line=line, remedy=remedy) from error
+
+
+def _repeats_header(columns: dict[str, pa.Array]) -> pa.Array:
     """Lists that were joined end to end have their header several times."""
-    is_likely = cells[key].strip()[:1].lower() == names[key][0]
-    return is_likely and [column_name(cell) for cell in cells] == names
+    is_header = None
+    for name, cells in columns.items():
+        tidied = pc.replace_substring(pc.utf8_lower(cells), " ", "_")
+        is_same = pc.equal(tidied, name).fill_null(False)
+        is_header = is_same if is_header is None else pc.and_(is_header, is_same)
+        if not is_header.true_count:
+            break
+    return is_header
 
 
 def _names(text: str, delimiter: str) -> list[str]:
@@ -109,32 +167,8 @@ def _is_quoted(blob: Blob, header: Header) -> bool:
     if not any('"' in block for block in read_blocks(blob)):
         return False
     try:
-        records = _records(blob, header, is_quoted=True)
-        return not any(delimiter in cell for _, cells in records for cell in cells)
+        lines = islice(read_lines(blob), header.line, None)
+        records = _Dialect(str(blob), header, True).records(lines, header.line + 1)
+        return not any(delimiter in cell for _, _, cells in records for cell in cells)
     except InputError:
         return False
-
-
-def _records(blob: Blob, header: Header, *, is_quoted: bool) -> Iterator[Record]:
-    reader = csv.reader(
-        islice(read_lines(blob), header.line, None),
-        delimiter=header.delimiter,
-        quoting=csv.QUOTE_MINIMAL if is_quoted else csv.QUOTE_NONE,
-        skipinitialspace=True,
-        strict=True,
-    )
-    first = line = header.line + 1
-    try:
-        for cells in reader:
-            yield line, cells
-            line = first + reader.line_num
-    except csv.Error as error:
-        cause = f"its quotes do not match ({error})"
-        if "field limit" in str(error):
-            cause = f"a cell passes {csv.field_size_limit():,} characters, or a quote is left open"
-        raise InputError(
-            cause,
-            path=str(blob),
-            line=line,
-            remedy='Put quotes around the whole cell, and write a quote inside it as "".',
-        ) from error

@@ -11,7 +11,9 @@ from dalsegno.data.naming import named_below
 from dalsegno.data.readers.cells import labels_of
 
 
-def join(items: Manifest, rows: Manifest, *, decides: np.ndarray | None, reason: str) -> Manifest:
+def join(
+    items: Manifest, rows: Manifest, decides: np.ndarray | None = None, reason: str = ""
+) -> Manifest:
     """The items, in their order and with their names, each replaced by the rows that name it.
 
     If the list `decides` on some of the items, those without a row are passed over for `reason`,

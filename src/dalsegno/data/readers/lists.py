@@ -27,6 +27,10 @@ _SUFFIXES = (".csv", ".tsv", ".psv", ".jsonl", ".json", ".scp", *PLAIN_SUFFIXES)
 LIST_SUFFIXES = (*_SUFFIXES, *(f"{suffix}.gz" for suffix in _SUFFIXES), ".parquet")
 
 
+class NotAList(InputError):
+    """A table of something else, or a text of no known form."""
+
+
 def read_list(blob: Blob, reading: Reading, folder: Folder | None = None) -> Manifest:
     reading.notes.watch(blob.file)
     locator = Locator(blob.file, reading, folder)
@@ -73,7 +77,7 @@ def _rows(blob: Blob, reading: Reading) -> Iterator[Rows]:
     elif name.endswith(PLAIN_SUFFIXES) or headerless.are_paths(head):
         entries = headerless.read_paths(blob)
     else:
-        raise InputError(
+        raise NotAList(
             "it has no header that names a column path, file, file_name, audio or image",
             path=blob.file,
             remedy="Start it with a line of column names, such as path,label.",
@@ -91,7 +95,8 @@ def _batch(rows: Rows, listing: str, locator: Locator, reading: Reading) -> Batc
     for row, cause in enumerate(causes):
         if cause:
             complaints.add(row, cause, locator.remedy(cause))
-    batch = with_columns(None, file=files.fill_null(listing), listing=listing, line=rows.lines)
+    listings = pa.DictionaryArray.from_arrays(np.zeros(len(files), np.int32), [listing])
+    batch = with_columns(None, file=files.fill_null(listing), listing=listings, line=rows.lines)
     others = {name: cells for name, cells in rows.cells.items() if name not in names[:1]}
     if names[:1] == ["wav"]:  # it marks SpeechBrain's lists
         others = rows.cells

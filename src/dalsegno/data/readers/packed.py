@@ -11,6 +11,7 @@ from dalsegno.data.blob import BLOB_SCHEMA, Blob
 from dalsegno.data.columns import column_name
 from dalsegno.data.kind import Reading
 from dalsegno.data.manifest import BATCH_ROWS, Batch, Manifest, column, with_columns
+from dalsegno.data.naming import parents_of
 from dalsegno.data.readers.cells import Complaints, describe_rows, translated
 from dalsegno.data.readers.rows import Rows, text_column
 from dalsegno.data.readers.shards import read_shards
@@ -106,7 +107,7 @@ def _most_held_out(*statements: pa.Array) -> pa.Array:
 
 
 def _parents(names: pa.Array) -> pa.Array:
-    return pc.replace_substring_regex(names, "^/+|[^/]*$", "")
+    return parents_of(pc.utf8_ltrim(names, "/"))
 
 
 def _without_suffix(shard: str) -> str:

@@ -12,14 +12,15 @@ from dalsegno.data.blob import Blob
 from dalsegno.data.folders import Folder
 from dalsegno.data.kind import Reading
 from dalsegno.data.manifest import Batch, Item, Manifest, with_columns
-from dalsegno.data.naming import one_for_each_file
+from dalsegno.data.naming import one_for_each_file, parents_of
 from dalsegno.data.overlap import without_overlap
 from dalsegno.data.readers.folder import FolderReader
+from dalsegno.data.readers.folder_files import FolderFiles
 from dalsegno.data.readers.lists import LIST_SUFFIXES, in_split, name_rows, read_list
 from dalsegno.data.readers.locating import tidy
 from dalsegno.data.readers.packed import read_packed
 from dalsegno.data.readers.shards import find_shards, holds_media, is_pattern, is_shard
-from dalsegno.data.splits import folder_of, is_bare, split_among, split_folders, stem_of
+from dalsegno.data.splits import ANY_WORD, folder_of, is_bare, split_among, split_folders, stem_of
 from dalsegno.errors import InputError, suggest
 from dalsegno.media.text import composed
 
@@ -66,11 +67,11 @@ def _read_common_layout(place: str, reading: Reading) -> Manifest:
     notes = reading.notes
     if stores.is_folder(place):
         notes.is_storable &= not stores.is_url(place)
-        folder = Folder(place, notes.watch)
-        reader = FolderReader(folder, reading)
-        if shards := _shards_in(folder, reader):
-            reader.count_unused(set(shards))
-            notes.pass_over(f"loose {reading.kind.noun} beside the shards", len(reader.media))
+        files = FolderFiles(Folder(place, notes.watch), reading)
+        reader = FolderReader(files, reading)
+        if shards := _shards_in(files, reader):
+            files.count_unused(shards)
+            notes.pass_over(f"loose {reading.kind.noun} beside the shards", len(files.media))
             return read_packed(shards, reading, is_folder=True)
         return reader.read()
     if is_pattern(place):
@@ -87,17 +88,17 @@ def _read_common_layout(place: str, reading: Reading) -> Manifest:
     return Manifest.of([Item(Blob(place), composed(posixpath.basename(place)))])
 
 
-def _shards_in(folder: Folder, reader: FolderReader) -> dict[str, Blob]:
+def _shards_in(files: FolderFiles, reader: FolderReader) -> dict[str, Blob]:
     """None where the folder has loose items or lists of them, beside the archive they came in."""
-    names = [name for name in folder.names if is_shard(name)]
+    names = [name for name in files.others if is_shard(name)]
     lists = [name for name in (*reader.lists.of_splits, *reader.lists.known) if not is_shard(name)]
-    if not names or len(reader.media) > len(names) or (reader.media and _are_archives(names)):
+    if not names or len(files.media) > len(names) or (files.media and _are_archives(names)):
         return {}
     if _are_archives(names) and any(
         name.endswith(".scp") or is_bare(stem_of(name)) for name in lists
     ):
         return {}
-    shards = find_shards(folder.place)
+    shards = find_shards(files.folder.place)
     return shards if any(map(holds_media, shards.values())) else {}
 
 
@@ -110,7 +111,10 @@ def _split_by_paths(rows: Manifest) -> Manifest:
     """A list without a split column may still have paths such as `test/1.wav` among others."""
 
     def parents(batch: Batch) -> pa.Array:
-        return pc.replace_substring_regex(batch["name"], "[^/]*$", "")
+        return parents_of(batch["name"])
+
+    def has_word(batch: Batch) -> pa.Array:
+        return pc.match_substring_regex(batch["name"], f"(?i)({ANY_WORD}).*/")
 
     def place(batch: Batch) -> Batch:
         encoded = parents(batch).dictionary_encode()
@@ -118,7 +122,7 @@ def _split_by_paths(rows: Manifest) -> Manifest:
         splits = pa.array([folders.get(top or "") for top in tops], pa.string())
         return with_columns(batch, split=splits.take(encoded.indices))
 
-    if rows.has("split"):
+    if rows.has("split") or not rows.compute(has_word).any():
         return rows
     folders = split_folders(names := rows.distinct(parents).to_pylist())
     splits = {folders.get(folder_of(name, folders) or "", "train") for name in names}

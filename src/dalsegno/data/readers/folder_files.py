@@ -1,0 +1,106 @@
+"""What a folder's files say by their paths alone: the items, their splits and their speakers."""
+
+import posixpath
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator
+from functools import cache, cached_property
+from typing import NamedTuple
+
+from dalsegno.data.folders import Folder
+from dalsegno.data.kind import Reading
+from dalsegno.data.manifest import BATCH_ROWS, Batch, Manifest, with_columns
+from dalsegno.data.readers.lines import read_lines
+from dalsegno.data.splits import Split, folder_of, split_folders, stem_of
+from dalsegno.errors import InputError
+
+# A folder with one of these may be a split, though its items lie elsewhere.
+_LIST_MARKS = (".scp", ".csv", ".jsonl", ".jsonl.gz")
+
+
+class _Placing(NamedTuple):
+    """What holds for all the files of one folder."""
+
+    split: Split | None
+    name_start: str
+    speaker: str | None
+    passed_over: str | None = None
+
+
+class FolderFiles:
+    def __init__(self, folder: Folder, reading: Reading) -> None:
+        self.folder, self._reading = folder, reading
+        suffixes = reading.kind.suffixes
+        self.media = [name for name in folder.names if name.lower().endswith(suffixes)]
+        self.others = [name for name in folder.names if not name.lower().endswith(suffixes)]
+        marks = [name for name in self.others if name.endswith(_LIST_MARKS)]
+        self.splits = split_folders([*self.media, *marks])
+        """By the folder that states them."""
+        tops = {folder_of(each, self.splits) for each in set(map(parent_of, self.media))}
+        self.filled_splits = {top: split for top, split in self.splits.items() if top in tops}
+        """Those of them whose folder holds items."""
+        for name in sorted(folder.illegible):
+            if name.lower().endswith(suffixes):
+                path = folder.prefix + name.encode(errors="replace").decode()
+                problem = InputError("its name is not UTF-8", path=path, remedy="Rename it.")
+                reading.notes.problems.add(problem)
+
+    def manifest(self) -> Manifest:
+        return Manifest.collect(self._batches())
+
+    def count_unused(self, used: Collection[str]) -> None:
+        suffixes = (posixpath.splitext(name)[1].lower() for name in self.others if name not in used)
+        for suffix, count in sorted(Counter(suffixes).items()):
+            reason = f"not {self._reading.kind.noun} ({suffix[:12] or 'no extension'})"
+            self._reading.notes.pass_over(reason, count)
+
+    def _batches(self) -> Iterator[Batch]:
+        transcripts, placing_of = self._transcripts(), cache(self._placing)
+        for first in range(0, len(self.media), BATCH_ROWS):
+            names = self.media[first : first + BATCH_ROWS]
+            blobs = [self.folder.blob(name) for name in names]
+            paths = [name.rpartition("/") for name in names]
+            placings = [placing_of(parent) for parent, _, _ in paths]
+            splits, starts, speakers, reasons = map(list, zip(*placings, strict=True))
+            yield with_columns(
+                None,
+                file=[blob.file for blob in blobs],
+                stamp=[blob.stamp for blob in blobs],
+                name=[start + path[2] for start, path in zip(starts, paths, strict=True)],
+                split=splits,
+                speaker=speakers if self._reading.kind.is_timed else None,
+                passed_over=reasons,
+                labels=[transcripts.get(stem_of(name)) for name in names] if transcripts else None,
+            )
+
+    def _placing(self, parent: str) -> _Placing:
+        if (top := folder_of(parent, self.splits)) is None:
+            homes = self._homes["train"]
+            reason = "in no split's folder" if "" in homes or folder_of(parent, homes) else None
+            return _Placing(None, parent and f"{parent}/", parent.partition("/")[0] or None, reason)
+        split, below = self.splits[top], parent.removeprefix(top).lstrip("/")
+        above = parent_of(top) if len(self._homes[split]) > 1 else ""
+        speaker = below.partition("/")[0] or above.rpartition("/")[2] or None
+        return _Placing(split, "".join(f"{each}/" for each in (above, below) if each), speaker)
+
+    @cached_property
+    def _homes(self) -> dict[str, set[str]]:
+        """For each split, the folders in which its own folders lie."""
+        homes = defaultdict(set)
+        for top, split in self.filled_splits.items():
+            homes[split].add(parent_of(top))
+        return homes
+
+    def _transcripts(self) -> dict[str, list[tuple[str, str]]]:
+        """LibriSpeech's, which has a file of ids and texts for each chapter."""
+        found = {}
+        for name in self.others:
+            if name.endswith(".trans.txt"):
+                self._reading.notes.watch((blob := self.folder.blob(name)).file)
+                for line in read_lines(blob):
+                    key, _, text = line.strip().partition(" ")
+                    found[key] = [("transcript", text)]
+        return found
+
+
+def parent_of(name: str) -> str:
+    return name.rpartition("/")[0]
