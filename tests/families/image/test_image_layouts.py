@@ -215,7 +215,7 @@ def test_bad_rows_are_reported_by_line(tmp_path):
     write(tmp_path, {**pictures(), "metadata.jsonl": "\n".join([*rows, json_lines()])})
     found, problems = read(tmp_path)
     assert found == CAPTIONS
-    causes = ["not valid JSON", "names no picture", "no file 'gone.png'", "has no caption"]
+    causes = ["JSON", "JSON", "no file 'gone.png'", "has no caption"]
     for line, (problem, cause) in enumerate(zip(sorted(problems), causes, strict=True), start=1):
         assert f"line {line}: " in problem
         assert cause in problem

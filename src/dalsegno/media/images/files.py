@@ -89,7 +89,9 @@ def write_picture(path: Path, pixels: np.ndarray) -> None:
     write_atomically(path, content.getvalue())
 
 
-def contact_sheet(rows: Sequence[tuple[str, Sequence[np.ndarray]]]) -> np.ndarray:
+def contact_sheet(
+    rows: Sequence[tuple[str, Sequence[np.ndarray]]], headings: Sequence[str] = ()
+) -> np.ndarray:
     """Each label beside its square pictures. Long rows wrap, and small pictures are enlarged."""
     lines = [
         (label if start == 0 else "", pictures[start : start + _MOST_COLUMNS])
@@ -100,11 +102,15 @@ def contact_sheet(rows: Sequence[tuple[str, Sequence[np.ndarray]]]) -> np.ndarra
     tile = size * -(-_SMALLEST_TILE // size)
     pitch = tile + _GAP
     columns = max(len(pictures) for _, pictures in lines)
-    sheet_size = (_LABEL_WIDTH + columns * pitch, _GAP + len(lines) * pitch)
+    first_top = 2 * _FONT_SIZE if headings else _GAP
+    sheet_size = (_LABEL_WIDTH + columns * pitch, first_top + len(lines) * pitch)
     sheet = Image.new("RGB", sheet_size, "whitesmoke")
     draw, font = ImageDraw.Draw(sheet), _font()
+    for column, heading in enumerate(headings):
+        centre = (_LABEL_WIDTH + column * pitch + tile // 2, _FONT_SIZE)
+        draw.text(centre, heading, "black", font, anchor="mm")
     for row, (label, pictures) in enumerate(lines):
-        top = _GAP + row * pitch
+        top = first_top + row * pitch
         text = textwrap.wrap(label, _LABEL_LETTERS, max_lines=4, placeholder="…")
         draw.text((_GAP, top + tile // 2), "\n".join(text), "black", font, anchor="lm")
         for column, pixels in enumerate(pictures):
