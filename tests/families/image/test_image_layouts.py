@@ -61,6 +61,7 @@ COCO = {
     ],
 }
 TEXTS = {"a.txt": "\ufeffa cat\r\n\r\n007\r\n", "b.TXT": 'a "dog",  wet'}
+TOKENS = 'a.png#0\ta cat\na.png#1\t007\nb.JPG#0\ta "dog", wet\n'
 CLUTTER = {"._a.png": "", "__MACOSX/a.txt": "", "README.txt": "hello", "metadata.json": "[]"}
 
 LAYOUTS = {
@@ -69,6 +70,12 @@ LAYOUTS = {
     "table": ("list.csv", {**pictures("x/"), "list.csv": table("x\\")}),
     "table in a folder": ("", {**pictures(), "labels.csv": table()}),
     "metadata": ("", {**pictures("x/"), "x/metadata.jsonl": json_lines()}),
+    "line break in a cell": (
+        "a.csv",
+        {**pictures(), "a.csv": table().replace("a cat", '"a\ncat"')},
+    ),
+    "flickr": ("", {**pictures("Images/"), "captions.txt": table().replace("File Name", "image")}),
+    "flickr's tokens": ("", {**pictures("Flicker8k_Dataset/"), "Flickr8k.token.txt": TOKENS}),
     "coco file": ("notes/captions_x.json", {**pictures("x/"), "notes/captions_x.json": COCO}),
     "coco folder": ("", {**pictures("val2017/"), "annotations/captions_val2017.json": COCO}),
 }
@@ -211,8 +218,10 @@ def test_unpaired_duplicate_and_broken_files_are_reported(tmp_path, files, probl
 
 
 def test_bad_rows_are_reported_by_line(tmp_path):
-    rows = ["{", "[]", '{"file_name": "gone.png", "text": "x"}', '{"file_name": "a.png"}']
-    write(tmp_path, {**pictures(), "metadata.jsonl": "\n".join([*rows, json_lines()])})
+    rows = ["{", "[]", '{"file_name": "gone.png", "text": "x"}', '{"file_name": "c.png"}']
+    write(
+        tmp_path, {**pictures(), "c.png": None, "metadata.jsonl": "\n".join([*rows, json_lines()])}
+    )
     found, problems = read(tmp_path)
     assert found == CAPTIONS
     causes = ["JSON", "JSON", "no file 'gone.png'", "has no caption"]

@@ -18,6 +18,7 @@ from dalsegno.families.image.data.pictures import PICTURES
 from dalsegno.families.image.data.text import tidy_caption
 
 _MOST_NAMED = 5
+_SAMPLED_ROWS = 100
 
 
 def open_captioned(data: PictureData, split: Split) -> Corpus:
@@ -28,7 +29,12 @@ def open_captioned(data: PictureData, split: Split) -> Corpus:
     # The rows of a lazy list may be too many to visit, so each is judged when it is used.
     if not data.lazy or any(map(stores.is_folder, data.places)):
         kind = replace(kind, revise=partial(_with_captions, column))
-    return open_corpus(data, kind, split)
+    corpus = open_corpus(data, kind, split)
+    for part in corpus.parts:  # skip_bad would replace every example of a corpus without captions
+        sample = [corpus[row] for row in part.rows[:: len(part.rows) // _SAMPLED_ROWS + 1]]
+        if sample and not any(captions_of(item, column) for item in sample):
+            raise uncaptioned(sample[0], column)
+    return corpus
 
 
 def captions_of(item: Item, column: str | None) -> list[str]:
