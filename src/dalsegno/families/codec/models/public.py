@@ -127,7 +127,7 @@ class Encodec(_Seanet):
         self.hop = network.config.hop_length
 
     def encode(self, waveform: Tensor, memory: Memory | None = None) -> Tensor:
-        return run_layers(self.network.encoder.layers, waveform[:, None], memory)
+        return _hear(self.network.encoder.layers, waveform[:, None], memory)
 
     def decode(self, latents: Tensor, memory: Memory | None = None) -> Tensor:
         return run_layers(self.network.decoder.layers, latents, memory)[:, 0]
@@ -154,9 +154,9 @@ class Mimi(_Seanet):
 
     def encode(self, waveform: Tensor, memory: Memory | None = None) -> Tensor:
         encoder = self.network.encoder
-        x = run_layers(encoder.encoder_seanet.layers, waveform[:, None], memory)
+        x = _hear(encoder.encoder_seanet.layers, waveform[:, None], memory)
         x = _attend(encoder.encoder_transformer, x, memory)
-        return run_layers([encoder.downsample], x, memory)
+        return _hear([encoder.downsample], x, memory)
 
     def decode(self, latents: Tensor, memory: Memory | None = None) -> Tensor:
         decoder = self.network.decoder
@@ -241,6 +241,12 @@ class Dac(Parts):
 
 
 PARTS: dict[str, type[Parts]] = {"MimiModel": Mimi, "EncodecModel": Encodec, "DacModel": Dac}
+
+
+def _hear(layers: Sequence[nn.Module], x: Tensor, memory: Memory | None) -> Tensor:
+    """A clip alone rounds as it does in the library, so that no code on a boundary differs."""
+    is_alone = not torch.compiler.is_exporting() and x.shape[0] == 1
+    return run_layers(layers, x, memory, stock_kernels=is_alone)
 
 
 def _attend(transformer: nn.Module, x: Tensor, memory: Memory | None) -> Tensor:

@@ -78,7 +78,10 @@ class PublicCodecRecipe(WaveformRecipe):
         return DacSource(view, split).or_none()
 
     def reconstruct(self, batch: DacBatch, step: Step) -> Reconstruction:
-        return step.shared(self.model, batch.waveform, self.stages, batch.stage_counts)
+        """What follows a clip that is shorter than its crop is cut off, as `decode` does."""
+        result = step.shared(self.model, batch.waveform, self.stages, batch.stage_counts)
+        is_before_end = (batch.waveform != 0).flip(-1).cumsum(-1).flip(-1) > 0
+        return result._replace(waveform=result.waveform * is_before_end)
 
     def quantizer_terms(self, result: Reconstruction) -> Loss:
         if self.keeps_tokens:  # nothing can lower it, so it is only logged
