@@ -19,11 +19,34 @@ def reflect_pad(x: Tensor, left: int, right: int) -> Tensor:
     Torch's own reflection has no deterministic backward pass on CUDA.
     """
     length = x.shape[-1]
-    long_enough = nn.functional.pad(x, (0, torch.sym_max(max(left, right) + 1 - length, 0)))
+    if torch.compiler.is_exporting():
+        return _reflect_by_index(x, left, right)
+    long_enough = nn.functional.pad(x, (0, max(max(left, right) + 1 - length, 0)))
     end = long_enough.shape[-1] - 1
     before = long_enough[..., 1 : left + 1].flip(-1)
     after = long_enough[..., end - right : end].flip(-1)
     return torch.cat([before, long_enough, after], dim=-1)[..., : left + length + right]
+
+
+def _reflect_by_index(x: Tensor, left: int, right: int) -> Tensor:
+    """Every slice of a signal of unknown length makes tracing slower, so this takes none."""
+    length, most = x.shape[-1], max(left, right)
+    if not most:
+        return x
+    long_enough = nn.functional.pad(x, (0, most))
+    pieces = [long_enough.index_select(-1, torch.arange(left, 0, -1)), x] if left else [x]
+    if right:
+        places = torch.arange(right) + length
+        end = (places[0] - 1).clamp(min=most)
+        pieces.append(long_enough.index_select(-1, end - (end - places).abs()))
+    return torch.cat(pieces, dim=-1)
+
+
+def trimmed(x: Tensor, left: int, right: int, dim: int = -1) -> Tensor:
+    """`x[..., left:-right]`, with a length that tracing can follow."""
+    if not torch.compiler.is_exporting():
+        return x.narrow(dim, left, x.shape[dim] - left - right)
+    return nn.functional.pad(x.transpose(dim, -1), (-left, -right)).transpose(dim, -1)
 
 
 def spectrum(

@@ -15,6 +15,7 @@ from dalsegno.families.codec.models.waveform import (
     WaveformEncoder,
     mirrored_frames,
 )
+from dalsegno.nn.spectral import trimmed
 
 
 class NativeCodec(WaveformCodec):
@@ -40,5 +41,5 @@ class NativeCodec(WaveformCodec):
         return (SpectralDecoder if self._is_spectral else WaveformDecoder)(self.config)
 
     def _latents(self, block: Tensor, memory: Memory | None = None) -> Tensor:
-        end = block.shape[1] - self.margin + self.encoder.lookahead
-        return self.encoder(block[:, self.margin : end], memory)
+        unheard = self.margin - self.encoder.lookahead
+        return self.encoder(trimmed(block, self.margin, unheard), memory)

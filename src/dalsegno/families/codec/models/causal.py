@@ -17,7 +17,7 @@ def padded(x: Tensor, left: int, right: int, mode: str) -> Tensor:
     if mode == "reflect":
         return reflect_pad(x, left, right)
     if mode == "replicate":
-        return torch.cat([*[x[..., :1]] * left, x, *[x[..., -1:]] * right], -1)
+        return torch.cat([*[x[..., 0, None]] * left, x, *[x[..., -1, None]] * right], -1)
     return nn.functional.pad(x, (left, right), mode)
 
 

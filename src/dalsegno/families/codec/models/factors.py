@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from dalsegno.families.codec.config.waveform import FaCodecModelConfig
 from dalsegno.families.codec.models.causal import Causal, CausalConv, Memory
 from dalsegno.nn.dropout import Dropout
-from dalsegno.nn.spectral import mel_filters, power, reflect_pad, spectrum
+from dalsegno.nn.spectral import mel_filters, power, reflect_pad, spectrum, trimmed
 from dalsegno.nn.transformer import SelfAttention, length_mask
 
 MEL_BANDS = 80
@@ -30,14 +30,15 @@ class LogMel(nn.Module):
 
     def forward(self, waveform: Tensor, margin: int = 0) -> Tensor:
         """`margin` samples at each end are context only. Without any, the ends are mirrored."""
-        frames = (waveform.shape[-1] - 2 * margin) // self.hop
         if margin:
-            waveform = waveform[..., margin - self.margin :]
+            waveform = trimmed(waveform, margin - self.margin, margin - self.margin)
         else:
             waveform = reflect_pad(waveform, self.margin, self.margin)
         with torch.autocast(waveform.device.type, enabled=False):
+            # Without the last hop, no frame is centred past the last whole one.
+            waveform = trimmed(waveform, 0, self.hop)
             bins = spectrum(waveform, self.window, 2 * self.margin, self.hop, centred=False)
-            return ((power(bins[..., :frames, :]) @ self.filters + 1e-5).log() + 4) / 4
+            return ((power(bins) @ self.filters + 1e-5).log() + 4) / 4
 
 
 def log_energy(log_mel: Tensor) -> Tensor:

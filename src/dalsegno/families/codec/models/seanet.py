@@ -15,6 +15,7 @@ import torch
 from torch import Tensor, nn
 
 from dalsegno.families.codec.models.causal import Memory, padded, run_lstm, with_past
+from dalsegno.nn.spectral import trimmed
 
 _WIDE_CHANNELS = 512
 
@@ -75,7 +76,7 @@ def _upsample(layer: Any, x: Tensor, memory: Memory | None) -> Tensor:
         return layer(x) if x.ndim == 3 else layer(x[:, :, 0])[:, :, None]
     x = with_past(layer, x, 1, memory, "constant")
     if x.ndim == 3:
-        return conv(x)[..., stride:-stride]
+        return trimmed(conv(x), stride, stride)
     if conv.groups > 1:
         return conv(x[:, :, 0])[:, :, None, stride:-stride]
     spread = (x[:, :, 0].mT @ conv.weight.flatten(1)).unflatten(-1, (-1, 2, stride))

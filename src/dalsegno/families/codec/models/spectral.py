@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from dalsegno.families.codec.config.waveform import WaveformModelConfig
 from dalsegno.families.codec.models.causal import Causal, Chain, Memory, with_past
 from dalsegno.families.codec.models.convnext import ConvNextBlock
-from dalsegno.nn.spectral import power, spectrum
+from dalsegno.nn.spectral import power, spectrum, trimmed
 
 _POWER_FLOOR = 1e-6
 COMPRESSION = 0.3
@@ -70,7 +70,7 @@ class SpectralDecoder(Causal):
         frames = torch.fft.irfft(torch.complex(real * gain, imaginary * gain)) * self.window
         heads, tails = frames.split(self.hop, dim=-1)
         earlier_tails = with_past(self, tails.flatten(1), self.hop, memory, "constant")
-        return heads.flatten(1) + earlier_tails[:, : -self.hop]
+        return heads.flatten(1) + trimmed(earlier_tails, 0, self.hop)
 
 
 def _blocks(config: WaveformModelConfig) -> Chain:
