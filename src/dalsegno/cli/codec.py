@@ -6,7 +6,7 @@ from typing import Any
 
 from cyclopts import App
 
-from dalsegno.cli.common import Device, Json, print_json
+from dalsegno.cli.common import Device, Json, Place, Shard, SkipExisting, print_json, wrote
 
 app = App(
     name="codec",
@@ -19,32 +19,46 @@ Example: dalsegno codec encode runs/dac talk.flac --out talk.dsc""",
 @app.command
 def encode(
     model: Path,
-    audio: Path,
+    audio: Place,
     /,
     *,
     out: Path,
     bitrate: float | None = None,
     tokens: bool = False,
     collapse: bool = False,
+    parquet: bool = False,
+    skip_existing: SkipExisting = False,
+    shard: Shard = None,
     device: Device = "auto",
     as_json: Json = False,
 ) -> None:
-    """Write audio as a bit-packed code file, or as .npy tokens of (frames, stages).
+    """Write audio as a bit-packed code file, or as tokens of (frames, stages) in .npy or parquet.
 
     Example: dalsegno codec encode runs/dac talk.flac --out talk.dsc --bitrate 3000
 
     Args:
-        model: A run or a model folder.
-        audio: An audio file, or a folder of them.
-        out: The file to write, or the folder. A name that ends in .npy gets tokens.
+        model: A run, a model folder, or Mimi, EnCodec or DAC on Hugging Face, like kyutai/mimi.
+        audio: An audio file, or whatever --data takes.
+        out: The file to write, or the folder. A name that ends in .npy or .parquet gets tokens.
         bitrate: Use at most this many bits a second. By default all stages.
-        tokens: Write a folder's files as .npy tokens.
-        collapse: Write .npy tokens with each run of equal frames as one.
+        tokens: Write each item as .npy tokens.
+        collapse: Write tokens with each run of equal frames as one.
+        parquet: Write one table, as a folder of parts. The same command continues it.
     """
     from dalsegno.families.codec.infer.files import encode_files, load_codec
 
     codec = load_codec(model, device)
-    result = encode_files(codec, audio, out, bitrate=bitrate, tokens=tokens, collapse=collapse)
+    result = encode_files(
+        codec,
+        audio,
+        out,
+        bitrate=bitrate,
+        tokens=tokens,
+        collapse=collapse,
+        parquet=parquet,
+        skip_existing=skip_existing,
+        shard=shard,
+    )
     size = f"at {result['bitrate']:g} bit/s, {result['bytes']:,} bytes"
     _report(result, out, f"codes {size}", as_json)
 
@@ -52,11 +66,13 @@ def encode(
 @app.command
 def decode(
     model: Path,
-    codes: Path,
+    codes: Place,
     /,
     *,
     out: Path,
     voice: Path | None = None,
+    skip_existing: SkipExisting = False,
+    shard: Shard = None,
     device: Device = "auto",
     as_json: Json = False,
 ) -> None:
@@ -72,7 +88,9 @@ def decode(
     """
     from dalsegno.families.codec.infer.files import decode_files, load_codec
 
-    result = decode_files(load_codec(model, device), codes, out, voice)
+    result = decode_files(
+        load_codec(model, device), codes, out, voice, skip_existing=skip_existing, shard=shard
+    )
     content = "audio"
     if result["output"] == "features":
         kinds = [f"{name} in columns {a} to {b - 1}" for name, (a, b) in result["columns"].items()]
@@ -83,11 +101,13 @@ def decode(
 @app.command
 def convert(
     model: Path,
-    audio: Path,
+    audio: Place,
     /,
     *,
     voice: Path,
     out: Path,
+    skip_existing: SkipExisting = False,
+    shard: Shard = None,
     device: Device = "auto",
     as_json: Json = False,
 ) -> None:
@@ -97,13 +117,15 @@ def convert(
 
     Args:
         model: A run or a model folder of codec/facodec.
-        audio: An audio file, or a folder of them.
+        audio: An audio file, or whatever --data takes.
         voice: A recording of the voice to use. A few seconds are enough.
         out: The file to write, or the folder.
     """
     from dalsegno.families.codec.infer.files import convert_files, load_codec
 
-    result = convert_files(load_codec(model, device), audio, voice, out)
+    result = convert_files(
+        load_codec(model, device), audio, voice, out, skip_existing=skip_existing, shard=shard
+    )
     _report(result, out, f"audio in the voice of {voice.name}", as_json)
 
 
@@ -111,6 +133,4 @@ def _report(result: Mapping[str, Any], out: Path, content: str, as_json: bool) -
     if as_json:
         print_json(result)
         return
-    files = result["files"]
-    place = files[0] if len(files) == 1 else f"{len(files):,} files under {out}"
-    print(f"Wrote {place}: {result['seconds']:,.1f} s of {content}.")
+    print(f"{wrote(result, out)}: {result['seconds']:,.1f} s of {content}.")

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from dalsegno.errors import InputError
 from dalsegno.families.codec.infer import tokenizer, waveform
 from dalsegno.families.codec.infer.files import decode_files, encode_files
-from dalsegno.families.codec.infer.streams import windows
+from dalsegno.media.audio.streams import windows
 from tests.families.codec.builders import model_of, speech
 
 SPECTRAL = {"model.backbone": "spectral", "model.layers": 2, "model.inner_width": 16}

@@ -16,6 +16,7 @@ from dalsegno.data.driver.progress import ItemProgress
 from dalsegno.data.driver.stems import unique_stems
 from dalsegno.data.item import Item
 from dalsegno.data.kind import Kind
+from dalsegno.data.manifest import column
 from dalsegno.data.outputs import protect_inputs
 from dalsegno.data.stores import DataUnavailable, is_url
 from dalsegno.errors import DalsegnoError, InputError
@@ -28,6 +29,7 @@ Place = str | os.PathLike[str]
 # Batches are drawn from this many neighbours, so that reads stay within a few shards.
 _SORTED_AT_ONCE = 512
 _MOST_UNAVAILABLE_IN_A_ROW = 20
+_STATED = ("split", "speaker")
 
 
 class Task(NamedTuple):
@@ -37,6 +39,17 @@ class Task(NamedTuple):
     stem: str
     """A relative path without an extension, which no other item has."""
     outputs: Sequence[Path]
+
+    @property
+    def name(self) -> str:
+        """The item's name, numbered like the stem where another item has the same."""
+        copy = re.search("~[0-9]+$", self.stem)
+        return self.item.name + (copy[0] if copy and copy[0] not in self.item.name else "")
+
+    def columns(self) -> dict[str, str]:
+        """The list's other columns, and what the layout says of the item."""
+        stated = {name: value for name in _STATED if (value := getattr(self.item, name))}
+        return {**stated, **self.item.labels}
 
 
 class Driver:
@@ -116,6 +129,14 @@ class Driver:
             place = bisect_right(self._firsts, number) - 1
             item = self._corpora[place][number - self._firsts[place]]
             yield Task(number, item, self._stems[number] or "", self._outputs_of(number))
+
+    def column_names(self) -> list[str]:
+        """The keys of `Task.columns` over all shards."""
+        names: set[str] = set()
+        for manifest in (corpus.manifest for corpus in self._corpora):
+            names.update(name for name in _STATED if manifest.has(name))
+            names.update(manifest.distinct(lambda batch: column(batch, "labels").keys).to_pylist())
+        return sorted(names)
 
     def skip(self, is_done: Callable[[Task], bool]) -> None:
         before, self._pending = (

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dalsegno.families.codec.data import Clip
+from dalsegno.families.codec.clips import Clip
 from dalsegno.families.codec.infer.codec import Codec
 from dalsegno.families.codec.infer.codes import CODE_SUFFIX, Codes
 from dalsegno.families.codec.infer.facodec import FaCodec

@@ -6,6 +6,7 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model
 
 from dalsegno.config.schema import RunConfig
 from dalsegno.config.section import FIXED, FREE, BelowOne, Section
+from dalsegno.data.augmentation import AugmentConfig
 from dalsegno.families.codec.config.common import ClipDataConfig, CodebookConfig
 from dalsegno.nn.teachers import TeacherName
 
@@ -75,7 +76,7 @@ class TokenizerTaskConfig(Section):
     """The weight that pulls the codes towards the encoder, as a mean over stages."""
 
 
-class TokenizerAugmentConfig(Section):
+class TokenizerAugmentConfig(AugmentConfig):
     mel_stretch: float = Field(default=0.0, ge=0, le=0.5)
     """Stretch a Whisper teacher's mel axis by up to this share. That bypasses the cache."""
 

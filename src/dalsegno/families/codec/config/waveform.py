@@ -15,6 +15,7 @@ from pydantic import (
 from dalsegno.config.duration import Duration
 from dalsegno.config.schema import RunConfig
 from dalsegno.config.section import FREE, BelowOne, Section, Share
+from dalsegno.data.augmentation import AugmentConfig
 from dalsegno.families.codec.config.common import ClipDataConfig, CodebookConfig
 from dalsegno.nn.teachers import TeacherName
 
@@ -179,6 +180,9 @@ class CropDataConfig(ClipDataConfig):
     in_memory: bool = False
     """Decode each clip once and keep it: 230 MB an hour at 16 kHz, in each worker."""
 
+    def crop_frames(self, rate: int, hop: int) -> int:
+        return max(round(self.crop_seconds * rate / hop), 1)
+
 
 class WaveformEvaluateConfig(Section):
     bitrate: Annotated[PositiveFloat | None, FREE] = None
@@ -188,6 +192,7 @@ class WaveformEvaluateConfig(Section):
 class AudioRunConfig(RunConfig):
     data: CropDataConfig = CropDataConfig()
     task: AudioTaskConfig = AudioTaskConfig()
+    augment: AugmentConfig = AugmentConfig()
     discriminator: DiscriminatorConfig = DiscriminatorConfig()
     evaluate: WaveformEvaluateConfig = WaveformEvaluateConfig()
 
@@ -202,7 +207,7 @@ class WaveformRunConfig(AudioRunConfig):
 
     @property
     def crop_frames(self) -> int:
-        return max(round(self.data.crop_seconds * self.model.sample_rate / self.model.hop), 1)
+        return self.data.crop_frames(self.model.sample_rate, self.model.hop)
 
 
 class DacConfig(WaveformRunConfig):
@@ -213,3 +218,12 @@ class FaCodecConfig(WaveformRunConfig):
     model: FaCodecModelConfig = FaCodecModelConfig()
     task: FaCodecTaskConfig = FaCodecTaskConfig()
     teacher: PhoneTeacherConfig
+
+    @model_validator(mode="after")
+    def _check_transforms(self) -> Self:
+        if moving := sorted(self.augment.names() & {"mix", "reverse", "shift", "splice_out"}):
+            raise ValueError(
+                f"FAcodec's phones are labelled on the original clip, and would not fit it after "
+                f"{' or '.join(moving)}; take that out of augment.transforms"
+            )
+        return self

@@ -14,8 +14,8 @@ from dalsegno.engine.contract.model import Model
 from dalsegno.engine.contract.modules import fingerprint_weights
 from dalsegno.errors import InputError
 from dalsegno.families.codec.infer.codes import CODE_SUFFIX, FINGERPRINT_BYTES, Codes
-from dalsegno.families.codec.infer.streams import Audio, OpenAudio, clips_of_batch, open_audio
 from dalsegno.media.audio.files import AudioInfo
+from dalsegno.media.audio.streams import Audio, OpenAudio, clips_of_batch, open_audio
 
 CodesLike = Codes | np.ndarray | str | os.PathLike[str]
 """Codes, bare (frames, stages) tokens, or a file of either."""
@@ -48,6 +48,11 @@ class Codec(Model):
     @property
     def bits(self) -> int:
         return (self.codebook_size - 1).bit_length()
+
+    @property
+    def batch_seconds(self) -> float:
+        """How much audio to encode at once. A CPU is fastest while the signals fit its cache."""
+        return 120 if self.device.type == "cuda" else 4
 
     def bitrate(self, stages: int | None = None) -> float:
         """Bits a second with this many stages, by default all."""

@@ -5,14 +5,16 @@ the highest bit first, and a CRC-32 of all that. A `.npy` file holds the tokens 
 """
 
 import io
+import math
 import os
 import struct
 import zlib
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Self
+from typing import BinaryIO, Self
 
 import numpy as np
+from numpy.lib.format import read_array_header_1_0, read_array_header_2_0
 
 from dalsegno.errors import InputError
 from dalsegno.media.audio.files import AudioInfo
@@ -66,10 +68,15 @@ class Codes:
         if not path.is_file():
             raise InputError("there is no such file", path=path, remedy="Check the path.")
         with path.open("rb") as file:
-            start = file.read(_HEADER.size)
+            return cls.read(file, path)
+
+    @classmethod
+    def read(cls, file: BinaryIO, path: Path) -> Self:
+        """From a seekable file. `path` is for messages."""
+        start = file.read(_HEADER.size)
         if start.startswith(np.lib.format.MAGIC_PREFIX):
-            return cls(_read_tokens(path), path=path)
-        return cls._unpacked(start, path)
+            return cls(_read_tokens(file, path), path=path)
+        return cls._unpacked(start, file, path)
 
     def without_repeats(self) -> Self:
         """The tokens with each run of equal frames as one. Their timing is lost."""
@@ -89,18 +96,19 @@ class Codes:
         return content + _CHECKSUM.pack(zlib.crc32(content))
 
     @classmethod
-    def _unpacked(cls, header: bytes, path: Path) -> Self:
+    def _unpacked(cls, header: bytes, file: BinaryIO, path: Path) -> Self:
         _check_start(header, path)
         _, _, model, rate, samples, frames, stages, bits, timbre_width = _HEADER.unpack(header)
         codes_start = _HEADER.size + 4 * timbre_width
         codes_end = codes_start + -(-frames * stages * bits // 8)
         # Compared before reading, so that a false length costs no memory.
-        size, expected = path.stat().st_size, codes_end + _CHECKSUM.size
+        size, expected = file.seek(0, os.SEEK_END), codes_end + _CHECKSUM.size
         if size != expected:
             fault = "truncated" if size < expected else "damaged"
             cause = f"it is {fault}: it has {size:,} bytes, and its header says {expected:,}"
             raise InputError(cause, path=path, remedy=_REMEDY)
-        content = path.read_bytes()
+        file.seek(0)
+        content = file.read()
         if content[codes_end:] != _CHECKSUM.pack(zlib.crc32(content[:codes_end])):
             raise InputError("it does not match its checksum", path=path, remedy=_REMEDY)
         if not (0 < rate <= _HIGHEST_RATE and 0 < bits <= _MOST_BITS and frames and stages):
@@ -149,10 +157,15 @@ def _check_start(header: bytes, path: Path) -> None:
         )
 
 
-def _read_tokens(path: Path) -> np.ndarray:
+def _read_tokens(file: BinaryIO, path: Path) -> np.ndarray:
     try:
-        # Mapping the file checks its claimed shape against its size without allocating.
-        return np.array(np.load(path, mmap_mode="r", allow_pickle=False))
+        file.seek(0)
+        is_first_version = np.lib.format.read_magic(file) == (1, 0)
+        read_header = read_array_header_1_0 if is_first_version else read_array_header_2_0
+        shape, is_transposed, dtype = read_header(file)
+        # `np.load` would allocate what a false shape claims.
+        values = np.frombuffer(file.read(), dtype, math.prod(shape))
+        return values.reshape(shape, order="F" if is_transposed else "C").copy()
     except Exception as error:  # NumPy lets its header parser's errors through, of many kinds
         raise InputError(
             f"it is truncated or damaged ({error})", path=path, remedy=_REMEDY

@@ -11,7 +11,6 @@ from dalsegno.families.codec.config.waveform import FaCodecModelConfig
 from dalsegno.families.codec.infer.codec import CodesLike
 from dalsegno.families.codec.infer.codes import Codes
 from dalsegno.families.codec.infer.native import NativeCodec
-from dalsegno.families.codec.infer.streams import Audio, open_audio
 from dalsegno.families.codec.infer.waveform import Reconstruction, mean_timbre
 from dalsegno.families.codec.models.causal import Memory
 from dalsegno.families.codec.models.factors import (
@@ -22,6 +21,7 @@ from dalsegno.families.codec.models.factors import (
 )
 from dalsegno.families.codec.models.predictors import Factors
 from dalsegno.families.codec.models.quantizer import factorised_stack, look_up
+from dalsegno.media.audio.streams import Audio, open_audio
 from dalsegno.nn.quantizers import Quantized
 
 

@@ -1,33 +1,33 @@
-"""The work of the `codec` commands: from files or folders to files or folders."""
+"""The work of the `codec` commands: from whatever `--data` takes to files, folders or a table."""
 
-import logging
-from collections.abc import Callable, Iterable, Mapping
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import soundfile
-
 from dalsegno import catalog
-from dalsegno.data.folders import find_files
-from dalsegno.data.outputs import output_stems, protect_inputs, require_folder, write_frames
+from dalsegno.data.audio import AUDIO, Recording
+from dalsegno.data.driver import Driver, Place, Task
+from dalsegno.data.kind import Kind
+from dalsegno.data.outputs import require_folder
+from dalsegno.data.readers.lists import LIST_SUFFIXES
+from dalsegno.data.readers.shards import is_pattern, is_shard
+from dalsegno.data.stores import is_folder
 from dalsegno.engine.environment import choose_device
 from dalsegno.engine.loading import load_model
 from dalsegno.errors import InputError
 from dalsegno.families.codec.infer.codec import Codec
 from dalsegno.families.codec.infer.codes import CODE_SUFFIX, TOKEN_SUFFIX, Codes
 from dalsegno.families.codec.infer.facodec import FaCodec
+from dalsegno.families.codec.infer.table import TABLE_SUFFIX, TokenTable
 from dalsegno.families.codec.infer.tokenizer import Tokenizer
-from dalsegno.media.audio.files import AUDIO_SUFFIXES
-from dalsegno.media.problems import Problems
-from dalsegno.storage import replacing
+from dalsegno.families.codec.infer.writing import write_decoded
+from dalsegno.media.audio.files import AUDIO_SUFFIXES, inspect_audio
+from dalsegno.media.audio.streams import OpenAudio
 
-logger = logging.getLogger(__name__)
-
-_AUDIO_FORMATS = {".wav": "WAV", ".flac": "FLAC", ".ogg": "OGG", ".mp3": "MP3"}
-# libsndfile's Vorbis encoder overflows its stack on long writes.
-_SAMPLES_IN_A_WRITE = 1 << 16
-_REPORT_EVERY_FILES = 100
+_CODES = Kind("codes-1", "code files", (CODE_SUFFIX, TOKEN_SUFFIX), lambda file: {}, is_timed=False)
 
 
 def load_codec(path: Path, device: str) -> Codec:
@@ -36,54 +36,80 @@ def load_codec(path: Path, device: str) -> Codec:
         raise InputError(
             f"it holds a {catalog.name_of('MODELS', type(model))} model, which is no codec",
             path=path,
-            remedy="Train one of the codec presets, such as codec/dac.",
+            remedy="Name kyutai/mimi, or train one of the codec presets.",
         )
     return model.to(choose_device(device))
 
 
 def encode_files(
     model: Codec,
-    source: Path,
+    source: Place,
     out: Path,
     *,
     bitrate: float | None = None,
     tokens: bool = False,
     collapse: bool = False,
+    parquet: bool = False,
+    skip_existing: bool = False,
+    shard: str | None = None,
 ) -> dict[str, Any]:
     stages = model.stages_within(bitrate)
-    suffix = TOKEN_SUFFIX if tokens or collapse else CODE_SUFFIX
-    if not source.is_dir():
-        if out.suffix.lower() in AUDIO_SUFFIXES:
-            raise InputError(
-                "codes are not audio", path=out, remedy=f"End --out in {CODE_SUFFIX} or .npy."
-            )
-        if suffix == TOKEN_SUFFIX != out.suffix.lower() and not out.is_dir():
-            raise InputError("tokens are written as NumPy", path=out, remedy="End --out in .npy.")
+    table = None
+    if parquet or out.suffix.lower() == TABLE_SUFFIX:
+        driver = Driver([source], AUDIO, lambda stem: [], shard=shard)
+        table = _open_table(model, driver, out, stages, collapse, shard)
+        driver.skip(partial(table.holds, compare_audio=not skip_existing))
+    else:
+        suffix = TOKEN_SUFFIX if tokens or collapse else CODE_SUFFIX
+        driver = _driver(source, AUDIO, out, suffix, skip_existing, shard)
+        if _is_one_to_one(source, out):
+            _check_code_file_name(out, suffix)
 
-    def encode(path: Path, destination: Path) -> Codes:
-        codes = model.encode(path, bitrate=bitrate)
-        (codes.without_repeats() if collapse else codes).save(destination)
-        return codes
+    def encode(tasks: Sequence[Task]) -> list[float]:
+        encoded = model.encode([_open(task, model) for task in tasks], bitrate=bitrate)
+        kept = [codes.without_repeats() if collapse else codes for codes in encoded]
+        if table is None:
+            for task, codes in zip(tasks, kept, strict=True):
+                codes.save(task.outputs[0])
+        else:
+            rows = [*map(table.row, tasks, encoded, (codes.tokens for codes in kept))]
+            for task, row in zip(tasks, rows, strict=True):
+                table.add(task, row)
+        return [codes.original.seconds for codes in encoded]
 
-    result = _for_each(model, _destinations(source, AUDIO_SUFFIXES, out, suffix), encode)
+    try:
+        seconds = driver.run_in_batches(encode, length=_seconds, budget=model.batch_seconds)
+    finally:
+        if table is not None:
+            table.save_part()
+    if table is not None:
+        table.join_parts()
+    result = _finished(driver, seconds, table.written if table else None)
     return {**result, "stages": stages, "bitrate": model.bitrate(stages)}
 
 
 def decode_files(
-    model: Codec, source: Path, out: Path, voice: Path | None = None
+    model: Codec,
+    source: Place,
+    out: Path,
+    voice: Path | None = None,
+    *,
+    skip_existing: bool = False,
+    shard: str | None = None,
 ) -> dict[str, Any]:
     timbre = None if voice is None else _with_voices(model).timbre(voice)
     suffix = TOKEN_SUFFIX if isinstance(model, Tokenizer) else ".wav"
 
-    def decode(path: Path, destination: Path) -> Codes:
-        codes = model.checked(path)
+    def decode(task: Task) -> float:
+        with task.item.open() as file:
+            codes = model.checked(Codes.read(file, Path(str(task.item.blob))))
         if timbre is not None:
             codes = _with_voices(model).with_timbre(codes, timbre)
-        _write_decoded(model, codes, destination)
-        return codes
+        write_decoded(model, codes, task.outputs[0])
+        return model.original_of(codes).seconds
 
-    destinations = _destinations(source, (CODE_SUFFIX, TOKEN_SUFFIX), out, suffix, voice)
-    result = _for_each(model, destinations, decode)
+    driver = _driver(source, _CODES, out, suffix, skip_existing, shard, voice)
+    result = _finished(driver, driver.run(decode))
     if not isinstance(model, Tokenizer):
         return {**result, "output": "audio"}
     columns = {name: [each.start, each.stop] for name, each in model.columns.items()}
@@ -91,16 +117,25 @@ def decode_files(
     return {**result, "output": "features", "columns": columns, "frames_per_second": rate}
 
 
-def convert_files(model: Codec, source: Path, voice: Path, out: Path) -> dict[str, Any]:
+def convert_files(
+    model: Codec,
+    source: Place,
+    voice: Path,
+    out: Path,
+    *,
+    skip_existing: bool = False,
+    shard: str | None = None,
+) -> dict[str, Any]:
     facodec = _with_voices(model)
     timbre = facodec.timbre(voice)
 
-    def convert(path: Path, destination: Path) -> Codes:
-        codes = facodec.with_timbre(facodec.encode(path), timbre)
-        _write_decoded(facodec, codes, destination)
-        return codes
+    def convert(task: Task) -> float:
+        codes = facodec.with_timbre(facodec.encode(_open(task, model)), timbre)
+        write_decoded(facodec, codes, task.outputs[0])
+        return model.original_of(codes).seconds
 
-    return _for_each(model, _destinations(source, AUDIO_SUFFIXES, out, ".wav", voice), convert)
+    driver = _driver(source, AUDIO, out, ".wav", skip_existing, shard, voice)
+    return _finished(driver, driver.run(convert))
 
 
 def _with_voices(model: Codec) -> FaCodec:
@@ -112,83 +147,82 @@ def _with_voices(model: Codec) -> FaCodec:
     return model
 
 
-def _for_each(
-    model: Codec, destinations: Mapping[Path, Path], work: Callable[[Path, Path], Codes]
-) -> dict[str, Any]:
-    """A bad file does not hold up the others. All are reported at the end."""
-    problems = Problems()
-    written, seconds = [], 0.0
-    for number, (path, destination) in enumerate(destinations.items(), start=1):
-        with problems.noting():
-            seconds += model.original_of(work(path, destination)).seconds
-            written.append(destination)
-        if number % _REPORT_EVERY_FILES == 0:
-            logger.info("Done with %s of %s files.", f"{number:,}", f"{len(destinations):,}")
-    if problems:
-        raise problems.as_error(f"The other {len(written):,} were written." if written else "")
-    size = sum(path.stat().st_size for path in written)
-    return {"files": [str(path) for path in written], "seconds": seconds, "bytes": size}
+def _is_one_to_one(source: Place, out: Path) -> bool:
+    """Whether `out` is the result of a single file. Otherwise it is a folder."""
+    place = os.fspath(source)
+    is_many = place.lower().endswith(LIST_SUFFIXES) or is_shard(place) or is_pattern(place)
+    return not (is_many or is_folder(place) or out.is_dir())
 
 
-def _destinations(
-    source: Path, suffixes: tuple[str, ...], out: Path, suffix: str, voice: Path | None = None
-) -> dict[Path, Path]:
-    """`out` mirrors a folder. There, `a.wav` beside `a.flac` keeps its extension."""
-    if not source.is_dir():
-        destinations = {source: out / f"{source.stem}{suffix}" if out.is_dir() else out}
-    else:
+def _check_code_file_name(out: Path, suffix: str) -> None:
+    if out.suffix.lower() in AUDIO_SUFFIXES:
+        remedy = f"End --out in {CODE_SUFFIX} or .npy."
+        raise InputError("codes are not audio", path=out, remedy=remedy)
+    if suffix == TOKEN_SUFFIX != out.suffix.lower():
+        raise InputError("tokens are written as NumPy", path=out, remedy="End --out in .npy.")
+
+
+def _driver(
+    source: Place,
+    kind: Kind,
+    out: Path,
+    suffix: str,
+    skip_existing: bool,
+    shard: str | None,
+    voice: Path | None = None,
+) -> Driver:
+    is_one_file = _is_one_to_one(source, out)
+    if not is_one_file:
         require_folder(out)
-        files = find_files(source, suffixes)
-        if not files:
-            raise InputError(
-                f"it holds no files that end in {', '.join(suffixes)}",
-                path=source,
-                remedy="Name a file, or a folder of such files.",
-            )
-        stems = output_stems(files)
-        destinations = {path: out / f"{stems[name]}{suffix}" for name, path in files.items()}
-    protect_inputs(destinations.values(), filter(None, [*destinations, voice]))
-    return destinations
+    return Driver(
+        [source],
+        kind,
+        lambda stem: [out if is_one_file else out / f"{stem}{suffix}"],
+        skip_existing=skip_existing,
+        shard=shard,
+        protected=[voice] if voice else [],
+    )
 
 
-def _write_decoded(model: Codec, codes: Codes, path: Path) -> None:
-    pieces = model.decode_in_pieces(codes)
-    if isinstance(model, Tokenizer):
-        _write_features(path, pieces, (model.frame_count(codes), len(model.mean)))
-    else:
-        _write_waveform(path, pieces, model.original_of(codes).rate)
+def _open_table(
+    model: Codec, driver: Driver, out: Path, stages: int, collapse: bool, shard: str | None
+) -> TokenTable:
+    if out.suffix.lower() != TABLE_SUFFIX:
+        require_folder(out)
+    elif shard is not None and not out.is_dir():
+        remedy = "Name a folder as --out, and pass --parquet."
+        raise InputError("several jobs cannot write one file", path=out, remedy=remedy)
+    settings = {
+        "model": model.fingerprint,
+        "sample_rate": model.sample_rate,
+        "hop": model.hop,
+        "codebook_size": model.codebook_size,
+        "stages": stages,
+        "collapsed": collapse,
+        "timbre": isinstance(model, FaCodec),
+    }
+    return TokenTable(out, settings, driver.column_names())
 
 
-def _write_waveform(path: Path, pieces: Iterable[np.ndarray], rate: int) -> None:
-    file_format = _AUDIO_FORMATS.get(path.suffix.lower())
-    if file_format is None:
-        raise InputError(
-            "its extension names no audio format",
-            path=path,
-            remedy=f"End it in one of {', '.join(_AUDIO_FORMATS)}.",
-        )
-    path.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        with (
-            replacing(path) as partial,
-            soundfile.SoundFile(bytes(partial), "w", rate, 1, format=file_format) as file,
-        ):
-            for piece in pieces:
-                for start in range(0, len(piece), _SAMPLES_IN_A_WRITE):
-                    file.write(np.clip(piece[start : start + _SAMPLES_IN_A_WRITE], -1, 1))
-    except soundfile.LibsndfileError as error:
-        raise InputError(
-            f"it cannot be written at {rate} Hz ({error.error_string})",
-            path=path,
-            remedy="Check the folder, or end it in .wav.",
-        ) from error
+def _seconds(task: Task) -> float:
+    return Recording(task.item).info.seconds
 
 
-def _write_features(path: Path, pieces: Iterable[np.ndarray], shape: tuple[int, int]) -> None:
-    if path.suffix.lower() != TOKEN_SUFFIX:
-        raise InputError(
-            "this model is a tokenizer: it decodes to features, not to audio",
-            path=path,
-            remedy="End --out in .npy. For audio, train codec/dac or codec/facodec.",
-        )
-    write_frames(path, shape, pieces)
+def _open(task: Task, model: Codec) -> OpenAudio:
+    """A code file keeps the exact length, which a list rounds and a header may misstate."""
+    item = task.item
+    recording = Recording(item if item.blob.member else replace(item, frames=None, rate=None))
+    if item.start is not None:
+        return OpenAudio(recording.info, recording.stream(model.sample_rate))
+    with item.open() as file:
+        original = inspect_audio(file, channel=item.channel)
+    return OpenAudio(original, recording.stream(model.sample_rate))
+
+
+def _finished(
+    driver: Driver, seconds: Sequence[float], written: Sequence[Path] | None = None
+) -> dict[str, Any]:
+    driver.finish()
+    files = driver.written if written is None else [str(path) for path in written]
+    size = sum(Path(file).stat().st_size for file in files)
+    return {"files": files, "skipped": driver.skipped, "seconds": sum(seconds), "bytes": size}

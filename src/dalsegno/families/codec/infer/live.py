@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from dalsegno.errors import InputError
-from dalsegno.families.codec.infer.streams import as_waveform, resampler_between
 from dalsegno.families.codec.models.causal import Memory
 from dalsegno.families.codec.models.quantizer import ABSENT
+from dalsegno.media.audio.streams import as_waveform, resampler_between
 
 if TYPE_CHECKING:
     from dalsegno.families.codec.infer.waveform import WaveformCodec

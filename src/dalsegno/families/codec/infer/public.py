@@ -8,11 +8,11 @@ import torch
 from torch import Tensor, nn
 
 from dalsegno.errors import InputError
-from dalsegno.families.codec.infer.streams import windows
 from dalsegno.families.codec.infer.waveform import Reconstruction, WaveformCodec
 from dalsegno.families.codec.models.causal import Memory
 from dalsegno.families.codec.models.public import PARTS, Parts
 from dalsegno.families.codec.models.quantizer import ABSENT
+from dalsegno.media.audio.streams import windows
 from dalsegno.nn.hugging_face import HuggingFaceConfig, HuggingFaceModel
 
 _ARCHITECTURES = {"mimi": "MimiModel", "encodec": "EncodecModel", "dac": "DacModel"}

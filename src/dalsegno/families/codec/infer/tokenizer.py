@@ -11,11 +11,11 @@ from dalsegno.engine.contract.modules import Frozen
 from dalsegno.families.codec.config.tokenizer import StoredTokenizerConfig
 from dalsegno.families.codec.infer.codec import Codec
 from dalsegno.families.codec.infer.codes import Codes
-from dalsegno.families.codec.infer.streams import Audio, open_audio, windows
 from dalsegno.families.codec.models.hearing import hear, stretched_states
 from dalsegno.families.codec.models.tokenizer import FeatureAutoencoder
 from dalsegno.media.audio.chroma import chroma
 from dalsegno.media.audio.files import AudioInfo, resample
+from dalsegno.media.audio.streams import Audio, open_audio, windows
 from dalsegno.nn.quantizers import Quantized
 from dalsegno.nn.teachers import Teacher, build_teacher
 

@@ -19,14 +19,12 @@ from dalsegno.families.codec.infer.codec import Codec
 from dalsegno.families.codec.infer.codes import Codes
 from dalsegno.families.codec.infer.graphs import codec_graphs
 from dalsegno.families.codec.infer.live import StreamDecoder, StreamEncoder
-from dalsegno.families.codec.infer.streams import OpenAudio, exactly, resampled, windows
 from dalsegno.families.codec.models.causal import Memory
 from dalsegno.families.codec.models.predictors import Factors
+from dalsegno.media.audio.streams import OpenAudio, exactly, resampled, windows
 from dalsegno.nn.spectral import reflect_pad
 
 BLOCK_SECONDS = 20
-_BATCH_SECONDS = {"cpu": 4, "cuda": 120}
-"""A CPU is fastest while a batch's activations are near its cache."""
 
 
 class Reconstruction(NamedTuple):
@@ -46,10 +44,6 @@ class WaveformCodec(Codec):
     startup_frames = 1
     """A causal codec's first frames depend on this many, where it mirrors the start."""
     timbre_width = 0
-
-    @property
-    def batch_seconds(self) -> float:
-        return _BATCH_SECONDS.get(self.device.type, _BATCH_SECONDS["cpu"])
 
     def encode_batch(self, waveform: Tensor, *, bitrate: float | None = None) -> Tensor:
         """(batch, samples) at `sample_rate` -> (batch, frames, stages), in one pass."""

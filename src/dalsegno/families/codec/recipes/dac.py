@@ -17,7 +17,8 @@ class DacRecipe(NativeRecipe):
         super().__init__(config, facts, Dac(config.model))
 
     def data(self, split: Split) -> DacSource | None:
-        return DacSource(self.config, split).or_none()
+        model = self.model
+        return DacSource(self.config, split, model.sample_rate, model.hop, model.stages).or_none()
 
     def reconstruct(self, batch: DacBatch, step: Step) -> Reconstruction:
         return step.shared(self.model, batch.waveform, batch.stage_counts)

@@ -15,8 +15,9 @@ from dalsegno.engine.contract.model import Model
 from dalsegno.engine.contract.modules import Frozen
 from dalsegno.engine.contract.recipe import Facts
 from dalsegno.engine.contract.step import Step
+from dalsegno.families.codec.clips import Clip
 from dalsegno.families.codec.config.waveform import FaCodecConfig
-from dalsegno.families.codec.data import UNLABELLED, Clip, FaCodecBatch, FaCodecSource
+from dalsegno.families.codec.data import UNLABELLED, FaCodecBatch, FaCodecSource
 from dalsegno.families.codec.evaluate import score_conversions
 from dalsegno.families.codec.infer.facodec import FaCodec
 from dalsegno.families.codec.infer.waveform import Reconstruction
@@ -58,6 +59,9 @@ class FaCodecRecipe(NativeRecipe):
 
     def data(self, split: Split) -> FaCodecSource | None:
         return FaCodecSource(self.config, split, self.facts["speakers"]).or_none()
+
+    def before_loading(self, source: Any) -> None:
+        source.cache = self._cache
 
     def counts(self, batch: FaCodecBatch) -> dict[str, float]:
         return {
@@ -103,7 +107,7 @@ class FaCodecRecipe(NativeRecipe):
         yield from super().samples(batch)
         excerpts = self.excerpts(batch.clips)
         for (clip, waveform), (other, voice) in zip(excerpts, reversed(excerpts), strict=True):
-            caption = f"{clip.recording.path.stem} in the voice of {other.recording.path.stem}"
+            caption = f"{clip.name} in the voice of {other.name}"
             yield Audio(caption, self.model.convert(waveform, voice), self.model.sample_rate)
 
     @cached_property
@@ -120,7 +124,8 @@ class FaCodecRecipe(NativeRecipe):
         targets = torch.full((len(batch.clips), self.config.crop_frames), UNLABELLED)
         for row, clip in enumerate(batch.clips):
             if self._is_labelled(clip):
-                labels = self._phones(clip)
+                cached = batch.cached_phones[row]
+                labels = self._phones(clip) if cached is None else torch.from_numpy(cached)
                 frames = batch.first_frames[row] + torch.arange(self.config.crop_frames)
                 heard = (
                     frames * (model.hop * teacher.sample_rate) // (model.sample_rate * teacher.hop)

@@ -13,7 +13,7 @@ from dalsegno.engine.contract.model import Model
 from dalsegno.engine.contract.recipe import Facts
 from dalsegno.engine.contract.step import Step
 from dalsegno.engine.loading import require_kind
-from dalsegno.families.codec.config.waveform import DacConfig, DacModelConfig, PublicConfig
+from dalsegno.families.codec.config.waveform import PublicConfig
 from dalsegno.families.codec.data import DacBatch, DacSource
 from dalsegno.families.codec.infer.public import PublicCodec
 from dalsegno.families.codec.infer.waveform import Reconstruction
@@ -71,11 +71,8 @@ class PublicCodecRecipe(WaveformRecipe):
                 "pass train.freeze=[%s].",
                 _ENCODER,
             )
-        shape = DacModelConfig(
-            sample_rate=self.model.sample_rate, strides=[self.model.hop], stages=self.stages
-        )
-        view = DacConfig.model_construct(**{**dict(self.config), "model": shape})
-        return DacSource(view, split).or_none()
+        model = self.model
+        return DacSource(self.config, split, model.sample_rate, model.hop, self.stages).or_none()
 
     def reconstruct(self, batch: DacBatch, step: Step) -> Reconstruction:
         """What follows a clip that is shorter than its crop is cut off, as `decode` does."""

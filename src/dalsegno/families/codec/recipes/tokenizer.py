@@ -15,8 +15,9 @@ from dalsegno.engine.contract.loss import Loss, Tally, Term
 from dalsegno.engine.contract.model import Model
 from dalsegno.engine.contract.recipe import Facts, Recipe
 from dalsegno.engine.contract.step import Step
+from dalsegno.families.codec.clips import Clip, stable_choice
 from dalsegno.families.codec.config.tokenizer import StoredTokenizerConfig, TokenizerConfig
-from dalsegno.families.codec.data import Clip, FeatureCrop, TokenizerSource, stable_choice
+from dalsegno.families.codec.data import FeatureCrop, TokenizerSource
 from dalsegno.families.codec.evaluate import score_tokenizer
 from dalsegno.families.codec.infer.tokenizer import Tokenizer
 from dalsegno.families.codec.models.hearing import require_whisper
@@ -68,6 +69,9 @@ class TokenizerRecipe(Recipe):
         self.model.mean.copy_(statistics["mean"])
         self.model.deviation.copy_(statistics["deviation"])
 
+    def before_loading(self, source: Any) -> None:
+        source.cache = self._cache
+
     def counts(self, batch: list[FeatureCrop]) -> dict[str, float]:
         tokens = (-(-crop.frames // self.config.model.downsample) for crop in batch)
         return {"frames": sum(crop.frames for crop in batch), "tokens": sum(tokens)}
@@ -112,8 +116,8 @@ class TokenizerRecipe(Recipe):
     def _reconstruct(self, batch: list[FeatureCrop]) -> tuple[Loss, tuple[Tensor, Tensor]]:
         """The loss, and the codes with their mask."""
         model, task = self.model, self.config.task
-        crops = pad_sequence([self._cropped(crop) for crop in batch], batch_first=True)
-        features = model.standardized(crops.to(model.device, non_blocking=True).float())
+        crops = [self._cropped(crop).to(model.device, non_blocking=True) for crop in batch]
+        features = model.standardized(pad_sequence(crops, batch_first=True).float())
         lengths = torch.tensor([crop.frames for crop in batch])
         valid = length_mask(lengths.to(model.device, non_blocking=True), features.shape[1])
         decoded, quantized = model(features, valid)
@@ -129,9 +133,13 @@ class TokenizerRecipe(Recipe):
         return terms, (quantized.codes, valid[:, :: model.config.downsample])
 
     def _cropped(self, crop: FeatureCrop) -> Tensor:
-        if crop.mel_stretch is not None and self.mel_bands:
-            waveform = crop.clip.read(self.model.sample_rate)
-            features = self.model.clip_features(waveform, round(crop.mel_stretch * self.mel_bands))
+        if crop.features is not None:
+            return crop.features
+        height = round(crop.mel_stretch * self.mel_bands) if crop.mel_stretch else 0
+        if crop.augmented is not None:
+            features = self.model.clip_features(crop.augmented, height or None)
+        elif height:
+            features = self.model.clip_features(crop.clip.read(self.model.sample_rate), height)
         else:
             features = self._features(crop.clip)
         return features[crop.start : crop.start + crop.frames]

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from dalsegno.engine.contract.loss import Loss, Tally, Term
 from dalsegno.engine.contract.recipe import Facts, Recipe
 from dalsegno.engine.contract.step import Step
+from dalsegno.families.codec.clips import Clip
 from dalsegno.families.codec.config.waveform import AudioRunConfig, WaveformRunConfig
-from dalsegno.families.codec.data import Clip
 from dalsegno.families.codec.evaluate import score_waveform_codec
 from dalsegno.families.codec.infer.waveform import Reconstruction, WaveformCodec
 from dalsegno.families.codec.models.discriminators import Discriminators
@@ -97,8 +97,8 @@ class WaveformRecipe(Recipe):
     def samples(self, batch: Any) -> Iterator[Sample]:
         for clip, waveform in self.excerpts(batch.clips):
             decoded = self.model.decode(self.model.encode(waveform, bitrate=self.scored_bitrate))
-            yield Audio(f"original {clip.recording.path.stem}", waveform, self.model.sample_rate)
-            yield Audio(f"decoded {clip.recording.path.stem}", decoded, self.model.sample_rate)
+            yield Audio(f"original {clip.name}", waveform, self.model.sample_rate)
+            yield Audio(f"decoded {clip.name}", decoded, self.model.sample_rate)
 
     def excerpts(self, clips: Sequence[Clip]) -> list[tuple[Clip, np.ndarray]]:
         """The start of the first and the last clip: crops are too short to listen to."""

@@ -1,0 +1,173 @@
+"""Recordings cut into clips."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from torch import Tensor
+
+from dalsegno.data.audio import AUDIO, Recording, describe_audio
+from dalsegno.data.augmentation import AugmentConfig, Augmenter
+from dalsegno.data.corpus import open_corpus, seconds_of
+from dalsegno.data.feature_cache import FeatureCache
+from dalsegno.data.splits import Split
+from dalsegno.engine.contract.corpus_source import CorpusSource
+from dalsegno.families.codec.config.common import ClipDataConfig
+from dalsegno.storage import digest_json
+
+# A shorter remainder of a long recording is not worth an example.
+_SHORTEST_REMAINDER_SECONDS = 0.5
+
+
+class Clip:
+    """A stretch of a recording. It is no dataclass, so that moving a batch leaves it alone."""
+
+    def __init__(self, recording: Recording, start_seconds: int, most_seconds: int) -> None:
+        self.recording = recording
+        self.speaker = recording.speaker
+        self.start_seconds = start_seconds
+        self._most_seconds = most_seconds
+
+    @property
+    def name(self) -> str:
+        return self.recording.path.stem
+
+    @cached_property
+    def seconds(self) -> float:
+        return min(self.recording.info.seconds - self.start_seconds, self._most_seconds)
+
+    @property
+    def key(self) -> list[Any]:
+        """Names the clip's samples, wherever the file lies."""
+        return [self.recording.digest, self.start_seconds, self.seconds]
+
+    @property
+    def lot(self) -> float:
+        """A number in [0, 1) that stays with the clip, for choosing a stable share of them."""
+        return int(digest_json(self.key)[:8], 16) / 16**8
+
+    def length(self, rate: int) -> int:
+        return max(round(self.seconds * rate), 1)
+
+    def frames(self, rate: int, hop: int) -> int:
+        return -(-self.length(rate) // hop)
+
+    def read(self, rate: int, start: int = 0, length: int | None = None) -> np.ndarray:
+        length = self.length(rate) - start if length is None else length
+        return self.recording.read_crop(rate, self.start_seconds * rate + start, length)
+
+
+def count_clips(seconds: Any, clip_seconds: int) -> Any:
+    """In each of these lengths. An unknown one, which is NaN, gives one clip."""
+    starts_before = np.fmax(np.ceil(seconds - _SHORTEST_REMAINDER_SECONDS), 1)
+    return np.ceil(starts_before / clip_seconds).astype(np.int32)
+
+
+def draw_start(length: int, wanted: int, rng: np.random.Generator) -> int:
+    return int(rng.integers(max(length - wanted, 0) + 1))
+
+
+def stable_choice(clips: Sequence[Clip], count: int | None) -> list[Clip]:
+    return [clips[index] for index in _chosen_indices(clips, count)]
+
+
+def _chosen_indices(clips: Sequence[Clip], count: int | None) -> Sequence[int]:
+    if count is None or len(clips) <= count:
+        return range(len(clips))
+    if clips[0].recording.item.lazy_since:  # a lot would need every file's content
+        return [number * len(clips) // count for number in range(count)]
+    return np.argsort([clip.lot for clip in clips], kind="stable")[:count].tolist()
+
+
+class Clips(Sequence[Clip]):
+    """A source's clips, each made when it is asked for."""
+
+    def __init__(self, source: "ClipSource") -> None:
+        self._source = source
+
+    def __len__(self) -> int:
+        return len(self._source)
+
+    def __getitem__(self, index: Any) -> Any:
+        indices = range(len(self))[index]
+        return (
+            [self[each] for each in indices]
+            if isinstance(indices, range)
+            else self._source.clip(indices)
+        )
+
+
+class ClipSource(CorpusSource):
+    def __init__(
+        self, data: ClipDataConfig, augment: AugmentConfig, rate: int, split: Split
+    ) -> None:
+        corpus = open_corpus(data, AUDIO, split)
+        self.is_training = split == "train"
+        self.rate = rate
+        self.augmenter = Augmenter(
+            augment if self.is_training else AugmentConfig(), rate, corpus.problems
+        )
+        corpus.problems.settle()
+        self.cache: FeatureCache | None = None
+        """What a teacher has said of the clips, once the recipe hands it over."""
+        self.clips = Clips(self)
+        self._clip_seconds = data.clip_seconds
+        self._chosen: Sequence[int] | None = None
+        counts = corpus.manifest.compute(self._clip_counts, np.int32)
+        super().__init__(corpus, counts)
+        if self.is_training and data.max_clips is not None and len(self) > data.max_clips:
+            if self.order == "listed":
+                self._chosen = _chosen_indices(self.clips, data.max_clips)
+            else:  # spread evenly, so that each corpus and each shard keeps its share
+                kept = np.cumsum(counts, dtype=np.int64) * data.max_clips // len(self)
+                super().__init__(corpus, np.diff(kept, prepend=0))
+
+    def __len__(self) -> int:
+        return super().__len__() if self._chosen is None else len(self._chosen)
+
+    def clip(self, index: int, rng: np.random.Generator | None = None) -> Clip:
+        """An item of unknown length is one example, for which `rng` draws any of its clips."""
+        item, number, _ = self.locate(index if self._chosen is None else self._chosen[index])
+        recording = Recording(item)
+        if item.seconds is None and rng is not None:
+            number = int(rng.integers(count_clips(recording.info.seconds, self._clip_seconds)))
+        return Clip(recording, number * self._clip_seconds, self._clip_seconds)
+
+    def augmented(self, waveform: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        def draw_other(rng: np.random.Generator) -> np.ndarray:
+            other = self.clip(int(rng.integers(len(self))), rng)
+            start = draw_start(other.length(self.rate), len(waveform), rng)
+            return other.read(self.rate, start, len(waveform))
+
+        return self.augmenter.waveform(waveform, rng, draw_other) if self.augmenter else waveform
+
+    def cached(self, clip: Clip, name: str) -> Tensor | None:
+        found = self.cache.find(clip.key) if self.cache else None
+        return found[name] if found else None
+
+    def clip_seconds(self) -> np.ndarray:
+        """Every clip's length, in data that is not lazy."""
+        seconds = self.corpus.seconds()
+        counts = count_clips(seconds, self._clip_seconds)
+        numbers = np.arange(counts.sum()) - (np.cumsum(counts) - counts).repeat(counts)
+        lengths = np.minimum(
+            seconds.repeat(counts) - numbers * self._clip_seconds, self._clip_seconds
+        )
+        return lengths if self._chosen is None else lengths[self._chosen]
+
+    def or_none(self) -> Self | None:
+        return self if len(self) else None
+
+    def fingerprint(self) -> str:
+        own, sounds = self.corpus.fingerprint("speaker", "digest"), self.augmenter.fingerprint()
+        return digest_json([own, *sounds]) if sounds else own
+
+    def describe(self) -> dict[str, Any]:
+        summary = {**describe_audio(self.corpus), "clips": len(self)}
+        if self.order == "listed":
+            summary["hours_in_clips"] = round(float(self.clip_seconds().sum()) / 3600, 4)
+        return summary
+
+    def _clip_counts(self, batch: Any) -> np.ndarray:
+        return count_clips(seconds_of(batch), self._clip_seconds)

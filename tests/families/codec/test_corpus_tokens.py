@@ -1,0 +1,105 @@
+"""`codec encode` over a corpus: lists in, files or parquet out."""
+
+import os
+import shutil
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+import soundfile
+
+import dalsegno
+from dalsegno.engine.model_folder import save_model
+from dalsegno.families.codec.infer import table
+from dalsegno.families.codec.infer.codes import Codes
+from tests.families.codec.builders import public_codec, speech
+
+NAMES = [f"{number}.wav" for number in range(6)]
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("models") / "mimi"
+    save_model(public_codec("mimi"), folder)
+    return folder
+
+
+@pytest.fixture
+def listing(tmp_path):
+    rows = ["path,duration,Name,transcript"]
+    for number, name in enumerate(NAMES):
+        soundfile.write(tmp_path / name, speech(1501 + 700 * (number % 4), 11_025, number), 11_025)
+        rows.append(f'{name},0.2,take {number},"{"=naïve, " * number}"')
+    (tmp_path / "list.csv").write_text("\n".join(rows))
+    return tmp_path / "list.csv"
+
+
+def test_a_list_gives_the_code_files_of_each_clip_alone(cli, model, listing, tmp_path):
+    out, codec = tmp_path / "codes", dalsegno.load(model)
+    for shard, count in [("1/2", 3), ("0/1", 3), ("0/1", 0)]:
+        options = ["--shard", shard, "--skip-existing", "--json"]
+        result = cli("codec", "encode", model, listing, "--out", out, *options).json
+        assert len(result["files"]) == count
+    for name in NAMES:
+        codec.encode(tmp_path / name).save(tmp_path / "alone.dsc")
+        assert (out / name).with_suffix(".dsc").read_bytes() == (
+            tmp_path / "alone.dsc"
+        ).read_bytes()
+
+
+def test_a_segment_keeps_its_own_length_and_rate(cli, model, listing, tmp_path):
+    listing.write_text("path,start,end\n3.wav,0.04,0.2\n")
+    (file,) = cli("codec", "encode", model, listing, "--out", tmp_path / "o", "--json").json[
+        "files"
+    ]
+    original = Codes.load(file).original
+    assert (original.frames, original.rate) == (1764, 11_025)
+
+
+def test_datasets_opens_the_parts_of_several_jobs(cli, model, listing, tmp_path):
+    import datasets
+
+    out, codec = tmp_path / "tokens", dalsegno.load(model)
+    for shard in ("0/2", "1/2"):
+        options = ["--parquet", "--shard", shard, "--bitrate", 2000]
+        assert cli("codec", "encode", model, listing, "--out", out, *options).status == 0
+    rows = datasets.Dataset.from_parquet(str(out / "*.parquet"), cache_dir=tmp_path / "cache")
+    assert list(rows["name"]) == NAMES
+    assert (rows[2]["list_name"], rows[2]["transcript"]) == ("take 2", "=naïve, =naïve,")
+    for row in rows:
+        assert row["codes"] == codec.encode(tmp_path / row["name"]).tokens[:, :2].tolist()
+
+
+def test_a_killed_job_continues_with_what_is_missing(cli, model, listing, tmp_path, monkeypatch):
+    command = ["codec", "encode", model, listing, "--json", "--out"]
+    cli(*command, tmp_path / "whole.parquet")
+    save_part = table.TokenTable.save_part
+
+    def die_after_two(self):
+        if len(self.written) == 2:
+            raise KeyboardInterrupt
+        save_part(self)
+
+    with monkeypatch.context() as patch, pytest.raises((KeyboardInterrupt, SystemExit)):
+        patch.setattr(table, "_PART_SECONDS", 0)
+        patch.setattr(table.TokenTable, "save_part", die_after_two)
+        cli(*command, tmp_path / "killed.parquet")
+    assert not (tmp_path / "killed.parquet").exists()
+    assert cli(*command, tmp_path / "killed.parquet").json["skipped"] == 2
+    whole, killed = (pq.read_table(tmp_path / f"{each}.parquet") for each in ("whole", "killed"))
+    assert killed.sort_by("name") == whole
+    assert not [name for name in os.listdir(tmp_path) if name.startswith(".")]
+
+
+def test_a_mended_file_is_added_and_other_tokens_are_never_mixed_in(cli, model, listing, tmp_path):
+    command = ["codec", "encode", model, listing, "--out", tmp_path / "t.parquet"]
+    (tmp_path / "1.wav").write_text("not audio")
+    result = cli(*command)
+    assert result.status == 2 and "1.wav" in result.err
+    shutil.copy(tmp_path / "0.wav", tmp_path / "1.wav")
+    assert cli(*command, "--json").json["skipped"] == 5
+    assert sorted(pq.read_table(tmp_path / "t.parquet")["name"].to_pylist()) == NAMES
+
+    assert "not written with this model, these options" in cli(*command, "--bitrate", 1000).err
+    soundfile.write(tmp_path / "2.wav", np.zeros(99), 8000)
+    assert "other audio under the name 2.wav" in cli(*command).err
