@@ -1,6 +1,5 @@
 """`codec encode` over a corpus: lists in, files or parquet out."""
 
-import os
 import shutil
 
 import numpy as np
@@ -88,7 +87,7 @@ def test_a_killed_job_continues_with_what_is_missing(cli, model, listing, tmp_pa
     assert cli(*command, tmp_path / "killed.parquet").json["skipped"] == 2
     whole, killed = (pq.read_table(tmp_path / f"{each}.parquet") for each in ("whole", "killed"))
     assert killed.sort_by("name") == whole
-    assert not [name for name in os.listdir(tmp_path) if name.startswith(".")]
+    assert not list(tmp_path.glob(".*"))
 
 
 def test_a_mended_file_is_added_and_other_tokens_are_never_mixed_in(cli, model, listing, tmp_path):

@@ -9,14 +9,12 @@ import soundfile
 import torch
 
 import dalsegno
-from dalsegno.data.recordings import Recording
 from dalsegno.engine.randomness import keyed_rng
 from dalsegno.errors import InputError
-from dalsegno.families.codec.data import UNLABELLED, DacBatch, cut_into_clips
+from dalsegno.families.codec.data import UNLABELLED, DacBatch
 from dalsegno.families.codec.evaluate import intelligibility, score_conversions
 from dalsegno.families.codec.infer.tokenizer import Tokenizer
 from dalsegno.families.codec.infer.waveform import Reconstruction
-from dalsegno.media.audio.files import AudioInfo
 from dalsegno.runs.checkpoint import Checkpoint
 from dalsegno.runs.folder import RunFolder
 from tests.families.codec.builders import model_of, recipe_of, speech
@@ -192,9 +190,10 @@ def test_batches_keep_to_the_frame_budget(data):
 @pytest.mark.parametrize(
     ("seconds", "expected"), [(0.1, [0.1]), (30, [30]), (30.25, [30]), (61, [30, 30, 1])]
 )
-def test_long_recordings_are_cut_into_clips(seconds, expected):
-    recording = Recording(None, "a", None, None, AudioInfo(int(seconds * 100), 100), "")
-    assert [clip.seconds for clip in cut_into_clips(recording, 30)] == expected
+def test_long_recordings_are_cut_into_clips(seconds, expected, tmp_path):
+    soundfile.write(tmp_path / "a.wav", np.zeros(int(seconds * 8000)), 8000)
+    source = recipe_of("dac", overrides={"data.path": tmp_path}).data("all")
+    assert [clip.seconds for clip in source.clips] == expected
 
 
 def test_speakers_come_from_a_list_and_may_be_missing(data, tmp_path):
