@@ -219,6 +219,8 @@ PARTS = [
     table("path,start,end", "0.5,1.25", "1.5,"),
     table("path,Start Time,duration", '"0,5",0.75', "00:00:01.5,0.5"),
     table("path,start_ms,end_ms", "500,1250", "1500,2000"),
+    table("path,segmentStart [s],segmentEnd [s]", "0.5,1.25", "1.5,2"),
+    table("path,onset,offset", "0.5,1.25", "1.5,2"),
     table("wav,start,stop", "8000,20000", "24000,32000"),
     table("path,start_sample,end_sample", "8000,20000", "24000,32000"),
 ]

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -92,16 +92,12 @@ def translated(cells: pa.Array | None, meaning: Callable[[str], Any]) -> pa.Arra
 
 def _parts(rows: Rows, complaints: Complaints) -> dict[str, Any]:
     counted = _counted_columns(rows)
+    times = columns.time_columns(rows.cells)
     if counted:
-        start, end = (_numbers(rows, [name], complaints) for name in counted)
-        duration = np.full(len(start), math.nan)
-    else:
-        start = _seconds(rows, columns.START_COLUMNS, complaints)
-        end = _seconds(rows, columns.END_COLUMNS, complaints)
-        # Without a start, a duration only describes the file, and is often rounded.
-        duration = _seconds(
-            rows, columns.DURATION_COLUMNS, None if np.isnan(start).all() else complaints
-        )
+        times = {"start": (counted[0], 1), "end": (counted[1], 1)}
+    start, end = (_times(rows, times.get(each), complaints) for each in ("start", "end"))
+    # Without a start, a duration only describes the file, and is often rounded.
+    duration = _times(rows, times.get("duration"), None if np.isnan(start).all() else complaints)
     end[end == -1] = math.nan
     end = np.where(np.isnan(end) & (duration != 0), start + duration, end)
     start = np.where(np.isnan(start) & ~np.isnan(end), 0, start)
@@ -131,29 +127,24 @@ def _counted_columns(rows: Rows) -> tuple[str, str] | None:
     return None
 
 
-def _seconds(rows: Rows, names: Sequence[str], complaints: Complaints | None) -> np.ndarray:
-    if rows.first_of(names) is None:
-        return _numbers(rows, [f"{name}_ms" for name in names], complaints) / 1000
-    return _numbers(rows, names, complaints)
-
-
-def _numbers(rows: Rows, names: Sequence[str], complaints: Complaints | None) -> np.ndarray:
+def _times(rows: Rows, column: tuple[str, int] | None, complaints: Complaints | None) -> np.ndarray:
     """NaN where a cell is empty, or is no number."""
-    if (cells := rows.first_of(names)) is None:
+    if column is None:
         return np.full(len(rows.lines), math.nan)
+    name, units = column
+    cells = rows.cells[name]
     try:
         numbers = np.array(cells.cast(pa.float64()))
     except pa.ArrowInvalid:
         numbers = np.array([_number(text or "") for text in cells.to_pylist()])
     numbers[np.isinf(numbers)] = math.nan
     if complaints is not None:
-        name = next(each for each in names if each in rows.cells)
         for row in np.flatnonzero(np.isnan(numbers) & np.asarray(cells.is_valid())).tolist():
             cause = f"{name} is {cells[row].as_py()!r:.60}, which is not a number"
             complaints.add(
                 row, cause, "Write it like 12.5, with no unit and no thousands separator."
             )
-    return numbers
+    return numbers / units
 
 
 def _number(text: str) -> float:

@@ -83,6 +83,8 @@ class _Dialect(NamedTuple):
     def regular_columns(self, lines: list[str]) -> list[pa.Array] | None:
         """Arrow parses ten times as fast, where each line is a row that both would read alike."""
         text, delimiter = "".join(lines), self.header.delimiter
+        if max(map(len, lines)) > csv.field_size_limit():
+            return None
         if self.is_quoted and '"' in text:
             cell = f'("([^"\\n]|"")*"|[^"{delimiter}\\n]*)'
             form = f"^({cell}[{delimiter}\\n])*{cell}$"
