@@ -1,6 +1,9 @@
 """Model cards, and models from the Hub."""
 
 import shutil
+import threading
+from functools import partial
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import huggingface_hub
 import pytest
@@ -49,3 +52,39 @@ def test_a_mistyped_path_is_not_a_hub_name(tiny_run, hub, tmp_path):
     (tmp_path / "runs").mkdir()
     with pytest.raises(InputError, match="it is missing"):
         dalsegno.load("runs/apc")
+
+
+@pytest.mark.parametrize(
+    ("status", "code", "message"),
+    [
+        (404, "RepoNotFound", "not found on the Hugging Face Hub"),
+        (403, "GatedRepo", "it is gated"),
+        (404, "EntryNotFound", "another kind"),
+    ],
+)
+def test_each_refusal_of_the_hub_is_told_apart(tmp_path, monkeypatch, status, code, message):
+    class Refusing(BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            self.send_response(status)
+            self.send_header("X-Error-Code", code)
+            self.end_headers()
+
+    with HTTPServer(("127.0.0.1", 0), Refusing) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        here = {"endpoint": f"http://127.0.0.1:{server.server_port}", "cache_dir": tmp_path}
+        download = partial(huggingface_hub.hf_hub_download, token=False, **here)
+        monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+        monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", False)
+        with pytest.raises(InputError, match=message):
+            dalsegno.load("someone/model")
+        server.shutdown()
+
+
+def test_a_run_starts_from_a_hub_name_and_refuses_another(tiny_run, sample_data, hub, cli):
+    hub("someone/apc", tiny_run("speech/apc") / "model")
+    hub("someone/tera", tiny_run("speech/tera") / "model")
+    command = ["train", "speech/apc", "--size", "tiny", "--data", sample_data("speech/apc")]
+    command += ["--out", "run", "train.steps=0"]
+    assert cli(*command, "start_from=someone/apc").status == 0
+    assert dalsegno.load("run").provenance.origin.path == "someone/apc"
+    assert "cannot change" in cli("train", "--out", "run", "--from", "someone/tera").err

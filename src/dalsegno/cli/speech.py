@@ -1,31 +1,121 @@
 """The commands of the speech family."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from cyclopts import App, Parameter
 
-from dalsegno.cli.common import Device, Json, format_value, print_json, print_table
+from dalsegno.cli.common import (
+    Device,
+    Json,
+    Place,
+    Shard,
+    SkipExisting,
+    format_value,
+    print_json,
+    print_table,
+    wrote,
+)
 from dalsegno.errors import InputError
 
 if TYPE_CHECKING:
-    from dalsegno.families.speech.infer import SpeechEncoder
+    from dalsegno.families.speech.infer import SpeechModel
 
 app = App(
     name="speech",
-    help="""Use a pre-trained speech encoder.
+    help="""Use a speech model: transcribe, classify, extract features or probe them.
 
 Example: dalsegno speech extract runs/tera talk.flac --out features""",
 )
 
 
 @app.command
+def transcribe(
+    model: Path,
+    /,
+    *audio: Place,
+    out: Path,
+    language: str | None = None,
+    task: Literal["transcribe", "translate"] | None = None,
+    skip_existing: SkipExisting = False,
+    shard: Shard = None,
+    device: Device = "auto",
+    as_json: Json = False,
+) -> None:
+    """Write NAME.txt, NAME.srt and NAME.json, with timed words, for recordings of any length.
+
+    Example: dalsegno speech transcribe openai/whisper-tiny talk.flac --out transcripts
+
+    Args:
+        model: A CTC or Whisper model: a run, a folder or a Hub name.
+        audio: Audio files, or anything that --data takes.
+        out: The folder to write to. It mirrors the folders of the audio.
+        language: Whisper: what is spoken, or auto. By default the model's own, or else auto.
+        task: Whisper: translate gives English.
+    """
+    from dalsegno.engine.loading import load_model_of_kind
+    from dalsegno.families.speech.infer.recognizer import Recognizer
+    from dalsegno.families.speech.infer.whisper import Whisper
+
+    recognizer = load_model_of_kind(model, Recognizer, device, wanted="CTC or Whisper")
+    if isinstance(recognizer, Whisper):
+        recognizer.listen_for(language, task)
+    elif language or task:
+        raise InputError(
+            "it is not Whisper, so it has no --language or --task",
+            path=model,
+            remedy="Leave them out.",
+        )
+    result = recognizer.transcribe_files(*audio, out=out, skip_existing=skip_existing, shard=shard)
+    if as_json:
+        print_json(result)
+    else:
+        print(f"{wrote(result, out)}, for {result['seconds']:,.1f} s of audio.")
+
+
+@app.command
+def classify(
+    model: Path,
+    /,
+    *audio: Place,
+    out: Path | None = None,
+    skip_existing: SkipExisting = False,
+    shard: Shard = None,
+    device: Device = "auto",
+    as_json: Json = False,
+) -> None:
+    """Give each recording a label.
+
+    Example: dalsegno speech classify runs/commands new-audio --out labels.csv
+
+    Args:
+        model: A classifier: a run, a folder or a Hub name.
+        audio: Audio files, or anything that --data takes.
+        out: A .csv file, or a folder for a NAME.json with every class. By default they are printed.
+    """
+    from dalsegno.engine.loading import load_model_of_kind
+    from dalsegno.families.speech.infer.classifier import Classifier
+
+    classifier = load_model_of_kind(model, Classifier, device)
+    result = classifier.classify_files(*audio, out=out, skip_existing=skip_existing, shard=shard)
+    if as_json:
+        print_json(result)
+    elif out is None:
+        rows = [list(row.values()) for row in result["labels"]]
+        print_table(["audio", "label", "probability"], rows)
+    else:
+        print(f"{wrote(result, out)}.")
+
+
+@app.command
 def extract(
     model: Path,
     /,
-    *audio: Path,
+    *audio: Place,
     out: Path,
     layers: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None,
+    skip_existing: SkipExisting = False,
+    shard: Shard = None,
     device: Device = "auto",
     as_json: Json = False,
 ) -> None:
@@ -34,19 +124,20 @@ def extract(
     Example: dalsegno speech extract runs/tera talk.flac more-audio --out features --layers 2,3
 
     Args:
-        model: A run or a model folder.
-        audio: Audio files, folders or lists.
+        model: A speech model: a run, a folder or a Hub name.
+        audio: Audio files, or anything that --data takes.
         out: The folder to write to. It mirrors the folders of the audio.
         layers: The layers to keep, such as 0,3, or -1 for the last. All by default.
     """
     chosen = None if layers is None else _layer_numbers(layers)
-    result = _load(model, device).extract(*audio, out=out, layers=chosen)
+    result = _load(model, device).extract(
+        *audio, out=out, layers=chosen, skip_existing=skip_existing, shard=shard
+    )
     if as_json:
         print_json(result)
         return
-    files = result["files"]
     print(
-        f"Wrote {files[0] if len(files) == 1 else f'{len(files):,} files under {out}'}: "
+        f"{wrote(result, out)}: "
         f"layers {', '.join(map(str, result['layers']))} of width {result['width']}, "
         f"{result['frames_per_second']:g} frames a second."
     )
@@ -70,7 +161,7 @@ def probe(
     Example: dalsegno speech probe runs/apc --train train.csv --test test.csv --label digit
 
     Args:
-        model: A run or a model folder.
+        model: A speech model: a run, a folder or a Hub name.
         train: A list with a path column and the label column, to fit the head on.
         test: A list with the same columns, to score it on.
         label: The column to predict.
@@ -89,11 +180,11 @@ def probe(
     print(f"Layer weights: {format_value([round(each, 3) for each in result['layer_weights']])}")
 
 
-def _load(path: Path, device: str) -> "SpeechEncoder":
+def _load(path: Path, device: str) -> "SpeechModel":
     from dalsegno.engine.loading import load_model_of_kind
-    from dalsegno.families.speech.infer import SpeechEncoder
+    from dalsegno.families.speech.infer import SpeechModel
 
-    return load_model_of_kind(path, SpeechEncoder, device)
+    return load_model_of_kind(path, SpeechModel, device, wanted="speech")
 
 
 def _layer_numbers(text: str) -> list[int]:

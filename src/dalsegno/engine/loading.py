@@ -181,6 +181,8 @@ def _config_file(path: Path) -> Path:
 def _provenance(recipe: Recipe, record: RunRecord, step: int, metrics: Metrics) -> Provenance:
     config = recipe.config.model_dump(mode="json")
     config["data"]["path"] = None  # a model that is shared should not say where the data lies
+    if "mix" in config["data"]:
+        config["data"]["mix"] = []
     if (start := config.get("start_from")) and Path(start).is_absolute():
         config["start_from"] = Path(start).name
     origin = copy.copy(record.origin)

@@ -1,4 +1,4 @@
-"""Audio and pictures that a run saves for people to look at."""
+"""Audio, pictures and tables that a run saves for people to look at."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -55,7 +55,19 @@ class Animation:
         first.save(path, "GIF", save_all=True, append_images=rest, duration=duration, loop=0)
 
 
-Sample = Audio | Picture | Animation
+@dataclass(frozen=True)
+class Table:
+    caption: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+
+    suffix = ".json"
+
+    def save(self, path: Path) -> None:
+        path.write_bytes(versioned_json({"rows": [self.header, *self.rows]}, _FORMAT_VERSION))
+
+
+Sample = Audio | Picture | Animation | Table
 
 
 def safe_file_name(text: str) -> str:

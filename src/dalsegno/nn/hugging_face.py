@@ -125,9 +125,19 @@ class HuggingFaceModel(Model):
         super().__init__(config)
         if network is None:
             with quiet_transformers():
-                network_class, settings = _transformers_parts(config)
+                network_class, settings = self._transformers_parts(config)
                 network = network_class(settings)
         self.network = network
+
+    @classmethod
+    def network_class(cls, architecture: str) -> Any:
+        transformers = import_transformers()
+        found = getattr(transformers, architecture, None)
+        if not (isinstance(found, type) and issubclass(found, transformers.PreTrainedModel)):
+            raise InputError(
+                f"transformers has no model called {architecture}", remedy="Upgrade it."
+            )
+        return found
 
     @classmethod
     def architecture_for(cls, settings: Mapping[str, Any]) -> str:
@@ -145,7 +155,7 @@ class HuggingFaceModel(Model):
                 settings=_architecture_settings(settings),
                 files={path.name: path.read_text("utf-8") for path in paths if path.is_file()},
             )
-            network_class, network_settings = _transformers_parts(config)
+            network_class, network_settings = cls._transformers_parts(config)
             network, report = network_class.from_pretrained(
                 folder,
                 config=network_settings,
@@ -163,7 +173,8 @@ class HuggingFaceModel(Model):
                     remedy=remedy,
                 )
             model = cls(config, network)
-        model.provenance = model._public_provenance(Path(name))
+        if cls.preset is not None:
+            model.provenance = public_provenance(model, cls.preset, name, model.facts())
         return model.eval()
 
     @classmethod
@@ -195,20 +206,30 @@ class HuggingFaceModel(Model):
             self.write_companions(Path(folder))
             yield Path(folder)
 
-    def _public_provenance(self, source: Path) -> Provenance | None:
-        if self.preset is None:
-            return None
-        return Provenance(
-            config=preset_layer(self.preset, "small").values,
-            facts=self.facts(),
-            step=0,
-            epochs=0,
-            timeline=Timeline(steps_per_epoch=1, total_steps=1, horizon=1),
-            metrics={},
-            data={},
-            frozen={},
-            origin=Origin(kind="import", path=source.name if source.exists() else str(source)),
-        )
+    @classmethod
+    def _transformers_parts(cls, config: HuggingFaceConfig) -> tuple[Any, Any]:
+        """The network's class, and its config object."""
+        network_class = cls.network_class(config.architecture)
+        settings = copy.deepcopy(_architecture_settings(config.settings))
+        settings.pop("model_type", None)
+        return network_class, network_class.config_class(**settings)
+
+
+def public_provenance(
+    model: Model, preset: str, name: str, facts: Facts | None = None
+) -> Provenance:
+    """Gives a public model the task of `preset`, for `evaluate` to score it on."""
+    return Provenance(
+        config=preset_layer(preset, "small").values,
+        facts=facts or {"model": model.config.model_dump(mode="json")},
+        step=0,
+        epochs=0,
+        timeline=Timeline(steps_per_epoch=1, total_steps=1, horizon=1),
+        metrics={},
+        data={},
+        frozen={},
+        origin=Origin(kind="import", path=Path(name).name if Path(name).exists() else name),
+    )
 
 
 @contextmanager
@@ -223,17 +244,3 @@ def without_initial_weights() -> Iterator[None]:
 
 def _architecture_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in settings.items() if not key.startswith(_NOT_ARCHITECTURE)}
-
-
-def _transformers_parts(config: HuggingFaceConfig) -> tuple[Any, Any]:
-    """The network's class, and its config object."""
-    transformers = import_transformers()
-    found = getattr(transformers, config.architecture, None)
-    if not (isinstance(found, type) and issubclass(found, transformers.PreTrainedModel)):
-        raise InputError(
-            f"transformers has no model called {config.architecture}", remedy="Upgrade it."
-        )
-    network_class: Any = found
-    settings = copy.deepcopy(_architecture_settings(config.settings))
-    settings.pop("model_type", None)
-    return network_class, network_class.config_class(**settings)

@@ -3,6 +3,7 @@
 import base64
 import io
 import json
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,10 +26,13 @@ class Figure:
     caption: str
     image: str
     audio: str | None = None
+    rows: Sequence[Sequence[str]] = ()
+    """A table, header first, in place of the image."""
 
     @property
     def size(self) -> int:
-        return len(self.image) + len(self.audio or "")
+        cells = sum(len(cell) for row in self.rows for cell in row)
+        return len(self.image) + len(self.audio or "") + cells
 
 
 @dataclass(frozen=True)
@@ -63,6 +67,9 @@ def _figures(folder: Path) -> list[Figure]:
             path = folder / Path(entry["file"]).name
             if path.suffix == ".wav":
                 figures.append(_audio_figure(entry["caption"], path))
+            elif path.suffix == ".json":
+                rows = json.loads(path.read_bytes())["rows"]
+                figures.append(Figure(entry["caption"], "", rows=rows))
             else:
                 kind = "image/gif" if path.suffix == ".gif" else "image/png"
                 figures.append(Figure(entry["caption"], _data_url(kind, path.read_bytes())))

@@ -1,16 +1,25 @@
+import functools
+import itertools
+import json
+
 import numpy as np
 import pytest
 import torch
 
 import dalsegno
 from dalsegno.engine import building
-from dalsegno.engine.job import resolve_settings
+from dalsegno.engine.hub import download_transformers_model
+from dalsegno.engine.job import resolve_job, resolve_settings
+from dalsegno.engine.randomness import seeded
+from dalsegno.engine.training import run_job
 from dalsegno.families.speech.data import Example
+from dalsegno.media.audio.files import read_audio
 
+TUNING = ("ctc", "whisper", "classify", "hubert")
 METHODS = [
     name.removeprefix("speech/")
     for name in dalsegno.presets()["presets"]
-    if name.startswith("speech/")
+    if name.startswith("speech/") and name.removeprefix("speech/") not in TUNING
 ]
 
 
@@ -66,3 +75,70 @@ def batch_of():
         return source.collate(examples, rng)
 
     return make
+
+
+@pytest.fixture(scope="session")
+def clips(speech_data):
+    """Three clips of different lengths, as 16 kHz arrays by their paths."""
+    paths = sorted((speech_data / "test").rglob("*.flac"))[:3]
+    return {path: read_audio(path, 16_000) for path in paths}
+
+
+@pytest.fixture(scope="session")
+def public(tmp_path_factory):
+    """`public("HubertForCTC")` is a folder that transformers wrote, with a tiny random model."""
+    transformers = pytest.importorskip("transformers")
+
+    @functools.cache
+    def folder(architecture, **settings):
+        place, kind = tmp_path_factory.mktemp("public"), getattr(transformers, architecture)
+        if architecture.startswith("Whisper"):
+            shape = {"d_model": 16, "encoder_ffn_dim": 16, "decoder_ffn_dim": 16}
+            shape |= {"encoder_attention_heads": 1, "decoder_attention_heads": 1}
+            shape |= {"encoder_layers": 2, "decoder_layers": 1}
+            transformers.WhisperFeatureExtractor().save_pretrained(place)
+        else:
+            shape = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2}
+            shape |= {"intermediate_size": 16, "conv_dim": [8] * 7, "initializer_range": 0.3}
+            transformers.Wav2Vec2FeatureExtractor().save_pretrained(place)
+        if architecture.endswith("ForCTC"):
+            tokens = ["<pad>", "<s>", "</s>", "<unk>", "|", *"UOIEA"]
+            (place / "vocab.json").write_text(json.dumps({t: n for n, t in enumerate(tokens)}))
+            transformers.Wav2Vec2CTCTokenizer(str(place / "vocab.json")).save_pretrained(place)
+            shape["vocab_size"] = len(tokens)
+        with seeded("public"):
+            kind(kind.config_class(**shape | settings)).save_pretrained(place)
+        return place
+
+    return folder
+
+
+@pytest.fixture
+def tune(sample_data, tmp_path):
+    """`tune("ctc", origin, {key: value})` is a new run of one step at the tiny size."""
+    numbers = itertools.count()
+
+    def run(method, origin=None, overrides=(), data=None):
+        preset, out = f"speech/{method}", tmp_path / f"run-{next(numbers)}"
+        brief = {"train.steps": 1, "validate.samples_every": None, "validate.max_examples": 2}
+        brief["optim.model.schedule"] = {"name": "constant", "warmup": 0}
+        settings = {**brief, "log.tensorboard": False, **dict(overrides)}
+        place = {"data": data or sample_data(preset), "out": out}
+        run_job(resolve_job(preset, size="tiny", from_model=origin, overrides=settings, **place))
+        return out
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def hub_model():
+    """`hub_model(name)` is the name. The test is skipped where the Hub does not supply it."""
+
+    def available(name):
+        try:
+            download_transformers_model(name)
+        except dalsegno.InputError as error:
+            pytest.skip(error.summary)
+        return name
+
+    return available

@@ -2,6 +2,7 @@ import shutil
 
 import numpy as np
 import pytest
+import soundfile
 import torch
 
 import dalsegno
@@ -88,8 +89,6 @@ def test_a_model_in_training_extracts_without_dropout_and_stays_in_training(
     [
         (["good.flac", "--layers", "3"], "no layer 3"),
         (["good.flac", "--layers", "last"], "--layers"),
-        (["good.flac", "broken.wav"], "broken.wav"),
-        (["good.flac", "gone.wav"], "gone.wav"),
         ([], "no audio was given"),
     ],
 )
@@ -98,7 +97,27 @@ def test_bad_input_is_refused_before_anything_is_written(
 ):
     monkeypatch.chdir(tmp_path)
     shutil.copy(min(speech_data.rglob("*.flac")), "good.flac")
-    (tmp_path / "broken.wav").write_text("not audio")
     result = cli("speech", "extract", run, *arguments, "--out", "out")
     assert (result.status, message in result.err) == (2, True)
     assert not (tmp_path / "out").exists()
+
+
+def test_a_bad_file_is_listed_and_the_rest_are_written_once(cli, run, clips, tmp_path):
+    (tmp_path / "broken.wav").write_text("not audio")
+    out = tmp_path / "out"
+    result = cli("speech", "extract", run, tmp_path / "broken.wav", *clips, "--out", out)
+    assert (result.status, "broken.wav" in result.err) == (2, True)
+    assert len(list(out.rglob("*.npy"))) == 3
+
+
+def test_a_path_or_an_array_at_any_rate_gives_what_extract_writes(run, tmp_path):
+    model, samples = dalsegno.load(run), np.random.default_rng(0).normal(0, 0.1, 5000)
+    soundfile.write(tmp_path / "a.wav", samples, 8000, "FLOAT")
+    (file,) = model.extract(tmp_path / "a.wav", out=tmp_path)["files"]
+    written = np.load(file)
+    assert written.shape == (3, 63, 32)
+    np.testing.assert_allclose(model.features(tmp_path / "a.wav"), written, atol=1e-2)
+    np.testing.assert_allclose(model.features(samples, rate=8000), written, atol=1e-2)
+    states, lengths = model(str(tmp_path / "a.wav"))
+    np.testing.assert_allclose(torch.cat(states), written, atol=1e-2)
+    assert lengths.tolist() == [63]

@@ -6,7 +6,8 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model
 
 from dalsegno.config.data import DataConfig
 from dalsegno.config.schema import RunConfig
-from dalsegno.config.section import FIXED, FREE, Location, Section, Share
+from dalsegno.config.section import FIXED, FREE, Section, Share
+from dalsegno.data.augmentation import AugmentConfig
 from dalsegno.families.speech.models.config import (
     BlindSpotConfig,
     ConformerConfig,
@@ -22,14 +23,13 @@ class SpeechDataConfig(DataConfig):
     """The longest example. A longer recording gives one crop for each such length in an epoch."""
     shortest_seconds: NonNegativeFloat = 0.0
     """Recordings shorter than this are not used."""
-    audio_root: Annotated[Location | None, FREE] = None
-    """The folder that the paths in a list start from, if it is not the list's own."""
     sets: list[str] = []
     """Train on these lists or subfolders of the data folder together, such as length tables."""
 
 
 class SpeechConfig(RunConfig):
     data: SpeechDataConfig = SpeechDataConfig()
+    augment: AugmentConfig = AugmentConfig()
 
 
 class MaskedTask(Section):

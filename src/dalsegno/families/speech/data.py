@@ -17,7 +17,7 @@ from dalsegno.data.splits import Split
 from dalsegno.engine.contract.corpus_source import CorpusSource
 from dalsegno.engine.contract.source import Plan, bucketed_plan
 from dalsegno.errors import InputError
-from dalsegno.families.speech.config import SpeechDataConfig
+from dalsegno.families.speech.config import SpeechConfig, SpeechDataConfig
 from dalsegno.families.speech.models.encoder import pad_inputs
 from dalsegno.families.speech.models.features import SAMPLE_RATE
 from dalsegno.families.speech.utterances import (
@@ -28,7 +28,6 @@ from dalsegno.families.speech.utterances import (
     sample_count,
     utterance_kind,
 )
-from dalsegno.media.problems import Problems
 from dalsegno.storage import digest_json
 
 logger = logging.getLogger(__name__)
@@ -72,7 +71,7 @@ class Crops(CorpusSource):
         self.front_end = front_end
         self.target_front_end = target_front_end
         self.corruption = corruption
-        self.feature_width = getattr(corpus, "feature_width", feature_width)
+        self.feature_width = feature_width
         self.augmenter = augmenter
         self.crop = round(crop_seconds * SAMPLE_RATE)
         super().__init__(corpus, corpus.manifest.compute(self._crop_counts, np.int32))
@@ -152,11 +151,28 @@ def open_utterances(data: SpeechDataConfig, split: Split, *, feature_width: int 
     return corpus
 
 
-def utterances_of_split(
-    data: SpeechDataConfig, split: Split, problems: Problems, *, feature_width: int | None
-) -> Corpus:
-    corpus: Any = open_utterances(data, split, feature_width=feature_width)
-    for problem in corpus.problems:
-        problems.add(problem)
-    corpus.feature_width = feature_width
-    return corpus
+def open_crops(
+    config: SpeechConfig,
+    split: Split,
+    front_end: FrontEnd,
+    *,
+    feature_width: int | None = None,
+    target_front_end: FrontEnd | None = None,
+    corruption: Corruption | None = None,
+) -> Crops | None:
+    corpus = open_utterances(config.data, split, feature_width=feature_width)
+    if not corpus:
+        return None
+    augmenter = (
+        Augmenter(config.augment, SAMPLE_RATE, corpus.problems) if split == "train" else None
+    )
+    corpus.problems.settle()
+    return Crops(
+        corpus,
+        config.data.crop_seconds,
+        front_end,
+        feature_width=feature_width,
+        target_front_end=target_front_end,
+        corruption=corruption,
+        augmenter=augmenter,
+    )

@@ -3,32 +3,40 @@
 from __future__ import annotations
 
 import logging
+import os
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from itertools import groupby, pairwise
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from dalsegno.data.audio_lists import portable_names
-from dalsegno.data.outputs import output_stems, protect_inputs, require_folder, write_frames
+from dalsegno.data.driver import Driver, Task
+from dalsegno.data.item import Item
+from dalsegno.data.kind import Kind
+from dalsegno.data.outputs import require_folder, write_frames
 from dalsegno.errors import InputError
 from dalsegno.families.speech.models.features import SAMPLE_RATE
 from dalsegno.families.speech.utterances import (
     Utterance,
-    find_utterances,
+    as_utterance,
     read_samples,
     sample_count,
+    utterance_kind,
 )
-from dalsegno.media.problems import Problems
+from dalsegno.media.audio.streams import Audio, open_audio
 
 if TYPE_CHECKING:
-    from dalsegno.families.speech.infer import SpeechEncoder
+    from dalsegno.families.speech.infer import SpeechModel
 
 logger = logging.getLogger(__name__)
+
+ResultT = TypeVar("ResultT")
 
 LONGEST_SEGMENT = 40 * SAMPLE_RATE
 """A longer recording is cut into near-equal segments, each encoded as an utterance of its own."""
@@ -47,53 +55,113 @@ def segments(utterances: Sequence[Utterance], hop: int) -> Iterator[Segment]:
     """Whole frames of each utterance, longest utterance first, so that batches pad little."""
     lengths = [sample_count(utterance) for utterance in utterances]
     for number in sorted(range(len(lengths)), key=lambda number: -lengths[number]):
-        frames, count = -(-lengths[number] // hop), -(-lengths[number] // LONGEST_SEGMENT)
-        starts = [frames * piece // count * hop for piece in range(count)]
-        for start, end in pairwise([*starts, lengths[number]]):
+        for start, end in pairwise(_edges(lengths[number], hop)):
             yield Segment(number, start, end - start)
 
 
 def encode_utterances(
-    model: SpeechEncoder, utterances: Sequence[Utterance]
+    model: SpeechModel, utterances: Sequence[Utterance]
 ) -> Iterator[tuple[int, Tensor]]:
     """An utterance's number with (frames, layers, width), for each of its segments in turn."""
-    budget = _BATCH_SAMPLES.get(model.device.type, _BATCH_SAMPLES["cpu"])
     total, done = sum(map(sample_count, utterances)), 0
     reported_at = time.monotonic()
-    for batch in _batches(segments(utterances, model.hop), budget):
+    for batch in _batches(segments(utterances, model.hop), model):
         inputs = [read_samples(utterances[number], start, size) for number, start, size in batch]
-        with _evaluating(model), torch.no_grad():
+        with evaluating(model), torch.no_grad():
             encoded = model.encode([each.to(model.device) for each in inputs])
         for segment, states in zip(batch, encoded, strict=True):
             yield segment.number, states.float().cpu()
         done += sum(segment.length for segment in batch)
         if time.monotonic() - reported_at > _REPORT_EVERY_SECONDS:
-            logger.info("Encoded %.0f%% of the audio.", 100 * done / total)
+            logger.info("Encoded %.0f%% of %.0f s.", 100 * done / total, total / SAMPLE_RATE)
             reported_at = time.monotonic()
 
 
 def extract(
-    model: SpeechEncoder, places: Sequence[Path], out: Path, layers: Sequence[int] | None
+    model: SpeechModel,
+    places: Sequence[str | os.PathLike[str]],
+    out: Path,
+    layers: Sequence[int] | None,
+    skip_existing: bool,
+    shard: str | None,
 ) -> dict[str, Any]:
     chosen = _chosen_layers(layers, len(model.state_widths))
-    destinations = _destinations(_read_places(places, model.feature_width), out)
-    utterances, paths = list(destinations.values()), list(destinations)
-    width = model.state_widths[0]
-    for number, pieces in groupby(encode_utterances(model, utterances), lambda piece: piece[0]):
-        shape = (len(chosen), -(-sample_count(utterances[number]) // model.hop), width)
-        by_layer = (states[:, chosen].transpose(0, 1).numpy() for _, states in pieces)
-        write_frames(paths[number], shape, by_layer)
+    width, kind = model.state_widths[0], utterance_kind(model.feature_width)
+
+    def work(tasks: Sequence[Task]) -> list[int]:
+        items = [_measured(task.item, kind) for task in tasks]
+        utterances = [as_utterance(item, model.feature_width) for item in items]
+        lengths = list(map(sample_count, utterances))
+        for number, pieces in groupby(encode_utterances(model, utterances), lambda each: each[0]):
+            shape = (len(chosen), -(-lengths[number] // model.hop), width)
+            by_layer = (states[:, chosen].transpose(0, 1).numpy() for _, states in pieces)
+            write_frames(tasks[number].outputs[0], shape, by_layer)
+        return lengths
+
+    if not places:
+        raise InputError("no audio was given", remedy="Name audio files, folders or lists.")
+    require_folder(out)
+    driver = Driver(
+        places, kind, lambda stem: [out / f"{stem}.npy"], skip_existing=skip_existing, shard=shard
+    )
+    lengths = run_in_batches(driver, model, work)
+    driver.finish()
     return {
-        "files": [str(path) for path in paths],
+        "files": driver.written,
+        "skipped": driver.skipped,
         "layers": chosen,
         "width": width,
         "frames_per_second": SAMPLE_RATE / model.hop,
-        "seconds": sum(map(sample_count, utterances)) / SAMPLE_RATE,
+        "seconds": sum(lengths) / SAMPLE_RATE,
     }
 
 
+def features_of(
+    model: SpeechModel, audio: Audio | Tensor, rate: int | None, layers: Sequence[int] | None
+) -> np.ndarray:
+    chosen = _chosen_layers(layers, len(model.state_widths))
+    samples = torch.from_numpy(np.concatenate(list(samples_of(audio, rate)))).to(model.device)
+    with evaluating(model), torch.no_grad():
+        pieces = [
+            model.encode([samples[start:end]])[0][:, chosen].float().cpu()
+            for start, end in pairwise(_edges(len(samples), model.hop))
+        ]
+    return torch.cat(pieces).transpose(0, 1).contiguous().numpy()
+
+
+def samples_of(audio: Audio | Tensor, rate: int | None) -> Iterator[np.ndarray]:
+    """A file, or mono samples at `rate` (by default 16 kHz), as consecutive blocks at 16 kHz."""
+    if isinstance(audio, Tensor):
+        audio = audio.detach().cpu().numpy()
+    elif isinstance(audio, str | os.PathLike):
+        audio = Path(audio).expanduser()
+    return open_audio(audio, rate, SAMPLE_RATE)[1]
+
+
+def run_in_batches(
+    driver: Driver, model: SpeechModel, work: Callable[[Sequence[Task]], list[ResultT]]
+) -> list[ResultT]:
+    def cost(task: Task) -> int:
+        return _cost(model, sample_count(as_utterance(task.item, model.feature_width)))
+
+    return driver.run_in_batches(work, length=cost, budget=_budget(model))
+
+
+def _cost(model: SpeechModel, samples: int) -> int:
+    return max(samples, model.window_samples or 0) if model.fills_windows else samples
+
+
+def _budget(model: SpeechModel) -> int:
+    return _BATCH_SAMPLES.get(model.device.type, _BATCH_SAMPLES["cpu"])
+
+
+def _edges(samples: int, hop: int) -> list[int]:
+    frames, count = -(-samples // hop), -(-samples // LONGEST_SEGMENT)
+    return [*(frames * piece // count * hop for piece in range(count)), samples]
+
+
 @contextmanager
-def _evaluating(model: nn.Module) -> Iterator[None]:
+def evaluating(model: nn.Module) -> Iterator[None]:
     modes = {module: module.training for module in model.modules()}
     model.eval()
     try:
@@ -103,11 +171,11 @@ def _evaluating(model: nn.Module) -> Iterator[None]:
             module.training = was_training
 
 
-def _batches(segments: Iterable[Segment], budget: int) -> Iterator[list[Segment]]:
+def _batches(segments: Iterable[Segment], model: SpeechModel) -> Iterator[list[Segment]]:
     batch: list[Segment] = []
     for segment in segments:
         longest = max(each.length for each in [*batch, segment])
-        if batch and (len(batch) + 1) * longest > budget:
+        if batch and (len(batch) + 1) * _cost(model, longest) > _budget(model):
             yield batch
             batch = []
         batch.append(segment)
@@ -125,25 +193,10 @@ def _chosen_layers(layers: Sequence[int] | None, count: int) -> list[int]:
     return [layer % count for layer in layers or range(count)]
 
 
-def _read_places(places: Sequence[Path], feature_width: int | None) -> list[Utterance]:
-    if not places:
-        raise InputError("no audio was given", remedy="Name audio files, folders or lists.")
-    problems = Problems()
-    utterances = []
-    for place in places:
-        utterances += find_utterances(place, problems, feature_width=feature_width)
-    if problems:
-        raise problems.as_error()
-    return utterances
-
-
-def _destinations(utterances: Sequence[Utterance], out: Path) -> dict[Path, Utterance]:
-    """`out` mirrors the inputs' folders. `a.wav` beside `a.flac` keeps its extension."""
-    require_folder(out)
-    names = portable_names([utterance.path for utterance in utterances])
-    stems = output_stems(names.values())
-    destinations = {
-        out / f"{stems[names[each.path]]}{each.span or ''}.npy": each for each in utterances
-    }
-    protect_inputs(destinations, names)
-    return destinations
+def _measured(item: Item, kind: Kind) -> Item:
+    """A header or a list gives a length only roughly, and an array's shape must be exact."""
+    if item.start is not None or item.end is not None:
+        return item
+    with item.open() as file:
+        facts = kind.inspect(file)
+    return replace(item, frames=facts["frames"], rate=facts["rate"])

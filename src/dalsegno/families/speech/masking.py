@@ -1,4 +1,6 @@
-"""Corruptions of one utterance's (frames, width) features. Each gives a copy and a selection."""
+"""Corruptions of one utterance. Each gives what the encoder is shown, and a selection."""
+
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -6,6 +8,7 @@ from torch import Tensor
 
 from dalsegno.families.speech.config import BestRqTask, MaskedTask
 from dalsegno.families.speech.models.conformer import STACKED_FRAMES
+from dalsegno.families.speech.models.framing import Framing
 
 _ZEROED_SHARE, _REPLACED_SHARE = 0.8, 0.1
 _GRID_PITCH = 1.5
@@ -77,3 +80,22 @@ def _draw_stretch(size: int, widest: int, rng: np.random.Generator) -> slice:
     width = rng.integers(widest, endpoint=True)
     start = rng.integers(size - width)
     return slice(start, start + width)
+
+
+@dataclass(frozen=True)
+class SpanMasks:
+    """wav2vec 2.0's masks: spans of an encoder's frames that start anywhere, and may overlap."""
+
+    framing: Framing
+    share: float
+    span: int
+
+    def __call__(self, waveform: Tensor, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
+        """The waveform as it is, as the encoder hides the frames itself, and (frames,) flags."""
+        frames = self.framing.frames(len(waveform))
+        span = max(min(self.span, frames // 2), 1)
+        places = frames - span + 1
+        count = min(int(self.share * frames / span + rng.random()), places)
+        masked = np.zeros(frames, dtype=bool)
+        masked[rng.choice(places, count, replace=False)[:, None] + np.arange(span)] = True
+        return waveform, torch.from_numpy(masked)

@@ -16,11 +16,12 @@ _UTTERANCES_OF_A_SPEAKER = 8
 def write_sample_data(folder: Path, preset: str) -> None:
     """`train/` and `test/` by speaker, and lists of them with a `word` and a `transcript` column.
 
-    Each utterance starts with its word, and other vowels follow.
+    Each utterance starts with its word, and other vowels follow. For `speech/classify`, the word
+    is the `label`.
     """
     rng = np.random.default_rng(0)
     for split, speaker_count in _SPEAKERS.items():
-        rows = ["path,speaker,word,transcript"]
+        rows = [f"path,speaker,{'label' if preset == 'speech/classify' else 'word'},transcript"]
         for speaker in (f"{split}-voice-{number}" for number in range(speaker_count)):
             voice = Voice.draw(rng)
             for take in range(_UTTERANCES_OF_A_SPEAKER):

@@ -11,12 +11,10 @@ import torch
 from torch import Tensor
 
 from dalsegno.data.audio import AUDIO, Recording
-from dalsegno.data.corpus import read_corpus
 from dalsegno.data.item import Item
 from dalsegno.data.kind import Facts, Kind
 from dalsegno.errors import InputError
 from dalsegno.families.speech.models.features import HOP, SAMPLE_RATE
-from dalsegno.media.problems import Problems
 
 _FEWEST_FRAMES = 2
 _FRAMES_CHECKED_AT_ONCE = 1 << 16
@@ -25,8 +23,6 @@ _REMEDY = "Save a (frames, features) array of floats with numpy.save."
 
 class FeatureFile:
     """A `.npy` file that takes the place of the front end's output."""
-
-    span = ""
 
     def __init__(self, item: Item, feature_width: int | None) -> None:
         self.item = item
@@ -76,16 +72,6 @@ def read_samples(utterance: Utterance, start: int, length: int) -> Tensor:
         frames = utterance.read()[start // HOP :][: length // HOP]
         return torch.from_numpy(np.array(frames, dtype=np.float32, order="C"))
     return torch.from_numpy(utterance.read_crop(SAMPLE_RATE, start, length))
-
-
-def find_utterances(
-    place: Path, problems: Problems, *, feature_width: int | None
-) -> list[Utterance]:
-    """The usable files of a folder or list. There is at least one."""
-    corpus = read_corpus(place, utterance_kind(feature_width))
-    for problem in corpus.problems:
-        problems.add(problem)
-    return [as_utterance(item, feature_width) for item in corpus]
 
 
 def _is_array(name: str) -> bool:

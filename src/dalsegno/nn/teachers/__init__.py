@@ -22,7 +22,7 @@ from dalsegno.errors import InputError
 from dalsegno.nn.hugging_face import absolute_if_folder
 from dalsegno.nn.teachers import hub
 from dalsegno.nn.teachers.base import Layout, SpeechStates, Teacher
-from dalsegno.nn.teachers.own import STORED_KIND, StoredTeacher, UntrainedTeacher
+from dalsegno.nn.teachers.own import STORED_FAMILY, StoredTeacher, UntrainedTeacher
 from dalsegno.nn.teachers.pretrained import Wav2Vec2Teacher, WhisperTeacher
 
 __all__ = [
@@ -42,7 +42,6 @@ UNTRAINED = "untrained"
 
 _CLASSES: dict[str, type[Teacher]] = {
     UNTRAINED: UntrainedTeacher,
-    STORED_KIND: StoredTeacher,
     "whisper": WhisperTeacher,
     **dict.fromkeys(hub.WAV2VEC2_KINDS, Wav2Vec2Teacher),
 }
@@ -84,6 +83,8 @@ def describe_teacher(name: str, *, last_state: int | None = None, logits: bool =
 
 def build_teacher(layout: Layout) -> Teacher:
     """The network with random weights. Nothing is downloaded."""
+    if str(layout.get("kind")).startswith(STORED_FAMILY):
+        return StoredTeacher(layout)
     if layout.get("kind") not in _CLASSES:
         raise InputError(
             f"{layout.get('kind')!r} is no known kind of speech network", remedy="Upgrade Dalsegno."
@@ -111,9 +112,9 @@ def teacher_weights(name: str, teacher: Teacher) -> Mapping[str, Tensor] | None:
 def _describe_stored(folder: Path) -> Layout:
     model = load_model(folder)
     kind = catalog.name_of("MODELS", type(model))
-    if kind != STORED_KIND:
+    if not kind.startswith(STORED_FAMILY):
         raise InputError(
-            f"it holds a {kind} model, and a teacher must be a {STORED_KIND} model",
+            f"it holds a {kind} model, and a teacher must be a speech model",
             path=folder,
             remedy="Name a run of one of the speech presets.",
         )

@@ -12,7 +12,7 @@ from dalsegno.nn.spectral import KaldiFilterbank
 from dalsegno.nn.teachers.base import Layout, SpeechStates, Teacher, lengths_or_full
 from dalsegno.nn.transformer import TransformerLayer, length_mask
 
-STORED_KIND = "speech/encoder"
+STORED_FAMILY = "speech/"
 
 
 class StoredTeacher(Teacher):
@@ -20,7 +20,7 @@ class StoredTeacher(Teacher):
 
     def __init__(self, layout: Layout) -> None:
         super().__init__(layout)
-        model_class: Any = catalog.find_class("MODELS", STORED_KIND, trust_code=False)
+        model_class: Any = catalog.find_class("MODELS", layout["kind"], trust_code=False)
         stored = Layer(layout["config"], "the teacher's config")
         self.encoder = model_class(build_config(declared_config_class(model_class), [stored]))
         self.sample_rate = self.encoder.sample_rate

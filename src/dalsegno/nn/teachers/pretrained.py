@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from dalsegno.nn.hugging_face import import_transformers
-from dalsegno.nn.spectral import mel_filters, power, spectrum
 from dalsegno.nn.teachers.base import Layout, SpeechStates, Teacher, lengths_or_full
 from dalsegno.nn.transformer import length_mask
+from dalsegno.nn.whisper_features import WhisperLogMel
 
 # When it is fine-tuned, every layer must run in every pass, and the recipe owns any masking.
 _PLAIN = {"layerdrop": 0.0, "mask_time_prob": 0.0, "mask_feature_prob": 0.0}
@@ -62,11 +62,6 @@ class Wav2Vec2Teacher(Teacher):
 class WhisperTeacher(Teacher):
     """Whisper hears 30 s at a time: shorter audio is padded, and longer audio is cut up."""
 
-    _MEL_HOP = 160
-
-    taper: Tensor
-    filters: Tensor
-
     def __init__(self, layout: Layout) -> None:
         super().__init__(layout)
         transformers = import_transformers()
@@ -78,10 +73,8 @@ class WhisperTeacher(Teacher):
         if layers < layout["layers"]:
             self.encoder.layer_norm = nn.Identity()
         self.state_widths = [config.d_model] * (layout["last_state"] + 1)
-        self.heard_samples = config.max_source_positions * self.hop
-        filters = mel_filters(self.sample_rate, self.window, config.num_mel_bins, scale="slaney")
-        self.register_buffer("taper", torch.hann_window(self.window), persistent=False)
-        self.register_buffer("filters", filters, persistent=False)
+        self.front_end = WhisperLogMel(config.num_mel_bins, config.max_source_positions)
+        self.heard_samples = self.front_end.window_samples
 
     def forward(self, waveforms: Tensor, lengths: Tensor | None = None) -> SpeechStates:
         samples = lengths_or_full(waveforms, lengths)
@@ -95,11 +88,7 @@ class WhisperTeacher(Teacher):
 
     def log_mel(self, waveforms: Tensor) -> Tensor:
         """At most 30 s -> (batch, 3000, bands)."""
-        padded = nn.functional.pad(waveforms, (0, self.heard_samples - waveforms.shape[1]))
-        with torch.autocast(waveforms.device.type, enabled=False):
-            energies = power(spectrum(padded, self.taper, self.window, self._MEL_HOP))[:, :-1]
-            levels = (energies @ self.filters).clamp(min=1e-10).log10()
-        return (torch.maximum(levels, levels.amax((1, 2), keepdim=True) - 8) + 4) / 4
+        return self.front_end(waveforms)
 
     def encode(self, log_mel: Tensor) -> list[Tensor]:
         """The states of all 1500 frames."""

@@ -1,6 +1,6 @@
-"""Front ends: one utterance of 16 kHz samples in, (frames, width) out, every 10 ms.
+"""Front ends: 16 kHz (..., samples) in, (..., frames, width) out, every 10 ms.
 
-They take one utterance at a time, so that padding can never reach its level or its statistics.
+They take no padded batches, so that padding can never reach an utterance's level or statistics.
 """
 
 import torch
@@ -34,7 +34,7 @@ class LogSpectrum(nn.Module):
 
     def forward(self, waveform: Tensor) -> Tensor:
         if self.level_db is not None:
-            level = waveform.square().mean().sqrt()
+            level = waveform.square().mean(-1, keepdim=True).sqrt()
             waveform = waveform * (10 ** (self.level_db / 20) / (level + _EPSILON))
         energies = power(spectrum(waveform, self.window, _FFT_SIZE, HOP))
         if self.filters is not None:
@@ -63,20 +63,45 @@ class FrontEnd(nn.Module):
             return normalized(features) if self.normalize else features
 
 
+class Mfcc(nn.Module):
+    """Kaldi's 13 cepstra with two orders of deltas, from which HuBERT's first units come."""
+
+    WIDTH = 39
+    _BANDS = 23
+    _LIFTER = 22
+
+    transform: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.filterbank = KaldiFilterbank(self._BANDS)
+        orders = torch.arange(self.WIDTH // 3)
+        bands = torch.arange(self._BANDS)[:, None] + 0.5
+        cosines = nn.functional.normalize(torch.cos(torch.pi * bands * orders / self._BANDS), dim=0)
+        lifter = 1 + self._LIFTER / 2 * torch.sin(torch.pi * orders / self._LIFTER)
+        self.register_buffer("transform", cosines * lifter, persistent=False)
+
+    def forward(self, waveform: Tensor) -> Tensor:
+        with torch.autocast(waveform.device.type, enabled=False):
+            cepstra = self.filterbank(long_enough(waveform)) @ self.transform
+            slopes = delta(cepstra)
+            return torch.cat([cepstra, slopes, delta(slopes)], dim=-1)
+
+
 def long_enough(waveform: Tensor) -> Tensor:
-    return nn.functional.pad(waveform, (0, max(SHORTEST_INPUT - len(waveform), 0)))
+    return nn.functional.pad(waveform, (0, torch.sym_max(SHORTEST_INPUT - waveform.shape[-1], 0)))
 
 
 def delta(features: Tensor) -> Tensor:
     """The slope over five frames, with the first and last frame repeated."""
-    first, last = features[:1], features[-1:]
-    x = torch.cat([first, first, features, last, last])
-    return (x[3:-1] - x[1:-3] + 2 * (x[4:] - x[:-4])) / 10
+    first, last = features[..., :1, :], features[..., -1:, :]
+    x = torch.cat([first, first, features, last, last], dim=-2)
+    return (x[..., 3:-1, :] - x[..., 1:-3, :] + 2 * (x[..., 4:, :] - x[..., :-4, :])) / 10
 
 
 def normalized(features: Tensor) -> Tensor:
     # Shifting first makes a constant feature, as in silence, exactly 0 and not magnified rounding.
-    shifted = features - features[:1]
-    centred = shifted - shifted.mean(0)
-    deviation = (centred.square().sum(0) / (len(features) - 1)).sqrt()
+    shifted = features - features[..., :1, :]
+    centred = shifted - shifted.mean(-2, keepdim=True)
+    deviation = (centred.square().sum(-2, keepdim=True) / (features.shape[-2] - 1)).sqrt()
     return centred / (deviation + _EPSILON)

@@ -69,7 +69,7 @@ class _Recurrence(torch.autograd.Function):
 @torch.compiler.disable
 def run_gru(gru: nn.GRU, x: Tensor) -> Tensor:
     """`gru(x)[0]` for one layer, and faster on a CPU."""
-    if x.device.type != "cpu":
+    if x.device.type != "cpu" or torch.compiler.is_exporting():
         return gru(x)[0]
     input_weight, state_weight, input_bias, state_bias = gru.parameters()
     from_inputs = nn.functional.linear(x, input_weight, input_bias)

@@ -24,7 +24,7 @@ from dalsegno.families.speech.probe.transcripts import TranscriptProbe
 from dalsegno.families.speech.utterances import Utterance, read_samples
 
 if TYPE_CHECKING:
-    from dalsegno.families.speech.infer import SpeechEncoder
+    from dalsegno.families.speech.infer import SpeechModel
 
 logger = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ CTC_EPOCHS = 20
 
 
 def probe(
-    model: SpeechEncoder, train: Path, test: Path, label: str, *, ctc: bool, epochs: int
+    model: SpeechModel, train: Path, test: Path, label: str, *, ctc: bool, epochs: int
 ) -> dict[str, Any]:
     if epochs < 1:
         raise InputError(f"the probe cannot train for {epochs} epochs", remedy="Pass 1 or more.")
@@ -60,11 +60,12 @@ def probe(
     }
 
 
-def untrained(model: SpeechEncoder) -> SpeechEncoder:
+def untrained(model: SpeechModel) -> SpeechModel:
     """The model with the random weights that its run drew first."""
-    seed = model.provenance.config["train"]["seed"] if model.provenance else 0
+    seed = model.provenance.config["train"].get("seed", 0) if model.provenance else 0
     with seeded(seed, "build"):
-        return type(model)(model.config).to(model.device)
+        encoder = model.bare_encoder()
+        return type(encoder)(encoder.config).to(model.device)
 
 
 def _filterbanks(utterances: Sequence[Utterance]) -> Iterator[tuple[int, Tensor]]:

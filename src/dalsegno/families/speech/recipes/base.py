@@ -7,9 +7,8 @@ from torch import Tensor, nn
 from dalsegno.data.splits import Split
 from dalsegno.engine.contract.recipe import Recipe
 from dalsegno.families.speech.config import SpeechConfig
-from dalsegno.families.speech.data import Batch, Corruption, Crops, FrontEnd, utterances_of_split
+from dalsegno.families.speech.data import Batch, Corruption, Crops, FrontEnd, open_crops
 from dalsegno.families.speech.infer import SpeechEncoder, build_front_end
-from dalsegno.media.problems import Problems
 
 
 class SpeechRecipe(Recipe):
@@ -24,21 +23,15 @@ class SpeechRecipe(Recipe):
         return None
 
     def data(self, split: Split) -> Crops | None:
-        data, target_front_end = self.config.data, self.target_front_end()
-        problems = Problems(skip_bad=data.skip_bad)
-        feature_width = None if target_front_end else self.model.feature_width
-        utterances = utterances_of_split(data, split, problems, feature_width=feature_width)
-        if not utterances:
-            return None
-        source = Crops(
-            utterances,
-            data.crop_seconds,
+        target_front_end = self.target_front_end()
+        return open_crops(
+            self.config,
+            split,
             build_front_end(self.model.config),  # its own, which stays on the CPU
+            feature_width=None if target_front_end else self.model.feature_width,
             target_front_end=target_front_end,
             corruption=self.corruption(),
         )
-        source.problems = problems
-        return source
 
     def last_state(self, batch: Batch) -> Tensor:
         return self.model.encoder(batch.inputs, batch.valid)[-1]

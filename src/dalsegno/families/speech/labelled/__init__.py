@@ -1,0 +1,1 @@
+"""Audio with a transcript or a label: finding it, and making batches of it."""

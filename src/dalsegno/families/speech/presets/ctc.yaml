@@ -1,0 +1,37 @@
+description: Transcription by CTC, over a public encoder or one of your own
+recipe: speech/ctc
+start_from: facebook/wav2vec2-large-960h-lv60-self
+data: {speeds: [0.9, 1.0, 1.1], workers: 4}
+encoder: {layer_drop: 0.05, convolution_gradient: 0, mask_share: 0.3}
+train: {steps: 16000, batch_size: 32, micro_batch_size: 4}
+optim:
+  model:
+    name: adamw
+    lr: 5.0e-5
+    lr_scale: {head: 10}
+    betas: [0.9, 0.98]
+    clip_norm: 1
+    schedule: {name: linear, warmup: 10%}
+checkpoint: {every: 1000, export: best}
+validate: {every: 1000}
+
+sizes:
+  small:
+    start_from: facebook/wav2vec2-base-960h
+    data: {workers: 0}
+    encoder: {frozen_share: 0.25, mask_share: 0}
+    train: {steps: 200, batch_size: 8, micro_batch_size: null}
+    optim: {model: {lr: 1.0e-4}}
+    checkpoint: {every: 160}
+    validate: {every: 160, samples_every: 100%}
+    log: {every: 10}
+  tiny:
+    start_from: null
+    data: {workers: 0}
+    model: {width: 32, layers: 2, heads: 2, inner_width: 64, channels: 16}
+    encoder: {layer_drop: 0.2, convolution_gradient: 1, mask_share: 0.1, mask_span: 3}
+    train: {steps: 24, batch_size: 4, micro_batch_size: null}
+    optim: {model: {lr: 2.0e-3}}
+    checkpoint: {every: 10, export: last}
+    validate: {every: 12, samples_every: 100%}
+    log: {every: 4}

@@ -1,0 +1,86 @@
+"""What the recipes that start from any encoder have in common."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from torch import nn
+
+from dalsegno.engine.contract.model import Model
+from dalsegno.engine.contract.recipe import Recipe
+from dalsegno.families.speech.infer.base import Backbone
+from dalsegno.families.speech.infer.encoder import SpeechEncoder
+from dalsegno.families.speech.infer.headed import (
+    AnyEncoderConfig,
+    HeadedConfig,
+    as_speech_model,
+    encoder_class,
+)
+from dalsegno.families.speech.masking import SpanMasks
+from dalsegno.families.speech.models.layer_drop import LayerDrop
+from dalsegno.families.speech.tuning_config import ScratchConfig
+from dalsegno.families.speech.untrained import untrained_hubert
+
+
+class Tuning(Recipe):
+    """Its config has an `encoder` section. Facts hold the model's whole config, as `model`."""
+
+    config: Any
+
+    @property
+    def backbone(self) -> Backbone:
+        """The module that has the layers."""
+        return as_speech_model(self.model).bare_encoder()
+
+    @property
+    def span_masks(self) -> SpanMasks:
+        keys = self.config.encoder
+        return SpanMasks(self.backbone.framing, keys.mask_share, keys.mask_span)
+
+    def with_dropout(self, config: HeadedConfig) -> Any:
+        if (dropout := self.config.encoder.dropout) is None:
+            return config
+        encoder = encoder_class(config.encoder).with_dropout(config.encoder, dropout)
+        return config.model_copy(update={"encoder": encoder})
+
+    def prepare_backbone(self) -> None:
+        """Apply the `encoder` keys, once the model is built."""
+        keys, backbone = self.config.encoder, self.backbone
+        backbone.layer_drop = LayerDrop(keys.layer_drop, self.config.train.strategy == "fsdp")
+        backbone.convolution_gradient = keys.convolution_gradient
+        if not keys.convolution_gradient and (convolutions := backbone.convolutions()) is not None:
+            convolutions.requires_grad_(False)
+        if frozen := int(keys.frozen_share * len(backbone.layers())):
+            self._freeze_through(backbone.layers()[frozen - 1])
+        if isinstance(backbone, SpeechEncoder):
+            backbone.head.requires_grad_(False)
+        for name, parameter in backbone.named_parameters():
+            if name.endswith("masked_spec_embed") and not keys.mask_share:
+                parameter.requires_grad_(False)
+
+    def _freeze_through(self, layer: nn.Module) -> None:
+        *_, last = layer.parameters()
+        for parameter in self.backbone.parameters():
+            parameter.requires_grad_(False)
+            if parameter is last:
+                break
+
+    def blocks(self) -> Sequence[nn.Module]:
+        return self.backbone.layers()
+
+    def unfreezing_order(self) -> Sequence[str]:
+        """The head, each layer from the last down, and then all that lies before the layers."""
+        layers = set(self.blocks())
+        parts: list[str] = []
+        for name, module in self.model.named_modules():
+            is_whole = module in layers or not layers & set(module.modules())
+            is_new = not parts or not name.startswith(f"{parts[-1]}.")
+            if is_whole and is_new and any(each.requires_grad for each in module.parameters()):
+                parts.append(name)
+        return parts[::-1]
+
+
+def starting_encoder(origin: Model | None, shape: ScratchConfig) -> AnyEncoderConfig:
+    if origin is None:
+        return untrained_hubert(shape)
+    config: Any = as_speech_model(origin).bare_encoder().config
+    return config

@@ -1,0 +1,63 @@
+"""What a recogniser heard, and when."""
+
+import unicodedata
+from collections.abc import Iterable
+from typing import NamedTuple
+
+
+class Piece(NamedTuple):
+    """A token's text, with any spaces around it. Times are in seconds."""
+
+    text: str
+    start: float
+    end: float
+
+
+class Word(NamedTuple):
+    word: str
+    start: float
+    end: float
+    follows_space: bool = True
+    """False inside a run of Chinese or Japanese, where each token counts as a word."""
+
+
+class Transcript(NamedTuple):
+    text: str
+    words: list[Word]
+    duration: float
+
+    @classmethod
+    def of_words(cls, words: list[Word], duration: float) -> "Transcript":
+        timed = [
+            word._replace(
+                start=round(min(word.start, duration), 3), end=round(min(word.end, duration), 3)
+            )
+            for word in words
+        ]
+        return cls(text_of(words), timed, duration)
+
+
+def text_of(words: Iterable[Word]) -> str:
+    return "".join(" " * word.follows_space + word.word for word in words).strip()
+
+
+def words_of(pieces: Iterable[Piece]) -> list[Word]:
+    words: list[Word] = []
+    follows_space = True
+    for piece in pieces:
+        follows_space = follows_space or piece.text[:1].isspace()
+        for text in piece.text.split():
+            if follows_space or _stands_alone(text[0]):
+                words.append(Word(text, piece.start, piece.end, follows_space))
+            else:
+                # Punctuation is written in the pause that follows, and does not lengthen a word.
+                end = piece.end if any(map(str.isalnum, text)) else words[-1].end
+                words[-1] = words[-1]._replace(word=words[-1].word + text, end=end)
+            follows_space = True
+        if piece.text:
+            follows_space = piece.text[-1].isspace()
+    return words
+
+
+def _stands_alone(character: str) -> bool:
+    return unicodedata.name(character, "").startswith(("CJK", "HIRAGANA", "KATAKANA"))

@@ -1,0 +1,170 @@
+"""transformers models come in and go out, checked against transformers itself."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+from torch.nn.utils.rnn import pad_sequence
+
+import dalsegno
+from dalsegno import InputError
+from tests.helpers import model_weights
+
+transformers = pytest.importorskip("transformers")
+
+LARGE = {"do_stable_layer_norm": True, "feat_extract_norm": "layer", "conv_bias": True}
+
+
+def library_inputs(folder, clip):
+    extractor = transformers.AutoFeatureExtractor.from_pretrained(folder)
+    return extractor(clip, sampling_rate=16_000, return_tensors="pt")
+
+
+def exported(run, file_format="transformers"):
+    return dalsegno.export(run, out=run.with_name(f"{run.name}-{file_format}"), format=file_format)
+
+
+@pytest.mark.parametrize(
+    ("architecture", "settings"),
+    [
+        ("Wav2Vec2ForCTC", {}),
+        ("Wav2Vec2ForPreTraining", LARGE),
+        ("HubertModel", {}),
+        ("HubertForCTC", LARGE),
+        ("WavLMModel", {}),
+        ("WavLMForSequenceClassification", LARGE),
+        ("WhisperForConditionalGeneration", {}),
+    ],
+)
+@torch.no_grad()
+def test_a_padded_batch_has_the_states_of_each_clip_alone(public, clips, architecture, settings):
+    folder = public(architecture, **settings)
+    reference = transformers.AutoModel.from_pretrained(folder)
+    reference = reference.encoder if "Whisper" in architecture else reference
+    waveforms = [torch.from_numpy(clip) for clip in clips.values()]
+    lengths = torch.tensor([len(each) for each in waveforms])
+    states, frames = dalsegno.load(folder)(pad_sequence(waveforms, True, 0.5), lengths)
+    assert frames.tolist() == [-(-len(each) // 320) for each in waveforms]
+    for row, clip in enumerate(clips.values()):
+        expected = reference(**library_inputs(folder, clip), output_hidden_states=True)
+        shared = min(frames[row], expected.last_hidden_state.shape[1])
+        torch.testing.assert_close(
+            torch.stack(states)[:, row, :shared],
+            torch.cat(expected.hidden_states)[:, :shared],
+            atol=2e-4,
+            rtol=1e-4,
+        )
+
+
+def test_a_clip_shorter_than_one_frame_has_a_frame(public):
+    assert dalsegno.load(public("HubertModel")).features(np.ones(10)).shape == (3, 1, 16)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"model_type": "bert", "architectures": ["BertModel"]}, "another kind: a bert model"),
+        ({"auto_map": {"AutoModel": "mine.Model"}}, "code of its own"),
+        ({"num_hidden_layers": 3}, "lacks 16 of the weights"),
+        ({"intermediate_size": 8}, "another shape"),
+    ],
+)
+def test_a_folder_that_is_not_what_it_should_be_is_refused(public, tmp_path, settings, message):
+    folder = shutil.copytree(public("HubertModel"), tmp_path / "model")
+    config = folder / "config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | settings))
+    with pytest.raises(InputError, match=message):
+        dalsegno.load(folder)
+
+
+def test_an_encoder_with_no_head_cannot_transcribe(cli, public, clips, tmp_path):
+    result = cli("speech", "transcribe", public("HubertModel"), *clips, "--out", tmp_path)
+    assert (result.status, "needs a CTC or Whisper model" in result.err) == (2, True)
+
+
+def test_a_covering_vocabulary_and_every_weight_come_back_out(public, tune):
+    folder = public("Wav2Vec2ForCTC")
+    out = exported(tune("ctc", folder, {"train.steps": 0}))
+    assert json.loads((out / "vocab.json").read_text()) == json.loads(
+        (folder / "vocab.json").read_text()
+    )
+    before, after = (safetensors.torch.load_file(x / "model.safetensors") for x in (folder, out))
+    torch.testing.assert_close(after, before, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("architecture", ["HubertForCTC", "WavLMModel"])
+def test_the_pipeline_hears_what_we_hear_in_a_new_script(
+    public, tune, clips, tmp_path, architecture
+):
+    rows = [f"{path},aя|語 e" for path in clips]
+    (tmp_path / "list.csv").write_text("\n".join(["path,sentence", *rows]), "utf-8")
+    run = tune("ctc", public(architecture), data=tmp_path / "list.csv")
+    model = dalsegno.load(run)
+    assert model.config.vocabulary.tokens == ["<pad>", "<unk>", "|", *"aeя語"]
+    pipeline = transformers.pipeline("automatic-speech-recognition", str(exported(run)))
+    for path, clip in clips.items():
+        assert model.transcribe(path).text.split() == pipeline(clip)["text"].split() != []
+
+
+def test_a_new_vocabulary_keeps_the_rows_of_the_characters_it_shares(public, tune, clips, tmp_path):
+    (tmp_path / "list.csv").write_text("path,text\n" + "".join(f"{p},a! u\n" for p in clips))
+    origin = public("Wav2Vec2ForCTC")
+    weights = model_weights(tune("ctc", origin, {"train.steps": 0}, tmp_path / "list.csv"))
+    theirs = safetensors.torch.load_file(origin / "model.safetensors")["lm_head.weight"]
+    assert torch.equal(
+        weights["head.weight"][[0, 2, 4, 5]], theirs[[0, 4, 9, 5]]
+    )  # blank, space, a, u
+
+
+@pytest.mark.parametrize("architecture", ["Wav2Vec2ForCTC", "WhisperForConditionalGeneration"])
+def test_the_pipeline_gives_our_classes_the_same_scores(public, tune, clips, architecture):
+    run = tune("classify", public(architecture))
+    out = exported(run)
+    pipeline = transformers.pipeline("audio-classification", str(out))
+    path, clip = next(iter(clips.items()))
+    theirs = {each["label"]: each["score"] for each in pipeline(clip)}
+    assert dalsegno.load(run).classify(path) == pytest.approx(theirs, abs=1e-4)
+    assert dalsegno.load(out).classify(path) == pytest.approx(theirs, abs=1e-4)
+
+
+def test_lora_moves_only_adapters_and_is_merged_on_export(tiny_run, tune, clips):
+    pytest.importorskip("peft")
+    origin = tiny_run("speech/whisper")
+    run = tune("whisper", origin, {"lora.rank": 2, "task.language": "French"})
+    before, out = model_weights(origin), exported(run)
+    reopened = dalsegno.load(out)
+    changed = [
+        name for name, each in reopened.state_dict().items() if not torch.equal(each, before[name])
+    ]
+    assert {name.split(".", 5)[-1].split(".", 1)[1] for name in changed} == {
+        "q_proj.weight",
+        "v_proj.weight",
+    }
+    (path, clip), model = next(iter(clips.items())), dalsegno.load(run)
+    np.testing.assert_allclose(reopened.features(path), model.features(path), atol=1e-4)
+    assert reopened.language == "fr"
+    pipeline = transformers.pipeline("automatic-speech-recognition", str(out))
+    assert pipeline(clip)["text"].split() == model.transcribe(path).text.split()
+
+
+@torch.no_grad()
+def test_continued_pre_training_exports_the_bare_encoder(public, tune, clips):
+    origin = public("WavLMModel")
+    run = tune("hubert", origin)
+    out, (path, clip) = exported(run), next(iter(clips.items()))
+    expected = transformers.WavLMModel.from_pretrained(out)(**library_inputs(out, clip))[0][0]
+    features = dalsegno.load(run).features(path)[-1, : len(expected)]
+    np.testing.assert_allclose(features, expected, atol=1e-4)
+    assert not np.allclose(features, dalsegno.load(origin).features(path)[-1, : len(expected)])
+
+
+def test_a_head_on_our_own_encoder_names_the_format_that_it_has(tiny_run, tune):
+    origin = tiny_run("speech/apc")
+    run = tune("ctc", origin, {"train.steps": 0})
+    weights = model_weights(run)
+    assert all(torch.equal(weights[f"encoder.{k}"], v) for k, v in model_weights(origin).items())
+    with pytest.raises(InputError, match="--format onnx"):
+        exported(run)
