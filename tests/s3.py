@@ -17,6 +17,8 @@ from pathlib import Path
 
 import pytest
 
+from dalsegno.data import stores
+
 _HOST = "127.0.0.1"
 _KEY, _SECRET = "made-up-key", "made-up-secret"
 _SERVICES = ("master", "volume", "filer", "s3")
@@ -48,9 +50,7 @@ class Server:
     @property
     def files(self):
         """An fsspec file system on this server."""
-        import s3fs
-
-        return s3fs.S3FileSystem(use_listings_cache=False)
+        return stores.connect("s3://")[0]
 
     def new_bucket(self):
         # Each real bucket takes volumes of its own, so tests get folders of one.

@@ -34,7 +34,7 @@ def test_a_tar_reads_as_webdataset_reads_it(tmp_path, name):
     webdataset = pytest.importorskip("webdataset")
     with webdataset.TarWriter(str(tmp_path / name)) as writer:
         for n in range(5):
-            labels = {"speaker": f"00{n}", "duration": 0.05, "file": "x", "tags": ["a", "b"]}
+            labels = {"speaker": f"00{n}", "duration": 0.05, "file": "x", "tags": ["a", "b\nc"]}
             key = f"{'long é ' * 20}/{n}"
             writer.write({"__key__": key, "flac": flac(n), "json": labels, "txt": "hi\n", "cls": n})
     expected = list(webdataset.WebDataset(str(tmp_path / name), shardshuffle=False))
@@ -46,7 +46,7 @@ def test_a_tar_reads_as_webdataset_reads_it(tmp_path, name):
         assert row["digest"] == hashlib.sha256(sample["flac"]).hexdigest()
         assert row["speaker"] == json.loads(sample["json"])["speaker"]
         assert (row["text"], row["label"]) == ("hi", sample["cls"].decode())
-        assert (row["duration"], row["original_file"], row["tags"]) == ("0.05", "x", "a\nb")
+        assert (row["duration"], row["original_file"], row["tags"]) == ("0.05", "x", "a\nb c")
 
 
 def test_a_tar_made_by_hand_and_all_that_it_holds_is_accounted_for(tmp_path):
@@ -78,7 +78,7 @@ def test_a_tar_made_by_hand_and_all_that_it_holds_is_accounted_for(tmp_path):
 
 
 def test_img2datasets_folder(tmp_path):
-    fields = {"caption": "a cat", "key": "000", "width": 256, "error_message": None}
+    fields = {"caption": "a\ncat", "key": "000", "width": 256, "error_message": None}
     write_tar(tmp_path / "00000.tar", {"000.jpg": b"cat", "000.json": json.dumps(fields)})
     parquet.write_table(pa.Table.from_pylist([fields]), tmp_path / "00000.parquet")
     (tmp_path / "00000_stats.json").write_text("{}")
@@ -125,7 +125,7 @@ def test_parquet_as_datasets_writes_it(tmp_path):
         "speech": [{"bytes": flac(n), "path": f"/home/me/{n}.flac"} for n in range(7)],
         "label": [0, 1, -1, 0, 1, 0, 1],
         "speaker_id": range(7),
-        "captions": [["a", "b"]] * 7,
+        "captions": [["a", "b\nc"]] * 7,
         "vector": [[0.5]] * 7,
     }
     table = pa.table(columns, datasets.Features(features).arrow_schema)
@@ -134,7 +134,11 @@ def test_parquet_as_datasets_writes_it(tmp_path):
     assert (passed_over, problems) == ({}, [])
     assert [content_of(row) for row in rows] == [flac(n) for n in range(7)]
     assert [row["label"] for row in rows[:3]] == ["no", "yes", None]
-    assert (rows[5]["name"], rows[5]["speaker_id"], rows[5]["captions"]) == ("5.flac", "5", "a\nb")
+    assert (rows[5]["name"], rows[5]["speaker_id"], rows[5]["captions"]) == (
+        "5.flac",
+        "5",
+        "a\nb c",
+    )
     pictures = read(tmp_path, PICTURE_SUFFIXES)[0]
     assert (pictures[4]["name"], content_of(pictures[4])) == ("000004", b"picture 4")
 
@@ -143,11 +147,11 @@ def test_parquet_with_plain_bytes_decoded_arrays_and_empty_cells(tmp_path):
     samples = [0.0, 0.25, -0.5]
     decoded = {"audio": [{"array": samples, "sampling_rate": 8000, "path": "a.wav"}]}
     parquet.write_table(pa.table(decoded), tmp_path / "a.parquet")
-    plain = {"wav": [b"1", None, b"3"], "text": ["one", "two", "three"]}
+    plain = {"wav": [b"1", None, b"3"], "text": ["one", "two", "a\nb"]}
     parquet.write_table(pa.table(plain), tmp_path / "b.parquet")
     rows, _, [problem] = read(tmp_path)
     assert read_audio(io.BytesIO(content_of(rows[0])), 8000).tolist() == samples
-    assert [(content_of(row), row["text"]) for row in rows[1:]] == [(b"1", "one"), (b"3", "three")]
+    assert [(content_of(row), row["text"]) for row in rows[1:]] == [(b"1", "one"), (b"3", "a b")]
     assert "b.parquet: row 1 has no bytes" in problem
 
 

@@ -1,9 +1,12 @@
 """Blobs behind URLs: the cache, retries, and data that changes."""
 
 import functools
+import gc
 import http.server
+import multiprocessing
 import os
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -118,7 +121,7 @@ def test_a_damaged_cache_is_filled_again(tmp_path, cache):
 def test_failures_are_retried_with_longer_and_longer_pauses(tmp_path, web, caplog):
     write_tar(tmp_path / "a.tar", {"a.wav": b"first", "b.wav": b"second"})
     first, second = blobs_of(f"{web.url}/a.tar")
-    web.failures = 4
+    web.failures = 2
     assert first.read_bytes() == b"first"
     assert [each.args[2] for each in caplog.records if "again" in each.msg] == [0.001, 0.002]
     web.failures = 100
@@ -192,6 +195,21 @@ def test_a_listing_and_a_single_look_agree(tmp_path, scheme):
     url = f"{scheme}://{tmp_path}"
     stores.ask(f"{url}/a.wav", lambda store, path: store.pipe(path, b"content"))
     assert stores.list_objects(url) == {"a.wav": stores.status(f"{url}/a.wav")}
+
+
+def test_a_forked_worker_leaves_its_parents_client_alone(s3, bucket):
+    s3.files.pipe(f"{bucket}/a.wav", b"content")
+    client = weakref.ref(stores.connect(bucket)[0])
+
+    def read():
+        assert Blob(f"{bucket}/a.wav").read_bytes() == b"content"
+        gc.collect()
+        assert client() is not None
+
+    worker = multiprocessing.get_context("fork").Process(target=read)
+    worker.start()
+    worker.join(60)
+    assert worker.exitcode == 0
 
 
 def test_mistakes_in_urls_and_settings(tmp_path, monkeypatch):

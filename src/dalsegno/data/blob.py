@@ -104,8 +104,8 @@ class Blob:
     def _open_object(self) -> BinaryIO:
         stamped = self if self.stamp is not None else Blob(self.file, self.check().stamp)
         file: Any = open_cached(f"{self.file} {stamped.stamp}", stamped._download)
-        file.raw.name = self.file
-        return file
+        file.name = self.file
+        return io.BufferedReader(file)
 
     def _download(self, cached: BinaryIO) -> None:
         cached.writelines(self._chunks(0, self.check().size))
@@ -115,36 +115,41 @@ class Blob:
 
     def _read_member(self, member: Member) -> bytes:
         if self._is_local:
-            with self._open_local() as file:
-                if self._is_plain_tar:
-                    content = self._read_at(file, member.piece + member.offset, member.size)
-                    if zlib.crc32(content) != member.checksum:
-                        raise self._changed()
-                    return content
+            self.check()
+            if self._is_plain_tar:
+                with self._reading(), io.FileIO(self.file) as file:
+                    content = os.pread(file.fileno(), member.size, member.piece + member.offset)
+                if zlib.crc32(content) != member.checksum:
+                    raise self._changed()
+                return content
         key = f"{self.file} {self.stamp} {member.column} {member.piece} {member.piece_size}"
         if self._is_plain_tar and _is_first_need(key, member):
             content = b"".join(self._chunks(member.piece + member.offset, member.size))
             if zlib.crc32(content) == member.checksum:
                 return content
         for _ in range(2):  # the first mismatch may be the fault of the cache or the network
-            with open_cached(key, lambda cached: cached.writelines(self._piece(member))) as file:
-                content = self._read_at(file, member.offset, member.size)
+            with open_cached(key, lambda new: new.writelines(self._piece(member))) as cached:
+                content = os.pread(cached.fileno(), member.size, member.offset)
             if zlib.crc32(content) == member.checksum:
                 return content
             forget(key)
         raise self._changed()
 
     def _piece(self, member: Member) -> Iterator[bytes]:
-        self.check()
+        if self._is_plain_tar:  # the checksum will show a change, which spares a request
+            yield from self._chunks(member.piece, member.piece_size)
+            return
         with self._reading():
-            if member.column is not None:
-                with open_parquet(self.file, self.stamp) as shard:
-                    yield from filter(None, read_cells(shard, member.piece, member.column))
-            elif self._is_plain_tar:
-                yield from self._chunks(member.piece, member.piece_size)
-            else:
-                with open_tar(self.file) as tar:
-                    yield from iter(lambda: tar.read(_FETCH_BYTES), b"")
+            try:
+                if member.column is not None:
+                    with open_parquet(self.file, self.stamp) as shard:
+                        yield from filter(None, read_cells(shard, member.piece, member.column))
+                else:
+                    with open_tar(self.file) as tar:
+                        yield from iter(lambda: tar.read(_FETCH_BYTES), b"")
+            except (pa.ArrowException, EOFError, OSError, zlib.error) as error:
+                self.check()
+                raise OSError(str(error)) from error
 
     @property
     def _is_local(self) -> bool:
@@ -158,10 +163,6 @@ class Blob:
         with self._reading():
             for done in range(0, size, _FETCH_BYTES):
                 yield stores.fetch(self.file, start + done, min(_FETCH_BYTES, size - done))
-
-    def _read_at(self, file: BinaryIO, start: int, size: int) -> bytes:
-        with self._reading():
-            return os.pread(file.fileno(), size, start)
 
     def check(self) -> stores.Status:
         """The status of the file, which must be as it was when listed."""

@@ -31,15 +31,18 @@ def open_tar(place: str) -> Iterator[BinaryIO]:
 def open_parquet(place: str, stamp: int | None) -> Iterator[Any]:
     import pyarrow.parquet as parquet  # most runs do without
 
-    with _open(place) as file:
-        footer = None if stamp is None else _footer(place, stamp)
+    footer, size = (None, None) if stamp is None else _footer(place, stamp)
+    with _open(place, size) as file:
         yield parquet.ParquetFile(file, metadata=footer, pre_buffer=False)
 
 
 @lru_cache(maxsize=256)
-def _footer(place: str, stamp: int) -> Any:
-    with open_parquet(place, None) as shard:
-        return shard.metadata
+def _footer(place: str, stamp: int) -> tuple[Any, int]:
+    """With the file's size. Once both are known, a row group takes one request."""
+    import pyarrow.parquet as parquet
+
+    with _open(place) as file:
+        return parquet.read_metadata(file), file.seek(0, os.SEEK_END)
 
 
 def read_cells(shard: Any, row_group: int, column: str) -> Iterator[bytes | None]:
@@ -66,18 +69,21 @@ def _as_wav(cell: Any) -> bytes | None:
     return content.getvalue()
 
 
-def _open(place: str) -> io.RawIOBase:
-    return _Object(place) if stores.is_url(place) else io.FileIO(place)
+def _open(place: str, size: int | None = None) -> io.RawIOBase:
+    if not stores.is_url(place):
+        return io.FileIO(place)
+    if size is None:
+        if (found := stores.status(place)) is None:
+            raise FileNotFoundError(place)
+        size = found.size
+    return _Object(place, size)
 
 
 class _Object(io.RawIOBase):
     """Each read is one request, with its retries."""
 
-    def __init__(self, url: str) -> None:
-        found = stores.status(url)
-        if found is None:
-            raise FileNotFoundError(url)
-        self._url, self._size, self._position = url, found.size, 0
+    def __init__(self, url: str, size: int) -> None:
+        self._url, self._size, self._position = url, size, 0
 
     def readable(self) -> bool:
         return True

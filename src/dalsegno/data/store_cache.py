@@ -2,11 +2,13 @@
 
 import fcntl
 import hashlib
+import io
 import math
 import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import BinaryIO
 
@@ -49,7 +51,7 @@ def open_cached(key: str, fill: Callable[[BinaryIO], object]) -> BinaryIO:
                 fill(file)
                 size = file.tell()
             _make_room(size, entry.parent)
-            return partial.open("rb")
+            return io.FileIO(partial)
 
 
 def is_cached(key: str) -> bool:
@@ -61,11 +63,17 @@ def forget(key: str) -> None:
 
 
 def _entry(key: str) -> Path:
+    return _entry_under(os.environ.get("DALSEGNO_CACHE"), key)
+
+
+@lru_cache(maxsize=1024)
+def _entry_under(_chosen_folder: str | None, key: str) -> Path:
+    """Remembered, since building a path costs more than reading a cached item."""
     return cache_folder() / "pieces" / hashlib.sha256(key.encode()).hexdigest()[:40]
 
 
 def _use(entry: Path) -> BinaryIO:
-    file = entry.open("rb")
+    file = io.FileIO(entry)
     with suppress(PermissionError):  # another user's entry
         os.utime(file.fileno())
     return file

@@ -28,6 +28,9 @@ _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
 _VERSION_KEYS = ("ETag", "etag", "blob_id", "md5Hash", "LastModified", "mtime", "created")
 _SETTLED_ERRORS = (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError)
 
+# fsspec drops its clients in a forked worker, where closing one would break the parent's sockets.
+_clients: dict[int, Any] = {}
+
 
 class DataUnavailable(DalsegnoError):
     """Data has changed, vanished or cannot be fetched. Skipping it would change a batch."""
@@ -181,6 +184,7 @@ def connect(url: str) -> tuple[Any, str]:
         raise InputError(
             f"it is not a URL that fsspec knows ({error})", path=url, remedy="Check its spelling."
         ) from error
+    _clients[id(store)] = store
     return store, path
 
 

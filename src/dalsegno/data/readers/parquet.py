@@ -131,9 +131,15 @@ def _is_label(kind: pa.DataType) -> bool:
 
 
 def _as_text(cells: pa.ChunkedArray, feature: dict[str, Any]) -> pa.ChunkedArray:
+    """A line break separates the texts of a list, so none may stay inside one."""
     if pa.types.is_nested(cells.type):
-        return pc.binary_join(cells.cast(pa.list_(pa.string())), "\n")
+        marked = pc.binary_join(cells.cast(pa.list_(pa.string())), "\0")
+        return pc.replace_substring(_on_one_line(marked), "\0", "\n")
     if feature.get("_type") == "ClassLabel" and pa.types.is_integer(cells.type):
         classes = dict(enumerate(map(str, feature.get("names", ()))))  # -1 means no label
         return pa.chunked_array([[classes.get(each) for each in cells.to_pylist()]], pa.string())
-    return cells.cast(pa.string())
+    return _on_one_line(cells.cast(pa.string()))
+
+
+def _on_one_line(texts: pa.ChunkedArray) -> pa.ChunkedArray:
+    return pc.replace_substring_regex(texts, r"\r\n|[\r\n]", " ")

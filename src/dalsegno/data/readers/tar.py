@@ -159,8 +159,9 @@ def _fields(ending: str, content: bytes, path: str) -> dict[str, str]:
 
 
 def _as_text(value: Any) -> str:
+    """A line break separates the texts of a list, so none may stay inside one."""
     if isinstance(value, str):
-        return value
+        return " ".join(value.splitlines())
     if isinstance(value, list) and all(isinstance(each, str) for each in value):
-        return "\n".join(value)
+        return "\n".join(map(_as_text, value))
     return json.dumps(value, ensure_ascii=False)
