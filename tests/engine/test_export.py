@@ -21,7 +21,8 @@ class Recurrent(Model):
 
     def onnx_graphs(self):
         inputs = {"waveform": ("batch", "samples")}
-        return {"model": OnnxGraph(self, inputs, ["states"], noise, (30, 11, 70), {"rate": 8000})}
+        graph = OnnxGraph(self, inputs, ["states"], noise, (30, 11, 70), {"rate": 8000})
+        return {"first": graph, "model": graph}  # a second trace meets what the first has cached
 
 
 class DependsOnTracedLength(Recurrent):

@@ -84,6 +84,9 @@ def _trace(model: nn.Module, graph: OnnxGraph, inputs: Sequence[Tensor], name: s
         {axis: label for axis, label in enumerate(labels) if label is not None}
         for labels in graph.inputs.values()
     )
+    # An earlier trace leaves torch's unrolling kernels cached, which would fix the length.
+    for recurrence in (torch.ops.aten.lstm.input, torch.ops.aten.gru.input):
+        recurrence._dispatch_cache.clear()
     try:
         with _quietly():
             return torch.onnx.export(
