@@ -145,7 +145,7 @@ class CaptionedPictures(CorpusSource):
 
 
 def draw_caption(captions: Sequence[str], rng: np.random.Generator) -> str:
-    return captions[rng.integers(len(captions))]
+    return captions[int(rng.integers(len(captions)))]
 
 
 def _stack_text(texts: Sequence[Any]) -> Text:
