@@ -134,3 +134,37 @@ def test_any_text_gives_a_result_or_a_located_error(read, name, words):
         read(getattr(annotations, f"read_{name}"), "SPEAKER " + " ".join(words))
     except InputError as error:
         assert "labels.txt, line" in str(error)
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        "ann <NA> <NA> hello",
+        "ann <NA> <NA> <NA>",
+        "ann <NA> <NA>SPEAKER talk 1 5 1 <NA> <NA> bob <NA> <NA>",
+        "ann hello",
+        "ann high <NA>",
+        "ann 0.9 hello",
+        "ann 0.9 <NA> <NA>",
+        "ann <NA",
+        "ann<NA> <NA>",
+        "<NA> ann <NA>",
+    ],
+)
+def test_stray_fields_never_join_a_name(read, ending):
+    with pytest.raises(InputError, match="line 3: it is not clear which part"):
+        read(annotations.read_rttm, f"{CLEAN}SPEAKER talk 1 4 1 <NA> <NA> {ending}")
+
+
+def test_whole_numbers_after_names_are_confidences_or_refused(read):
+    text = CLEAN.replace(" <NA> <NA>\n", " {}\n")
+    for values in ((1, 1), (1, 0.8)):
+        assert read(annotations.read_rttm, text.format(*values))["talk"].turns == TURNS
+    with pytest.raises(InputError, match="not clear"):
+        read(annotations.read_rttm, text.format(87, 93))
+
+
+@pytest.mark.parametrize("name", ["#a;;b", ";;a", "caf\udce9", "<NA>", "1 0 2"])
+def test_any_files_name_reads_back(read, name):
+    found = read(annotations.read_rttm, format_rttm({f"{name}.flac": TURNS}))
+    assert found[recording_id(name)].turns == TURNS

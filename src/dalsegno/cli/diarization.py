@@ -1,13 +1,24 @@
 """`dalsegno diarization`."""
 
 import math
+import re
 import shlex
 from pathlib import Path
 from typing import Annotated, Any
 
 from cyclopts import App, Parameter
 
-from dalsegno.cli.common import Device, Json, Split, print_json, print_result, print_table
+from dalsegno.cli.common import (
+    Device,
+    Json,
+    Place,
+    Shard,
+    SkipExisting,
+    Split,
+    print_json,
+    print_result,
+    print_table,
+)
 
 app = App(
     name="diarization",
@@ -38,7 +49,7 @@ _COLUMNS = ("der", "missed", "false_alarm", "confusion", "jer")
 def run(
     model: Path,
     /,
-    *audio: Path,
+    *audio: Place,
     out: Path,
     embedding: Path | None = None,
     speakers: int | None = None,
@@ -49,20 +60,26 @@ def run(
     offset: float | None = None,
     min_gap_seconds: float | None = None,
     min_turn_seconds: float | None = None,
+    known: Path | None = None,
+    words: Path | None = None,
+    vectors: bool = False,
     picture: bool = False,
     overwrite: bool = False,
+    skip_existing: SkipExisting = False,
+    shard: Shard = None,
     device: Device = "auto",
     as_json: Json = False,
 ) -> None:
     """Write who speaks when as RTTM, or what a detection model finds.
 
-    Example: dalsegno diarization run models/pipeline meeting.wav --out turns --picture
+    Example: dalsegno diarization run SEGMENTATION talk.wav --embedding EMBEDDING --out turns
 
     Args:
-        model: A pipeline from `tune`, or a segmentation, vad, overlap or multilabel model.
-        audio: Audio files, folders or lists.
+        model: A pipeline, or a segmentation, vad, overlap or multilabel model: a model folder, a
+            released file or folder, or a Hub name.
+        audio: Audio files, folders, lists or shards, and any thresholds.key=value.
         out: A folder for one RTTM file each, or one file that ends in .rttm.
-        embedding: An embedding model, to run a segmentation model as an untuned pipeline.
+        embedding: A speaker embedding for a segmentation model, in those forms or as ONNX.
         speakers: How many people speak, if you know.
         min_speakers: The fewest people that may speak.
         max_speakers: The most people that may speak.
@@ -71,14 +88,18 @@ def run(
         offset: Detection: the score that ends a turn; the onset by default.
         min_gap_seconds: Detection: fill shorter gaps.
         min_turn_seconds: Detection: drop shorter turns.
+        known: A folder with a subfolder of audio for each name. Those speakers get their names.
+        words: A folder of `speech transcribe`'s or Whisper's JSON. Also write who said what.
+        vectors: Also write each speaker's vector, as NAME.npz.
         picture: Also draw each timeline as a PNG file.
         overwrite: Replace files that are already there.
     """
     from dalsegno.families.diarization.infer.commands import run_files
 
+    thresholds, places = _thresholds_among(audio)
     result = run_files(
         model,
-        audio,
+        places,
         out,
         embedding=embedding,
         speaker_options=_given(
@@ -96,12 +117,21 @@ def run(
         picture=picture,
         overwrite=overwrite,
         device=device,
+        settings=thresholds,
+        known=known,
+        words=words,
+        vectors=vectors,
+        skip_existing=skip_existing,
+        shard=shard,
     )
     if as_json:
         print_json(result)
-    else:
-        rows = list(result["files"].values())
-        print_table(list(rows[0]), [list(row.values()) for row in rows])
+        return
+    if rows := list(result["files"].values()):
+        columns = [name for name in rows[0] if name != "vectors"]
+        print_table(columns, [[row[name] for name in columns] for row in rows])
+    if result["skipped"]:
+        print(f"{result['skipped']:,} were there already.")
 
 
 @app.command
@@ -109,7 +139,7 @@ def tune(
     model: Path,
     /,
     *settings: str,
-    data: Path,
+    data: Place,
     out: Path,
     embedding: Path | None = None,
     split: Split | None = None,
@@ -124,7 +154,7 @@ def tune(
 
     Args:
         model: A segmentation model, or a pipeline to fit again.
-        settings: Any data.key=value, such as data.protocol=NAME.
+        settings: Any data.key=value, and any thresholds.key=value to start from.
         data: A folder of audio and RTTM, or a database.yml.
         out: A new folder.
         embedding: The embedding model.
@@ -133,15 +163,17 @@ def tune(
     from dalsegno.families.diarization.data.config import corpus_config
     from dalsegno.families.diarization.infer.commands import tune_files
 
+    thresholds, others = _thresholds_among(settings)
     result = tune_files(
         model,
         embedding,
-        corpus_config(data, settings),
+        corpus_config(data, others),
         out,
         split=split,
         collar=collar,
         skip_overlap=skip_overlap,
         device=device,
+        settings=thresholds,
     )
     print_result(result, as_json=as_json)
     if not as_json:
@@ -151,7 +183,7 @@ def tune(
 
 @app.command
 def simulate(
-    data: Path,
+    data: Place,
     *settings: str,
     out: Path,
     count: int = 100,
@@ -161,6 +193,7 @@ def simulate(
     turn_seconds: float = 3,
     pause_seconds: float = 0.5,
     overlap: float = 0.25,
+    reuse: bool = False,
     seed: int = 0,
     split: Split = "all",
     as_json: Json = False,
@@ -180,6 +213,7 @@ def simulate(
         turn_seconds: The median length of a turn.
         pause_seconds: The mean pause between turns.
         overlap: The share of turns that start before the previous one ends.
+        reuse: Use a speaker's audio again once it runs out, for long conversations.
         seed: The same seed gives the same conversations.
         split: Whose speakers to use. val holds out the same ones as embedding training does.
     """
@@ -195,6 +229,7 @@ def simulate(
         turn_seconds=turn_seconds,
         pause_seconds=pause_seconds,
         overlap=overlap,
+        reuse=reuse,
         seed=seed,
     )
     chosen = build_config(simulation.Simulation, [Layer(flags)])
@@ -212,6 +247,8 @@ def score(
     collar: Collar = 0.0,
     skip_overlap: SkipOverlap = False,
     map_on_scored: bool = False,
+    picture: bool = False,
+    out: Path | None = None,
     as_json: Json = False,
 ) -> None:
     """Give the diarization and Jaccard error rates, for each recording and pooled.
@@ -219,14 +256,17 @@ def score(
     Example: dalsegno diarization score test.rttm turns --uem test.uem --collar 0.25
 
     Args:
-        reference: An RTTM file or a folder of them.
+        reference: An RTTM file, Audacity's labels, or a folder of either.
         hypothesis: The same for the system's output.
         uem: The regions to score, as a file or a folder. By default all time.
         map_on_scored: Pair speakers without the collars and skipped overlap, as pyannote.metrics
             does. By default they count, as in NIST's md-eval.
+        picture: Draw the reference against the hypothesis, as NAME.scored.png.
+        out: The folder for the pictures; by default the hypothesis's.
     """
     from dalsegno.families.diarization.evaluate.scoring import score_files
 
+    folder = out or (hypothesis if hypothesis.is_dir() else hypothesis.parent)
     result = score_files(
         reference,
         hypothesis,
@@ -234,6 +274,7 @@ def score(
         collar=collar,
         skip_overlap=skip_overlap,
         map_on_scored=map_on_scored,
+        pictures=folder if picture or out else None,
     )
     if as_json:
         print_json(result)
@@ -243,6 +284,14 @@ def score(
         for name, each in [*result["files"].items(), ("all", result)]
     ]
     print_table(["recording", "speech", *_COLUMNS], rows)
+    if picture or out:
+        print(f"The pictures are in {folder}.")
+
+
+def _thresholds_among(words: tuple[str, ...]) -> tuple[list[str], list[str]]:
+    """The thresholds.* settings, and the rest."""
+    settings = [word for word in words if re.match(r"thresholds?\.[\w.]*=", word)]
+    return settings, [word for word in words if word not in settings]
 
 
 def _given(**options: Any) -> dict[str, Any]:

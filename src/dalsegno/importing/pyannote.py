@@ -1,4 +1,4 @@
-"""pyannote.audio's checkpoints: PyanNet, SSeRiouSS, the x-vectors and its WeSpeaker ResNet34."""
+"""pyannote.audio's checkpoints: PyanNet, SSeRiouSS, the x-vectors and its WeSpeaker ResNets."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from dalsegno.importing.conversion import Conversion, Format, Request, build_rec
 from dalsegno.importing.kaldi import require_usual_filterbank
 from dalsegno.importing.stated import Stated
 from dalsegno.importing.weights import Made, Rules, Weights, under
-from dalsegno.importing.wespeaker import EMBEDDING_FACTS, convert_resnet
+from dalsegno.importing.wespeaker import EMBEDDING_FACTS, FINE_TUNING, convert_resnet
 
 # Members of its `Problem`, which some versions of Python pickle by value and some by name.
 _SIGMOID_PROBLEMS = (0, "BINARY_CLASSIFICATION", 2, "MULTI_LABEL_CLASSIFICATION")
@@ -42,7 +42,7 @@ def _convert(content: Stated, request: Request) -> Conversion:
         "SSeRiouSS": _segmenter,
         "XVectorMFCC": _xvector,
         "XVectorSincNet": _xvector,
-        "WeSpeakerResNet34": _resnet,
+        **{f"WeSpeakerResNet{depth}": _resnet for depth in (34, 152, 221, 293)},
     }
     architecture = content["pyannote.audio"]["architecture"].choice("class", list(convert))
     options = content["hyper_parameters"]
@@ -70,7 +70,7 @@ def _xvector(content: Stated, weights: Weights, request: Request) -> Conversion:
         "pooled_width": pooled // 2,
         "embedding_width": embedding_width,
     }
-    config = request.configure("diarization/embedding", {"model": network})
+    config = request.configure("diarization/embedding", {"model": network, **FINE_TUNING})
     rules = {**under("encoder", "sincnet", _SINCNET), "embedding.1": "embedding"}
     for block in range(_TIME_DELAY_BLOCKS):
         rules[f"trunk.blocks.{block}.convolution"] = f"tdnns.{3 * block}"
@@ -111,7 +111,7 @@ def _segmenter(content: Stated, weights: Weights, request: Request) -> Conversio
         preset = f"{preset}-ssl" if preset == "diarization/segmentation" else preset
     else:
         rules |= under("encoder", "sincnet", _SINCNET)
-    config = request.configure(preset, {"model": network, "task": task})
+    config = request.configure(preset, {"model": network, "task": task, **FINE_TUNING})
     model = build_recipe(config, facts).model
     weights.fill(model, rules, unused=unused)
     return Conversion(model, config, facts)

@@ -1,4 +1,4 @@
-"""WeSpeaker's ResNets of basic blocks, such as ResNet34, in its own files."""
+"""WeSpeaker's ResNets, from ResNet18 to ResNet293, in its own files."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -8,15 +8,25 @@ from dalsegno.importing.stated import Stated
 from dalsegno.importing.weights import Rules, Weights, under
 
 _STAGES = (1, 2, 3, 4)
-_BLOCK: Rules = {
+BLOCK: Rules = {
     "first.0": "conv1",
     "first.1": "bn1",
     "second.0": "conv2",
     "second.1": "bn2",
+    "third.0": "conv3",
+    "third.1": "bn3",
     "shortcut": "shortcut",
 }
 # The speakers and their classifier belong to the data that it was trained on.
 EMBEDDING_FACTS: Mapping[str, Any] = {"speakers": []}
+# The presets start from nothing. A trained model needs a short run at a low, steady rate.
+FINE_TUNING: Mapping[str, Any] = {
+    "train.epochs": 20,
+    "optim.model.lr": 1e-4,
+    "optim.model.schedule.name": "constant",
+    "optim.model.clip_norm": 0.5,
+    "validate.patience": 10,
+}
 
 
 def convert_resnet(weights: Weights, prefix: str, request: Request) -> Conversion:
@@ -25,9 +35,10 @@ def convert_resnet(weights: Weights, prefix: str, request: Request) -> Conversio
     settings = {
         "width": weights.sizes(f"{prefix}conv1.weight", 4)[0],
         "stage_blocks": [max(count, 1) for count in stage_blocks],
+        "bottleneck": f"{prefix}layer1.0.conv3" in weights,
         "embedding_width": weights.sizes(f"{prefix}seg_1.weight", 2)[0],
     }
-    config = request.configure("diarization/embedding-resnet", {"model": settings})
+    config = request.configure("diarization/embedding-resnet", {"model": settings, **FINE_TUNING})
     rules: dict[str, Any] = {
         "trunk.stem.0": f"{prefix}conv1",
         "trunk.stem.1": f"{prefix}bn1",
@@ -39,22 +50,22 @@ def convert_resnet(weights: Weights, prefix: str, request: Request) -> Conversio
         for index in range(count)
     ]
     for number, block in enumerate(blocks):
-        rules |= under(f"trunk.blocks.{number}", block, _BLOCK)
+        rules |= under(f"trunk.blocks.{number}", block, BLOCK)
     model = build_recipe(config, dict(EMBEDDING_FACTS)).model
     weights.fill(model, rules, unused=["projection", "loss_func"])
     return Conversion(model, config, dict(EMBEDDING_FACTS))
 
 
-def _weights(content: Stated) -> Weights:
+def state_of(content: Stated) -> Weights:
     return Weights.of(content.opened("state_dict"))
 
 
 def _recognizes(content: Stated) -> bool:
-    return "seg_1" in _weights(content) and "layer1" in _weights(content)
+    return "seg_1" in state_of(content) and "layer1" in state_of(content)
 
 
 def _convert(content: Stated, request: Request) -> Conversion:
-    return convert_resnet(_weights(content), "", request)
+    return convert_resnet(state_of(content), "", request)
 
 
-FORMAT = Format("wespeaker", "WeSpeaker's ResNet34", _recognizes, _convert)
+FORMAT = Format("wespeaker", "WeSpeaker's ResNets", _recognizes, _convert)

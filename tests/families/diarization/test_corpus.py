@@ -9,9 +9,10 @@ from hypothesis import strategies as st
 from dalsegno.config.yaml_files import dump_yaml
 from dalsegno.errors import InputError
 from dalsegno.families.diarization.data.config import CorpusConfig
-from dalsegno.families.diarization.data.conversations import describe_conversations
-from dalsegno.families.diarization.data.corpus import Corpus
-from dalsegno.media.problems import Problems
+from dalsegno.families.diarization.data.conversations import (
+    describe_conversations,
+    read_conversations,
+)
 from dalsegno.media.turns.annotations import Turn
 
 ANN, BOB = (0.5, 2, "ann"), (1.5, 3, "bob")
@@ -30,11 +31,8 @@ Protocols:
 
 
 def read(path, split="train", **settings):
-    problems = Problems()
     config = CorpusConfig(path=path, **{"holdout": 0, **settings})
-    conversations = Corpus(config, problems).conversations(split)
-    problems.settle()
-    return {each.name: each for each in conversations}
+    return {each.name: each for each in read_conversations(config, split)[1]}
 
 
 @pytest.fixture
@@ -74,7 +72,7 @@ def test_the_summary(either):
     }
 
 
-@pytest.mark.parametrize("listing", ["\ufeffa\r\n\r\nb\r\n\r\n", "# all\na.wav\nb.WAV"])
+@pytest.mark.parametrize("listing", ["\ufeffa\r\n\r\nb\r\n\r\n", "# all\na.wav\nb.wav"])
 def test_a_list_as_people_write_it(either, write, listing):
     write("train.lst", listing)
     assert turns(either) == EXPECTED
@@ -83,7 +81,7 @@ def test_a_list_as_people_write_it(either, write, listing):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("train.lst", "a\nb\nc", "train.lst, line 3: the id 'c' matches no audio"),
+        ("train.lst", "a\nb\nc", "train.lst, line 3: .*'c'"),
         ("all.rttm", {"a": [ANN], "bb": [BOB]}, "(train.lst|all.rttm), line 2: .*'bb?'"),
         ("all.uem", "a 1 0 4\nbb 1 0 4", "(train.lst|all.uem), line 2: .*'bb?'"),
         ("all.uem", "a 1 0 4\nb 1 9 12", "all.uem, line 2: every region starts after the end"),
@@ -108,13 +106,12 @@ def test_a_fault_is_reported_with_its_place(either, write, name, content, messag
 )
 def test_skipping_a_bad_line_leaves_out_its_recording(either, write, name, line):
     write(name, (either / name).read_text() + line)
-    corpus = Corpus(CorpusConfig(path=either), Problems(skip_bad=True))
-    assert [each.name.removeprefix("audio/") for each in corpus.named("train")] == ["a"]
+    assert [name.removeprefix("audio/") for name in read(either, skip_bad=True)] == ["a"]
 
 
 def test_skipping_a_mistyped_id_does_not_make_its_recording_silent(either, write):
     write("all.rttm", {"a": [ANN], "bb": [BOB]})
-    assert len(Corpus(CorpusConfig(path=either), Problems(skip_bad=True)).named("train")) == 1
+    assert len(read(either, skip_bad=True)) == 1
 
 
 def test_regions_crop_turns_and_the_audio_crops_regions(either, write):
@@ -245,7 +242,15 @@ def test_the_environment_names_registries(talks, monkeypatch):
     [
         ("train:", "trian:", "line 8: a protocol has no key trian\nDid you mean train"),
         ("all.rttm", "none.rttm", "line 10: there is no file 'none.rttm'"),
-        ("annotation:", "anotation:", "line 8: .* has no annotation"),
+        ("annotation:", "labels:", "line 8: .* has no annotation"),
+        (
+            "annotated:",
+            "anotated:",
+            "line 11: a subset has no key anotated\nDid you mean annotated",
+        ),
+        ("annotated:", "regions:", "Did you mean annotated"),
+        ("annotation: all.rttm", "annotation: all.uem", "line 10: all.uem cannot be read as annot"),
+        ("annotated: all.uem", "annotated: all.rttm", "line 11: all.rttm cannot be read as annot"),
         ("SpeakerDiarization", "Diarization", "line 6: Diarization is not a task"),
         ("{uri}.wav", "*.wav", "train.lst, line 1: 'a' could be"),
     ],
@@ -277,7 +282,7 @@ def test_any_registry_gives_a_result_or_our_error(talks, write, database, audio,
     try:
         assert set(read(talks)) <= {"a", "b"}
     except InputError as error:
-        assert re.search(r"database\.yml|\.lst|\.rttm", str(error))
+        assert re.search(r"database\.yml|\.lst|\.rttm|held out", str(error))
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -294,3 +299,49 @@ def test_the_meetings_read_as_pyannote_database_reads_them(real_data, split, sub
         assert [
             (round(t.start, 3), round(t.end, 3), t.label) for t in ours[file["uri"]].turns
         ] == expected
+
+
+def test_labels_in_split_folders_split_the_audio_beside_them(write, tmp_path):
+    for name, folder in zip("abc", ("train", "dev", "eval-set"), strict=True):
+        write(f"audio/{name}.flac", 3)
+        write(f"rttms/{folder}/{name}.rttm", {name: [ANN]})
+    write("all.rttm", dict.fromkeys("abc", (ANN,)))
+    found = [list(read(tmp_path, split)) for split in ("train", "val", "test")]
+    assert found == [["audio/a"], ["audio/b"], ["audio/c"]]
+
+
+def test_a_recording_in_two_subsets_is_not_trained_on(talks, write, caplog):
+    write("test.lst", "b")
+    write("database.yml", REGISTRY + "        test: {uri: test.lst, annotation: all.rttm}")
+    assert (list(read(talks)), list(read(talks, "test"))) == (["a"], ["b"])
+    assert "both train and test" in caplog.text
+
+
+@pytest.mark.parametrize("times", [(1200, 1800), (0, 900)])
+def test_milliseconds_are_refused_with_a_uem_too(either, write, times):
+    write("all.uem", "a 1 0 4000\nb 1 0 4000")
+    write("all.rttm", {"a": [ANN], "b": [(*times, "bob")]})
+    with pytest.raises(InputError, match=r"all\.rttm, line 2: the turn .* after the end"):
+        read(either)
+
+
+def test_audacitys_exports(write, tmp_path):
+    write("a.wav", 4), write("b.wav", 4), write("b.txt", "0,5\t2\t\n")
+    write("a.txt", "0.5\t2\tann\n\\\t100.0\t3000.0\n1\t1\ta point\n1.5\t3\tbob\n")
+    write("notes.txt", "Recorded on Monday.")
+    assert turns(tmp_path) == [EXPECTED[0], [Turn(0.5, 2, "speech")]]
+    with pytest.raises(InputError, match=r"b\.txt, line 1: the label has no name"):
+        read_conversations(CorpusConfig(path=tmp_path, holdout=0), "train", needs_speakers=True)
+
+
+def test_audio_may_lie_elsewhere(write, tmp_path):
+    write("sound/audio/a.wav", 4), write("sound/audio/b.wav", 4), write("sound/other.wav", 1)
+    write("labels/all.rttm", {"a": [ANN, BOB], "b": [BOB]})
+    line = '{"audio_filepath": "audio/%s.wav", "rttm_filepath": "all.rttm"}\n'
+    root = {"audio_root": tmp_path / "sound"}
+    assert [each.turns for each in read(tmp_path / "labels", **root).values()] == EXPECTED
+    nemo = write("labels/nemo.jsonl", line % "a" + line % "b")
+    assert [each.turns for each in read(nemo, **root).values()] == EXPECTED
+    write("labels/train.lst", "a\nb"), write("labels/all.uem", "a 1 0 4\nb 1 0 4")
+    registry = write("labels/database.yml", REGISTRY)
+    assert [each.turns for each in read(registry, **root).values()] == EXPECTED

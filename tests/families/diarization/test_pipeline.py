@@ -10,7 +10,7 @@ from scipy.cluster.hierarchy import fcluster, linkage
 import dalsegno
 from dalsegno.errors import InputError
 from dalsegno.families.diarization.data.config import CorpusConfig
-from dalsegno.families.diarization.data.corpus import held_out_conversations
+from dalsegno.families.diarization.data.conversations import held_out_conversations
 from dalsegno.families.diarization.evaluate.der import count_errors
 from dalsegno.families.diarization.frames import Frames
 from dalsegno.families.diarization.infer.analysis import Analysis
@@ -191,7 +191,7 @@ def test_a_file_and_its_waveform_give_the_same_turns(tuned, talks):
 
 def test_a_shorter_window_is_used(tuned, talks):
     (analysis,) = dalsegno.load(tuned).analyse(talks / "test/test-0.flac", [0.5], 1.0)
-    assert analysis.is_speaking.shape == (71, 35, 3)
+    assert analysis.is_speaking.shape == (29, 35, 3)
     scores = [
         dalsegno.evaluate(tuned, data=talks, overrides=each)["der"]
         for each in ([], ["thresholds.window_seconds=1"])

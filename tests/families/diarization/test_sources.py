@@ -10,8 +10,7 @@ from dalsegno.engine import building
 from dalsegno.engine.job import resolve_settings
 from dalsegno.errors import InputError
 from dalsegno.families.diarization.data.config import CorpusConfig
-from dalsegno.families.diarization.data.utterances import read_utterances
-from dalsegno.media.problems import Problems
+from dalsegno.families.diarization.data.utterances import open_voices, read_utterances
 
 
 @pytest.fixture
@@ -203,11 +202,9 @@ def test_at_least_two_whole_speakers_are_held_out(write, tmp_path):
     for number in range(14):
         write(f"speaker-{number % 7}/{number}.wav", 0.1)
         write(f"speaker-{number % 7}/{number}.lab", "a transcript")
+    config = CorpusConfig(path=tmp_path)
     train, val = (
-        {
-            each.speaker
-            for each in read_utterances(CorpusConfig(path=tmp_path), split, Problems())[0]
-        }
+        {each.speaker for each in read_utterances(config, open_voices(config, split), split)}
         for split in ("train", "val")
     )
     assert len(val) >= 2 and len(train) + len(val) == 7

@@ -9,6 +9,12 @@ RECIPES = {
 }
 MODELS = {
     "embedder": "infer.embedder:Embedder",
+    "onnx-embedder": "infer.foreign:OnnxEmbedder",
+    "pretrained-embedder": "infer.foreign:PretrainedEmbedder",
     "pipeline": "infer.pipeline:Pipeline",
     "segmenter": "infer.segmenter:Segmenter",
+}
+HUGGING_FACE = {
+    f"{network}ForXVector": "pretrained-embedder"
+    for network in ("Data2VecAudio", "UniSpeechSat", "Wav2Vec2", "Wav2Vec2Conformer", "WavLM")
 }

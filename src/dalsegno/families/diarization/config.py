@@ -47,18 +47,20 @@ class SegmenterNetwork(Section):
 
 
 class EmbedderNetwork(Section):
-    encoder: Literal["mfcc", "sincnet", "log_mel", "kaldi"] = "mfcc"
-    """What turns the waveform into frames."""
-    trunk: Literal["xvector", "resnet"] = "xvector"
+    encoder: Literal["mfcc", "sincnet", "log_mel", "kaldi", "kaldi_povey"] = "mfcc"
+    """What turns the waveform into frames. The last two are WeSpeaker's and 3D-Speaker's."""
+    trunk: Literal["xvector", "resnet", "campplus"] = "xvector"
     """The network between the frames and the pooling."""
     width: PositiveInt = 512
-    """The channels of an x-vector's blocks before its last, or of a ResNet's first stage."""
+    """The channels of an x-vector's early blocks, a ResNet's first stage or a CAM++ layer."""
     pooled_width: PositiveInt = 1500
     """xvector: the channels of its last block."""
     contexts: Annotated[list[tuple[PositiveInt, PositiveInt]], Field(min_length=1)] = _X_VECTOR
     """xvector: the kernel and the dilation of each block."""
     stage_blocks: Annotated[list[PositiveInt], Field(min_length=1, max_length=4)] = [3, 4, 6, 3]
-    """resnet: the blocks in each stage. Each stage after the first halves both axes."""
+    """resnet: the blocks in each stage. campplus: the layers in each dense block."""
+    bottleneck: bool = False
+    """resnet: blocks of three convolutions, as in ResNet50 and the deeper ones."""
     embedding_width: PositiveInt = 512
     """The length of an embedding."""
     batch_norm: bool = False
@@ -176,6 +178,8 @@ class EmbeddingRun(RunConfig):
     def _check_batch_norm(self) -> Self:
         batch = self.train.batch_size
         micro_batch = self.train.micro_batch_size or batch
-        if self.model.batch_norm and (micro_batch == 1 or batch % micro_batch == 1):
-            raise ValueError("model.batch_norm needs at least two examples in every micro-batch")
+        is_normed = self.model.batch_norm or self.model.trunk == "campplus"
+        if is_normed and (micro_batch == 1 or batch % micro_batch == 1):
+            cause = "model.batch_norm" if self.model.batch_norm else "CAM++"
+            raise ValueError(f"{cause} needs at least two examples in every micro-batch")
         return self

@@ -16,9 +16,13 @@ from dalsegno.data.splits import Split
 from dalsegno.errors import InputError
 from dalsegno.families.diarization import RATE, spans
 from dalsegno.families.diarization.data.config import CorpusConfig
-from dalsegno.families.diarization.data.utterances import Utterance, by_speaker, read_utterances
+from dalsegno.families.diarization.data.utterances import (
+    Utterance,
+    by_speaker,
+    open_voices,
+    read_utterances,
+)
 from dalsegno.media.audio.files import write_audio
-from dalsegno.media.problems import Problems
 from dalsegno.media.turns.annotations import Span, Turn, format_rttm
 from dalsegno.storage import building_folder, require_unused
 
@@ -41,7 +45,9 @@ class Simulation(Section):
     count: PositiveInt = 100
     """How many conversations to make."""
     seconds: float = Field(default=60, ge=1, le=7200)
-    """No turn starts after this, once everyone has spoken. No audio is used twice in one."""
+    """No turn starts after this, once everyone has spoken."""
+    reuse: bool = False
+    """Use a speaker's audio again once it runs out. By default that speaker falls silent."""
     min_speakers: PositiveInt = 2
     """The fewest speakers in a conversation."""
     max_speakers: PositiveInt = 4
@@ -74,11 +80,7 @@ def simulate(
 ) -> dict[str, Any]:
     """Write a FLAC and an RTTM file for each conversation into the new folder `out`."""
     require_unused(out)
-    problems = Problems(skip_bad=data.skip_bad)
-    speakers = by_speaker(read_utterances(data, split, problems)[0], problems)
-    problems.settle()
-    for problem in problems:
-        logger.warning("Left out %s", problem.summary)
+    speakers = read_speakers(data, split)
     if len(speakers) < settings.min_speakers:
         raise InputError(
             f"it has {len(speakers)} speakers{'' if split == 'all' else f' in its {split} split'}, "
@@ -90,7 +92,7 @@ def simulate(
     with building_folder(out) as folder:
         for number in range(settings.count):
             rng = np.random.default_rng([settings.seed, number])
-            waveform, turns = _converse(speakers, settings, rng)
+            waveform, turns = converse(speakers, settings, rng)
             name = f"conversation-{number:04d}"
             write_audio(folder / f"{name}.flac", waveform, RATE)
             (folder / f"{name}.rttm").write_bytes(format_rttm({name: turns}).encode())
@@ -110,6 +112,15 @@ def simulate(
     }
 
 
+def read_speakers(data: CorpusConfig, split: Split) -> dict[str, list[Utterance]]:
+    corpus = open_voices(data, split)
+    speakers = by_speaker(read_utterances(data, corpus, split), corpus.problems)
+    corpus.problems.settle()
+    for problem in corpus.problems:
+        logger.warning("Left out %s", problem.summary)
+    return speakers
+
+
 def find_speech(waveform: np.ndarray) -> list[Span]:
     """Where a clean recording is loud, with short pauses counted as speech."""
     levels = _levels(waveform)
@@ -124,7 +135,7 @@ def find_speech(waveform: np.ndarray) -> list[Span]:
     return [(start, end) for start, end in joined if end - start > 0.1]
 
 
-def _converse(
+def converse(
     speakers: Mapping[str, Sequence[Utterance]], settings: Simulation, rng: np.random.Generator
 ) -> tuple[np.ndarray, list[Turn]]:
     wanted = rng.integers(settings.min_speakers, min(settings.max_speakers, len(speakers)) + 1)
@@ -132,7 +143,7 @@ def _converse(
     supplies: dict[str, Iterator[_Speech]] = {}
     upcoming: dict[str, _Speech] = {}
     for name in (names[index] for index in rng.permutation(len(names))):
-        supplies[name] = _turns_of(speakers[name], settings.turn_seconds, rng)
+        supplies[name] = _turns_of(speakers[name], settings, rng)
         if (first := next(supplies[name], None)) is not None:
             upcoming[name] = first
         if len(upcoming) == wanted:
@@ -175,21 +186,25 @@ def _converse(
 
 
 def _turns_of(
-    utterances: Sequence[Utterance], median_seconds: float, rng: np.random.Generator
+    utterances: Sequence[Utterance], settings: Simulation, rng: np.random.Generator
 ) -> Iterator[_Speech]:
-    """One speaker's audio at one level, cut into turns, until all of it is used."""
+    """One speaker's audio at one level, cut into turns. Audio that is reused is cut anew."""
     level = signals.amplitude(_SPEECH_DECIBELS + rng.uniform(-1, 1) * _LEVEL_SPREAD_DECIBELS)
     pieces = [(u, start) for u in utterances for start in range(u.start, u.end, _PIECE_SAMPLES)]
-    for index in rng.permutation(len(pieces)):
-        waveform, spoken = _read_piece(*pieces[index])
-        stretches = list(_stretches(waveform, spoken, median_seconds, rng))
-        for number in np.roll(np.arange(len(stretches)), rng.integers(len(stretches) or 1)):
-            times = stretches[number]
-            start, end = times[0][0], times[-1][1]
-            turn = waveform[round(start * RATE) : round(end * RATE)] * level
-            turn[: len(_FADE)] *= _FADE
-            turn[-len(_FADE) :] *= _FADE[::-1]
-            yield _Speech(turn, [(first - start, last - start) for first, last in times])
+    goes_on = True
+    while goes_on:
+        goes_on = False
+        for index in rng.permutation(len(pieces)):
+            waveform, spoken = _read_piece(*pieces[index])
+            stretches = list(_stretches(waveform, spoken, settings.turn_seconds, rng))
+            for number in np.roll(np.arange(len(stretches)), rng.integers(len(stretches) or 1)):
+                times = stretches[number]
+                start, end = times[0][0], times[-1][1]
+                turn = waveform[round(start * RATE) : round(end * RATE)] * level
+                turn[: len(_FADE)] *= _FADE
+                turn[-len(_FADE) :] *= _FADE[::-1]
+                yield _Speech(turn, [(first - start, last - start) for first, last in times])
+                goes_on = settings.reuse
 
 
 def _stretches(

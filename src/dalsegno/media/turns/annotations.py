@@ -1,6 +1,7 @@
 """Who or what sounds when: RTTM, UEM, LST, LAB, MAP and trial files. Times are in seconds.
 
-Every reader sends a line that it cannot use to `problems`, and reads on.
+Every reader sends a line that it cannot use to `problems`, and reads on. Given `text`, it
+takes that for the content of `path`.
 """
 
 import logging
@@ -14,19 +15,24 @@ from typing import NamedTuple
 from dalsegno.errors import InputError
 from dalsegno.media.audio.files import AUDIO_SUFFIXES
 from dalsegno.media.problems import Problems
-from dalsegno.media.text import composed, parse_number, read_text
+from dalsegno.media.text import composed, decode_text, parse_number, read_text
+from dalsegno.media.turns.speaker_names import BLANK, SpeakerNames
 
 logger = logging.getLogger(__name__)
 
 Span = tuple[float, float]
 
-_BLANK = "<NA>"
+UNNAMED = "speech"
+"""The label of a turn that was given none."""
+
 _RECORD_TYPES = {
     *("SPEAKER", "SPKR-INFO", "SEGMENT", "NOSCORE", "NO_RT_METADATA", "LEXEME", "NON-LEX"),
     *("NON-SPEECH", "FILLER", "EDIT", "IP", "SU", "CB", "A/P"),
 }
-_DECIMAL = re.compile(r"[-+]?\d*[.,]\d+(e[-+]?\d+)?", re.IGNORECASE)
-_LATEST_SECONDS = 1e9
+_LABEL_TRACK_LINE = re.compile(r"^\d+([.,]\d+)?\t\d+([.,]\d+)?(\t|$)", re.MULTILINE)
+# Python keeps the bytes of a file's name that are not UTF-8 as these surrogates.
+_AS_LATIN_1 = {0xDC00 + byte: byte for byte in range(0x80, 0x100)}
+LATEST_SECONDS = 1e9
 _RTTM_FORM = "Write it as: SPEAKER recording 1 start duration <NA> <NA> speaker <NA> <NA>"
 _VERDICTS = {"1": True, "target": True, "0": False, "nontarget": False}
 
@@ -53,6 +59,8 @@ class Labels:
     """RTTM's NON-LEX records."""
     words: list[Span] = field(default_factory=list)
     """RTTM's LEXEME records."""
+    unnamed_line: int | None = None
+    """The first turn that has no label."""
     is_damaged: bool = False
     """One of its lines could not be read, so what is missing must not be taken for silence."""
 
@@ -80,14 +88,15 @@ def without_audio_suffix(name: str) -> str:
 
 def recording_id(name: str) -> str:
     """How recordings are compared: `My talk.WAV` and `My_talk` are the same one."""
-    joined = "_".join(composed(name).replace("\\", "/").split())
+    joined = "_".join(composed(name.translate(_AS_LATIN_1)).replace("\\", "/").split())
     return without_audio_suffix(joined.removeprefix("./"))
 
 
-def read_rttm(path: Path, problems: Problems) -> dict[str, Labels]:
+def read_rttm(path: Path, problems: Problems, text: str | None = None) -> dict[str, Labels]:
     """Speaker turns by recording. One that only other record types name has no turns."""
-    records = list(_records(path))
-    has_numbered_names = _has_numbered_names(fields for _, fields in records)
+    records = list(_records(path, text, uncommented=2))
+    spoken = (fields for _, fields in records if fields[0].upper() == "SPEAKER")
+    names = SpeakerNames(fields[_start_column(fields) + 4 :] for fields in spoken)
     found: dict[str, Labels] = {}
     for line, fields in records:
         kind = fields[0].upper()
@@ -105,17 +114,18 @@ def read_rttm(path: Path, problems: Problems) -> dict[str, Labels]:
         with labels.reading(problems):
             _require_fields(fields, 8 if kind == "SPEAKER" else 5, _RTTM_FORM, path, line)
             if kind == "SPEAKER":
-                name = _speaker_name(fields[at + 4 :], has_numbered_names)
-                labels.turns += _checked_turn(*_span(fields[at:], path, line), name, path, line)
-            elif kind in others and _BLANK not in fields[3:5]:
+                start, end = _span(fields[at:], path, line)
+                name = _speaker(fields[at + 2 :], names, path, line)
+                labels.turns += _checked_turn(start, end, name, path, line)
+            elif kind in others and BLANK not in fields[3:5]:
                 others[kind].append(_span(fields[at:], path, line))
     return found
 
 
-def read_uem(path: Path, problems: Problems) -> dict[str, Labels]:
+def read_uem(path: Path, problems: Problems, text: str | None = None) -> dict[str, Labels]:
     """The labelled regions of each recording, as turns with an empty label."""
     found: dict[str, Labels] = {}
-    for line, fields in _records(path):
+    for line, fields in _records(path, text, uncommented=1):
         name = recording_id(" ".join(fields[:-3] or fields[:1]))
         regions = found.setdefault(name, Labels(path, line))
         with regions.reading(problems):
@@ -129,40 +139,53 @@ def read_uem(path: Path, problems: Problems) -> dict[str, Labels]:
     return found
 
 
-def read_lab(path: Path, problems: Problems) -> Labels:
-    """One recording's `start end label` lines, as Audacity exports them."""
+def read_lab(path: Path, problems: Problems, text: str | None = None) -> Labels:
+    """One recording's `start end label` lines, as Audacity exports them. The label may be empty."""
     labels = Labels(path, None)
-    for line, fields in _records(path):
+    for line, fields in _records(path, text, uncommented=3):
+        if fields[0] == "\\":  # the frequencies of the label above
+            continue
         with labels.reading(problems):
-            _require_fields(fields, 3, "Write it as: start end label", path, line)
+            _require_fields(fields, 2, "Write it as: start end label", path, line)
             start = _seconds(fields[0], "the start", path, line)
             end = _seconds(fields[1], "the end", path, line)
-            labels.turns += _checked_turn(start, end, " ".join(fields[2:]), path, line)
+            turns = _checked_turn(start, end, " ".join(fields[2:]) or UNNAMED, path, line)
+            labels.turns += turns
+            if turns and not fields[2:]:
+                labels.unnamed_line = labels.unnamed_line or line
     return labels
+
+
+def is_label_track(content: bytes) -> bool:
+    """Whether a `.txt` file is Audacity's export, and not a transcript or a list."""
+    try:
+        return _LABEL_TRACK_LINE.search(decode_text(content, Path())) is not None
+    except InputError:
+        return False
 
 
 def read_lst(path: Path) -> dict[str, int]:
     """Each recording's name as it is written, and its line."""
     names: dict[str, int] = {}
-    for line, fields in _records(path):
+    for line, fields in _records(path, None):
         names.setdefault(" ".join(fields), line)
     return names
 
 
-def read_map(path: Path, problems: Problems) -> dict[str, str]:
+def read_map(path: Path, problems: Problems, text: str | None = None) -> dict[str, str]:
     """One value for each recording."""
     values = {}
-    for line, fields in _records(path):
+    for line, fields in _records(path, text):
         with problems.noting():
             _require_fields(fields, 2, "Write it as: recording value", path, line)
             values[recording_id(fields[0])] = " ".join(fields[1:])
     return values
 
 
-def read_trials(path: Path, problems: Problems) -> list[Trial]:
+def read_trials(path: Path, problems: Problems, text: str | None = None) -> list[Trial]:
     """Pairs of recordings, with 1 or 0 before them (VoxCeleb) or a word after them (Kaldi)."""
     trials = []
-    for line, fields in _records(path):
+    for line, fields in _records(path, text):
         if len(fields) == 3 and fields[2] in ("target", "nontarget"):
             fields = [fields[2], *fields[:2]]
         if len(fields) == 3 and fields[0] in _VERDICTS:
@@ -187,10 +210,12 @@ def format_rttm(turns_by_recording: Mapping[str, Iterable[Turn]]) -> str:
     return "".join(lines)
 
 
-def _records(path: Path) -> Iterator[tuple[int, list[str]]]:
-    for line, text in enumerate(read_text(path).split("\n"), start=1):
+def _records(path: Path, text: str | None, uncommented: int = 0) -> Iterator[tuple[int, list[str]]]:
+    """Each line's fields. In the first `uncommented` of them, `;;` is part of a name."""
+    for line, row in enumerate((read_text(path) if text is None else text).split("\n"), start=1):
         # Files that were joined with `cat` have byte-order marks inside.
-        fields = composed(text).replace("\ufeff", "").partition(";;")[0].split()
+        fields = composed(row).replace("\ufeff", "").split()
+        fields[uncommented:] = " ".join(fields[uncommented:]).partition(";;")[0].split()
         if fields and not fields[0].startswith(("#", ";")):
             yield line, fields
 
@@ -203,31 +228,24 @@ def _require_fields(fields: list[str], fewest: int, form: str, path: Path, line:
 
 def _start_column(fields: list[str]) -> int:
     """3, unless the recording's name has spaces: the two blanks after the times show that."""
-    if _BLANK not in fields[5:6]:
+    if BLANK not in fields[5:6]:
         for at in range(4, len(fields) - 4):
-            if fields[at + 2] == fields[at + 3] == _BLANK:
+            if fields[at + 2] == fields[at + 3] == BLANK:
                 return at
     return 3
 
 
-def _has_numbered_names(records: Iterable[list[str]]) -> bool:
-    """Whether `Speaker 2 <NA>` ends a nine-field line, rather than giving a confidence of 2."""
-    ninth = {fields[8] for fields in records if len(fields) == 10 and fields[9] == _BLANK}
-    numbers = [text for text in ninth if text.isdigit()]
-    return len(numbers) > 1 and not any(_DECIMAL.fullmatch(text) for text in ninth)
-
-
-def _speaker_name(fields: list[str], has_numbered_names: bool) -> str:
-    """The name, which may have spaces, without the confidence and lookahead after it."""
-    words = list(fields)
-    for is_last in (True, False):
-        word = words[-1]
-        is_whole_value = word.isdigit() and (len(words) > 2 if is_last else not has_numbered_names)
-        is_value = word.upper() in (_BLANK, "NA") or _DECIMAL.fullmatch(word) or is_whole_value
-        if len(words) == 1 or not is_value:
-            break
-        words.pop()
-    return " ".join(words)
+def _speaker(fields: list[str], names: SpeakerNames, path: Path, line: int) -> str:
+    """From the fields after the times. A name among the first two shows that one is missing."""
+    name = names.read(fields[2:]) if len(fields) > 2 else None
+    if name is None or (name == BLANK and fields[:2] != [BLANK, BLANK]):
+        raise InputError(
+            f"it is not clear which part of {' '.join(fields)[:60]!r} is the speaker's name",
+            path=path,
+            line=line,
+            remedy=f"{_RTTM_FORM}, with _ for spaces and nothing after it.",
+        )
+    return name
 
 
 def _span(fields: list[str], path: Path, line: int) -> Span:
@@ -238,7 +256,7 @@ def _span(fields: list[str], path: Path, line: int) -> Span:
 
 def _seconds(text: str, what: str, path: Path, line: int) -> float:
     seconds = parse_number(text, what=what, path=path, line=line)
-    if not 0 <= seconds < _LATEST_SECONDS:
+    if not 0 <= seconds < LATEST_SECONDS:
         raise InputError(
             f"{what} is {text}, which is {'negative' if seconds < 0 else 'too large'}",
             path=path,

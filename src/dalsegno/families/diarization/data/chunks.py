@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -10,6 +10,7 @@ import numpy as np
 from torch import Tensor
 
 from dalsegno.data.augmentation import Augmenter, Clip
+from dalsegno.data.order import Mixture
 from dalsegno.data.splits import Split
 from dalsegno.engine import Source
 from dalsegno.errors import InputError, suggest
@@ -17,13 +18,12 @@ from dalsegno.families.diarization import RATE, spans
 from dalsegno.families.diarization.config import SegmenterRun
 from dalsegno.families.diarization.data.conversations import (
     Conversation,
-    Field,
     describe_conversations,
+    read_conversations,
 )
-from dalsegno.families.diarization.data.corpus import Corpus
 from dalsegno.families.diarization.data.crops import CropReader, draw_by_size
+from dalsegno.families.diarization.data.entries import Field
 from dalsegno.families.diarization.frames import Frames
-from dalsegno.media.problems import Problems
 from dalsegno.media.turns.annotations import Turn
 from dalsegno.storage import digest_json
 
@@ -68,8 +68,13 @@ class ChunkSource(Source):
         self._frames, self._target, self._labels = frames, target, labels
         self._length = round(task.chunk_seconds * RATE)
         self._is_training = split == "train"
-        problems = self.problems = Problems(skip_bad=config.data.skip_bad)
-        self._files = Corpus(config.data, problems).conversations(split)
+        corpus, self._files = read_conversations(
+            config.data, split, needs_speakers=target == "speakers"
+        )
+        problems = self.problems = corpus.problems
+        self.passed_over, self.is_lazy = corpus.passed_over, corpus.is_lazy
+        self.skips_bad = corpus.is_lazy and config.data.skip_bad
+        self._corpus = corpus
         self._turns = [_TurnIndex(self._named_turns(each)) for each in self._files]
         self._weights = [_TurnIndex(_weights(each, task.weight)) for each in self._files]
         self._regions = self._usable_regions(config, split)
@@ -79,7 +84,9 @@ class ChunkSource(Source):
         self._reader = CropReader(
             (each.recording for each in self._files), preload=config.data.preload
         )
-        self._groups = self._balanced_groups(task.balance) if self._is_training else []
+        parts = range(len(corpus.parts) if self._is_training else 0)
+        self._groups = [self._balanced_groups(part, task.balance) for part in parts]
+        self._mixture = Mixture([part.weight for part in corpus.parts])
         self._tiles = [
             (region.file, start)
             for region in ([] if self._is_training else self._regions)
@@ -91,7 +98,10 @@ class ChunkSource(Source):
         return math.ceil(self._samples / self._length) if self._is_training else len(self._tiles)
 
     def example(self, index: int, rng: np.random.Generator) -> Chunks:
-        file, start = self._draw(rng) if self._is_training else self._tiles[index]
+        if self._is_training:
+            file, start = self._draw(self._mixture(np.array([index]))[0][0], rng)
+        else:
+            file, start = self._tiles[index]
         clip = self._clip(file, start)
         if self._augmenter is not None:
             clip = self._augmenter(clip, rng, partial(self._partner, file, clip))
@@ -118,13 +128,26 @@ class ChunkSource(Source):
         def timed(index: _TurnIndex) -> list[tuple[float, float, str]]:
             return [(turn.start, turn.end, turn.label) for turn in index.turns]
 
+        def audio(file: Conversation) -> str:
+            return file.name if self.is_lazy else file.recording.digest
+
         files = [
-            digest_json([each.recording.digest, each.classes, timed(turns), timed(weights)])
+            digest_json([audio(each), each.classes, timed(turns), timed(weights)])
             for each, turns, weights in zip(self._files, self._turns, self._weights, strict=True)
         ]
-        groups = [regions for regions, _ in self._groups]
+        groups = [regions for part in self._groups for regions, _ in part]
         sounds = self._augmenter.fingerprint() if self._augmenter else []
-        return digest_json([files, self._regions, groups, sounds])
+        is_plain = len(self._corpus.parts) == 1 and not self.is_lazy
+        listing = [] if is_plain else [self._corpus.fingerprint()]
+        return digest_json([files, self._regions, groups, sounds, *listing])
+
+    def parts(self) -> Mapping[str, range]:
+        parts = self._corpus.parts
+        if len(parts) == 1 or self._is_training:
+            return {}
+        owners = [self._files[file].part for file, _ in self._tiles]
+        edges = np.searchsorted(owners, range(len(parts) + 1)).tolist()
+        return {part.name: range(*edges[at : at + 2]) for at, part in enumerate(parts)}
 
     def describe(self) -> dict[str, Any]:
         return describe_conversations(self._files)
@@ -144,12 +167,13 @@ class ChunkSource(Source):
         usable = [region for region in regions if region.end - region.start >= self._length]
         if regions and not usable:
             longest = max(regions, key=lambda region: region.end - region.start)
-            entry = self._files[longest.file].entry
+            file = self._files[longest.file]
+            entry = file.entry
             raise InputError(
                 f"every labelled region of the {split} split is shorter than a chunk of "
                 f"{config.task.chunk_seconds:g} s; the longest lasts "
                 f"{(longest.end - longest.start) / RATE:.2f} s",
-                path=entry.regions.path if entry.regions else entry.audio,
+                path=entry.regions.path if entry.regions else file.recording.path,
                 line=entry.regions.line if entry.regions else None,
                 remedy="Lower task.chunk_seconds, or label longer regions.",
             )
@@ -169,24 +193,31 @@ class ChunkSource(Source):
         if self._is_training and self._files and weight is not None and weight not in known:
             raise _unknown_field("task.weight", weight, known)
 
-    def _balanced_groups(self, keys: Sequence[str]) -> list[tuple[list[_Region], np.ndarray]]:
+    def _balanced_groups(
+        self, part: int, keys: Sequence[str]
+    ) -> list[tuple[list[_Region], np.ndarray]]:
         """The regions of each combination of values, and their cumulative lengths."""
         groups: dict[tuple[str, ...], list[_Region]] = {}
         for region in self._regions:
-            entry = self._files[region.file].entry
-            fields = {"database": entry.database, "uri": entry.name, **entry.fields}
+            file = self._files[region.file]
+            if file.part != part:
+                continue
+            fields = {"database": file.entry.database, "uri": file.name, **file.entry.fields}
             texts = {name: value for name, value in fields.items() if isinstance(value, str)}
             for key in keys:
                 if key not in texts:
-                    raise _unknown_field("task.balance", key, set(texts), entry.name)
+                    raise _unknown_field("task.balance", key, set(texts), file.name)
             groups.setdefault(tuple(texts[key] for key in keys), []).append(region)
+        if not groups:
+            cause = f"{self._corpus.parts[part].name} has no labelled region as long as a chunk"
+            raise InputError(cause, remedy="Lower task.chunk_seconds, or label longer regions.")
         return [
             (regions, np.cumsum([region.end - region.start for region in regions]))
             for regions in groups.values()
         ]
 
-    def _draw(self, rng: np.random.Generator) -> tuple[int, int]:
-        regions, lengths = self._groups[rng.integers(len(self._groups))]
+    def _draw(self, part: int, rng: np.random.Generator) -> tuple[int, int]:
+        regions, lengths = self._groups[part][rng.integers(len(self._groups[part]))]
         region = regions[draw_by_size(lengths, rng)]
         return region.file, int(rng.integers(region.start, region.end - self._length + 1))
 
@@ -196,7 +227,7 @@ class ChunkSource(Source):
         return Clip(waveform, self._turns[file].within(*place), self._weights[file].within(*place))
 
     def _partner(self, file: int, clip: Clip, rng: np.random.Generator) -> Clip | None:
-        other_file, start = self._draw(rng)
+        other_file, start = self._draw(self._files[file].part, rng)
         turns = self._turns[other_file].within(start / RATE, self._length / RATE)
         speakers = {turn.label for turn in [*clip.turns, *turns]}
         if self._target == "speakers" and len(speakers) > len(self._labels):
@@ -226,7 +257,7 @@ def _weights(file: Conversation, name: str | None) -> list[Turn]:
     if field is None:
         return []
     if isinstance(field, str):
-        path, turns = file.entry.audio, [Turn(0, file.recording.info.seconds, field)]
+        path, turns = file.recording.path, [Turn(0, file.recording.info.seconds, field)]
     else:
         path, turns = field.path, field.turns
     checked = []

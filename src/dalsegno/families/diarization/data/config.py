@@ -18,7 +18,7 @@ class CorpusConfig(DataConfig):
     registries: Annotated[list[Location], FREE] = []
     """More `database.yml` files, beside the one that `--data` names or holds."""
     scope: Scope = "file"
-    """Where equal labels in a plain folder mean one person: in a `file`, or `global`ly."""
+    """Where equal labels mean one person: in a `file`, in one corpus of a mix, or `global`ly."""
     rename: dict[str, str] = {}
     """Labels to replace, as `{old: new}`."""
     resolution_seconds: PositiveFloat | None = None
@@ -35,7 +35,7 @@ class _DataOnly(Section):
     data: CorpusConfig
 
 
-def corpus_config(path: Path, overrides: Overrides = ()) -> CorpusConfig:
+def corpus_config(path: Path | str, overrides: Overrides = ()) -> CorpusConfig:
     """The section for a command that reads data but trains nothing."""
     layers = [Layer({"data": {"path": path}}), override_layer(overrides, _DataOnly)]
     return build_config(_DataOnly, layers).data

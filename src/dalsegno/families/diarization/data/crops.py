@@ -4,20 +4,19 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from dalsegno.data.recordings import Recording
+from dalsegno.data.audio import Recording
 from dalsegno.families.diarization import RATE
 
 
 class CropReader:
     def __init__(self, recordings: Iterable[Recording], *, preload: bool) -> None:
-        distinct = {recording.digest: recording for recording in recordings} if preload else {}
-        self._waveforms = {digest: each.read(RATE) for digest, each in distinct.items()}
+        self._waveforms = {each: each.read(RATE) for each in dict.fromkeys(recordings) if preload}
 
     def read(self, recording: Recording, start: int, length: int) -> np.ndarray:
         """Exactly `length` samples, with zeros past the end."""
-        if recording.digest not in self._waveforms:
+        if recording not in self._waveforms:
             return recording.read_crop(RATE, start, length)
-        crop = self._waveforms[recording.digest][start : start + length]
+        crop = self._waveforms[recording][start : start + length]
         return np.pad(crop, (0, length - len(crop)))
 
 

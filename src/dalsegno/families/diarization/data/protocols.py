@@ -1,38 +1,34 @@
-"""Turns a registry's protocol into entries."""
+"""Turns a registry's protocol into items."""
 
+import difflib
 import glob
-import logging
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, cast, get_args
+from typing import cast, get_args
 
+from dalsegno.data.blob import Blob
 from dalsegno.data.folders import is_clutter
+from dalsegno.data.item import Item
 from dalsegno.data.splits import Split
 from dalsegno.errors import InputError, suggest
 from dalsegno.families.diarization.data.config import Scope
-from dalsegno.families.diarization.data.conversations import Entry
-from dalsegno.families.diarization.data.names import did_you_mean
+from dalsegno.families.diarization.data.entries import TRIALS_COLUMN, Entry, with_column
+from dalsegno.families.diarization.data.protocol_fields import TIMED_SUFFIXES, FieldReader
 from dalsegno.families.diarization.data.registry import Node, Registry
 from dalsegno.media.problems import Problems
 from dalsegno.media.text import find_listed_file
 from dalsegno.media.turns import annotations
-from dalsegno.media.turns.annotations import Labels, Trial, recording_id, without_audio_suffix
+from dalsegno.media.turns.annotations import recording_id, without_audio_suffix
 
-logger = logging.getLogger(__name__)
-
+# The keys of pyannote's format.
 SUBSETS: dict[Split, str] = {"train": "train", "val": "development", "test": "test"}
 
 _META_DATABASE = "X"
 _PROTOCOL_KEYS = (*SUBSETS.values(), "scope", "classes", "versions")
 _LIST_KEYS = ("uri", "uris")
-_READERS = {
-    ".rttm": annotations.read_rttm,
-    ".uem": annotations.read_uem,
-    ".lab": annotations.read_lab,
-    ".map": annotations.read_map,
-}
+_SUBSET_KEYS = (*_LIST_KEYS, *TIMED_SUFFIXES, "trial")
 
 
 @dataclass(frozen=True)
@@ -44,36 +40,43 @@ class Subset:
     node: Node
     settings: Mapping[str, Node]
     version: str
+    audio_root: Path | None = None
+    """Where the audio templates start, if not at their own file."""
 
-    def entries(self, problems: Problems) -> list[Entry]:
+    def items(self, problems: Problems, *, needs_turns: bool) -> list[Item]:
         keys = self.node.children()
+        _refuse_mistyped(keys)
+        if needs_turns and "annotation" not in keys:
+            cause = f"{self.node.key} has no annotation"
+            raise self.node.error(cause, "Add `annotation: FILE.rttm` under it.")
+        items = self._listed_items(keys, problems)
+        if "trial" not in keys:
+            return items
+        return [with_column(each, TRIALS_COLUMN, str(self.file(keys["trial"]))) for each in items]
+
+    def _listed_items(self, keys: Mapping[str, Node], problems: Problems) -> list[Item]:
         listing = next((keys[key] for key in _LIST_KEYS if key in keys), None)
         if listing is None:
             if "trial" in keys:
-                return self._entries_of_trials(problems)
+                return self._items_of_trials(self.file(keys["trial"]), problems)
             raise self.node.error(f"{self.node.key} has no uri", "Add `uri: FILE.lst` under it.")
         path = self.file(listing)
         names = annotations.read_lst(path)
         fields = {
-            key: _FieldReader(self, node, set(map(recording_id, names)), problems)
+            key: FieldReader(self, node, set(map(recording_id, names)), problems)
             for key, node in keys.items()
             if key not in (*_LIST_KEYS, "trial")
         }
         scope, classes = self._scope(), self._classes()
-        entries = []
+        items = []
         for written, line in names.items():
             with problems.noting():
                 name, audio = self._audio(written, path, line)
                 values = {key: reader.read(name, path, line) for key, reader in fields.items()}
                 labels, regions = values.pop("annotation", None), values.pop("annotated", None)
-                entries.append(
-                    Entry(name, audio, labels, regions, self.database, scope, classes, values)
-                )
-        return entries
-
-    def trials(self, problems: Problems) -> list[Trial]:
-        node = self.node.children().get("trial")
-        return [] if node is None else annotations.read_trials(self.file(node), problems)
+                entry = Entry(labels, regions, self.database, scope, classes, values)
+                items.append(entry.attached(Item(Blob(str(audio.absolute())), name)))
+        return items
 
     def listed_ids(self) -> set[str]:
         """What any subset of the protocol lists."""
@@ -106,14 +109,15 @@ class Subset:
     def _classes(self) -> list[str] | None:
         return self.settings["classes"].texts() if "classes" in self.settings else None
 
-    def _entries_of_trials(self, problems: Problems) -> list[Entry]:
-        named = {name: trial for trial in self.trials(problems) for name in trial[1:3]}
-        entries = []
-        for written, trial in named.items():
+    def _items_of_trials(self, path: Path, problems: Problems) -> list[Item]:
+        trials = annotations.read_trials(path, problems)
+        items = []
+        for written, line in {name: each.line for each in trials for name in each[1:3]}.items():
             with problems.noting():
-                name, audio = self._audio(str(written), trial.path, trial.line)
-                entries.append(Entry(name, audio, None, database=self.database))
-        return entries
+                name, audio = self._audio(str(written), path, line)
+                entry = Entry(None, database=self.database)
+                items.append(entry.attached(Item(Blob(str(audio.absolute())), name)))
+        return items
 
     def _audio(self, written: str, listing: Path, line: int) -> tuple[str, Path]:
         """The uri, less an extension that should not be there, and the one file that it names."""
@@ -142,74 +146,31 @@ class Subset:
         )
 
     def _matches(self, node: Node, template: str, name: str) -> list[Path]:
+        root = self.audio_root or node.path.parent
         if "*" not in template:
             try:
-                text = str(node.path.parent / self.filled(template, name))
+                text = str(root / self.filled(template, name))
                 return [find_listed_file(text, path=node.path, line=None)]
             except InputError:
                 return []
         pattern = self.filled(template.replace("\\", "/"), glob.escape(name))
-        found = glob.glob(pattern, root_dir=node.path.parent, recursive=True)  # noqa: PTH207
+        found = glob.glob(pattern, root_dir=root, recursive=True)  # noqa: PTH207
         paths = [Path(each) for each in sorted(found)]
-        return [node.path.parent / path for path in paths if not is_clutter(path.name)]
+        return [root / path for path in paths if not is_clutter(path.name)]
 
 
-class _FieldReader:
-    """One key of a subset: a file for all recordings, or a template with `{uri}`."""
-
-    def __init__(
-        self, subset: Subset, node: Node, listed: Collection[str], problems: Problems
-    ) -> None:
-        self._subset, self._node, self._listed, self._problems = subset, node, listed, problems
-        self._suffix = Path(node.text()).suffix.lower()
-        self._is_template = "{uri}" in node.text()
-        is_timed = node.key.endswith((".annotation", ".annotated"))
-        usable = [suffix for suffix in _READERS if not (is_timed and suffix == ".map")]
-        if is_timed and self._suffix not in usable:
-            raise node.error(f"{node.text()} cannot be read", f"Use one of {', '.join(usable)}.")
-        if self._suffix == ".lab" and not self._is_template:
-            raise node.error("a LAB file holds one recording", "Put {uri} in its path.")
-        self._shared = None
-        if self._suffix in _READERS and not self._is_template:
-            self._shared = self._open("")
-            if self._suffix == ".rttm":
-                self._warn_of_strays(self._shared[1])
-
-    def read(self, name: str, listing: Path, line: int) -> Any:
-        if self._suffix not in _READERS:  # such as a transcript, which no task here reads
-            return self._subset.filled(self._node.text(), name)
-        path, content = self._shared or self._open(name)
-        if isinstance(content, Labels):
-            return content
-        key = recording_id(name)
-        if key in content:
-            return content[key]
-        if self._is_template and (short := key.rpartition("/")[2]) in content:
-            return content[short]
-        strays = [other for other in content if self._is_template or other not in self._listed]
-        if self._suffix == ".rttm" and not strays:
-            return Labels(path, None)
-        remedy = "Make the ids equal."
-        if self._suffix == ".rttm":
-            remedy += f" If it holds no speech, add the line `SPKR-INFO {key} 1 <NA> <NA>`."
-        raise InputError(
-            f"{path.name} does not name {name!r}",
-            path=listing,
-            line=line,
-            remedy=did_you_mean(key, strays, remedy),
-        )
-
-    def _open(self, name: str) -> tuple[Path, Any]:
-        path = self._subset.file(self._node, name)
-        return path, _READERS[self._suffix](path, self._problems)
-
-    def _warn_of_strays(self, content: Mapping[str, Labels]) -> None:
-        """Subsets may share a file, so a mistyped id shows only as one that none of them lists."""
-        strays = content.keys() - self._listed
-        if strays and (strays := strays - self._subset.listed_ids()):
-            name = min(strays, key=lambda stray: content[stray].line or 0)
-            place = f"{content[name].path}, line {content[name].line}"
-            logger.warning("%s: no subset lists %r (%d such ids).", place, name, len(strays))
+def _refuse_mistyped(keys: Mapping[str, Node]) -> None:
+    """Any other key is a field of the user's own, so a slip would lose the labels in silence."""
+    absent = [key for key in _SUBSET_KEYS if key not in keys]
+    for key, node in keys.items():
+        if key in _SUBSET_KEYS:
+            continue
+        meant = difflib.get_close_matches(key.lower(), absent, n=1, cutoff=0.85)
+        if "annotated" in absent and str(node.value).lower().endswith(".uem"):
+            meant = ["annotated"]
+        if meant:
+            remedy = f"Did you mean {meant[0]}? A field of your own needs a name less like it."
+            raise node.error(f"a subset has no key {key}", remedy)
 
 
 def find_subsets(registry: Registry, name: str, subset: str) -> list[Subset]:

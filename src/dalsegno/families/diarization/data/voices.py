@@ -1,4 +1,4 @@
-"""The sources of the embedding recipe."""
+"""What the embedding recipe trains on."""
 
 import math
 from collections.abc import Sequence
@@ -8,24 +8,32 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dalsegno.data.audio import Recording, describe_audio
 from dalsegno.data.augmentation import Augmenter, Clip
-from dalsegno.data.splits import Split
+from dalsegno.data.corpus import Corpus
+from dalsegno.data.order import Mixture
 from dalsegno.engine import Source
+from dalsegno.engine.contract.corpus_source import CorpusSource
 from dalsegno.engine.contract.source import Plan
 from dalsegno.errors import InputError
 from dalsegno.families.diarization import RATE
 from dalsegno.families.diarization.config import EmbeddingRun
 from dalsegno.families.diarization.data.crops import CropReader, draw_by_size
-from dalsegno.families.diarization.data.names import did_you_mean
-from dalsegno.families.diarization.data.utterances import Utterance, by_speaker, read_utterances
+from dalsegno.families.diarization.data.utterances import (
+    TOO_SHORT,
+    Utterance,
+    by_speaker,
+    describe_utterances,
+    digest_utterances,
+    has_conversations,
+    long_enough,
+    no_speaker,
+    open_voices,
+    read_utterances,
+    speaker_prefix,
+)
 from dalsegno.media.audio.files import resample
-from dalsegno.media.problems import Problems
-from dalsegno.media.turns.annotations import Trial, read_trials, recording_id
 from dalsegno.storage import digest_json
-
-# All pairs of this many are 4.5 million trials.
-_MOST_PAIRED = 3000
-_MOST_CROPS_OF_A_SPEAKER = 20
 
 
 class Voices(NamedTuple):
@@ -34,69 +42,53 @@ class Voices(NamedTuple):
     trials: Tensor  # (any, 3): two examples' indices, and 1 if they are one speaker
 
 
-def training_speakers(config: EmbeddingRun, problems: Problems) -> dict[str, list[Utterance]]:
-    utterances, _ = read_utterances(config.data, "train", problems)
-    speakers = by_speaker(_long_enough(utterances, config), problems)
-    if len(speakers) < 2:
-        if problems:
-            raise problems.as_error()
-        raise InputError(
-            f"it has {len(speakers)} training speakers with a turn of over "
-            f"{config.task.min_turn_seconds:g} s, and an embedding needs two",
-            path=config.data.path,
-            remedy="Give each speaker a subfolder of audio, or lower task.min_turn_seconds.",
-        )
-    return speakers
+def training_voices(
+    config: EmbeddingRun, classes: Sequence[str] | None
+) -> "BalancedVoices | LazyVoices":
+    """`classes` are the run's speakers, or None before it has any."""
+    corpus = open_voices(config.data, "train")
+    is_lazy = corpus.is_lazy and not has_conversations(corpus)
+    return (LazyVoices if is_lazy else BalancedVoices)(config, corpus, classes)
 
 
-class TrainingVoices(Source):
-    """An index stands for a speaker at one speed. The turn and the crop are drawn."""
+class _Crops(Source):
+    """Turns an utterance into an example, and examples into a batch of one drawn length."""
 
-    def __init__(self, config: EmbeddingRun, classes: Sequence[str]) -> None:
+    speakers: list[str]
+
+    def _prepare(self, config: EmbeddingRun, corpus: Corpus, classes: Sequence[str] | None) -> None:
         task = self._task = config.task
-        problems = self.problems = Problems(skip_bad=config.data.skip_bad)
-        speakers = training_speakers(config, problems)
-        self._augmenter = Augmenter(config.augment, RATE, problems)
-        problems.settle()
-        numbers = {name: number for number, name in enumerate(classes)}
-        if new := [name for name in speakers if name not in numbers]:
+        self._length = round(task.chunk_seconds * RATE)
+        self._shortest = round((task.min_chunk_seconds or task.chunk_seconds) * RATE)
+        if len(self.speakers) < 2:
+            if corpus.problems:
+                raise corpus.problems.as_error()
+            raise InputError(
+                f"it has {len(self.speakers)} training speakers with a turn of over "
+                f"{task.min_turn_seconds:g} s, and an embedding needs two",
+                path=config.data.path,
+                remedy="Give each speaker a subfolder of audio, or lower task.min_turn_seconds.",
+            )
+        self._augmenter = Augmenter(config.augment, RATE, corpus.problems)
+        corpus.problems.settle()
+        self._numbers = {name: number for number, name in enumerate(classes or self.speakers)}
+        if new := [name for name in self.speakers if name not in self._numbers]:
             raise InputError(
                 f"it has a speaker, {new[0]}, that the run did not start with",
                 path=config.data.path,
                 remedy="Start a new run with --from this one.",
             )
-        self._utterances = [each for turns in speakers.values() for each in turns]
-        self._speakers = [
-            (numbers[name], turns, np.cumsum([each.length for each in turns]))
-            for name, turns in speakers.items()
-        ]
-        self._reader = _reader(self._utterances, config)
-        self._length = round(task.chunk_seconds * RATE)
-        self._shortest = round((task.min_chunk_seconds or task.chunk_seconds) * RATE)
-        self._voices = len(speakers) * len(task.speeds)
-        samples = sum(each.length for each in self._utterances)
-        self._count = max(math.ceil(2 * samples / (self._shortest + self._length)), self._voices)
 
-    def __len__(self) -> int:
-        return self._count
-
-    def plan(self, epoch: int, batch_size: int, rng: np.random.Generator) -> Plan:
-        """Cycles through the shuffled speakers, so that each is seen equally often."""
-        wanted = max(len(self) // batch_size, 1) * batch_size
-        cycles = [rng.permutation(self._voices) for _ in range(-(-wanted // self._voices))]
-        order = np.repeat(np.concatenate(cycles), self._task.chunks_per_speaker)
-        return order[:wanted].reshape(-1, batch_size).tolist()
-
-    def example(self, index: int, rng: np.random.Generator) -> tuple[np.ndarray, int]:
+    def _crop(
+        self, turn: Utterance, speed_index: int, reader: CropReader, rng: np.random.Generator
+    ) -> tuple[np.ndarray, int]:
         speeds = self._task.speeds
-        speaker, speed_index = divmod(index % self._voices, len(speeds))
-        number, turns, lengths = self._speakers[speaker]
-        turn, speed = turns[draw_by_size(lengths, rng)], speeds[speed_index]
-        length = min(math.ceil(self._length * speed), turn.length)
+        length = min(math.ceil(self._length * speeds[speed_index]), turn.length)
         start = int(rng.integers(turn.start, turn.end - length + 1))
-        waveform = self._reader.read(turn.recording, start, length)
-        waveform = resample(waveform, round(RATE * speed), RATE)
-        return self._augmenter(Clip(waveform), rng).waveform, number * len(speeds) + speed_index
+        waveform = reader.read(turn.recording, start, length)
+        waveform = resample(waveform, round(RATE * speeds[speed_index]), RATE)
+        number = self._numbers[turn.speaker or ""] * len(speeds) + speed_index
+        return self._augmenter(Clip(waveform), rng).waveform, number
 
     def collate(self, examples: list[Any], rng: np.random.Generator) -> Voices:
         length = int(rng.integers(self._shortest, self._length + 1))
@@ -110,123 +102,106 @@ class TrainingVoices(Source):
         speakers = torch.tensor([speaker for _, speaker in examples])
         return Voices(torch.from_numpy(waveforms), speakers, torch.zeros(0, 3, dtype=torch.long))
 
-    def fingerprint(self) -> str:
-        return digest_json([_fingerprint(self._utterances), self._augmenter.fingerprint()])
 
-    def describe(self) -> dict[str, Any]:
-        return _describe(self._utterances)
+class BalancedVoices(_Crops):
+    """An index stands for a speaker at one speed. The turn and the crop are drawn."""
 
-
-class HeldOutVoices(Source):
-    """The centre of each listed recording. With no list, disjoint crops to pair in all ways."""
-
-    def __init__(self, config: EmbeddingRun, split: Split) -> None:
-        problems = self.problems = Problems(skip_bad=config.data.skip_bad)
-        utterances, trials = read_utterances(config.data, split, problems)
-        if utterances and config.evaluate.trials is not None:
-            trials = read_trials(config.evaluate.trials, problems)
-        self._length = round(config.task.chunk_seconds * RATE)
-        self.trials = np.zeros((0, 3), np.int64)
-        if trials:
-            self.utterances, self.trials = _listed(utterances, trials, problems)
-            self._crops = [self._tiles(each, most=1)[0] for each in self.utterances]
-        else:
-            speakers = by_speaker(_long_enough(utterances, config), problems)
-            groups = _spread(list(speakers.values()), _MOST_PAIRED // 2)
-            share = _MOST_PAIRED // max(len(groups), 1)
-            self.utterances = [each for turns in groups for each in _spread(turns, share)]
-            crops = [[tile for each in turns for tile in self._tiles(each)] for turns in groups]
-            share = min(share, _MOST_CROPS_OF_A_SPEAKER)
-            self._crops = [crop for tiles in crops for crop in _spread(tiles, share)]
-        problems.settle()
-        self._reader = _reader([each for each, _ in self._crops], config)
-        names = sorted({each.speaker or "" for each in self.utterances})
-        self._numbers = {name: number for number, name in enumerate(names)}
+    def __init__(self, config: EmbeddingRun, corpus: Corpus, classes: Sequence[str] | None) -> None:
+        self.problems, self.passed_over = corpus.problems, dict(corpus.passed_over)
+        utterances = read_utterances(config.data, corpus, "train")
+        usable = long_enough(
+            utterances, config.task.min_turn_seconds, corpus.problems, self.passed_over
+        )
+        speakers = by_speaker(usable, corpus.problems)
+        self.speakers = list(speakers)
+        self._prepare(config, corpus, classes)
+        self._corpus = corpus
+        self._utterances = [each for turns in speakers.values() for each in turns]
+        self._turns: list[tuple[list[Utterance], np.ndarray]] = []
+        self._voices_of_parts = []
+        for number, part in enumerate(corpus.parts):
+            first = len(self._turns)
+            for turns in speakers.values():
+                if own := [each for each in turns if each.part == number]:
+                    self._turns.append((own, np.cumsum([each.length for each in own])))
+            if first == len(self._turns):
+                cause = f"the corpus {part.name} of data.mix has no turn that is long enough"
+                raise InputError(cause, remedy="Lower task.min_turn_seconds.")
+            speeds = len(config.task.speeds)
+            self._voices_of_parts.append(np.arange(first * speeds, len(self._turns) * speeds))
+        self._voices = sum(map(len, self._voices_of_parts))
+        self._reader = CropReader((each.recording for each in usable), preload=config.data.preload)
+        samples = sum(each.length for each in self._utterances)
+        self._count = max(math.ceil(2 * samples / (self._shortest + self._length)), self._voices)
 
     def __len__(self) -> int:
-        return len(self._crops)
+        return self._count
+
+    def plan(self, epoch: int, batch_size: int, rng: np.random.Generator) -> Plan:
+        """Cycles through each corpus's shuffled speakers, so that each is seen equally often."""
+        wanted = max(len(self) // batch_size, 1) * batch_size
+        parts, _ = Mixture([part.weight for part in self._corpus.parts])(np.arange(wanted))
+        order = np.zeros(wanted, int)
+        for part, voices in enumerate(self._voices_of_parts):
+            if count := np.count_nonzero(parts == part):
+                cycles = [rng.permutation(voices) for _ in range(-(-count // len(voices)))]
+                order[parts == part] = np.concatenate(cycles)[:count]
+        order = np.repeat(order, self._task.chunks_per_speaker)
+        return order[:wanted].reshape(-1, batch_size).tolist()
 
     def example(self, index: int, rng: np.random.Generator) -> tuple[np.ndarray, int]:
-        utterance, start = self._crops[index]
-        waveform = self._reader.read(
-            utterance.recording, start, min(self._length, utterance.length)
-        )
-        return np.resize(waveform, self._length), index
-
-    def collate(self, examples: list[Any], rng: np.random.Generator) -> Voices:
-        waveforms, indices = zip(*examples, strict=True)
-        speakers = [self.speaker_number(self._crops[index][0]) for index in indices]
-        trials = self.trials[np.isin(self.trials[:, 0], indices)]
-        return Voices(*map(torch.from_numpy, (np.stack(waveforms), np.array(speakers), trials)))
-
-    def speaker_number(self, utterance: Utterance) -> int:
-        return self._numbers[utterance.speaker or ""]
-
-    def read(self, utterance: Utterance) -> np.ndarray:
-        return self._reader.read(utterance.recording, utterance.start, utterance.length)
+        speaker, speed_index = divmod(index % self._voices, len(self._task.speeds))
+        turns, lengths = self._turns[speaker]
+        return self._crop(turns[draw_by_size(lengths, rng)], speed_index, self._reader, rng)
 
     def fingerprint(self) -> str:
-        return digest_json([_fingerprint(self.utterances), self.trials.tolist()])
+        shares = [self._corpus.fingerprint()] if len(self._corpus.parts) > 1 else []
+        return digest_json(
+            [digest_utterances(self._utterances), self._augmenter.fingerprint(), *shares]
+        )
 
     def describe(self) -> dict[str, Any]:
-        listed = {"trials": len(self.trials)} if len(self.trials) else {}
-        return {**_describe(self.utterances), **listed}
-
-    def _tiles(self, utterance: Utterance, most: float = math.inf) -> list[tuple[Utterance, int]]:
-        count = int(min(max(utterance.length // self._length, 1), most))
-        first = utterance.start + max(utterance.length - count * self._length, 0) // 2
-        return [(utterance, first + index * self._length) for index in range(count)]
+        return describe_utterances(self._utterances)
 
 
-def _listed(
-    utterances: Sequence[Utterance], trials: Sequence[Trial], problems: Problems
-) -> tuple[list[Utterance], np.ndarray]:
-    """The utterances that the trials name, and the trials as rows of indices into them."""
-    by_id: dict[str, list[Utterance]] = {}
-    for utterance in utterances:
-        parts = recording_id(utterance.recording.name).split("/")
-        for first in range(len(parts)):
-            by_id.setdefault("/".join(parts[first:]), []).append(utterance)
-    used: dict[Utterance, int] = {}
+class LazyVoices(_Crops, CorpusSource):
+    """A crop of each item, in the corpus's own order: picking by speaker would read all over it."""
 
-    def number(name: str, trial: Trial) -> int:
-        found = by_id.get(recording_id(name), [])
-        if len(found) != 1:
+    def __init__(self, config: EmbeddingRun, corpus: Corpus, classes: Sequence[str] | None) -> None:
+        if config.task.chunks_per_speaker > 1 or config.data.preload:
             raise InputError(
-                f"the id {name!r} matches {len(found) or 'no'} utterances",
-                path=trial.path,
-                line=trial.line,
-                remedy=did_you_mean(name, by_id, "Give a file's path below its split's folder."),
+                "task.chunks_per_speaker and data.preload do not apply to lazy data",
+                remedy="Set them to 1 and false, or use local files without data.lazy.",
             )
-        return used.setdefault(found[0], len(used))
+        is_nameless = corpus.manifest.among("speaker", [None])
+        for row in np.flatnonzero(is_nameless).tolist():
+            corpus.problems.add(no_speaker(corpus[row]))
+        corpus = corpus.where(~is_nameless, "with no speaker")
+        super().__init__(
+            corpus.where(~(corpus.seconds() <= config.task.min_turn_seconds), TOO_SHORT)
+        )
+        parts = self.corpus.parts
+        self._prefixes = [speaker_prefix(corpus, part, config.data) for part in range(len(parts))]
+        self.speakers = sorted(
+            {
+                prefix + name
+                for prefix, part in zip(self._prefixes, parts, strict=True)
+                for name in part.manifest.distinct("speaker").to_pylist()
+            }
+        )
+        self._prepare(config, corpus, classes)
 
-    rows = []
-    for trial in trials:
-        with problems.noting():
-            rows.append([number(trial.first, trial), number(trial.second, trial), trial[0]])
-    return list(used), np.array(rows, np.int64).reshape(-1, 3)
+    def example(self, index: int, rng: np.random.Generator) -> tuple[np.ndarray, int]:
+        item = self.corpus[index]
+        part = next(at for at, part in enumerate(self.corpus.parts) if index in part.rows)
+        turn = Utterance(Recording(item), f"{self._prefixes[part]}{item.speaker}", part)
+        speed_index = int(rng.integers(len(self._task.speeds)))
+        return self._crop(turn, speed_index, CropReader((), preload=False), rng)
 
+    def fingerprint(self) -> str:
+        return digest_json(
+            [self.corpus.fingerprint("speaker", "digest"), self._augmenter.fingerprint()]
+        )
 
-def _spread(items: list[Any], most: int) -> list[Any]:
-    count = min(len(items), most)
-    return [items[index * len(items) // count] for index in range(count)]
-
-
-def _long_enough(utterances: Sequence[Utterance], config: EmbeddingRun) -> list[Utterance]:
-    return [each for each in utterances if each.length > config.task.min_turn_seconds * RATE]
-
-
-def _reader(utterances: Sequence[Utterance], config: EmbeddingRun) -> CropReader:
-    return CropReader((each.recording for each in utterances), preload=config.data.preload)
-
-
-def _fingerprint(utterances: Sequence[Utterance]) -> str:
-    return digest_json([[u.recording.digest, u.speaker, u.start, u.end] for u in utterances])
-
-
-def _describe(utterances: Sequence[Utterance]) -> dict[str, Any]:
-    return {
-        "utterances": len(utterances),
-        "hours": round(sum(each.length for each in utterances) / RATE / 3600, 4),
-        "speakers": len({each.speaker for each in utterances} - {None}),
-    }
+    def describe(self) -> dict[str, Any]:
+        return {"utterances": len(self.corpus), **describe_audio(self.corpus)}

@@ -4,6 +4,7 @@ import logging
 import math
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,17 @@ from dalsegno.families.diarization import spans
 from dalsegno.families.diarization.data.names import did_you_mean
 from dalsegno.families.diarization.evaluate.der import Errors, count_errors
 from dalsegno.media.problems import Problems
-from dalsegno.media.turns.annotations import Labels, Span, read_rttm, read_uem, recording_id
+from dalsegno.media.samples import Picture
+from dalsegno.media.turns.annotations import (
+    Labels,
+    Span,
+    Turn,
+    is_label_track,
+    read_lab,
+    read_rttm,
+    read_uem,
+    recording_id,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -29,11 +40,15 @@ def score_files(
     collar: float = 0.0,
     skip_overlap: bool = False,
     map_on_scored: bool = False,
+    pictures: Path | None = None,
 ) -> dict[str, Any]:
-    """The pooled rates and seconds, and under `files` the same for each recording."""
+    """The pooled rates and seconds, and under `files` the same for each recording.
+
+    `pictures` is a folder for each one's reference, drawn against the hypothesis.
+    """
     problems = Problems()
-    references = _read(reference, ".rttm", read_rttm, problems)
-    hypotheses = _read(hypothesis, ".rttm", read_rttm, problems)
+    references = _read(reference, ".rttm", _read_turns, problems)
+    hypotheses = _read(hypothesis, ".rttm", _read_turns, problems)
     regions = None if uem is None else _read(uem, ".uem", read_uem, problems)
     if problems:
         raise problems.as_error()
@@ -41,7 +56,7 @@ def score_files(
     if not names:
         raise InputError("it names no recording", path=uem or reference, remedy="Check the path.")
 
-    errors = {}
+    errors, drawn = {}, {}
     for name in names:
         truth = references.get(name, Labels(reference, None))
         guess = hypotheses[name].turns if name in hypotheses else []
@@ -55,8 +70,27 @@ def score_files(
             skip_overlap=skip_overlap,
             map_on_scored=map_on_scored,
         )
-    files = {name: each.report() for name, each in errors.items()}
+        if pictures is not None:
+            path = _picture_path(pictures, name)
+            _draw(path, name, truth.turns, guess, scored, errors[name].der)
+            drawn[name] = {"picture": str(path)}
+    files = {name: {**each.report(), **drawn.get(name, {})} for name, each in errors.items()}
     return {**Errors.pooled(errors.values()).report(), "files": files}
+
+
+def _picture_path(folder: Path, name: str) -> Path:
+    """An id is the user's text, so it must not lead out of the folder."""
+    parts = [part if part.strip(".") else "_" for part in name.split("/")]
+    return folder.joinpath(*parts[:-1], f"{parts[-1]}.scored.png")
+
+
+def _draw(
+    path: Path, name: str, truth: list[Turn], guess: list[Turn], scored: list[Span], der: float
+) -> None:
+    from dalsegno.families.diarization.timeline import draw_comparison  # slow to import
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Picture(name, draw_comparison(name, truth, guess, scored, der)).save(path)
 
 
 def _around_vocal_noises(labels: Labels) -> list[Span]:
@@ -76,6 +110,18 @@ def _around_vocal_noises(labels: Labels) -> list[Span]:
     return zones
 
 
+def _is_track(path: Path) -> bool:
+    is_text = path.suffix.lower() == ".txt" and path.is_file()
+    return path.suffix.lower() == ".lab" or (is_text and is_label_track(path.read_bytes()))
+
+
+def _read_turns(path: Path, problems: Problems) -> dict[str, Labels]:
+    """A label track has no ids: it is of the recording that it is named after."""
+    if _is_track(path):
+        return {recording_id(path.stem): replace(read_lab(path, problems), line=1)}
+    return read_rttm(path, problems)
+
+
 def _read(
     place: Path,
     suffix: str,
@@ -83,6 +129,9 @@ def _read(
     problems: Problems,
 ) -> dict[str, Labels]:
     paths = list(find_files(place, [suffix]).values()) if place.is_dir() else [place]
+    if not paths and suffix == ".rttm":
+        tracks = find_files(place, [".lab", ".txt"]).values()
+        paths = list(filter(_is_track, tracks))
     if not paths:
         raise InputError(f"it holds no {suffix} files", path=place, remedy="Check the path.")
     found: dict[str, Labels] = {}

@@ -40,7 +40,7 @@ class Dendrogram:
     def __init__(self, embeddings: np.ndarray, method: Linkage = "centroid") -> None:
         count = min(len(embeddings), MOST_CLUSTERED)
         self._embeddings = embeddings[np.arange(count) * len(embeddings) // count]
-        self._merges = linkage(_units(self._embeddings), method) if count > 1 else np.zeros((0, 4))
+        self._merges = linkage(units(self._embeddings), method) if count > 1 else np.zeros((0, 4))
 
     def centroids(self, threshold: float, min_size: int, count: SpeakerCount) -> np.ndarray:
         """(clusters, width). Clusters under `min_size` join the nearest larger one."""
@@ -54,10 +54,10 @@ class Dendrogram:
         large = np.flatnonzero(np.bincount(labels) >= min_size)
         if not len(large):
             return self._embeddings.mean(0, keepdims=True)
-        means = _means(_units(self._embeddings), labels)
-        nearest = (_units(means) @ _units(means[large]).T).argmax(1)
+        means = means_by_label(units(self._embeddings), labels)
+        nearest = (units(means) @ units(means[large]).T).argmax(1)
         nearest[large] = np.arange(len(large))
-        return _means(self._embeddings, nearest[labels])
+        return means_by_label(self._embeddings, nearest[labels])
 
     @cached_property
     def _ordered(self) -> tuple[np.ndarray, np.ndarray]:
@@ -105,7 +105,7 @@ def assign(
     embeddings: np.ndarray, is_active: np.ndarray, centroids: np.ndarray, *, one_to_one: bool
 ) -> np.ndarray:
     """Each (window, speaker)'s nearest centroid, or -1 where the speaker is inactive."""
-    cosines = _units(embeddings) @ _units(centroids).T
+    cosines = units(embeddings) @ units(centroids).T
     clusters = np.where(is_active, cosines.argmax(-1), -1)
     if one_to_one:
         for window in np.flatnonzero(is_active.sum(1) > 1):
@@ -115,11 +115,11 @@ def assign(
     return clusters
 
 
-def _units(vectors: np.ndarray) -> np.ndarray:
+def units(vectors: np.ndarray) -> np.ndarray:
     return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-12)
 
 
-def _means(vectors: np.ndarray, labels: np.ndarray) -> np.ndarray:
+def means_by_label(vectors: np.ndarray, labels: np.ndarray) -> np.ndarray:
     sums = np.zeros((labels.max() + 1, vectors.shape[1]), vectors.dtype)
     np.add.at(sums, labels, vectors)
     return sums / np.bincount(labels)[:, None].astype(vectors.dtype)

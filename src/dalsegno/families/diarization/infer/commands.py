@@ -1,23 +1,33 @@
-"""`diarization run` and `diarization tune`: from stored models and files to files."""
+"""`diarization run` and `diarization tune`: from models and files to files."""
 
+import io
 import logging
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
-from functools import partial
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
-from dalsegno.data.audio_lists import list_audio
-from dalsegno.data.recordings import Recording, index_recordings, nothing_found
-from dalsegno.data.splits import Split
+import numpy as np
+
+from dalsegno.config.layers import Overrides
+from dalsegno.data.audio import AUDIO, Recording, find_recordings
+from dalsegno.data.driver import Driver, Task
+from dalsegno.data.folders import is_clutter
+from dalsegno.data.outputs import require_folder, require_one_file_job
+from dalsegno.data.splits import Split, sharing_listings
+from dalsegno.engine import Model
 from dalsegno.engine.environment import choose_device
-from dalsegno.engine.loading import load_model, load_model_of_kind
+from dalsegno.engine.loading import load_model, require_kind
 from dalsegno.engine.model_folder import save_model
 from dalsegno.errors import InputError
 from dalsegno.families.diarization import spans
 from dalsegno.families.diarization.data.config import CorpusConfig
-from dalsegno.families.diarization.data.corpus import held_out_conversations
-from dalsegno.families.diarization.infer.embedder import Embedder
+from dalsegno.families.diarization.data.conversations import held_out_conversations
+from dalsegno.families.diarization.infer import transcripts
+from dalsegno.families.diarization.infer.analysis import Diarization
+from dalsegno.families.diarization.infer.clustering import SpeakerCount, units
+from dalsegno.families.diarization.infer.embedder import BaseEmbedder
+from dalsegno.families.diarization.infer.ids import recording_ids
+from dalsegno.families.diarization.infer.listening import Listener
 from dalsegno.families.diarization.infer.pipeline import Pipeline
 from dalsegno.families.diarization.infer.segmenter import Segmenter
 from dalsegno.families.diarization.infer.tuning import tune
@@ -28,10 +38,12 @@ from dalsegno.storage import require_unused, write_atomically
 
 logger = logging.getLogger(__name__)
 
+Opener = Callable[[Path], Model]
+
 
 def run_files(
     model: Path,
-    inputs: Sequence[Path],
+    inputs: Sequence[Path | str],
     out: Path,
     *,
     embedding: Path | None,
@@ -40,45 +52,73 @@ def run_files(
     picture: bool,
     overwrite: bool,
     device: str,
+    settings: Overrides = (),
+    known: Path | None = None,
+    words: Path | None = None,
+    vectors: bool = False,
+    skip_existing: bool = False,
+    shard: str | None = None,
+    open_model: Opener = load_model,
 ) -> dict[str, Any]:
     """Write an RTTM file for each recording under `out`, or all in `out` if it ends in .rttm."""
-    recordings = _by_id(inputs)
     is_one_file = out.suffix.lower() == ".rttm"
     folder = out.parent if is_one_file else out
-    rttms = {name: out if is_one_file else folder / f"{name}.rttm" for name in recordings}
-    pictures = {name: folder / f"{name}.png" for name in recordings if picture}
-    for path in (*rttms.values(), *pictures.values()):
-        # An RTTM file beside audio is often someone's reference labels.
-        if path.exists() and not overwrite:
-            remedy = "Choose another --out, or pass --overwrite. Nothing was changed."
-            raise InputError("it already exists", path=path, remedy=remedy)
-    find_turns = _turn_finder(model, embedding, speaker_options, detection_options, device)
-
-    found, report = {}, {}
-    for number, (name, recording) in enumerate(recordings.items(), 1):
-        logger.info("%s (%d of %d)", recording.path, number, len(recordings))
-        turns = found[name] = find_turns(recording.path)
-        rttms[name].parent.mkdir(parents=True, exist_ok=True)
-        if not is_one_file:
-            write_atomically(rttms[name], format_rttm({name: turns}).encode())
-        report[name] = {
-            "seconds": recording.info.seconds,
-            "speech_seconds": round(spans.total(spans.covered(turns)), 3),
-            "speakers": len({turn.label for turn in turns}),
-            "turns": len(turns),
-            "rttm": str(rttms[name]),
-        }
-        if picture:
-            from dalsegno.families.diarization.timeline import draw_timelines  # slow to import
-
-            pictures[name].parent.mkdir(parents=True, exist_ok=True)
-            Picture(name, draw_timelines({name: turns}, recording.info.seconds)).save(
-                pictures[name]
-            )
-            report[name]["picture"] = str(pictures[name])
+    require_folder(folder)
     if is_one_file:
-        write_atomically(out, format_rttm(found).encode())
-    return {"files": report}
+        require_one_file_job(out, skip_existing, shard)
+    wanted = {"rttm": not is_one_file, "png": picture, "npz": vectors, "txt": words, "srt": words}
+    with sharing_listings():
+        ids = recording_ids(inputs)
+        driver = Driver(
+            inputs,
+            AUDIO,
+            lambda stem: [folder / f"{ids[stem]}.{kind}" for kind in wanted if wanted[kind]],
+            skip_existing=skip_existing,
+            shard=shard,
+        )
+    paths = [*([out] if is_one_file else []), *(p for task in driver.tasks() for p in task.outputs)]
+    # An RTTM file beside audio is often someone's reference labels.
+    if not (overwrite or skip_existing) and (taken := next(filter(Path.exists, paths), None)):
+        remedy = "Choose another --out, or pass --overwrite. Nothing was changed."
+        raise InputError("it already exists", path=taken, remedy=remedy)
+
+    loaded = _load(model, embedding, open_model).to(choose_device(device))
+    if isinstance(loaded, Pipeline):
+        _refuse(detection_options, "a detection model", "A pipeline takes thresholds.* settings.")
+        loaded.set_thresholds(settings)
+        diarize = _diarizer(loaded, speaker_options, known)
+    else:
+        others = {"known": known, "words": words, "vectors": vectors, "thresholds.*": settings}
+        given = {**speaker_options, **{name: each for name, each in others.items() if each}}
+        _refuse(given, "a pipeline", "Leave it out, or give a segmentation model --embedding.")
+        diarize = _detector(loaded, detection_options)
+
+    def work(task: Task) -> tuple[str, list[Turn], dict[str, Any]]:
+        name, recording = ids[task.stem], Recording(task.item)
+        said = transcripts.find_words(words, task, name) if words else []
+        found = diarize(recording)
+        report = _report(recording, found)
+        remarks = transcripts.attribute(said, found.turns)
+        contents: dict[str, Callable[[], bytes]] = {
+            ".rttm": lambda: format_rttm({name: found.turns}).encode(),
+            ".npz": lambda: _packed(found.vectors),
+            ".txt": lambda: transcripts.format_text(remarks).encode(errors="replace"),
+            ".srt": lambda: transcripts.format_subtitles(remarks).encode(errors="replace"),
+        }
+        for path in task.outputs:
+            if path.suffix == ".png":
+                _draw(path, name, found.turns, report["seconds"])
+            elif overwrite or not path.exists():
+                write_atomically(path, contents[path.suffix]())
+        files = {"picture" if p.suffix == ".png" else p.suffix[1:]: str(p) for p in task.outputs}
+        return name, found.turns if is_one_file else [], {**report, "rttm": str(out), **files}
+
+    results = driver.run(work)
+    if is_one_file and results:
+        folder.mkdir(parents=True, exist_ok=True)
+        write_atomically(out, format_rttm({name: turns for name, turns, _ in results}).encode())
+    driver.finish()
+    return {"files": {name: report for name, _, report in results}, "skipped": driver.skipped}
 
 
 def tune_files(
@@ -91,18 +131,21 @@ def tune_files(
     collar: float,
     skip_overlap: bool,
     device: str,
+    settings: Overrides = (),
+    open_model: Opener = load_model,
 ) -> dict[str, Any]:
     require_unused(out)
-    pipeline = _load(model, embedding)
+    pipeline = _load(model, embedding, open_model)
     if not isinstance(pipeline, Pipeline):
         raise InputError(
             "it is not a pipeline, and no embedding was given",
             path=model,
             remedy="Name a segmentation model, and pass --embedding with an embedding model.",
         )
+    pipeline.set_thresholds(settings)
     split, conversations = held_out_conversations(data, split, usual="val")
     if not any(each.turns for each in conversations):
-        remedy = "Give development data with speaker turns."
+        remedy = "Check its RTTM files, or choose another --split."
         raise InputError(f"its {split} split holds no speech", path=data.path, remedy=remedy)
     pipeline.to(choose_device(device))
     result = tune(pipeline, conversations, collar=collar, skip_overlap=skip_overlap)
@@ -110,8 +153,8 @@ def tune_files(
     return {"model": str(out), "split": split, **result}
 
 
-def _load(model: Path, embedding: Path | None) -> Pipeline | Segmenter:
-    loaded = load_model(model)
+def _load(model: Path, embedding: Path | None, open_model: Opener) -> Pipeline | Segmenter:
+    loaded = open_model(model)
     if not isinstance(loaded, Pipeline | Segmenter):
         raise InputError(
             "it is not a diarization pipeline, segmentation or detection model",
@@ -121,61 +164,83 @@ def _load(model: Path, embedding: Path | None) -> Pipeline | Segmenter:
     if embedding is None:
         return loaded
     segmenter = loaded.segmenter if isinstance(loaded, Pipeline) else loaded
-    return Pipeline.of(segmenter, load_model_of_kind(embedding, Embedder))
+    embedder = require_kind(open_model(embedding), BaseEmbedder, "speaker embedding")
+    return Pipeline.of(segmenter, embedder)
 
 
-def _turn_finder(
-    model: Path,
-    embedding: Path | None,
-    speaker_options: Mapping[str, Any],
-    detection_options: Mapping[str, Any],
-    device: str,
-) -> Callable[[Path], list[Turn]]:
-    loaded = _load(model, embedding).to(choose_device(device))
-    is_pipeline = isinstance(loaded, Pipeline)
-    if misplaced := list(detection_options if is_pipeline else speaker_options):
-        owner = "a detection model" if is_pipeline else "a pipeline"
-        raise InputError(
-            f"--{misplaced[0].replace('_', '-')} is for {owner}",
-            remedy="Leave it out. `dalsegno diarization tune` makes a pipeline and its thresholds.",
-        )
-    if isinstance(loaded, Pipeline):
-        if embedding is not None:
-            logger.warning("The thresholds are not fitted: see `dalsegno diarization tune`.")
-        return partial(loaded.run, **speaker_options)
-    if loaded.config.outputs.target == "speakers":
+def _refuse(options: Mapping[str, Any], owner: str, remedy: str) -> None:
+    for name in options:
+        shown = name if "." in name else f"--{name.replace('_', '-')}"
+        raise InputError(f"{shown} is for {owner}", remedy=remedy)
+
+
+def _detector(model: Segmenter, options: Mapping[str, Any]) -> Callable[[Recording], Diarization]:
+    if model.config.outputs.target == "speakers":
         logger.warning("Without --embedding, this finds speech but does not say whose it is.")
-    return partial(loaded.detect, **detection_options)
+    return lambda recording: Diarization(model.detect(recording, **options), {})
 
 
-def _by_id(inputs: Sequence[Path]) -> dict[str, Recording]:
-    """Each recording under its file's name, with as many folders as it takes to tell it apart."""
-    if not inputs:
-        raise InputError("no audio was given", remedy="Name audio files, folders or lists.")
-    problems = Problems()
-    found = {}
-    for place in inputs:
-        whole_files = [replace(entry, span=None) for entry in list_audio(place, problems)]
-        if not whole_files:
-            raise nothing_found(place, problems)
-        found.update(
-            {each.path.absolute(): each for each in index_recordings(whole_files, problems)}
-        )
-    if problems:
-        raise problems.as_error()
-    by_stem: dict[str, list[Path]] = {}
-    for path in found:
-        by_stem.setdefault(recording_id(path.name).casefold(), []).append(path)
-    ids: dict[Path, str] = {}
-    for paths in by_stem.values():
-        ids.update(zip(paths, _distinct_ids(paths), strict=True))
-    return {ids[path]: recording for path, recording in found.items()}
+def _diarizer(
+    pipeline: Pipeline, options: Mapping[str, Any], known: Path | None
+) -> Callable[[Recording], Diarization]:
+    # Checked now, or it would count as a fault of every file.
+    SpeakerCount.of(*map(options.get, ("speakers", "min_speakers", "max_speakers")))
+    listener = Listener(pipeline.segmenter, pipeline.embedder, pipeline.config.thresholds)
+    voices = (
+        _known_voices(known, lambda each: pipeline.diarize(listener.recall(each))) if known else {}
+    )
+
+    return lambda recording: pipeline.diarize(listener.recall(recording), known=voices, **options)
 
 
-def _distinct_ids(paths: Sequence[Path]) -> list[str]:
-    parts = [[part for part in path.parts[1:] if part != ".."] for path in paths]
-    for depth in range(1, max(map(len, parts)) + 1):
-        ids = [recording_id(str(PurePosixPath(*each[-depth:]))) for each in parts]
-        if len({each.casefold() for each in ids}) == len(ids):
-            return ids
-    return [f"{recording_id(path.name)}-{number}" for number, path in enumerate(paths, 1)]
+def _known_voices(
+    folder: Path, diarize: Callable[[Recording], Diarization]
+) -> dict[str, np.ndarray]:
+    """A name's vector is the mean over its recordings of whoever speaks most in each."""
+    remedy = "Give --known a folder with a subfolder of audio for each name."
+    places = sorted(folder.iterdir()) if folder.is_dir() else []
+    voices = {}
+    for place in places:
+        if is_clutter(place.name) or not (place.is_dir() or place.suffix.lower() in AUDIO.suffixes):
+            continue
+        vectors = []
+        for recording in find_recordings(place, problems := Problems()):
+            found = diarize(recording)
+            talk = {
+                label: spans.total(times) for label, times in spans.by_label(found.turns).items()
+            }
+            vectors += [found.vectors[max(talk, key=talk.__getitem__)]] if talk else []
+        if problems:
+            raise problems.as_error()
+        if not vectors:
+            raise InputError("no speech was found in it", path=place, remedy=remedy)
+        voices[recording_id(place.name)] = units(np.mean(vectors, axis=0))
+    if not voices:
+        raise InputError("it holds no voices", path=folder, remedy=remedy)
+    return voices
+
+
+def _report(recording: Recording, found: Diarization) -> dict[str, Any]:
+    vectors = {
+        label: vector.astype(float).round(6).tolist() for label, vector in found.vectors.items()
+    }
+    return {
+        "seconds": recording.info.seconds,
+        "speech_seconds": round(spans.total(spans.covered(found.turns)), 3),
+        "speakers": len({turn.label for turn in found.turns}),
+        "turns": len(found.turns),
+        "vectors": vectors,
+    }
+
+
+def _packed(vectors: Mapping[str, np.ndarray]) -> bytes:
+    np.savez(
+        file := io.BytesIO(), speakers=np.array(list(vectors), str), vectors=list(vectors.values())
+    )
+    return file.getvalue()
+
+
+def _draw(path: Path, name: str, turns: list[Turn], seconds: float) -> None:
+    from dalsegno.families.diarization.timeline import draw_timelines  # slow to import
+
+    Picture(name, draw_timelines({name: turns}, seconds)).save(path)

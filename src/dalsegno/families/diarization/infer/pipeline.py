@@ -1,15 +1,13 @@
 """From audio to speaker turns: a segmenter, an embedder and their thresholds as one model."""
 
 import logging
-import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-import torch
-from pydantic import Field, NonNegativeFloat, PositiveInt
-from torch import Tensor
+from pydantic import NonNegativeFloat
+from scipy.optimize import linear_sum_assignment
 
 from dalsegno.config import Section
 from dalsegno.config.layers import Layer, Overrides, build_config, override_layer
@@ -18,45 +16,37 @@ from dalsegno.engine import Model
 from dalsegno.engine.environment import choose_device
 from dalsegno.errors import InputError
 from dalsegno.families.diarization import RATE
-from dalsegno.families.diarization.config import ChunkSeconds, EmbedderNetwork
+from dalsegno.families.diarization.config import EmbedderNetwork
 from dalsegno.families.diarization.data.config import CorpusConfig
-from dalsegno.families.diarization.data.corpus import held_out_conversations
+from dalsegno.families.diarization.data.conversations import held_out_conversations
 from dalsegno.families.diarization.evaluate.der import Errors, count_errors
-from dalsegno.families.diarization.infer.analysis import Analysis
-from dalsegno.families.diarization.infer.clustering import Linkage, SpeakerCount
-from dalsegno.families.diarization.infer.embedder import Embedder
+from dalsegno.families.diarization.infer.analysis import BaseAnalysis, Diarization
+from dalsegno.families.diarization.infer.clustering import SpeakerCount
+from dalsegno.families.diarization.infer.embedder import BaseEmbedder, Embedder
+from dalsegno.families.diarization.infer.foreign import OnnxConfig, OnnxEmbedder, PretrainedEmbedder
+from dalsegno.families.diarization.infer.listening import Listener
+from dalsegno.families.diarization.infer.plda import Plda, PldaShape
 from dalsegno.families.diarization.infer.segmenter import Segmenter, SegmenterConfig
-from dalsegno.families.diarization.infer.windows import AudioInput
+from dalsegno.families.diarization.infer.thresholds import USUAL, Thresholds
+from dalsegno.families.diarization.infer.windows import AudioInput, at_our_rate
 from dalsegno.media.turns.annotations import Turn
+from dalsegno.nn.hugging_face import HuggingFaceConfig
 from dalsegno.runs.record import Metrics
 
 logger = logging.getLogger(__name__)
 
-_SHORTEST_LONE_SECONDS = 0.2
-_REPORT_EVERY_SECONDS = 30
-
-
-class Thresholds(Section):
-    window_seconds: ChunkSeconds | None = None
-    """The sliding window's length. By default the chunk that the segmenter was trained on."""
-    segmentation: float = Field(default=0.5, gt=0, lt=1)
-    """The score above which a speaker is active. A powerset needs none."""
-    linkage: Linkage = "centroid"
-    """Whether clusters are as far apart as their centroids, or as their members on average."""
-    clustering: float = Field(default=0.7046, ge=0, le=2)
-    """The distance between unit vectors up to which clusters merge."""
-    min_cluster_size: PositiveInt = 12
-    """Clusters of fewer embeddings join the nearest larger one."""
-    one_to_one: bool = False
-    """Keep speakers that a window tells apart in different clusters."""
-    min_gap_seconds: NonNegativeFloat = 0.0
-    """A speaker's shorter pauses are filled."""
+_EMBEDDERS: dict[type, type[BaseEmbedder]] = {
+    EmbedderNetwork: Embedder,
+    OnnxConfig: OnnxEmbedder,
+    HuggingFaceConfig: PretrainedEmbedder,
+}
 
 
 class PipelineConfig(Section):
     segmenter: SegmenterConfig
-    embedder: EmbedderNetwork
+    embedder: OnnxConfig | HuggingFaceConfig | EmbedderNetwork
     thresholds: Thresholds = Thresholds()
+    plda: PldaShape | None = None
 
 
 class _Scoring(Section):
@@ -68,32 +58,60 @@ class _Scoring(Section):
     """Tell the pipeline how many speakers each recording has."""
 
 
-class _Evaluation(Section):
+class _Settings(Section):
+    thresholds: Thresholds
+
+
+class _Evaluation(_Settings):
     data: CorpusConfig
     evaluate: _Scoring = _Scoring()
-    thresholds: Thresholds
 
 
 class Pipeline(Model):
     config: PipelineConfig
 
-    def __init__(self, config: PipelineConfig) -> None:
+    def __init__(
+        self,
+        config: PipelineConfig,
+        segmenter: Segmenter | None = None,
+        embedder: BaseEmbedder | None = None,
+    ) -> None:
         super().__init__(config)
-        self.segmenter = Segmenter(config.segmenter)
-        self.embedder = Embedder(config.embedder)
+        self.segmenter = segmenter or Segmenter(config.segmenter)
+        self.embedder = embedder or _EMBEDDERS[type(config.embedder)].rebuild(config.embedder, {})
+        self.plda = config.plda and Plda(config.plda)
 
     @classmethod
-    def of(cls, segmenter: Segmenter, embedder: Embedder) -> Self:
-        """An untuned pipeline that shares the two models' weights."""
+    def of(
+        cls, segmenter: Segmenter, embedder: BaseEmbedder, thresholds: Thresholds = USUAL
+    ) -> Self:
+        """A pipeline that shares the two models' weights. It needs no tuning."""
         if segmenter.config.outputs.target != "speakers":
             raise InputError(
                 f"the model detects {segmenter.config.outputs.target}, not speakers",
                 remedy="Use one trained with diarization/segmentation, or leave out --embedding.",
             )
-        with torch.random.fork_rng([]):
-            pipeline = cls(PipelineConfig(segmenter=segmenter.config, embedder=embedder.config))
-        pipeline.segmenter, pipeline.embedder = segmenter, embedder
-        return pipeline.eval()
+        parts: dict[str, Any] = {"segmenter": segmenter.config, "embedder": embedder.config}
+        return cls(PipelineConfig(**parts, thresholds=thresholds), segmenter, embedder).eval()
+
+    @classmethod
+    def rebuild(cls, config: Any, files: Mapping[str, bytes]) -> Self:
+        return cls(
+            config, embedder=_EMBEDDERS[type(config.embedder)].rebuild(config.embedder, files)
+        )
+
+    def extra_files(self) -> Mapping[str, bytes]:
+        return self.embedder.extra_files()
+
+    def set_thresholds(self, overrides: Overrides) -> None:
+        """From settings such as `["thresholds.fb=2"]`."""
+        own = Layer({"thresholds": self.config.thresholds.model_dump()})
+        settings = build_config(_Settings, [own, override_layer(overrides, _Settings)])
+        self.config = self.config.model_copy(update={"thresholds": settings.thresholds})
+
+    def set_plda(self, plda: Plda | None) -> None:
+        self.plda = plda
+        self.config = self.config.model_copy(update={"plda": plda and plda.shape})
 
     def run(
         self,
@@ -103,38 +121,46 @@ class Pipeline(Model):
         min_speakers: int | None = None,
         max_speakers: int | None = None,
         exclusive: bool = False,
+        rate: int = RATE,
     ) -> list[Turn]:
         """Who speaks when, labelled `SPEAKER_00` onwards in order of first appearance.
 
         With `exclusive`, each moment has at most one speaker, as transcripts need.
         """
-        count = SpeakerCount.of(speakers, min_speakers, max_speakers)
-        return self._diarize(audio, self.config.thresholds, count, exclusive)
+        bounds = {"speakers": speakers, "min_speakers": min_speakers, "max_speakers": max_speakers}
+        return self.diarize(at_our_rate(audio, rate), **bounds, exclusive=exclusive).turns
 
-    @torch.no_grad()
+    def diarize(
+        self,
+        audio: AudioInput | BaseAnalysis,
+        *,
+        speakers: int | None = None,
+        min_speakers: int | None = None,
+        max_speakers: int | None = None,
+        exclusive: bool = False,
+        known: Mapping[str, np.ndarray] | None = None,
+        rate: int = RATE,
+    ) -> Diarization:
+        """Like `run`, with each speaker's vector. Those that match one in `known` get its name.
+
+        Given what `listen` returned in place of the audio, it runs no network.
+        """
+        count = SpeakerCount.of(speakers, min_speakers, max_speakers)
+        analysis = audio if isinstance(audio, BaseAnalysis) else self.listen(audio, rate=rate)
+        found = _diarize(analysis, self.config.thresholds, count, self.plda, exclusive)
+        return _named(found, known, self.config.thresholds.known_speaker) if known else found
+
+    def listen(self, audio: AudioInput, *, rate: int = RATE) -> BaseAnalysis:
+        """What the two networks say of a recording."""
+        return self.analyse(at_our_rate(audio, rate), [self.config.thresholds.segmentation])[0]
+
     def analyse(
         self, audio: AudioInput, levels: Sequence[float], window_seconds: float | None = None
-    ) -> list[Analysis]:
-        """One analysis for each segmentation threshold, from one pass of each network."""
-        windows = self.segmenter.windows
-        if window_seconds is not None:
-            windows = windows._replace(length=round(window_seconds * RATE))
-        thresholds = torch.tensor(levels, device=self.device)[:, None, None]
-        speaking, embeddings = [], []
-        samples, reported = 0, time.monotonic()
-        for batch, samples in windows.batches(audio):
-            waveforms = torch.from_numpy(batch).to(self.device)
-            # (windows, thresholds, frames, speakers)
-            is_speaking = self.segmenter.activity(self.segmenter(waveforms))[:, None] > thresholds
-            if samples < windows.length:  # the rest of the window is padding
-                is_speaking[:, :, windows.frames.covering(0, samples / RATE).stop :] = False
-            embeddings.append(self._embed(waveforms, is_speaking).cpu().numpy().copy())
-            speaking.append(is_speaking.cpu().numpy().copy())
-            if time.monotonic() - reported > _REPORT_EVERY_SECONDS:
-                logger.info("Heard %.0f minutes so far.", samples / RATE / 60)
-                reported = time.monotonic()
-        parts = (np.concatenate(each).swapaxes(0, 1) for each in (speaking, embeddings))
-        return [Analysis(windows, samples / RATE, *pair) for pair in zip(*parts, strict=True)]
+    ) -> list[BaseAnalysis]:
+        """One analysis for each segmentation threshold, from one pass of the segmenter."""
+        thresholds = self.config.thresholds
+        thresholds = thresholds.changed(window_seconds=window_seconds or thresholds.window_seconds)
+        return Listener(self.segmenter, self.embedder, thresholds).analyse(audio, levels)
 
     def evaluate(self, data: Path, split: Split | None, overrides: Overrides) -> Metrics:
         own: dict[str, Any] = {
@@ -144,17 +170,18 @@ class Pipeline(Model):
         config = build_config(_Evaluation, [Layer(own), override_layer(overrides, _Evaluation)])
         split, conversations = held_out_conversations(config.data, split, usual="test")
         self.to(choose_device())
+        listener = Listener(self.segmenter, self.embedder, config.thresholds)
         scoring, errors, counted_right = config.evaluate, [], 0
         for each in conversations:
             speakers = len({turn.label for turn in each.turns})
             known = speakers if scoring.known_speakers and speakers else None
             count = SpeakerCount.of(known, None, None)
-            turns = self._diarize(each.recording.path, config.thresholds, count, exclusive=False)
-            counted_right += len({turn.label for turn in turns}) == speakers
+            found = _diarize(listener.recall(each.recording), config.thresholds, count, self.plda)
+            counted_right += len(found.vectors) == speakers
             errors.append(
                 count_errors(
                     each.turns,
-                    turns,
+                    found.turns,
                     each.regions,
                     collar=scoring.collar_seconds,
                     skip_overlap=scoring.skip_overlap,
@@ -170,29 +197,45 @@ class Pipeline(Model):
     def usage(self) -> Sequence[str]:
         return ["diarization", "run", "MODEL", "AUDIO", "--out", "turns"]
 
-    def _diarize(
-        self, audio: AudioInput, thresholds: Thresholds, count: SpeakerCount, exclusive: bool
-    ) -> list[Turn]:
-        (analysis,) = self.analyse(audio, [thresholds.segmentation], thresholds.window_seconds)
-        clusters = analysis.cluster(
-            thresholds.clustering,
-            thresholds.min_cluster_size,
-            count,
-            linkage=thresholds.linkage,
-            one_to_one=thresholds.one_to_one,
-        )
-        return analysis.turns(
-            clusters, min_gap_seconds=thresholds.min_gap_seconds, exclusive=exclusive
-        )
 
-    def _embed(self, waveforms: Tensor, is_speaking: Tensor) -> Tensor:
-        """(windows, thresholds, speakers, width), from the frames where each speaks alone."""
-        is_alone = is_speaking & (is_speaking.sum(-1, keepdim=True) == 1)
-        fewest = _SHORTEST_LONE_SECONDS * RATE / self.segmenter.windows.frames.step
-        masks = torch.where(is_alone.sum(-2, keepdim=True) >= fewest, is_alone, is_speaking).mT
-        embeddings = waveforms.new_zeros(*masks.shape[:3], self.config.embedder.embedding_width)
-        heard = masks.flatten(1).any(1)
-        if heard.any():
-            found = self.embedder(waveforms[heard], masks[heard].flatten(1, 2))
-            embeddings[heard] = found.unflatten(1, masks.shape[1:3])
-        return embeddings
+def _diarize(
+    analysis: BaseAnalysis,
+    thresholds: Thresholds,
+    count: SpeakerCount,
+    plda: Plda | None,
+    exclusive: bool = False,
+) -> Diarization:
+    assignment = analysis.assign(thresholds, count, plda)
+    found = analysis.diarize(
+        assignment, min_gap_seconds=thresholds.min_gap_seconds, exclusive=exclusive
+    )
+    if 1 < count.fewest > len(found.vectors):
+        stretches = len(analysis.voices.vectors)
+        reason = (
+            f"it has only {stretches} stretches of one voice"
+            if stretches < count.fewest
+            else "the other clusters lose every moment to a likelier speaker"
+        )
+        numbers = f"{len(found.vectors)} of the {count.fewest} speakers"
+        logger.warning("Found %s in %s: %s.", numbers, analysis.name, reason)
+    return found
+
+
+def _named(found: Diarization, known: Mapping[str, np.ndarray], threshold: float) -> Diarization:
+    """No name goes to two speakers."""
+    labels, names = list(found.vectors), list(known)
+    if not labels:
+        return found
+    cosines = np.stack(list(found.vectors.values())) @ np.stack(list(known.values())).T
+    pairs = zip(*linear_sum_assignment(np.maximum(cosines, threshold), maximize=True), strict=True)
+    renamed = {
+        labels[row]: names[column] for row, column in pairs if cosines[row, column] >= threshold
+    }
+    for label in sorted(set(labels).difference(renamed).intersection(renamed.values())):
+        renamed[label] = f"{label}_unknown"  # a known voice is itself called SPEAKER_00
+    return Diarization(
+        sorted(
+            Turn(turn.start, turn.end, renamed.get(turn.label, turn.label)) for turn in found.turns
+        ),
+        {renamed.get(label, label): vector for label, vector in found.vectors.items()},
+    )

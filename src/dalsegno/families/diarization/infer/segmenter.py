@@ -1,6 +1,7 @@
 """The model that labels frames: PyanNet, SSeRiouSS and their cheap relative."""
 
-from collections.abc import Sequence
+import json
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -10,10 +11,16 @@ from torch import Tensor, nn
 
 from dalsegno.config import Section
 from dalsegno.engine import Model
+from dalsegno.engine.export import OnnxGraph
 from dalsegno.errors import InputError
 from dalsegno.families.diarization import RATE, spans
 from dalsegno.families.diarization.config import ChunkSeconds, SegmenterNetwork
-from dalsegno.families.diarization.infer.windows import AudioInput, Windows
+from dalsegno.families.diarization.infer.windows import (
+    AudioInput,
+    Windows,
+    at_our_rate,
+    waveform_graph,
+)
 from dalsegno.families.diarization.models import encoders
 from dalsegno.families.diarization.models.powerset import Powerset
 from dalsegno.families.diarization.models.recurrent import RecurrentLayer
@@ -75,6 +82,7 @@ class Segmenter(Model):
         offset: float | None = None,
         min_gap_seconds: float = 0.0,
         min_turn_seconds: float = 0.0,
+        rate: int = RATE,
     ) -> list[Turn]:
         """Where each class sounds. A model of speakers gives `speech`, where anyone speaks.
 
@@ -89,7 +97,7 @@ class Segmenter(Model):
             )
         is_speakers = self.config.outputs.target == "speakers"
         pieces, seconds = [], 0.0
-        for batch, samples in self.windows.batches(audio):
+        for batch, samples in self.windows.batches(at_our_rate(audio, rate)):
             activity = self.activity(self(torch.from_numpy(batch).to(self.device)))
             pieces.append((activity.amax(-1, keepdim=True) if is_speakers else activity).cpu())
             seconds = samples / RATE
@@ -105,11 +113,29 @@ class Segmenter(Model):
             found[label] = [span for span in filled if span[1] - span[0] >= min_turn_seconds]
         return spans.as_turns(found)
 
+    def onnx_graphs(self) -> Mapping[str, OnnxGraph]:
+        """`activity` is each label's probability, so that a powerset needs no decoding."""
+
+        def label(waveforms: Tensor) -> tuple[Tensor, Tensor]:
+            logits = self(waveforms)
+            if self.powerset is None:
+                return logits, logits.sigmoid()
+            return logits, logits.softmax(-1) @ self.powerset.members
+
+        graph = waveform_graph(
+            label,
+            "logits",
+            "activity",
+            labels=json.dumps(self.config.outputs.labels),
+            window_samples=self.windows.length,
+            frame_step_samples=self.windows.frames.step,
+            frame_field_samples=self.windows.frames.field,
+        )
+        return {"model": graph}
+
     def usage(self) -> Sequence[str]:
-        if self.config.outputs.target == "speakers":
-            others = ["--embedding", "EMBEDDING", "--data", "DATA", "--out", "pipeline"]
-            return ["diarization", "tune", "MODEL", *others]
-        return ["diarization", "run", "MODEL", "AUDIO", "--out", "turns"]
+        embedding = ["--embedding", "EMBEDDING"] if self.config.outputs.target == "speakers" else []
+        return ["diarization", "run", "MODEL", "AUDIO", *embedding, "--out", "turns"]
 
 
 def hysteresis(scores: np.ndarray, onset: float, offset: float) -> np.ndarray:

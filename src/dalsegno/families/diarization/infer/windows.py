@@ -1,40 +1,44 @@
 """Slides a window over audio of any length, holding only a batch of it at a time."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import torch
+from torch import Tensor
 
+from dalsegno.data.audio import Recording
+from dalsegno.engine.export import OnnxGraph
 from dalsegno.errors import InputError
 from dalsegno.families.diarization import RATE
 from dalsegno.families.diarization.frames import Frames
-from dalsegno.media.audio.files import stream_audio
+from dalsegno.media.audio.files import resample, stream_audio
 
-AudioInput = str | os.PathLike[str] | np.ndarray
-"""A file, or a mono waveform at 16 kHz."""
+AudioInput = str | os.PathLike[str] | Recording | np.ndarray
+"""A file, an item of a corpus, or a mono waveform."""
 
-_HOPS_IN_A_WINDOW = 10
 _BATCH_SECONDS = 80
 
 
 class Windows(NamedTuple):
-    """Windows of `length` samples, a tenth of that apart. The last is padded with zeros."""
+    """Windows of `length` samples, `hops` to a window. The last is padded with zeros."""
 
     length: int
     frames: Frames
+    hops: int = 10
 
     @property
     def hop(self) -> int:
-        return self.length // _HOPS_IN_A_WINDOW
+        return self.length // self.hops
 
     def batches(self, audio: AudioInput) -> Iterator[tuple[np.ndarray, int]]:
         """(windows, length) at a time, and how many samples the audio has had so far."""
         batch_size = max(_BATCH_SECONDS * RATE // self.length, 1)
         needed = self.length + (batch_size - 1) * self.hop
         pending, samples = np.zeros(0, np.float32), 0
-        for block in _blocks(audio):
+        for block in blocks_of(audio):
             pending, samples = np.concatenate([pending, block]), samples + len(block)
             while len(pending) > needed:
                 yield self._cut(pending[:needed]), samples
@@ -59,18 +63,43 @@ class Windows(NamedTuple):
 
 
 def read_whole(audio: AudioInput) -> np.ndarray:
-    return np.concatenate(list(_blocks(audio)))
+    return np.concatenate(list(blocks_of(audio)))
 
 
-def _blocks(audio: AudioInput) -> Iterator[np.ndarray]:
+def at_our_rate(audio: AudioInput, rate: int) -> AudioInput:
+    """A file states its own rate."""
+    if rate == RATE or isinstance(audio, str | os.PathLike | Recording):
+        return audio
+    return resample(_checked(audio), rate, RATE)
+
+
+def blocks_of(audio: AudioInput) -> Iterator[np.ndarray]:
     if isinstance(audio, str | os.PathLike):
         yield from stream_audio(Path(audio), RATE)
-        return
+    elif isinstance(audio, Recording):
+        yield from audio.stream(RATE)
+    else:
+        yield _checked(audio)
+
+
+def waveform_graph(function: Callable[[Tensor], Any], *outputs: str, **metadata: Any) -> OnnxGraph:
+    """For the export of a network that takes (batch, samples)."""
+    return OnnxGraph(
+        function=function,
+        inputs={"waveform": ("batch", "samples")},
+        outputs=outputs,
+        example=lambda batch, length: [0.1 * torch.randn(batch, length)],
+        lengths=(5 * RATE, 12_003, 71_777),
+        metadata={"sample_rate": RATE, **metadata},
+    )
+
+
+def _checked(audio: object) -> np.ndarray:
     waveform = np.asarray(audio)
     is_usable = waveform.ndim == 1 and waveform.size and waveform.dtype.kind == "f"
     if not (is_usable and np.isfinite(waveform).all()):
         raise InputError(
             f"the waveform is {waveform.dtype} of shape {waveform.shape}, or is not finite",
-            remedy="Pass a path, or one channel of floats in [-1, 1] at 16 kHz.",
+            remedy="Pass a path, or one channel of floats in [-1, 1].",
         )
-    yield waveform.astype(np.float32, copy=False)
+    return waveform.astype(np.float32, copy=False)

@@ -1,6 +1,7 @@
 """Front ends: (batch, samples) -> (batch, `width`, time), with time laid out as `frames`."""
 
 import math
+from typing import Literal
 
 import torch
 from torch import Tensor, nn
@@ -11,7 +12,8 @@ from dalsegno.families.diarization.frames import Frames
 from dalsegno.nn import spectral
 from dalsegno.nn.teachers import Layout, build_teacher
 
-_INT16_SCALE = 32768
+INT16_SCALE = 32768
+_CACHED_SAMPLES = 10 * RATE
 
 
 class Encoder(nn.Module):
@@ -23,6 +25,7 @@ class SincFilters(nn.Module):
     """Band-pass filters with learned edges, in even and odd pairs (Pariente et al., 2020)."""
 
     TAPS = 251
+    STRIDE = 10
     PAIRS = 40
     _MIN_HERTZ = 50
 
@@ -37,9 +40,10 @@ class SincFilters(nn.Module):
         self.low_hertz = nn.Parameter(edges[:-1].float())
         self.band_hertz = nn.Parameter(edges.diff(dim=0).float())
         half = self.TAPS // 2
-        window = torch.hamming_window(self.TAPS, periodic=False)[:half]
-        self.register_buffer("window", window, persistent=False)
-        self.register_buffer("angles", 2 * math.pi * torch.arange(-half, 0) / RATE, False)
+        # Rounded as in pyannote's files: one last bit here moves its models' output by 1e-3.
+        window = torch.hamming_window(self.TAPS, periodic=False, dtype=torch.float64)[:half]
+        self.register_buffer("window", window.float(), persistent=False)
+        self.register_buffer("angles", 2 * math.pi * (torch.arange(-half, 0) / RATE), False)
 
     def filters(self) -> Tensor:
         """(2 * pairs, taps). The left halves are computed, and mirrored."""
@@ -61,7 +65,28 @@ class SincFilters(nn.Module):
         """
         filters = self.filters()
         bias = offset * filters.sum(1)
-        return nn.functional.conv1d(waveforms, gain * filters[:, None], bias, stride=10).abs()
+        if _is_eager_on_cpu(waveforms):
+            return _polyphase(waveforms[:, 0], gain * filters, bias, self.STRIDE).abs()
+        return nn.functional.conv1d(waveforms, gain * filters[:, None], bias, self.STRIDE).abs()
+
+
+def _polyphase(waveforms: Tensor, filters: Tensor, bias: Tensor, stride: int) -> Tensor:
+    """A strided convolution of one channel, as a plain one of `stride` channels that come last.
+
+    A CPU's kernels for that, and for the pooling after it, are vectorised over the channels.
+    """
+    taps = -(-filters.shape[1] // stride)
+    rows = (waveforms.shape[1] - filters.shape[1]) // stride + taps
+
+    def in_phases(x: Tensor, length: int) -> Tensor:
+        padded = nn.functional.pad(x, (0, length * stride - x.shape[1]))
+        return padded.reshape(len(x), 1, length, stride).permute(0, 3, 1, 2)
+
+    return nn.functional.conv2d(in_phases(waveforms, rows), in_phases(filters, taps), bias)[:, :, 0]
+
+
+def _is_eager_on_cpu(x: Tensor) -> bool:
+    return x.is_cpu and not torch.compiler.is_compiling()
 
 
 class SincNet(Encoder):
@@ -76,15 +101,23 @@ class SincNet(Encoder):
         self.norms = nn.ModuleList(
             nn.InstanceNorm1d(width, affine=True) for width in (first, self.width, self.width)
         )
-        self.frames = Frames(10, SincFilters.TAPS).after(3, 3)
+        self.frames = Frames(SincFilters.STRIDE, SincFilters.TAPS).after(3, 3)
         for _ in range(2):
             self.frames = self.frames.after(5).after(3, 3)
 
     def forward(self, waveforms: Tensor) -> Tensor:
+        if not _is_eager_on_cpu(waveforms):
+            return self._encode(waveforms)
+        # Examples are independent, and a few at a time stay in the processor's cache.
+        groups = waveforms.split(max(_CACHED_SAMPLES // waveforms.shape[1], 1))
+        return torch.cat([self._encode(group) for group in groups])
+
+    def _encode(self, waveforms: Tensor) -> Tensor:
         x = nn.functional.instance_norm(waveforms[:, None])
         for depth, (layer, norm) in enumerate(zip(self.convolutions, self.norms, strict=True)):
             x = layer(x) if depth else layer(x, self.waveform_norm.weight, self.waveform_norm.bias)
-            x = nn.functional.leaky_relu(norm(nn.functional.max_pool1d(x, 3)))
+            pooled = nn.functional.max_pool2d(x[:, :, None], (1, 3))[:, :, 0]
+            x = nn.functional.leaky_relu(norm(pooled))
         return x
 
 
@@ -148,16 +181,21 @@ class Mfcc(Encoder):
 
 
 class Kaldi(Encoder):
-    """WeSpeaker's input: Kaldi's filterbank, less each band's mean."""
+    """Kaldi's filterbank, less each band's mean. The defaults give WeSpeaker's input."""
 
-    def __init__(self) -> None:
+    def __init__(
+        self,
+        window: Literal["hamming", "povey"] = "hamming",
+        scale: float = INT16_SCALE,
+        bands: int = 80,
+    ) -> None:
         super().__init__()
-        self.width = 80
-        self.filterbank = spectral.KaldiFilterbank(self.width, window="hamming")
+        self.width, self.scale = bands, scale
+        self.filterbank = spectral.KaldiFilterbank(bands, window=window)
         self.frames = Frames(self.filterbank.HOP, self.filterbank.FRAME)
 
     def forward(self, waveforms: Tensor) -> Tensor:
-        levels = self.filterbank(waveforms * _INT16_SCALE)
+        levels = self.filterbank(waveforms * self.scale)
         return (levels - levels.mean(1, keepdim=True)).mT
 
 

@@ -8,7 +8,10 @@ from torch import Tensor, nn
 
 from dalsegno.families.diarization.models.encoders import TimeDelayBlock
 
+Stride = int | tuple[int, int]
+
 _EPSILON = 1e-8
+_EXPANSION = 4
 
 
 class XVector(nn.Module):
@@ -30,7 +33,7 @@ class XVector(nn.Module):
 
 
 class NormedConvolution(nn.Sequential):
-    def __init__(self, in_width: int, width: int, kernel: int, stride: int) -> None:
+    def __init__(self, in_width: int, width: int, kernel: int, stride: Stride) -> None:
         convolution = nn.Conv2d(in_width, width, kernel, stride, padding=kernel // 2, bias=False)
         super().__init__(convolution, nn.BatchNorm2d(width))
 
@@ -53,29 +56,53 @@ class NormedConvolution(nn.Sequential):
 
 
 class ResidualBlock(nn.Module):
-    def __init__(self, in_width: int, width: int, stride: int) -> None:
+    def __init__(self, in_width: int, width: int, stride: Stride) -> None:
         super().__init__()
+        self.width = width
         self.first = NormedConvolution(in_width, width, 3, stride)
         self.second = NormedConvolution(width, width, 3, 1)
-        self.shortcut = nn.Identity() if stride == 1 else NormedConvolution(in_width, width, 1, 2)
+        self.shortcut = _shortcut(in_width, width, stride)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.second(self.first(x).relu_()).add_(self.shortcut(x)).relu_()
 
 
+class BottleneckBlock(nn.Module):
+    def __init__(self, in_width: int, width: int, stride: int) -> None:
+        super().__init__()
+        self.width = _EXPANSION * width
+        self.first = NormedConvolution(in_width, width, 1, 1)
+        self.second = NormedConvolution(width, width, 3, stride)
+        self.third = NormedConvolution(width, self.width, 1, 1)
+        self.shortcut = _shortcut(in_width, self.width, stride)
+
+    def forward(self, x: Tensor) -> Tensor:
+        inner = self.second(self.first(x).relu_()).relu_()
+        return self.third(inner).add_(self.shortcut(x)).relu_()
+
+
+def _shortcut(in_width: int, width: int, stride: Stride) -> nn.Module:
+    is_same_shape = stride == 1 and in_width == width
+    return nn.Identity() if is_same_shape else NormedConvolution(in_width, width, 1, stride)
+
+
 class ResNet(nn.Module):
     """WeSpeaker's ResNet, which reads the features as a picture."""
 
-    def __init__(self, features: int, width: int, stage_blocks: Sequence[int]) -> None:
+    def __init__(
+        self, features: int, width: int, stage_blocks: Sequence[int], *, bottleneck: bool = False
+    ) -> None:
         super().__init__()
         self.stem = NormedConvolution(1, width, 3, 1)
         self.blocks = nn.Sequential()
+        kind, in_width = BottleneckBlock if bottleneck else ResidualBlock, width
         for stage, count in enumerate(stage_blocks):
             for index in range(count):
                 stride = 2 if stage and not index else 1
-                self.blocks.append(ResidualBlock(width, width * stride, stride))
-                width, features = width * stride, -(-features // stride)
-        self.width = width * features
+                block = kind(in_width, width * 2**stage, stride)
+                self.blocks.append(block)
+                in_width, features = block.width, -(-features // stride)
+        self.width = in_width * features
 
     def forward(self, x: Tensor) -> Tensor:
         picture = x.contiguous()[:, None]
@@ -93,7 +120,7 @@ def pool_statistics(x: Tensor, weights: Tensor | None = None) -> Tensor:
         overall_mean = x.mean(-1, keepdim=True)
         centred = x - overall_mean  # keeps the difference of squares below accurate
         if weights is None:
-            variance = centred.square().sum(-1) / max(time - 1, 1)
+            variance = centred.square().sum(-1) / torch.sym_max(time - 1, 1)
             return torch.cat([overall_mean[..., 0], (variance + _EPSILON).sqrt()], -1)
         nearest = torch.arange(time, device=x.device) * weights.shape[-1] // time
         weights = weights[..., nearest].float()

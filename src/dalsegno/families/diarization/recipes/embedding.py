@@ -12,16 +12,11 @@ from dalsegno.engine.contract.recipe import Facts
 from dalsegno.engine.contract.step import Step
 from dalsegno.engine.validation import finite_or_none
 from dalsegno.families.diarization.config import EmbeddingRun
-from dalsegno.families.diarization.data.voices import (
-    HeldOutVoices,
-    TrainingVoices,
-    Voices,
-    training_speakers,
-)
+from dalsegno.families.diarization.data.held_out_voices import HeldOutVoices
+from dalsegno.families.diarization.data.voices import Voices, training_voices
 from dalsegno.families.diarization.evaluate.ranking import equal_error_rate, score_trials
 from dalsegno.families.diarization.infer.embedder import Embedder
 from dalsegno.families.diarization.models.arcface import ArcFace
-from dalsegno.media.problems import Problems
 from dalsegno.runs.record import Metrics
 
 
@@ -39,11 +34,15 @@ class Embedding(Recipe):
 
     @classmethod
     def survey(cls, config: EmbeddingRun, origin: Model | None) -> Facts:
-        return {"speakers": list(training_speakers(config, Problems(skip_bad=True)))}
+        """The source reports what is wrong with the data."""
+        data = config.data.model_copy(update={"skip_bad": True, "preload": False})
+        return {
+            "speakers": training_voices(config.model_copy(update={"data": data}), None).speakers
+        }
 
     def data(self, split: Split) -> Source | None:
         if split == "train":
-            return TrainingVoices(self.config, self.facts["speakers"])
+            return training_voices(self.config, self.facts["speakers"])
         source = HeldOutVoices(self.config, split)
         return source if len(source) else None
 

@@ -11,11 +11,9 @@ from dalsegno.engine.contract.recipe import Facts
 from dalsegno.families.diarization import RATE, spans
 from dalsegno.families.diarization.config import SegmenterRun
 from dalsegno.families.diarization.data.chunks import Chunks, ChunkSource
-from dalsegno.families.diarization.data.conversations import Conversation
-from dalsegno.families.diarization.data.corpus import Corpus
+from dalsegno.families.diarization.data.conversations import Conversation, read_conversations
 from dalsegno.families.diarization.infer.segmenter import Outputs, Segmenter, SegmenterConfig
 from dalsegno.families.diarization.models.encoders import SelfSupervised
-from dalsegno.media.problems import Problems
 from dalsegno.media.samples import Audio, Picture, Sample
 from dalsegno.media.turns.annotations import Turn
 from dalsegno.nn.teachers import UNTRAINED, describe_teacher, teacher_weights
@@ -104,7 +102,7 @@ class FrameRecipe(Recipe):
 
 def training_conversations(config: SegmenterRun) -> list[Conversation]:
     """For `survey`. The source reports what is wrong with them."""
-    return Corpus(config.data, Problems(skip_bad=True)).conversations("train")
+    return read_conversations(config.data.model_copy(update={"skip_bad": True}), "train")[1]
 
 
 def binary_loss(logits: Tensor, targets: Tensor, weights: Tensor) -> Tensor:

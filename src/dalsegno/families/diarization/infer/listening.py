@@ -1,0 +1,145 @@
+"""Runs a pipeline's two networks over a recording, and keeps what they say."""
+
+import logging
+import time
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+import numpy as np
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from dalsegno.data.audio import Recording
+from dalsegno.data.feature_cache import FeatureCache
+from dalsegno.engine import Model
+from dalsegno.errors import InputError
+from dalsegno.families.diarization import RATE
+from dalsegno.families.diarization.infer.analysis import Analysis, BaseAnalysis, PieceAnalysis
+from dalsegno.families.diarization.infer.embedder import BaseEmbedder, Embedder
+from dalsegno.families.diarization.infer.pieces import (
+    embed_each,
+    find_pieces,
+    read_pieces,
+    samples_of,
+)
+from dalsegno.families.diarization.infer.segmenter import Segmenter
+from dalsegno.families.diarization.infer.thresholds import Thresholds
+from dalsegno.families.diarization.infer.windows import AudioInput
+from dalsegno.storage import digest_bytes
+
+logger = logging.getLogger(__name__)
+
+_SHORTEST_LONE_SECONDS = 0.2
+_REPORT_EVERY_SECONDS = 30
+# Change it with anything that changes what an analysis holds.
+_CACHE_VERSION = 1
+# An hour takes 4 MB. The limit is on all cached features together, so it is training's usual one.
+_CACHE_GIGABYTES = 20
+
+
+class Listener:
+    def __init__(
+        self, segmenter: Segmenter, embedder: BaseEmbedder, thresholds: Thresholds
+    ) -> None:
+        self._segmenter, self._embedder, self._thresholds = segmenter, embedder, thresholds
+        self._windows = segmenter.windows._replace(hops=thresholds.window_hops)
+        if thresholds.window_seconds is not None:
+            self._windows = self._windows._replace(length=round(thresholds.window_seconds * RATE))
+        self._kind = PieceAnalysis if thresholds.embed == "pieces" else Analysis
+
+    @torch.no_grad()
+    def analyse(self, audio: AudioInput, levels: Sequence[float]) -> list[BaseAnalysis]:
+        """One analysis for each segmentation threshold, from one pass of the segmenter."""
+        speaking, embeddings, seconds = [], [], 0.0
+        for waveforms, is_speaking, seconds in self._segment(audio, levels):  # noqa: B007
+            speaking.append(is_speaking.cpu().numpy().copy())
+            if self._kind is Analysis:
+                embeddings.append(self._embed_windows(waveforms, is_speaking).cpu().numpy().copy())
+        by_level = np.concatenate(speaking).swapaxes(0, 1)
+        if self._kind is PieceAnalysis:
+            return [self._embed_pieces(audio, seconds, each) for each in by_level]
+        pairs = zip(by_level, np.concatenate(embeddings).swapaxes(0, 1), strict=True)
+        return [Analysis(self._windows, seconds, *pair) for pair in pairs]
+
+    def recall(self, recording: Recording) -> BaseAnalysis:
+        """The analysis from the disk cache, which knows audio and weights by their content."""
+        arrays = [
+            "is_speaking",
+            *(["embeddings"] if self._kind is Analysis else ["pieces", "vectors"]),
+        ]
+
+        def compute() -> dict[str, Tensor]:
+            (analysis,) = self.analyse(recording, [self._thresholds.segmentation])
+            return {
+                name: torch.from_numpy(np.array(getattr(analysis, name)))
+                for name in ("seconds", *arrays)
+            }
+
+        stored = self._cache.get(recording.digest, compute)
+        parts = (stored[name].numpy() for name in arrays)
+        return self._kind(self._windows, stored["seconds"].item(), *parts, name=str(recording.path))
+
+    @cached_property
+    def _cache(self) -> FeatureCache:
+        models = [_digest(self._segmenter), _digest(self._embedder)]
+        options = [self._windows, self._thresholds.embed, self._thresholds.segmentation]
+        settings = ["diarization", _CACHE_VERSION, models, options]
+        return FeatureCache(settings, self._segmenter.device, gigabytes=_CACHE_GIGABYTES)
+
+    def _segment(
+        self, audio: AudioInput, levels: Sequence[float]
+    ) -> Iterator[tuple[Tensor, Tensor, float]]:
+        """Waveforms, who speaks (windows, levels, frames, speakers), and the seconds so far."""
+        segmenter, windows = self._segmenter, self._windows
+        thresholds = torch.tensor(levels, device=segmenter.device)[:, None, None]
+        reported = time.monotonic()
+        for batch, samples in windows.batches(audio):
+            waveforms = torch.from_numpy(batch).to(segmenter.device)
+            is_speaking = segmenter.activity(segmenter(waveforms))[:, None] > thresholds
+            if samples < windows.length:  # the rest of the window is padding
+                is_speaking[:, :, windows.frames.covering(0, samples / RATE).stop :] = False
+            yield waveforms, is_speaking, samples / RATE
+            if time.monotonic() - reported > _REPORT_EVERY_SECONDS:
+                logger.info("Heard %.0f minutes so far.", samples / RATE / 60)
+                reported = time.monotonic()
+
+    def _embed_pieces(
+        self, audio: AudioInput, seconds: float, is_speaking: np.ndarray
+    ) -> PieceAnalysis:
+        pieces = find_pieces(is_speaking, self._windows)
+        vectors = embed_each(self._embedder, read_pieces(audio, pieces, self._windows))
+        if not np.isfinite(vectors).all():
+            raise InputError(
+                "the embedding gives values that are not finite", remedy="Check the model."
+            )
+        return PieceAnalysis(self._windows, seconds, is_speaking, pieces, vectors)
+
+    def _embed_windows(self, waveforms: Tensor, is_speaking: Tensor) -> Tensor:
+        """(windows, levels, speakers, width), from the frames where each speaks alone."""
+        embedder, frames = self._embedder, self._windows.frames
+        is_alone = is_speaking & (is_speaking.sum(-1, keepdim=True) == 1)
+        fewest = _SHORTEST_LONE_SECONDS * RATE / frames.step
+        masks = torch.where(is_alone.sum(-2, keepdim=True) >= fewest, is_alone, is_speaking).mT
+        embeddings = waveforms.new_zeros(*masks.shape[:3], embedder.width)
+        if isinstance(embedder, Embedder) and embedder.config.trunk != "campplus":
+            heard = masks.flatten(1).any(1)
+            if heard.any():  # one pass of the trunk, pooled for each speaker
+                found = embedder(waveforms[heard], masks[heard].flatten(1, 2))
+                embeddings[heard] = found.unflatten(1, masks.shape[1:3])
+            return embeddings
+        heard, audio = masks.any(-1), waveforms.cpu().numpy()
+        own = (
+            audio[window].take(samples_of(np.flatnonzero(mask), frames), mode="clip")
+            for window, mask in zip(
+                heard.nonzero()[:, 0].tolist(), masks[heard].cpu().numpy(), strict=True
+            )
+        )
+        embeddings[heard] = torch.from_numpy(embed_each(embedder, own)).to(embeddings)
+        return embeddings
+
+
+def _digest(model: Model) -> list[str]:
+    weights = {name: each.cpu().contiguous().clone() for name, each in model.state_dict().items()}
+    parts = [model.config.model_dump_json().encode(), safetensors.torch.save(weights)]
+    return [digest_bytes(part) for part in (*parts, *model.extra_files().values())]
