@@ -114,6 +114,8 @@ class ArchitectureConfig(Section):
     """transformer: how many cosines over time link code and frames directly. ACTOR has none."""
     prior_width: NonNegativeInt = 0
     """The width of a flow that learns where real motions' codes lie. 0 keeps ACTOR's Gaussian."""
+    prior_spread: PositiveFloat = 1.0
+    """Scales the noise that motions are made from. Above 1, they stray further from the data."""
     standardize: bool = False
     """Centre and scale each feature for the networks, which then learn in far fewer steps."""
     pose: PoseConfig = PoseConfig()

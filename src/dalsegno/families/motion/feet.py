@@ -16,7 +16,7 @@ _FLOOR_QUANTILE = 0.05
 _PLANTED_METRES = 0.025
 # Locking is more generous than the measure, so that a foot is still before it is quite down.
 _CONTACT_METRES = 0.04
-_FASTEST_CONTACT = 1.0  # m/s
+_FASTEST_CONTACT = 1.0  # m/s, or half the body's speed
 _ROOT_SMOOTHING_SECONDS = 0.07
 _STRAIGHTEST = 0.999
 _LEVEL = np.array([1.0, 0, 1])
@@ -74,7 +74,7 @@ def with_feet_locked(motion: Motion) -> Motion:
         )
     points = motion.positions(with_ends=True)
     treads = [_tread(points[:, leg.sole]) for leg in legs]
-    contacts = np.array([_contacts(*tread, motion.frame_rate) for tread in treads])
+    contacts = np.array([_contacts(*tread, motion) for tread in treads])
     slides = np.array([steps for _, steps in treads]) * contacts[..., None]  # (legs, steps, 3)
 
     common = slides.sum(0) / np.maximum(contacts.sum(0), 1)[:, None]
@@ -97,9 +97,12 @@ def _tread(sole: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.maximum(heights[:-1], heights[1:]), steps[np.arange(len(steps)), slowest]
 
 
-def _contacts(heights: np.ndarray, steps: np.ndarray, frame_rate: float) -> np.ndarray:
-    is_slow = np.linalg.norm(steps, axis=1) * frame_rate < _FASTEST_CONTACT
-    is_down = np.pad((heights.min(axis=1) < _CONTACT_METRES) & is_slow, 2, mode="edge")
+def _contacts(heights: np.ndarray, steps: np.ndarray, motion: Motion) -> np.ndarray:
+    """A foot is down if it is planted, or if it is partly down and slow, as no swinging one is."""
+    travel = _length(np.diff(motion.root, axis=0) * _LEVEL)
+    is_slow = _length(steps) < np.maximum(_FASTEST_CONTACT / motion.frame_rate, travel / 2)
+    is_touching = (heights.min(axis=1) < _CONTACT_METRES) & is_slow[:, 0]
+    is_down = np.pad(is_touching | (heights.max(axis=1) < _PLANTED_METRES), 2, mode="edge")
     pair = np.ones(2, bool)  # a single step is neither a contact nor a gap in one
     return binary_opening(binary_closing(is_down, pair), pair)[2:-2]
 

@@ -63,7 +63,8 @@ class Actor(Model):
 
     def sample_features(self, latents: Tensor, actions: Tensor, valid: Tensor) -> Tensor:
         """The same from Gaussian `latents`, which a learned prior first moves to real codes."""
-        codes = latents if self.prior is None else self.prior(latents, actions)
+        noise = self.config.prior_spread * latents
+        codes = noise if self.prior is None else self.prior(noise, actions)
         return self.decode_features(codes, actions, valid)
 
     def generate(

@@ -21,6 +21,8 @@ log:
 sizes:
   small:
     data:
+      holdout: 0.2
+      speed_change: 0.25
       workers: 0
     model:
       width: 96
@@ -30,6 +32,7 @@ sizes:
       dropout: 0
       cosines: 24
       prior_width: 256
+      prior_spread: 1.1
       standardize: true
       pose:
         align_heading: true
@@ -39,7 +42,7 @@ sizes:
       kl_weight: 2e-4
       kl_warmup: 50%
     train:
-      steps: 5000
+      steps: 3000
       batch_size: 12
     optim:
       model:
