@@ -62,7 +62,8 @@ def vevo_settings(layout: Stated) -> dict[str, Any]:
     for side in ("enc", "dec"):
         layout.require(**{f"{side}_kernel_size": 3, f"{side}_block_kernel_size": 3})
         for key, count in {"strides": layers, "ratios": layers, "block_dilations": 2}.items():
-            if (found := layout.get(f"{side}_{key}", list[float], [1, 1])) != [1] * count:
+            found = layout.get(f"{side}_{key}", list[float], [1.0, 1.0])
+            if found != [1] * count:
                 shown = ", ".join(f"{each:g}" for each in found[:10])
                 complaint = f"is [{shown}], and only {[1] * count} is supported"
                 raise layout.unsupported(f"{side}_{key}", complaint)

@@ -73,7 +73,7 @@ def count_updates(optimizer: Stated) -> int:
 
 def _states(optimizer: Stated) -> dict[int, State]:
     """Of the parameters that have had a gradient."""
-    found = {}
+    found: dict[int, State] = {}
     for number, content in optimizer["state"].values.items():
         stated = Stated(content, optimizer.path)
         state = {

@@ -135,7 +135,9 @@ def _opaque_class(kind: str) -> type[Opaque]:
 class _Resolver:
     """Builds the known kinds from the inside out. What was shared stays shared."""
 
-    def __init__(self, builders: Mapping[str, Builder], path: Path, keep_unknown: bool) -> None:
+    def __init__(
+        self, builders: Mapping[str, Builder], path: Path | str, keep_unknown: bool
+    ) -> None:
         self._builders, self._path, self._keep_unknown = builders, path, keep_unknown
         self._done: dict[int, tuple[Any, Any]] = {}  # holds the original, so that ids stay unique
 
