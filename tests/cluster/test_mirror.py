@@ -79,6 +79,8 @@ def test_another_runs_mirror_is_refused_and_nothing_changes(train, tmp_path, sto
         with pytest.raises(InputError, match="another run"):
             train(name, *keys)
         assert not RunFolder(tmp_path / "new").is_run()
+    with pytest.raises(InputError, match="each branch"):
+        train("new", config=None, branch=RunFolder(store).checkpoint_path(12), trust_code=True)
     for place, cause in [("papers", "not the mirror"), ("new/in", "overlap"), ("*", "none of")]:
         with pytest.raises(InputError, match=cause):
             train("new", f"checkpoint.mirror={tmp_path / place}")

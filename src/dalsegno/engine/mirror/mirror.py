@@ -14,6 +14,7 @@ from dalsegno.engine.mirror.fetching import (
 from dalsegno.engine.mirror.remote import another_run, require_apart
 from dalsegno.engine.mirror.uploading import Uploader
 from dalsegno.engine.parallel.cluster import Cluster
+from dalsegno.engine.preparation import require_same_origin
 from dalsegno.errors import DalsegnoError, InputError, Interrupted
 from dalsegno.runs import changes as run_changes
 from dalsegno.runs.folder import RunFolder
@@ -117,8 +118,9 @@ class Mirror:
         if record.config["recipe"] != self._config.recipe:
             raise another_run(url)
         try:
+            require_same_origin(self._job, record)
             changes = run_changes.config_changes(record.config, self._config)
-        except InputError:  # in keys that nothing can amend
+        except InputError:  # in what nothing can amend
             raise another_run(url) from None
         if changes and not self._job.amend:
             raise InputError(

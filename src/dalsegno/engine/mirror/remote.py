@@ -116,7 +116,8 @@ def another_run(url: str) -> InputError:
     return InputError(
         "it is the mirror of another run",
         path=url,
-        remedy="Give each run a checkpoint.mirror of its own. Nothing there was changed.",
+        remedy="Give each run, and each branch, a checkpoint.mirror of its own, or null for none. "
+        "Nothing there was changed.",
     )
 
 
