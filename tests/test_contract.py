@@ -66,7 +66,7 @@ def test_an_interrupted_run_ends_the_same_with_more_workers(
         dalsegno.train(preset, size="tiny", data=data, out=tmp_path, overrides=SETTINGS)
     assert dalsegno.status(tmp_path)["step"] == mid_epoch
 
-    dalsegno.train(out=tmp_path, overrides={"data.workers": 2})
+    assert dalsegno.train(out=tmp_path, overrides={"data.workers": 2})["exact"] is True
     assert_same_result(tmp_path, unbroken)
 
 

@@ -50,6 +50,14 @@ def test_the_worked_example_learns_its_curve(cli, tmp_path, monkeypatch):
     assert dalsegno.evaluate("runs/curve", trust_code=True)["examples"] == 50
 
 
+def test_the_examples_of_fit_learn(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {"__name__": "__main__"}  # with no file, as in a notebook
+    exec("".join(code_blocks("fit.md", "python")), names)
+    assert names["status"]["metrics"]["accuracy"] > 0.95
+    assert '"loss": "' in (tmp_path / "runs" / "mine" / "run.json").read_text(), "no hash of it"
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_to_files(page):
     targets = re.findall(r"\]\(([^)#:]+)[)#]", page.read_text())

@@ -24,13 +24,24 @@ if TYPE_CHECKING:
     )
     from dalsegno.config import RunConfig, Section
     from dalsegno.data.splits import Split
-    from dalsegno.engine import Frozen, Model, Monitor, Recipe, Source, Step, Tally, Term
+    from dalsegno.engine import (
+        AudioSource,
+        Frozen,
+        Model,
+        Monitor,
+        Recipe,
+        Source,
+        Step,
+        Tally,
+        Term,
+    )
     from dalsegno.errors import DalsegnoError, InputError, Interrupted
     from dalsegno.fitting.recipe import Callback
     from dalsegno.media.samples import Audio, Picture, Sample
 
 __all__ = [
     "Audio",
+    "AudioSource",
     "Callback",
     "DalsegnoError",
     "Frozen",

@@ -17,6 +17,8 @@ from dalsegno.messages import EscapingStream, print_message, printing_messages
 _HELP = """Train speech, audio and generative models. Stop a run at any moment, give the same
 command, and get the same model bit for bit.
 
+Your own model trains the same way: call dalsegno.fit in Python, or write a recipe.
+
 Example: dalsegno train speech/tera --size small --data my-recordings --out runs/tera
 
 Add --debug to any command to see the traceback of an error.
