@@ -37,3 +37,10 @@ def test_data_smaller_than_a_batch_is_repeated_in_new_orders():
     (batch,) = ComputedPlan(Passes(10, lambda seed: Permutation(10, seed), 0), 10, 20)
     assert sorted(batch[:10]) == sorted(batch[10:]) == list(range(10))
     assert batch[:10] != batch[10:]
+
+
+def test_batches_of_like_lengths_keep_each_example_in_its_place():
+    plain = np.array(ComputedPlan(Permutation(4000, 0), 4000, 8))
+    alike = np.array(ComputedPlan(Permutation(4000, 0), 4000, 8, lambda examples: examples))
+    assert np.array_equal(np.sort(plain, axis=0), np.sort(alike, axis=0))
+    assert np.ptp(alike, axis=1).mean() < 0.45 * np.ptp(plain, axis=1).mean()

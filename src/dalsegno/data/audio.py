@@ -1,6 +1,5 @@
 """Audio as a kind of item, and the recordings that audio recipes read their samples from."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import asdict, replace
 from functools import cached_property
@@ -49,15 +48,6 @@ class Recording:
     def path(self) -> Path:
         """For messages and captions. It cannot be opened if the item is in a shard or a store."""
         return Path(str(self.item.blob))
-
-    @property
-    def span(self) -> str:
-        """How its name ends, if it is a part of its file."""
-        return re.search(r"(@[\d.-]+)?(#\d+)?$", self.name)[0] if self._is_part else ""
-
-    @property
-    def _is_part(self) -> bool:
-        return self.item.start is not None or self.item.channel is not None
 
     @property
     def group(self) -> str:

@@ -136,7 +136,9 @@ def open_corpus(data: DataConfig, kind: Kind, split: Split, *, sets: Sequence[st
     for name, corpus in zip(_names(data.corpora), data.corpora, strict=True):
         root = corpus.audio_root or data.audio_root
         place = str(corpus.path)
-        request = Request(place, kind, data.lazy, root and str(root), data.holdout, tuple(sets))
+        request = Request(
+            place, kind, data.lazy, str(root) if root else None, data.holdout, tuple(sets)
+        )
         found = _read(request, split, problems)
         weight = corpus.weight * (len(found.manifest) if data.mix_weights == "repeats" else 1)
         parts.append(_part(name, weight, parts[-1].rows.stop if parts else 0, found))

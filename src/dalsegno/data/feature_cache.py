@@ -37,7 +37,8 @@ class FeatureCache:
         self._root = cache_folder() / "features"
         self._room = 0.0
         if device.type == "cuda":
-            kernels = (torch.backends.cuda.matmul, torch.backends.cudnn.conv)
+            backends: Any = torch.backends
+            kernels = (backends.cuda.matmul, backends.cudnn.conv)
             tf32 = [each.fp32_precision == "tf32" for each in kernels]
             arithmetic = [torch.cuda.get_device_name(device), *tf32]
         else:

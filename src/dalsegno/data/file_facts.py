@@ -59,7 +59,7 @@ def _inspect(file: str, kind: Kind) -> Inspected:
     stamp = stamp_of(file)
     try:
         with Blob(file).open() as opened:
-            digest = hashlib.file_digest(opened, "sha256").hexdigest()  # type: ignore[arg-type]
+            digest = hashlib.file_digest(opened, "sha256").hexdigest()  # type: ignore[call-overload]
             opened.seek(0)
             return {**kind.inspect(opened), "digest": digest, "stamp": stamp}
     except OSError as error:

@@ -29,7 +29,7 @@ class Notes:
     is_storable: bool = True
     """Whether the result holds for as long as those stamps do."""
 
-    def pass_over(self, reason: str, count: int = 1) -> None:
+    def pass_over(self, reason: str, count: int | np.integer = 1) -> None:
         if count:
             self.passed_over[reason] += int(count)
 
@@ -55,7 +55,7 @@ def stamp_of(place: str) -> int | None:
 @dataclass(frozen=True)
 class Kind:
     name: str
-    """Keys the caches. It must change when `inspect` or a hook comes to give something else."""
+    """Keys the caches. It must change when `inspect` comes to give something else."""
     noun: str
     """For messages, such as `audio files`."""
     suffixes: tuple[str, ...]
@@ -76,6 +76,8 @@ class Kind:
     """Reads a layout of the family's own, or gives None for the common ones."""
     hold_out: Callable[[Manifest, float], np.ndarray] = held_out
     """Which training items validate, given the share, where the data has no validation split."""
+    settings: tuple[Any, ...] = ()
+    """JSON for what the hooks depend on, which keys the cached manifests."""
 
 
 @dataclass(frozen=True)

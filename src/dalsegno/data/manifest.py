@@ -8,7 +8,7 @@ import json
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import accumulate, islice
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -35,7 +35,7 @@ _FIELDS = {
 SCHEMA = pa.schema([*BLOB_SCHEMA, *_FIELDS.items()])
 """`Item` says what each column means. A problem is kept as JSON."""
 
-Batch = pa.RecordBatch
+Batch: TypeAlias = pa.RecordBatch
 
 
 class Manifest(Sequence[Item]):
@@ -87,7 +87,7 @@ class Manifest(Sequence[Item]):
 
     def compute(self, values: Callable[[Batch], Any], dtype: type = bool) -> np.ndarray:
         """One number for each item, from a function of a batch."""
-        result = np.empty(len(self), dtype)
+        result: np.ndarray = np.empty(len(self), dtype)
         for first, batch in zip(self._firsts, self.scan(), strict=False):
             result[first : first + len(batch)] = np.asarray(values(batch))
         return result
@@ -166,7 +166,9 @@ def with_columns(batch: Batch | None, **columns: Any) -> Batch:
 
 
 def problem_text(problem: InputError | None) -> str | None:
-    return problem and json.dumps([problem.cause, problem.path, problem.line, problem.remedy])
+    if problem is None:
+        return None
+    return json.dumps([problem.cause, problem.path, problem.line, problem.remedy])
 
 
 def problem_of(text: str) -> InputError:

@@ -14,7 +14,7 @@ from dalsegno.media.text import composed
 
 def shared_prefix(manifest: Manifest) -> str:
     """The folder that holds the files of all usable items, with its final slash."""
-    ends = []
+    ends: list[str] = []
     for batch in manifest.scan():
         files = batch["file"]
         if "problem" in batch.schema.names:

@@ -96,13 +96,25 @@ def mixed(orders: Sequence[Order], firsts: Sequence[int], mixture: Mixture) -> O
 
 
 class ComputedPlan(Sequence[Any]):
-    """An epoch's full batches, each computed when it is asked for."""
+    """An epoch's full batches, each computed when it is asked for.
 
-    def __init__(self, order: Order, examples: int, batch_size: int) -> None:
+    Given the examples' `lengths`, a run of batches trades examples so that each holds similar
+    ones. An example keeps its place within a batch, on which a shard order relies.
+    """
+
+    def __init__(
+        self,
+        order: Order,
+        examples: int,
+        batch_size: int,
+        lengths: Callable[[np.ndarray], np.ndarray] | None = None,
+    ) -> None:
+        self._lengths = lengths
         self.batch_size = batch_size
         self._order = order
         self._length = max(examples // batch_size, 1)
-        self._first, self._batches = -1, np.zeros(0)
+        self._first = -1
+        self._batches: np.ndarray = np.zeros(0)
 
     def __len__(self) -> int:
         return self._length
@@ -116,4 +128,9 @@ class ComputedPlan(Sequence[Any]):
             end = min(first + _BATCHES_AT_ONCE, self._length)
             examples = self._order(np.arange(first * self.batch_size, end * self.batch_size))
             self._first, self._batches = first, examples.reshape(-1, self.batch_size)
+            if self._lengths is not None:
+                lengths = self._lengths(examples).reshape(self._batches.shape)
+                ranks = np.argsort(lengths, axis=0, kind="stable")
+                turns = np.random.default_rng(examples[:4]).permutation(end - first)
+                self._batches = np.take_along_axis(self._batches, ranks[turns], axis=0)
         return self._batches[number - first].tolist()

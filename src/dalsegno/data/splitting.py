@@ -33,9 +33,10 @@ class Request:
 
 
 def read_split(request: Request, split: Split) -> SplitRead:
-    key = [*replace(request, kind=request.kind.name).__dict__.values(), split, str(Path.cwd())]
-    if (found := manifest_cache.load(key)) is not None:
-        return found
+    kind = request.kind
+    key = [{**vars(request), "kind": [kind.name, kind.settings]}, split, str(Path.cwd())]
+    if (cached := manifest_cache.load(key)) is not None:
+        return cached
     layout, notes = shared((request, "layout"), lambda: _layout(request))
     splits = layout.distinct("split").to_pylist()
     is_held_out = split in ("train", "val") and "val" not in splits
@@ -43,7 +44,7 @@ def read_split(request: Request, split: Split) -> SplitRead:
     found = shared((request, part), lambda: _read_part(request, layout, notes, part))
     if is_held_out:
         is_val = shared(
-            (request, "holdout"), lambda: request.kind.hold_out(found.manifest, request.holdout)
+            (request, "holdout"), lambda: kind.hold_out(found.manifest, request.holdout)
         )
         found = replace(found, manifest=found.manifest.where(is_val == (split == "val")))
     if found.manifest.has("member"):

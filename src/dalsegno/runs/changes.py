@@ -18,6 +18,8 @@ def config_changes(
     previous: dict[str, Any], config: RunConfig, *, resolved_too: bool = False
 ) -> Changes:
     """The keys that differ and affect the result."""
+    if previous["recipe"] != config.recipe:  # its keys are not this schema's
+        raise unchangeable({"recipe": (previous["recipe"], config.recipe)})
     schema = type(config)
     # Validating fills in the defaults of keys that were added after the run started.
     before = keys.flatten(schema.model_validate(previous).model_dump(mode="json"))

@@ -66,7 +66,7 @@ def _labels(rows: Rows) -> pa.Array | None:
 def _splits(rows: Rows, complaints: Complaints) -> pa.Array | None:
     if (words := rows.cells.get("split")) is None:
         return translated(rows.first_of(columns.OTHER_SPLIT_COLUMNS), split_of_word)
-    splits: Any = translated(words, split_of_word)
+    splits = translated(words, split_of_word)
     for row in np.flatnonzero(pc.and_(words.is_valid(), splits.is_null())).tolist():
         complaints.add(row, f"the split is {words[row].as_py()!r:.60}", "Write train, val or test.")
     return splits
@@ -81,7 +81,7 @@ def _channel(text: str) -> int | None:
     )
 
 
-def translated(cells: pa.Array | None, meaning: Callable[[str], Any]) -> pa.Array | None:
+def translated(cells: pa.Array | None, meaning: Callable[[str], Any]) -> Any:
     if cells is None:
         return None
     encoded = cells.dictionary_encode()

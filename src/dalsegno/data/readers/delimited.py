@@ -16,7 +16,7 @@ from dalsegno.data.blob import Blob
 from dalsegno.data.columns import PATH_COLUMNS, column_name
 from dalsegno.data.manifest import BATCH_ROWS
 from dalsegno.data.readers.lines import read_blocks, read_lines
-from dalsegno.data.readers.rows import Rows, require_few_columns, text_column
+from dalsegno.data.readers.rows import Rows, on_one_line, require_few_columns, text_column
 from dalsegno.errors import InputError
 
 _DELIMITERS = ",\t;|"
@@ -65,7 +65,7 @@ def read_delimited(blob: Blob, header: Header) -> Iterator[Rows]:
                 if after >= end:
                     break
             first = after
-            columns = list(zip(*rows, strict=True))
+            columns = [on_one_line(pa.array(cells)) for cells in zip(*rows, strict=True)]
         texts = {
             name: text_column(cells) for name, cells in zip(names, columns, strict=True) if name
         }

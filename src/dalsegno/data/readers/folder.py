@@ -54,8 +54,8 @@ class FolderReader:
         return items
 
     def _with_split_lists(self, items: Manifest) -> Manifest:
-        lists = {name: self._split_rows(name, split) for name, split in self._deciding.items()}
-        lists = {name: rows for name, rows in lists.items() if rows is not None}
+        read = {name: self._split_rows(name, split) for name, split in self._deciding.items()}
+        lists = {name: rows for name, rows in read.items() if rows is not None}
         if not lists:
             return items
         listed = Manifest.joined(self._named(rows, name) for name, rows in lists.items())

@@ -85,7 +85,7 @@ class FolderFiles:
     @cached_property
     def _homes(self) -> dict[str, set[str]]:
         """For each split, the folders in which its own folders lie."""
-        homes = defaultdict(set)
+        homes: dict[str, set[str]] = defaultdict(set)
         for top, split in self.filled_splits.items():
             homes[split].add(parent_of(top))
         return homes

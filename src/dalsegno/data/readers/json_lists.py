@@ -17,7 +17,7 @@ from dalsegno.data.columns import PATH_COLUMNS, column_name
 from dalsegno.data.manifest import BATCH_ROWS
 from dalsegno.data.readers import lhotse
 from dalsegno.data.readers.lines import read_blocks, read_lines
-from dalsegno.data.readers.rows import MOST_COLUMNS, Row, Rows, in_blocks, text_column
+from dalsegno.data.readers.rows import MOST_COLUMNS, Row, Rows, in_blocks, on_one_line, text_column
 from dalsegno.errors import InputError
 
 LONGEST_JSON_LINE = 1 << 24
@@ -35,7 +35,7 @@ def read_json(blob: Blob, watch: Callable[[str], None]) -> Iterator[Rows]:
         folder, name = posixpath.split(blob.file)
         watch(place := f"{folder}/{name.replace('supervisions', 'recordings')}")
         entries = _entries(Blob(place)) if place != blob.file and stores.status(place) else ()
-        return {entry.get("id"): entry for _, entry in entries if isinstance(entry, dict)}
+        return {entry.get("id", ""): entry for _, entry in entries if isinstance(entry, dict)}
 
     def rows(entries: Numbered) -> Iterator[Rows]:
         path = str(blob)
@@ -117,7 +117,8 @@ def _flat_rows(lines: list[str], first: int) -> Rows | None:
     if not paths or paths[0].null_count or paths[0].type != pa.string():
         return None
     cells = {
-        name: text_column(each.cast(pa.string()).combine_chunks()) for name, each in columns.items()
+        name: text_column(on_one_line(each.cast(pa.string()).combine_chunks()))
+        for name, each in columns.items()
     }
     return Rows(pa.array(range(first, first + len(lines)), pa.int64()), cells)
 
@@ -167,7 +168,9 @@ def cell_text(value: Any) -> str | None:
             " ".join(str(each).split()) for each in value if isinstance(each, str | int | float)
         ]
         return "\n".join(texts)
-    return None if value is None or isinstance(value, dict | bytes) else str(value)
+    if value is None or isinstance(value, dict | bytes):
+        return None
+    return str(value).replace("\n", " ")
 
 
 def _coco_entries(content: dict[str, Any], blob: Blob) -> list[dict[str, Any]]:

@@ -19,7 +19,13 @@ from dalsegno.data.readers.json_lists import cell_text, read_json
 from dalsegno.data.readers.kaldi import read_kaldi
 from dalsegno.data.readers.lines import first_lines
 from dalsegno.data.readers.locating import Locator
-from dalsegno.data.readers.rows import Rows, in_blocks, require_few_columns, text_column
+from dalsegno.data.readers.rows import (
+    Rows,
+    in_blocks,
+    on_one_line,
+    require_few_columns,
+    text_column,
+)
 from dalsegno.errors import InputError
 
 PLAIN_SUFFIXES = (".txt", ".lst", ".list", ".token")
@@ -138,4 +144,4 @@ def _as_text(values: pa.Array) -> pa.Array:
         values = values.field("path")
     if pa.types.is_nested(values.type) or pa.types.is_binary(values.type):
         return text_column([cell_text(value) for value in values.to_pylist()])
-    return text_column(values.cast(pa.string()))
+    return text_column(on_one_line(values.cast(pa.string())))

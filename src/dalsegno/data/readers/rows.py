@@ -58,6 +58,11 @@ def text_column(cells: Iterable[str | None] | pa.Array) -> pa.Array:
     return pc.if_else(pc.equal(texts, ""), pa.scalar(None, pa.string()), texts)
 
 
+def on_one_line(cells: pa.Array) -> pa.Array:
+    """A line break in a cell is a space, as labels keep their lines for several values."""
+    return pc.replace_substring(cells, "\n", " ")
+
+
 def require_few_columns(count: int, path: str, line: int | None) -> None:
     if count > MOST_COLUMNS:
         raise InputError(

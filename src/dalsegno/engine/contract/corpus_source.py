@@ -16,6 +16,9 @@ from dalsegno.errors import InputError
 class CorpusSource(Source):
     """Implement `example`, starting from `locate`."""
 
+    batches_like_lengths = False
+    """Whether a computed order should save padding. A mix does not, as it keeps its shares."""
+
     def __init__(self, corpus: Corpus, counts: np.ndarray | None = None) -> None:
         """`counts` says how many examples each item gives in an epoch; by default one."""
         self.corpus = corpus
@@ -67,7 +70,13 @@ class CorpusSource(Source):
         ]
         mixture = Mixture([part.weight for part in parts], rng.random())
         order = mixed(orders, [own.start for own in examples], mixture)
-        return ComputedPlan(order, len(self), batch_size)
+        is_sorted = (
+            self.batches_like_lengths and len(parts) == 1 and parts[0].manifest.has("frames")
+        )
+        return ComputedPlan(order, len(self), batch_size, self._seconds if is_sorted else None)
+
+    def _seconds(self, indices: np.ndarray) -> np.ndarray:
+        return np.array([self.locate(index)[0].seconds or 0 for index in indices.tolist()])
 
     def _shuffle(self, number: int, batch_size: int) -> Callable[[int], Order]:
         """What gives the order of a corpus from a seed."""
