@@ -95,6 +95,7 @@ def run(
         overwrite: Replace files that are already there.
     """
     from dalsegno.families.diarization.infer.commands import run_files
+    from dalsegno.importing.speakers import open_model
 
     thresholds, places = _thresholds_among(audio)
     result = run_files(
@@ -123,6 +124,7 @@ def run(
         vectors=vectors,
         skip_existing=skip_existing,
         shard=shard,
+        open_model=open_model,
     )
     if as_json:
         print_json(result)
@@ -162,6 +164,7 @@ def tune(
     """
     from dalsegno.families.diarization.data.config import corpus_config
     from dalsegno.families.diarization.infer.commands import tune_files
+    from dalsegno.importing.speakers import open_model
 
     thresholds, others = _thresholds_among(settings)
     result = tune_files(
@@ -174,6 +177,7 @@ def tune(
         skip_overlap=skip_overlap,
         device=device,
         settings=thresholds,
+        open_model=open_model,
     )
     print_result(result, as_json=as_json)
     if not as_json:

@@ -1,0 +1,137 @@
+"""Opens a diarization model in whatever form its makers released it, with no `import` first."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from dalsegno import catalog
+from dalsegno.config.layers import Layer, build_config, override_layer
+from dalsegno.config.section import Section
+from dalsegno.engine import hub
+from dalsegno.engine.contract.model import Model
+from dalsegno.engine.loading import is_stored_model, load_model
+from dalsegno.engine.model_folder import CONFIG_FILE, save_model
+from dalsegno.engine.randomness import seeded
+from dalsegno.errors import InputError
+from dalsegno.families.diarization.infer.foreign import OnnxEmbedder, OnnxEncoder
+from dalsegno.families.diarization.infer.pipeline import Pipeline
+from dalsegno.importing import campplus, pyannote, pyannote_pipeline, wespeaker
+from dalsegno.importing.conversion import Request
+from dalsegno.importing.stated import Stated
+from dalsegno.importing.torch_files import open_weights_file
+
+_FORMATS = (pyannote.FORMAT, wespeaker.FORMAT, campplus.FORMAT)
+# In order of preference: weights that we convert run on a GPU, and can be fine-tuned.
+_RELEASED_FILES = ("pytorch_model.bin", "avg_model*", "campplus*.pt", "campplus*.bin", "*.onnx")
+
+
+class _OnnxModel(Section):
+    encoder: OnnxEncoder | None = None
+    """The filterbank that the graph was trained on."""
+
+
+class _OnnxImport(Section):
+    model: _OnnxModel = _OnnxModel()
+
+
+def open_model(name: Path, subfolder: str = "", revision: str | None = None) -> Model:
+    """A model of ours or of transformers, a released file or its folder, or a Hub name."""
+    if name.is_file():
+        return _open_file(name, name.parent)
+    if hub.is_hub_name(name):
+        fetch = partial(hub.download_files, str(name), revision=revision)
+        return _open_folder(
+            name, lambda files: fetch([str(Path(subfolder, f)) for f in files]) / subfolder
+        )
+    if is_stored_model(name) or not name.exists():
+        return load_model(name)
+    return _open_folder(name, lambda files: name / subfolder)
+
+
+def find_whole_model(path: Path) -> Path | None:
+    """An ONNX file or a pipeline's `config.yaml`: what `import` takes beside files of weights."""
+    file = path / pyannote_pipeline.CONFIG_FILE if path.is_dir() else path
+    is_whole = file.suffix.lower() == ".onnx" or pyannote_pipeline.recognizes(file)
+    return file if is_whole else None
+
+
+def import_whole_model(request: Request) -> dict[str, Any]:
+    """Like `import_file`. No preset trains such a model."""
+    if request.companions:
+        cause = f"it has no use for --{min(request.companions)}"
+        raise InputError(cause, path=request.file, remedy="Leave that option out.")
+    model: Model
+    if request.file.suffix.lower() == ".onnx":
+        settings = build_config(
+            _OnnxImport, [Layer({}), override_layer(request.overrides, _OnnxImport)]
+        )
+        model = OnnxEmbedder.read(request.file, settings.model.encoder)
+        kind, notes = "onnx", [f"It is given the input of model.encoder={model.config.encoder}."]
+    else:
+        model, notes = _convert_pipeline(request.file, request.file.parent)
+        model.set_thresholds(request.overrides)
+        kind = "pyannote pipeline"
+    save_model(model, request.out)
+    return {
+        "model": str(request.out),
+        "format": kind,
+        "kind": catalog.name_of("MODELS", type(model)),
+        "parameters": sum(parameter.numel() for parameter in model.parameters()),
+        "preset": None,
+        "fine_tuning_settings": {},
+        "usage": list(model.usage()),
+        "notes": notes,
+    }
+
+
+def _open_folder(name: Path, folder_with: Callable[[Sequence[str]], Path]) -> Model:
+    """`folder_with(patterns)` fetches such files, if they are not here yet."""
+    folder = folder_with([CONFIG_FILE, pyannote_pipeline.CONFIG_FILE])
+    if pyannote_pipeline.recognizes(folder / pyannote_pipeline.CONFIG_FILE):
+        return _open_file(folder / pyannote_pipeline.CONFIG_FILE, name)
+    description = (folder / CONFIG_FILE).read_bytes() if (folder / CONFIG_FILE).is_file() else b""
+    if b'"format_version"' in description or b'"architectures"' in description:
+        return load_model(name)
+    for pattern in _RELEASED_FILES:
+        found = sorted(folder_with([pattern]).glob(pattern))
+        if len(found) == 1:
+            return _open_file(found[0], name)
+        if found:
+            cause = f"it holds several models, such as {found[0].name} and {found[1].name}"
+            raise InputError(cause, path=name, remedy="Name the file of one, on this machine.")
+    raise InputError(
+        f"it is not a run or a model folder, and holds none of {', '.join(_RELEASED_FILES)}",
+        path=name,
+        remedy="Name the file that holds the weights.",
+    )
+
+
+def _open_file(file: Path, home: Path) -> Model:
+    """`home` is the folder or the Hub name that the file came from."""
+    if file.suffix.lower() == ".onnx":
+        model: Model = OnnxEmbedder.read(file)
+    elif pyannote_pipeline.recognizes(file):
+        model = _convert_pipeline(file, home)[0]
+    else:
+        model = _convert_weights(file)
+    model.location = str(file)
+    return model.eval()
+
+
+def _convert_pipeline(file: Path, home: Path) -> tuple[Pipeline, list[str]]:
+    return pyannote_pipeline.convert(file, home, open_model)
+
+
+def _convert_weights(file: Path) -> Model:
+    with open_weights_file(file) as content, seeded("import"):
+        stated = Stated(content, file)
+        for each in _FORMATS:
+            if each.recognizes(stated):
+                return each.convert(stated, Request(file, file, (), None, None, None, None)).model
+    raise InputError(
+        "it is not a segmentation or speaker embedding model that can be read",
+        path=file,
+        remedy="Name an ONNX embedding, or one of these:"
+        + "".join(f"\n  {each.description}" for each in _FORMATS),
+    )
