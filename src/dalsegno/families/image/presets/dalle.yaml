@@ -35,27 +35,28 @@ sizes:
     model:
       text_length: 16
       width: 128
-      layers: 4
+      layers: 3
       heads: 4
       head_width: 32
       inner_width: 256
-      attention: [conv_like, full, full, full]
+      attention: [conv_like, full, full]
       embedding_scale: 0.05
     task: {caption_dropout: 0.1, code_noise: 0.5}
+    augment: {smallest_crop: 0.95, views: 4}
     # Guidance pushes a model that has learned a small set by heart towards unlikely codes.
     generate: {temperature: 0.6, guidance: 1.0}
     evaluate: {feature_network: null}
-    train: {steps: 2600, batch_size: 16, micro_batch_size: null, precision: fp32}
+    train: {steps: 1500, batch_size: 16, micro_batch_size: null, precision: fp32}
     optim:
       model:
         name: adamw
-        lr: 3.0e-3
+        lr: 4.0e-3
         betas: [0.9, 0.98]
         weight_decay: 0.05
         clip_norm: 1.0
         schedule: {name: linear, per_epoch: false, warmup: 100, milestones: []}
-    validate: {every: 400}
-    checkpoint: {every: 400}
+    validate: {every: 500}
+    checkpoint: {every: 500}
     log: {every: 50}
   tiny:
     data: {workers: 0}
