@@ -58,8 +58,8 @@ def measure(folder: Path, files: int, steps: int) -> dict[str, Any]:
 def open_data(data: Path) -> float:
     """The seconds in which a run opens its training and validation data, and fingerprints them."""
     from dalsegno.engine import building
-    from dalsegno.engine.job import resolve_settings
-    from dalsegno.engine.preparation import describe_source
+    from dalsegno.engine.prepare.job import resolve_settings
+    from dalsegno.engine.prepare.preparation import describe_source
 
     settings = resolve_settings(PRESET, data=data, size="tiny")
     recipe = building.build_recipe(settings.recipe_class, settings.config, {})

@@ -16,11 +16,11 @@ from torch import Tensor
 from torch.nn import functional
 
 from dalsegno.data.corpus import Corpus
-from dalsegno.engine.loading import load_model_of_kind
+from dalsegno.engine.load.loading import load_model_of_kind
 from dalsegno.families.image.config.common import PictureData
 from dalsegno.families.image.data.captions import captions_of, open_captioned
 from dalsegno.families.image.data.pictures import read_view
-from dalsegno.families.image.infer.dalle import Dalle
+from dalsegno.families.image.models.dalle import Dalle
 from dalsegno.media.images.files import contact_sheet, write_picture
 
 SHEET_ROWS = 8

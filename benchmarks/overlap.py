@@ -15,14 +15,14 @@ from torch.nn.parallel import DistributedDataParallel
 from benchmarks.work import write_noise
 from dalsegno.engine import Step, building
 from dalsegno.engine.environment import torch_settings
-from dalsegno.engine.job import resolve_settings
-from dalsegno.engine.learner import Learner
 from dalsegno.engine.parallel.cluster import Cluster
 from dalsegno.engine.parallel.launch import launch
 from dalsegno.engine.parallel.launchers import outer_launcher
-from dalsegno.engine.passes import count_batch
-from dalsegno.engine.preparation import Prepared, assemble
-from dalsegno.engine.stream import MicroBatch, Order, load_order
+from dalsegno.engine.prepare.job import resolve_settings
+from dalsegno.engine.prepare.preparation import Prepared, assemble
+from dalsegno.engine.steps.learner import Learner
+from dalsegno.engine.steps.passes import count_batch
+from dalsegno.engine.steps.stream import MicroBatch, Order, load_order
 from dalsegno.runs.progress import Progress
 
 PRESET = "speech/tera"

@@ -27,7 +27,7 @@ from dalsegno.config.data import DataConfig
 from dalsegno.data.audio import AUDIO
 from dalsegno.data.corpus import open_corpus
 from dalsegno.engine.contract.corpus_source import CorpusSource
-from dalsegno.engine.stream import Order, load_steps, plan_epoch
+from dalsegno.engine.steps.stream import Order, load_steps, plan_epoch
 from dalsegno.media.audio.files import read_audio
 from tests import s3
 

@@ -76,11 +76,11 @@ def our_training(
     # Imported here, so that a peer's process holds nothing of ours.
     from dalsegno.engine import building
     from dalsegno.engine.environment import torch_settings
-    from dalsegno.engine.job import resolve_settings
-    from dalsegno.engine.learner import Learner
     from dalsegno.engine.parallel.cluster import Cluster
-    from dalsegno.engine.preparation import assemble
-    from dalsegno.engine.stream import Order, load_order
+    from dalsegno.engine.prepare.job import resolve_settings
+    from dalsegno.engine.prepare.preparation import assemble
+    from dalsegno.engine.steps.learner import Learner
+    from dalsegno.engine.steps.stream import Order, load_order
     from dalsegno.runs.progress import Progress
 
     common = {"train.device": bench.device.type, "train.micro_batch_size": None, "data.holdout": 0}

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import pytest
 import safetensors.torch
 
-from dalsegno.engine.learner import Learner
+from dalsegno.engine.steps.learner import Learner
 from dalsegno.errors import Interrupted
 from dalsegno.runs.checkpoint import Checkpoint
 from dalsegno.runs.folder import RunFolder

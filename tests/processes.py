@@ -10,7 +10,7 @@ import time
 import psutil
 
 import dalsegno
-from dalsegno.engine import checkpointing
+from dalsegno.engine.save import checkpointing
 
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(["tests.recipes", "dalsegno.engine.training", "torch._dynamo"])
@@ -85,7 +85,7 @@ def die_writing_checkpoint_file(number):
 
 
 def signal_at_step(step, signal_number=signal.SIGKILL):
-    from dalsegno.engine.learner import Learner
+    from dalsegno.engine.steps.learner import Learner
 
     die_at_call(Learner, "update", step, signal_number)
 

@@ -12,7 +12,7 @@ from benchmarks import accelerator, limits
 from benchmarks.cases import CASES, image, speech
 from benchmarks.peer_environment import ROOT
 from benchmarks.work import Bench, count_parameters
-from dalsegno.families.speech.models.recurrent import run_gru
+from dalsegno.families.speech.networks.recurrent import run_gru
 
 CPU = torch.device("cpu")
 
@@ -64,5 +64,7 @@ def test_the_resume_check_tells_a_faithful_run_from_a_drifting_one(tmp_path, mon
         return accelerator.resumes_exactly(CPU, tmp_path / name, "motion/actor", "tiny", None, {})
 
     assert check("faithful")
-    monkeypatch.setattr("dalsegno.engine.learner.Learner.load_training_state", lambda *_: None)
+    monkeypatch.setattr(
+        "dalsegno.engine.steps.learner.Learner.load_training_state", lambda *_: None
+    )
     assert not check("drifting")

@@ -64,10 +64,10 @@ def pyannet_peer(bench: Bench) -> Work:
 
 
 def diarize_ours(bench: Bench) -> Work:
-    from dalsegno.families.diarization.config import EmbedderNetwork, SegmenterNetwork
-    from dalsegno.families.diarization.infer.embedder import Embedder
+    from dalsegno.families.diarization.config.recipes import EmbedderNetwork, SegmenterNetwork
     from dalsegno.families.diarization.infer.pipeline import Pipeline
-    from dalsegno.families.diarization.infer.segmenter import Outputs, Segmenter, SegmenterConfig
+    from dalsegno.families.diarization.models.embedder import Embedder
+    from dalsegno.families.diarization.models.segmenter import Outputs, Segmenter, SegmenterConfig
 
     outputs = Outputs(target="speakers", labels=[str(number) for number in range(SPEAKERS)])
     segmenter = SegmenterConfig(network=SegmenterNetwork(), outputs=outputs, chunk_seconds=SECONDS)

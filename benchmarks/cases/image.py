@@ -41,8 +41,8 @@ def dalle_peer(bench: Bench) -> Work:
 
 def generate_ours(bench: Bench) -> Work:
     from dalsegno.families.image.config.dalle import DalleConfig
-    from dalsegno.families.image.models.sampling import DRAW_LIMIT, Sampling, sample_codes
-    from dalsegno.families.image.models.transformer import Transformer
+    from dalsegno.families.image.networks.sampling import DRAW_LIMIT, Sampling, sample_codes
+    from dalsegno.families.image.networks.transformer import Transformer
 
     config = DalleConfig(
         transformer=SHAPE, vqgan=VQGAN, vocabulary_size=VOCABULARY, caption_dropout=0

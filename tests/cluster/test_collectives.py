@@ -11,12 +11,12 @@ from torch import nn
 
 import dalsegno
 from dalsegno.config.schema import TrainConfig
-from dalsegno.engine.learner import Learner
 from dalsegno.engine.parallel import buckets
 from dalsegno.engine.parallel.cluster import Cluster
 from dalsegno.engine.parallel.launchers import outer_launcher
 from dalsegno.engine.parallel.observations import ObservationExchange
 from dalsegno.engine.parallel.slot_table import SlotTable
+from dalsegno.engine.steps.learner import Learner
 from tests import processes
 from tests.helpers import assert_same_result, rows_with
 from tests.recipes import GAN, REGRESSION, Block

@@ -10,9 +10,9 @@ import pytest
 
 import dalsegno
 from dalsegno import DalsegnoError, InputError
-from dalsegno.engine.learner import Learner
 from dalsegno.engine.mirror import fetching, uploading
 from dalsegno.engine.mirror.remote import Remote
+from dalsegno.engine.steps.learner import Learner
 from dalsegno.runs.folder import RunFolder
 from tests import processes
 from tests.helpers import assert_same_result, interrupted_after, snapshot

@@ -10,7 +10,7 @@ import safetensors.torch
 import torch
 
 from dalsegno import DalsegnoError, storage
-from dalsegno.engine.tensor_files import safetensors_content
+from dalsegno.engine.save.tensor_files import safetensors_content
 from dalsegno.runs.folder import RunFolder
 from tests.helpers import assert_same_result, interrupted_after, snapshot
 

@@ -7,7 +7,7 @@ import pytest
 
 import dalsegno
 from dalsegno import InputError, Interrupted
-from dalsegno.engine.signals import handling_stop_signals
+from dalsegno.engine.steps.signals import handling_stop_signals
 from tests import processes
 from tests.helpers import assert_same_result, interrupted_after
 from tests.recipes import REGRESSION, Sequences

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from dalsegno.compat.amphion import read_config
 from dalsegno.data.audio import AUDIO
 from dalsegno.data.corpus import open_corpus
-from dalsegno.engine.job import resolve_settings
+from dalsegno.engine.prepare.job import resolve_settings
 from dalsegno.errors import InputError
 from tests.compat.helpers import includes, kill, write
 from tests.helpers import assert_same_result

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 import dalsegno
 from dalsegno.compat.s3prl.overrides import parse_overrides
-from dalsegno.engine.job import resolve_settings
+from dalsegno.engine.prepare.job import resolve_settings
 from dalsegno.errors import InputError
 from tests.compat.helpers import includes, kill, write
 from tests.helpers import assert_same_result

@@ -10,7 +10,7 @@ from PIL import Image
 
 import dalsegno
 from dalsegno.data import stores
-from dalsegno.engine.learner import Learner
+from dalsegno.engine.steps.learner import Learner
 from dalsegno.runs.status import read_rows
 from tests import processes
 from tests.helpers import assert_same_result

@@ -13,7 +13,7 @@ from dalsegno.data.audio import AUDIO, Recording
 from dalsegno.data.corpus import open_corpus
 from dalsegno.data.stores import DataUnavailable
 from dalsegno.engine.contract.corpus_source import CorpusSource
-from dalsegno.engine.stream import Order, load_order, plan_epoch, validation_orders
+from dalsegno.engine.steps.stream import Order, load_order, plan_epoch, validation_orders
 from tests.data.building import RATE, make, noise, write
 from tests.shards import write_tar
 

@@ -14,8 +14,8 @@ import pytest
 
 import dalsegno
 from dalsegno import DalsegnoError, InputError
-from dalsegno.engine import checkpointing
-from dalsegno.engine.learner import Learner
+from dalsegno.engine.save import checkpointing
+from dalsegno.engine.steps.learner import Learner
 from dalsegno.runs.folder import RunFolder
 from tests import processes
 from tests.helpers import assert_same_result, interrupted_after, rows_with, snapshot

@@ -3,8 +3,8 @@ import time
 
 import pytest
 
-from dalsegno.engine import stream
-from dalsegno.engine.learner import Learner
+from dalsegno.engine.steps import stream
+from dalsegno.engine.steps.learner import Learner
 from tests.helpers import assert_same_result, interrupted_after
 
 

@@ -9,7 +9,7 @@ import torch
 
 import dalsegno
 from dalsegno import InputError
-from dalsegno.engine import preparation
+from dalsegno.engine.prepare import preparation
 from dalsegno.runs.folder import RunFolder
 from tests.helpers import (
     assert_same_result,
@@ -198,7 +198,7 @@ def test_another_environment_is_warned_of_once(train, monkeypatch, capsys):
 def test_resuming_at_step_one_million_does_no_more_work_than_at_step_ten(
     train, tmp_path, monkeypatch
 ):
-    from dalsegno.engine.loop import Loop
+    from dalsegno.engine.steps.loop import Loop
 
     calls = []
     for method in ("example", "plan"):

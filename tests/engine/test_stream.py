@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from dalsegno.engine.contract.source import bucketed_plan, shuffled_plan
 from dalsegno.engine.parallel.batch_layout import contiguous_share
-from dalsegno.engine.stream import training_orders
+from dalsegno.engine.steps.stream import training_orders
 from dalsegno.runs.record import Timeline
 from tests.recipes import Sequences, ToyData
 

@@ -6,7 +6,7 @@ import torch
 import dalsegno
 from dalsegno import DalsegnoError, InputError
 from dalsegno.engine.building import load_weights, rebuild_recipe
-from dalsegno.engine.stream import load_order, training_orders
+from dalsegno.engine.steps.stream import load_order, training_orders
 from dalsegno.runs.folder import RunFolder
 from tests.helpers import (
     assert_same_result,

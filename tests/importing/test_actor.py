@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from dalsegno.errors import InputError
-from dalsegno.families.motion.config import MotionDataConfig
+from dalsegno.families.motion.config.actor import MotionDataConfig
 from dalsegno.families.motion.data.windows import Windows
 from tests.importing.common import Parts, assert_same, disturbed
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from dalsegno.families.motion.config import MotionDataConfig
+from dalsegno.families.motion.config.actor import MotionDataConfig
 from dalsegno.families.motion.data.windows import Windows
 from tests.importing.common import assert_same
 

@@ -15,7 +15,7 @@ from lightning_utilities.core.apply_func import apply_to_collection
 
 import dalsegno
 from dalsegno.cli import run
-from dalsegno.engine.learner import Learner
+from dalsegno.engine.steps.learner import Learner
 
 STEPS = 9
 STOPPED_AT = 4

@@ -17,8 +17,8 @@ from optuna.trial import TrialState
 
 from dalsegno.api.search_space import Range, Space, grid_point, grid_size, landmarks
 from dalsegno.config.yaml_files import dump_yaml
-from dalsegno.engine.job import Job, Settings, Target, resolve_job, resolve_settings
 from dalsegno.engine.parallel.cluster import outer_launcher
+from dalsegno.engine.prepare.job import Job, Settings, Target, resolve_job, resolve_settings
 from dalsegno.engine.randomness import keyed_rng
 from dalsegno.engine.training import run_job
 from dalsegno.errors import Diverged, InputError

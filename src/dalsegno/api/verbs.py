@@ -21,7 +21,7 @@ from dalsegno.storage import building_folder, require_unused
 if TYPE_CHECKING:
     from dalsegno.config.layers import Overrides
     from dalsegno.data.splits import Split
-    from dalsegno.engine.job import Target
+    from dalsegno.engine.prepare.job import Target
 
 PathLike = str | os.PathLike[str]
 
@@ -43,7 +43,7 @@ def train(
     `target` is a preset's name, a config file, a config as a dict, or a `Recipe` class. After a
     signal, the step is saved and `Interrupted` is raised.
     """
-    from dalsegno.engine.job import resolve_job
+    from dalsegno.engine.prepare.job import resolve_job
     from dalsegno.engine.training import run_job
 
     with printing_messages():
@@ -76,7 +76,7 @@ def check(
     For a recipe of your own, or with `rehearse`, it also saves and resumes in a fresh process.
     """
     from dalsegno.engine.checking import check_settings
-    from dalsegno.engine.job import resolve_settings
+    from dalsegno.engine.prepare.job import resolve_settings
 
     origin = optional_path(from_model)
     settings = resolve_settings(
@@ -145,7 +145,7 @@ def export(
 ) -> Path:
     """Write a model folder from a run: its own model, one step's, or the best-scoring one."""
     from dalsegno.engine.export import export_model
-    from dalsegno.engine.loading import load_model, model_of_run
+    from dalsegno.engine.load.loading import load_model, model_of_run
 
     destination = as_path(out)
     require_unused(destination)
@@ -198,7 +198,7 @@ def load(model: PathLike, *, device: str = "cpu", trust_code: bool = False) -> A
     Text like `owner/name` that is no folder here names a model on the Hugging Face Hub.
     """
     from dalsegno.engine.environment import choose_device
-    from dalsegno.engine.loading import load_model
+    from dalsegno.engine.load.loading import load_model
 
     return load_model(as_path(model), trust_code=trust_code).to(choose_device(device))
 
@@ -212,7 +212,7 @@ def presets(name: str | None = None, *, size: str = "full") -> dict[str, Any]:
             "descriptions": {each: preset_description(each) for each in names},
         }
     preset_file(name)
-    from dalsegno.engine.job import resolve_settings
+    from dalsegno.engine.prepare.job import resolve_settings
 
     return resolve_settings(name, size=size).config.model_dump(mode="json")
 

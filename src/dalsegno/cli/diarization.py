@@ -162,7 +162,7 @@ def tune(
         embedding: The embedding model.
         split: By default the development split, or all of data that has no splits.
     """
-    from dalsegno.families.diarization.data.config import corpus_config
+    from dalsegno.families.diarization.config.data import corpus_config
     from dalsegno.families.diarization.infer.commands import tune_files
     from dalsegno.importing.speakers import open_model
 
@@ -222,8 +222,8 @@ def simulate(
         split: Whose speakers to use. val holds out the same ones as embedding training does.
     """
     from dalsegno.config.layers import Layer, build_config
-    from dalsegno.families.diarization import simulate as simulation
-    from dalsegno.families.diarization.data.config import corpus_config
+    from dalsegno.families.diarization.config.data import corpus_config
+    from dalsegno.families.diarization.data import simulate as simulation
 
     flags = _given(
         count=count,

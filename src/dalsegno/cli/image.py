@@ -64,9 +64,9 @@ def generate(
     if not prompts:
         raise InputError("no prompt was given", remedy='Add one after the model, like "red heart".')
     from dalsegno.data.outputs import require_folder
-    from dalsegno.engine.loading import load_model_of_kind
-    from dalsegno.families.image.infer.dalle import Dalle
+    from dalsegno.engine.load.loading import load_model_of_kind
     from dalsegno.families.image.infer.outputs import save_generated
+    from dalsegno.families.image.models.dalle import Dalle
 
     require_folder(out)
     dalle = load_model_of_kind(model, Dalle, device)
@@ -111,8 +111,8 @@ def reconstruct(
     if not pictures:
         raise InputError("no picture was given", remedy="Add a file or a folder after the model.")
     from dalsegno.engine.environment import choose_device
-    from dalsegno.families.image.infer.dalle import load_vqgan
     from dalsegno.families.image.infer.outputs import save_reconstructions
+    from dalsegno.families.image.models.dalle import load_vqgan
 
     vqgan = load_vqgan(model).to(choose_device(device))
     result = save_reconstructions(out, vqgan, pictures, skip_existing=skip_existing, shard=shard)

@@ -51,9 +51,9 @@ def generate(
         lock_feet: Hold each foot still while it is on the floor.
         gif: Also draw each motion.
     """
-    from dalsegno.engine.loading import load_model_of_kind
-    from dalsegno.families.motion.infer import Actor
-    from dalsegno.families.motion.sequences import parse_parts
+    from dalsegno.engine.load.loading import load_model_of_kind
+    from dalsegno.families.motion.models.actor import Actor
+    from dalsegno.families.motion.models.sequences import parse_parts
 
     actor = load_model_of_kind(model, Actor, device)
     parts = parse_parts([action, *then], actor.actions)
@@ -98,7 +98,7 @@ def render(
         up_axis: By default y, unless the figure plainly stands along z.
         pixels: The picture's width and height.
     """
-    from dalsegno.families.motion.render import render_file
+    from dalsegno.families.motion.models.render import render_file
 
     animation = render_file(file, out, start=start, up_axis=up_axis, pixels=pixels)
     if as_json:

@@ -19,7 +19,7 @@ from dalsegno.cli.common import (
 from dalsegno.errors import InputError
 
 if TYPE_CHECKING:
-    from dalsegno.families.speech.infer import SpeechModel
+    from dalsegno.families.speech.models.base import SpeechModel
 
 app = App(
     name="speech",
@@ -53,9 +53,9 @@ def transcribe(
         language: Whisper: what is spoken, or auto. By default the model's own, or else auto.
         task: Whisper: translate gives English.
     """
-    from dalsegno.engine.loading import load_model_of_kind
-    from dalsegno.families.speech.infer.recognizer import Recognizer
-    from dalsegno.families.speech.infer.whisper import Whisper
+    from dalsegno.engine.load.loading import load_model_of_kind
+    from dalsegno.families.speech.models.recognizer import Recognizer
+    from dalsegno.families.speech.models.whisper import Whisper
 
     recognizer = load_model_of_kind(model, Recognizer, device, wanted="CTC or Whisper")
     if isinstance(recognizer, Whisper):
@@ -93,8 +93,8 @@ def classify(
         audio: Audio files, or anything that --data takes.
         out: A .csv file, or a folder for a NAME.json with every class. By default they are printed.
     """
-    from dalsegno.engine.loading import load_model_of_kind
-    from dalsegno.families.speech.infer.classifier import Classifier
+    from dalsegno.engine.load.loading import load_model_of_kind
+    from dalsegno.families.speech.models.classifier import Classifier
 
     classifier = load_model_of_kind(model, Classifier, device)
     result = classifier.classify_files(*audio, out=out, skip_existing=skip_existing, shard=shard)
@@ -181,8 +181,8 @@ def probe(
 
 
 def _load(path: Path, device: str) -> "SpeechModel":
-    from dalsegno.engine.loading import load_model_of_kind
-    from dalsegno.families.speech.infer import SpeechModel
+    from dalsegno.engine.load.loading import load_model_of_kind
+    from dalsegno.families.speech.models.base import SpeechModel
 
     return load_model_of_kind(path, SpeechModel, device, wanted="speech")
 

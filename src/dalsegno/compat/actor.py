@@ -12,7 +12,7 @@ from dalsegno.compat.foreign import Count, Foreign, Number, Text, Whole
 from dalsegno.compat.origins import needs_import
 from dalsegno.compat.translation import Options, Translation, Weights
 from dalsegno.errors import InputError
-from dalsegno.families.motion.config import MAX_FRAMES
+from dalsegno.families.motion.config.actor import MAX_FRAMES
 from dalsegno.runs.folder import RunFolder
 
 logger = logging.getLogger(__name__)

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from dalsegno.compat.origins import run_folder
 from dalsegno.compat.translation import Options, Translation
-from dalsegno.engine.job import resolve_settings
+from dalsegno.engine.prepare.job import resolve_settings
 from dalsegno.errors import InputError
 from dalsegno.runs.changes import config_changes
 from dalsegno.runs.folder import RunFolder

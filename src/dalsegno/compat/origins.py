@@ -6,7 +6,7 @@ from pathlib import Path
 
 import dalsegno
 from dalsegno.compat.translation import Translation, Weights
-from dalsegno.engine.loading import is_stored_model
+from dalsegno.engine.load.loading import is_stored_model
 from dalsegno.errors import InputError
 from dalsegno.importing import find_weights_file
 from dalsegno.runs.checkpoint import is_checkpoint, step_of

@@ -12,7 +12,7 @@ from dalsegno.config.keys import flatten
 from dalsegno.config.layers import COMMAND_LINE, Layer, merge, nest, override_layer
 from dalsegno.config.presets import preset_layer
 from dalsegno.config.schema import RunConfig
-from dalsegno.engine.job import resolve_settings
+from dalsegno.engine.prepare.job import resolve_settings
 from dalsegno.errors import InputError
 
 _preset = cache(preset_layer)

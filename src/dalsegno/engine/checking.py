@@ -9,16 +9,16 @@ from dalsegno.engine import building
 from dalsegno.engine.contract.source import Source
 from dalsegno.engine.environment import default_threads, torch_settings
 from dalsegno.engine.exactness.rehearsal import rehearse_resume
-from dalsegno.engine.failures import explaining_failures
-from dalsegno.engine.job import Settings
-from dalsegno.engine.learner import Learner
-from dalsegno.engine.loading import load_model
+from dalsegno.engine.load.loading import load_model
 from dalsegno.engine.parallel.batch_layout import check_layout, default_micro_batch_size
 from dalsegno.engine.parallel.cluster import Cluster
-from dalsegno.engine.preparation import Prepared, assemble, describe_source
+from dalsegno.engine.prepare.job import Settings
+from dalsegno.engine.prepare.preparation import Prepared, assemble, describe_source
 from dalsegno.engine.randomness import keyed_rng, seeded
-from dalsegno.engine.stream import load_order, training_orders
-from dalsegno.engine.validation import warn_if_small
+from dalsegno.engine.steps.failures import explaining_failures
+from dalsegno.engine.steps.learner import Learner
+from dalsegno.engine.steps.stream import load_order, training_orders
+from dalsegno.engine.validate.validation import warn_if_small
 from dalsegno.media.problems import Problems
 from dalsegno.runs.progress import Progress
 

@@ -17,11 +17,11 @@ from dalsegno.engine.contract.recipe import Recipe
 from dalsegno.engine.contract.source import Source
 from dalsegno.engine.contract.step import Step
 from dalsegno.engine.environment import default_threads, torch_settings
-from dalsegno.engine.loading import load_model, load_pinned, stored_config
+from dalsegno.engine.load.loading import load_model, load_pinned, stored_config
 from dalsegno.engine.parallel.batch_layout import default_micro_batch_size
 from dalsegno.engine.parallel.cluster import Cluster
 from dalsegno.engine.randomness import seed_globals, seeded
-from dalsegno.engine.validation import count_scored, validate
+from dalsegno.engine.validate.validation import count_scored, validate
 from dalsegno.errors import InputError
 from dalsegno.runs.record import Metrics
 

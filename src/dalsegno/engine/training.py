@@ -8,39 +8,40 @@ from pathlib import Path
 
 import torch
 
-from dalsegno.engine import building, preparation, takeover
-from dalsegno.engine.checkpointing import CheckpointWriter
+from dalsegno.engine import building
 from dalsegno.engine.exactness.checks import ResumeChecks
-from dalsegno.engine.failures import (
+from dalsegno.engine.load.loading import model_of_run
+from dalsegno.engine.mirror.mirror import Mirror
+from dalsegno.engine.optim.unstepped import warn_of_parameters_without_gradient
+from dalsegno.engine.parallel.cluster import Cluster
+from dalsegno.engine.parallel.launch import launch
+from dalsegno.engine.parallel.launchers import Srun, outer_launcher, unstarted_tasks
+from dalsegno.engine.prepare import preparation, takeover
+from dalsegno.engine.prepare.job import Job
+from dalsegno.engine.prepare.preparation import Prepared
+from dalsegno.engine.prepare.starting import Starter
+from dalsegno.engine.randomness import seeded
+from dalsegno.engine.save.checkpointing import CheckpointWriter
+from dalsegno.engine.save.model_folder import save_model
+from dalsegno.engine.steps.failures import (
     diverged,
     explaining_failures,
     explaining_file_errors,
     first_not_finite,
     has_no_finite_loss,
 )
-from dalsegno.engine.job import Job
-from dalsegno.engine.learner import Learner
-from dalsegno.engine.loading import model_of_run
-from dalsegno.engine.loop import Loop
-from dalsegno.engine.mirror.mirror import Mirror
-from dalsegno.engine.model_folder import save_model
-from dalsegno.engine.optim.unstepped import warn_of_parameters_without_gradient
-from dalsegno.engine.parallel.cluster import Cluster
-from dalsegno.engine.parallel.launch import launch
-from dalsegno.engine.parallel.launchers import Srun, outer_launcher, unstarted_tasks
-from dalsegno.engine.preparation import Prepared
-from dalsegno.engine.randomness import seeded
-from dalsegno.engine.signals import (
+from dalsegno.engine.steps.learner import Learner
+from dalsegno.engine.steps.loop import Loop
+from dalsegno.engine.steps.signals import (
     StopRequest,
     exit_with_parent,
     handling_stop_signals,
     hold_exit_status,
 )
-from dalsegno.engine.starting import Starter
 from dalsegno.engine.tracking.console import capturing_run_log
 from dalsegno.engine.tracking.dashboards import import_wandb
 from dalsegno.engine.tracking.tracker import Tracker
-from dalsegno.engine.validation import warn_if_small
+from dalsegno.engine.validate.validation import warn_if_small
 from dalsegno.errors import DalsegnoError
 from dalsegno.messages import printing_messages
 from dalsegno.runs.checkpoint import Checkpoint, DamagedCheckpoint

@@ -12,7 +12,7 @@ from dalsegno import catalog
 from dalsegno.config.layers import Overrides
 from dalsegno.config.optimizer import OptimizerConfig
 from dalsegno.engine.contract.dataset import require_map_style
-from dalsegno.engine.job import Job, resolve_job
+from dalsegno.engine.prepare.job import Job, resolve_job
 from dalsegno.errors import InputError
 from dalsegno.fitting.config import FitConfig, SchedulerEvery
 from dalsegno.fitting.recipe import Parts

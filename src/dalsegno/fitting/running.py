@@ -7,11 +7,11 @@ import torch
 
 from dalsegno.engine import building
 from dalsegno.engine.exactness.attributes import Attributes, saved_attributes
-from dalsegno.engine.job import Job
-from dalsegno.engine.model_folder import WEIGHTS_FILE
 from dalsegno.engine.optim.given import GivenGroup
 from dalsegno.engine.parallel.launchers import outer_launcher
+from dalsegno.engine.prepare.job import Job
 from dalsegno.engine.randomness import seeded
+from dalsegno.engine.save.model_folder import WEIGHTS_FILE
 from dalsegno.engine.training import run_job
 from dalsegno.errors import Interrupted
 from dalsegno.fitting.config import FitConfig

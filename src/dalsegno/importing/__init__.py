@@ -6,10 +6,10 @@ from typing import Any
 from dalsegno import catalog
 from dalsegno.config.keys import flatten
 from dalsegno.engine.contract.model import Provenance
-from dalsegno.engine.job import resolve_settings
-from dalsegno.engine.model_folder import save_model
+from dalsegno.engine.prepare.job import resolve_settings
+from dalsegno.engine.prepare.takeover import save_moments
 from dalsegno.engine.randomness import seeded
-from dalsegno.engine.takeover import save_moments
+from dalsegno.engine.save.model_folder import save_model
 from dalsegno.errors import InputError
 from dalsegno.importing import actor, amphion, dalle, facodec, pyannote, s3prl, taming, wespeaker
 from dalsegno.importing.conversion import Conversion, Format, Request

@@ -4,9 +4,9 @@ import re
 from typing import Any
 
 from dalsegno.errors import InputError
-from dalsegno.families.motion.config import Body
+from dalsegno.families.motion.config.actor import Body
 from dalsegno.families.motion.data.benchmarks import HUMANACT12_ACTIONS
-from dalsegno.families.motion.poses import FEATURES_PER_JOINT
+from dalsegno.families.motion.data.poses import FEATURES_PER_JOINT
 from dalsegno.importing.conversion import Conversion, Format, Request, build_recipe
 from dalsegno.importing.stated import Stated
 from dalsegno.importing.weights import Rules, Weights, under

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from dalsegno.engine.building import load_frozen
 from dalsegno.errors import InputError
-from dalsegno.families.codec.infer.tokenizer import Tokenizer
+from dalsegno.families.codec.models.tokenizer import Tokenizer
 from dalsegno.importing.amphion_configs import config_note, find_configs, vevo_layout, vevo_settings
 from dalsegno.importing.conversion import Conversion, Format, Request, build_recipe
 from dalsegno.importing.json5_files import find_named_file

@@ -3,7 +3,7 @@
 from functools import partial
 from typing import Any
 
-from dalsegno.families.codec.infer.facodec import FaCodec
+from dalsegno.families.codec.models.facodec import FaCodec
 from dalsegno.importing.amphion_configs import config_note, find_configs
 from dalsegno.importing.conversion import Conversion, Format, Request
 from dalsegno.importing.moments import AdamState, read_adam_state

@@ -8,15 +8,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dalsegno.config.layers import Layer, build_config
-from dalsegno.engine import hub
 from dalsegno.engine.contract.model import Model
-from dalsegno.engine.loading import require_kind
+from dalsegno.engine.load import hub
+from dalsegno.engine.load.loading import require_kind
 from dalsegno.errors import InputError
-from dalsegno.families.diarization.infer.embedder import BaseEmbedder
 from dalsegno.families.diarization.infer.pipeline import Pipeline
 from dalsegno.families.diarization.infer.plda import Plda
-from dalsegno.families.diarization.infer.segmenter import Segmenter
 from dalsegno.families.diarization.infer.thresholds import Thresholds
+from dalsegno.families.diarization.models.embedder import BaseEmbedder
+from dalsegno.families.diarization.models.segmenter import Segmenter
 from dalsegno.importing.stated import Stated
 
 CONFIG_FILE = "config.yaml"

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dalsegno.families.speech.infer import SpeechEncoder
-from dalsegno.families.speech.models.config import EncoderConfig
+from dalsegno.families.speech.config.networks import EncoderConfig
+from dalsegno.families.speech.models.encoder import SpeechEncoder
 from dalsegno.importing import s3prl_features
 from dalsegno.importing.conversion import Conversion, Format, Request, build_recipe
 from dalsegno.importing.moments import AdamState, count_updates, read_adam_state

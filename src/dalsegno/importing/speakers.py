@@ -8,14 +8,14 @@ from typing import Any
 from dalsegno import catalog
 from dalsegno.config.layers import Layer, build_config, override_layer
 from dalsegno.config.section import Section
-from dalsegno.engine import hub
 from dalsegno.engine.contract.model import Model
-from dalsegno.engine.loading import is_stored_model, load_model
-from dalsegno.engine.model_folder import CONFIG_FILE, save_model
+from dalsegno.engine.load import hub
+from dalsegno.engine.load.loading import is_stored_model, load_model
 from dalsegno.engine.randomness import seeded
+from dalsegno.engine.save.model_folder import CONFIG_FILE, save_model
 from dalsegno.errors import InputError
-from dalsegno.families.diarization.infer.foreign import OnnxEmbedder, OnnxEncoder
 from dalsegno.families.diarization.infer.pipeline import Pipeline
+from dalsegno.families.diarization.models.foreign import OnnxEmbedder, OnnxEncoder
 from dalsegno.importing import campplus, pyannote, pyannote_pipeline, wespeaker
 from dalsegno.importing.conversion import Request
 from dalsegno.importing.stated import Stated

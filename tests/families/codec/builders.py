@@ -7,7 +7,7 @@ from dalsegno.config.layers import build_config, override_layer
 from dalsegno.config.presets import preset_layer
 from dalsegno.engine.building import build_recipe, config_class, find_recipe
 from dalsegno.engine.randomness import seeded
-from dalsegno.families.codec.infer.public import PublicCodec
+from dalsegno.families.codec.models.public import PublicCodec
 from dalsegno.media.audio.synthetic_speech import Voice, random_vowels, speak
 from dalsegno.nn.hugging_face import HuggingFaceConfig
 from dalsegno.nn.teachers import describe_teacher

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dalsegno.errors import InputError
-from dalsegno.families.codec.infer.codes import Codes, pack_bits, unpack_bits
+from dalsegno.families.codec.models.codes import Codes, pack_bits, unpack_bits
 from dalsegno.media.audio.files import AudioInfo
 from tests.families.codec.builders import model_of, speech
 

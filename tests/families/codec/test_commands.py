@@ -5,7 +5,7 @@ import pytest
 import soundfile
 
 import dalsegno
-from dalsegno.engine.model_folder import save_model
+from dalsegno.engine.save.model_folder import save_model
 from tests.families.codec.builders import model_of, speech
 
 

@@ -8,9 +8,9 @@ import pytest
 import soundfile
 
 import dalsegno
-from dalsegno.engine.model_folder import save_model
+from dalsegno.engine.save.model_folder import save_model
 from dalsegno.families.codec.infer import table
-from dalsegno.families.codec.infer.codes import Codes
+from dalsegno.families.codec.models.codes import Codes
 from tests.families.codec.builders import public_codec, speech
 
 NAMES = [f"{number}.wav" for number in range(6)]

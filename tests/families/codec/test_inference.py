@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dalsegno.errors import InputError
-from dalsegno.families.codec.infer import tokenizer, waveform
 from dalsegno.families.codec.infer.files import decode_files, encode_files
+from dalsegno.families.codec.models import tokenizer, waveform
 from dalsegno.media.audio.streams import windows
 from tests.families.codec.builders import model_of, speech
 

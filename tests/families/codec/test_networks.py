@@ -8,15 +8,15 @@ import torch
 from scipy import signal
 
 from dalsegno.engine.optim.schedules import learning_rate
-from dalsegno.families.codec.data import UNVOICED, pitch_target
-from dalsegno.families.codec.infer.dac import Dac
-from dalsegno.families.codec.infer.facodec import FaCodec
-from dalsegno.families.codec.models.discriminators import Discriminators
-from dalsegno.families.codec.models.factors import LogMel, log_energy
-from dalsegno.families.codec.models.hearing import stretch_mel
-from dalsegno.families.codec.models.losses import MelDistance, si_sdr
-from dalsegno.families.codec.models.predictors import AliasFreeSnake, Factors, Predictors
-from dalsegno.families.codec.models.tokenizer import FeatureAutoencoder
+from dalsegno.families.codec.data.examples import UNVOICED, pitch_target
+from dalsegno.families.codec.models.dac import Dac
+from dalsegno.families.codec.models.facodec import FaCodec
+from dalsegno.families.codec.networks.discriminators import Discriminators
+from dalsegno.families.codec.networks.factors import LogMel, log_energy
+from dalsegno.families.codec.networks.hearing import stretch_mel
+from dalsegno.families.codec.networks.losses import MelDistance, si_sdr
+from dalsegno.families.codec.networks.predictors import AliasFreeSnake, Factors, Predictors
+from dalsegno.families.codec.networks.tokenizer import FeatureAutoencoder
 from dalsegno.runs.record import Timeline
 from tests.families.codec.builders import config_of, model_of, parameter_count, speech
 
@@ -48,7 +48,7 @@ def test_tokenizers_have_the_published_sizes(preset, overrides, width, expected)
 
 
 def test_facodec_has_the_published_sizes(monkeypatch):
-    monkeypatch.setattr("dalsegno.families.codec.models.factors.mel_filters", lambda *_: None)
+    monkeypatch.setattr("dalsegno.families.codec.networks.factors.mel_filters", lambda *_: None)
     config = config_of("facodec", "full")
     task = config.task
     with torch.device("meta"):

@@ -8,7 +8,7 @@ import transformers
 
 import dalsegno
 from dalsegno.errors import InputError
-from dalsegno.families.codec.infer import waveform
+from dalsegno.families.codec.models import waveform
 from tests.families.codec.builders import PUBLIC_CODECS, speech, transformers_codec
 from tests.helpers import rows_with
 

@@ -11,10 +11,10 @@ import torch
 import dalsegno
 from dalsegno.engine.randomness import keyed_rng
 from dalsegno.errors import InputError
-from dalsegno.families.codec.data import UNLABELLED, DacBatch
-from dalsegno.families.codec.evaluate import intelligibility, score_conversions
-from dalsegno.families.codec.infer.tokenizer import Tokenizer
-from dalsegno.families.codec.infer.waveform import Reconstruction
+from dalsegno.families.codec.data.examples import UNLABELLED, DacBatch
+from dalsegno.families.codec.evaluate.scores import intelligibility, score_conversions
+from dalsegno.families.codec.models.tokenizer import Tokenizer
+from dalsegno.families.codec.models.waveform import Reconstruction
 from dalsegno.runs.checkpoint import Checkpoint
 from dalsegno.runs.folder import RunFolder
 from tests.families.codec.builders import model_of, recipe_of, speech

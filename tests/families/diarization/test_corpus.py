@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from dalsegno.config.yaml_files import dump_yaml
 from dalsegno.errors import InputError
-from dalsegno.families.diarization.data.config import CorpusConfig
+from dalsegno.families.diarization.config.data import CorpusConfig
 from dalsegno.families.diarization.data.conversations import (
     describe_conversations,
     read_conversations,

@@ -5,7 +5,6 @@ import pytest
 from scipy.cluster.hierarchy import fcluster, linkage
 
 from dalsegno.families.diarization.evaluate.der import count_errors
-from dalsegno.families.diarization.frames import Frames
 from dalsegno.families.diarization.infer import vbx
 from dalsegno.families.diarization.infer.analysis import PieceAnalysis
 from dalsegno.families.diarization.infer.clustering import SpeakerCount, means_by_label, units
@@ -13,7 +12,8 @@ from dalsegno.families.diarization.infer.counting import Voices
 from dalsegno.families.diarization.infer.pieces import find_pieces, read_pieces
 from dalsegno.families.diarization.infer.plda import Plda
 from dalsegno.families.diarization.infer.thresholds import USUAL
-from dalsegno.families.diarization.infer.windows import Windows
+from dalsegno.families.diarization.models.windows import Windows
+from dalsegno.families.diarization.networks.frames import Frames
 from dalsegno.media.problems import Problems
 from dalsegno.media.turns.annotations import Turn, read_rttm
 

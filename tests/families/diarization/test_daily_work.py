@@ -9,13 +9,13 @@ import torch
 from PIL import Image
 
 import dalsegno
-from dalsegno.engine.model_folder import save_model
+from dalsegno.engine.save.model_folder import save_model
 from dalsegno.errors import InputError
-from dalsegno.families.diarization.config import EmbedderNetwork
+from dalsegno.families.diarization.config.recipes import EmbedderNetwork
 from dalsegno.families.diarization.infer import transcripts
-from dalsegno.families.diarization.infer.embedder import Embedder
 from dalsegno.families.diarization.infer.pipeline import Pipeline
-from dalsegno.families.diarization.infer.segmenter import Segmenter
+from dalsegno.families.diarization.models.embedder import Embedder
+from dalsegno.families.diarization.models.segmenter import Segmenter
 from dalsegno.importing.speakers import open_model
 from dalsegno.media.audio.files import read_audio, resample
 from dalsegno.media.turns.annotations import Turn

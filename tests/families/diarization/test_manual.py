@@ -1,5 +1,5 @@
 from dalsegno.config.yaml_files import parse_yaml
-from dalsegno.engine.job import resolve_settings
+from dalsegno.engine.prepare.job import resolve_settings
 from tests.test_docs import code_blocks, commands
 
 PAGE = "diarization.md"

@@ -11,7 +11,7 @@ import pytest
 import dalsegno
 from dalsegno.data.stores import DataUnavailable
 from dalsegno.engine import building
-from dalsegno.engine.job import resolve_settings
+from dalsegno.engine.prepare.job import resolve_settings
 
 
 def build(preset, data=None, **overrides):

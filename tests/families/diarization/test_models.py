@@ -9,16 +9,16 @@ from torch.nn import functional
 
 import dalsegno
 from dalsegno.engine.building import rebuild_recipe
-from dalsegno.families.diarization.config import EmbedderNetwork, SegmenterNetwork
+from dalsegno.families.diarization.config.recipes import EmbedderNetwork, SegmenterNetwork
 from dalsegno.families.diarization.data.chunks import Chunks
-from dalsegno.families.diarization.frames import Frames
-from dalsegno.families.diarization.infer.embedder import Embedder
-from dalsegno.families.diarization.infer.segmenter import Outputs, Segmenter, SegmenterConfig
-from dalsegno.families.diarization.models import encoders
-from dalsegno.families.diarization.models.arcface import ArcFace
-from dalsegno.families.diarization.models.powerset import Powerset, SpeakerMatching
-from dalsegno.families.diarization.models.recurrent import plain_lstm
-from dalsegno.families.diarization.models.trunks import ResNet, pool_statistics
+from dalsegno.families.diarization.models.embedder import Embedder
+from dalsegno.families.diarization.models.segmenter import Outputs, Segmenter, SegmenterConfig
+from dalsegno.families.diarization.networks import encoders
+from dalsegno.families.diarization.networks.arcface import ArcFace
+from dalsegno.families.diarization.networks.frames import Frames
+from dalsegno.families.diarization.networks.powerset import Powerset, SpeakerMatching
+from dalsegno.families.diarization.networks.recurrent import plain_lstm
+from dalsegno.families.diarization.networks.trunks import ResNet, pool_statistics
 from dalsegno.media.turns.annotations import Turn
 from dalsegno.nn.spectral import mel_filters
 

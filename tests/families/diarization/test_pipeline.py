@@ -9,14 +9,14 @@ from scipy.cluster.hierarchy import fcluster, linkage
 
 import dalsegno
 from dalsegno.errors import InputError
-from dalsegno.families.diarization.data.config import CorpusConfig
+from dalsegno.families.diarization.config.data import CorpusConfig
 from dalsegno.families.diarization.data.conversations import held_out_conversations
 from dalsegno.families.diarization.evaluate.der import count_errors
-from dalsegno.families.diarization.frames import Frames
 from dalsegno.families.diarization.infer.analysis import Analysis
 from dalsegno.families.diarization.infer.clustering import Dendrogram, SpeakerCount, assign
-from dalsegno.families.diarization.infer.segmenter import hysteresis
-from dalsegno.families.diarization.infer.windows import Windows
+from dalsegno.families.diarization.models.segmenter import hysteresis
+from dalsegno.families.diarization.models.windows import Windows
+from dalsegno.families.diarization.networks.frames import Frames
 from dalsegno.media.audio.files import read_audio, write_audio
 from dalsegno.media.problems import Problems
 from dalsegno.media.turns.annotations import Turn, read_rttm

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dalsegno.families.diarization import spans
+from dalsegno.families.diarization.data import spans
 from dalsegno.families.diarization.evaluate.der import count_errors
 from dalsegno.families.diarization.evaluate.ranking import area_under_roc, equal_error_rate
 from dalsegno.families.diarization.evaluate.scoring import score_files

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from dalsegno.families.diarization import spans
-from dalsegno.families.diarization.simulate import find_speech
+from dalsegno.families.diarization.data import spans
+from dalsegno.families.diarization.data.simulate import find_speech
 from dalsegno.media.audio.files import read_audio, write_audio
 from dalsegno.media.problems import Problems
 from dalsegno.media.turns.annotations import read_rttm

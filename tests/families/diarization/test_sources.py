@@ -7,9 +7,9 @@ import pytest
 
 import dalsegno
 from dalsegno.engine import building
-from dalsegno.engine.job import resolve_settings
+from dalsegno.engine.prepare.job import resolve_settings
 from dalsegno.errors import InputError
-from dalsegno.families.diarization.data.config import CorpusConfig
+from dalsegno.families.diarization.config.data import CorpusConfig
 from dalsegno.families.diarization.data.utterances import open_voices, read_utterances
 
 

@@ -15,7 +15,7 @@ from dalsegno.engine.optim.schedules import learning_rate
 from dalsegno.engine.randomness import keyed_rng
 from dalsegno.errors import InputError
 from dalsegno.families.image.data.pictures import read_view
-from dalsegno.families.image.infer.vqgan import Vqgan
+from dalsegno.families.image.models.vqgan import Vqgan
 from dalsegno.runs.folder import RunFolder
 from tests.helpers import assert_same_result, interrupted_after, rows_with
 

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from dalsegno.engine.building import build_recipe, survey
-from dalsegno.engine.job import resolve_settings
+from dalsegno.engine.prepare.job import resolve_settings
 
 
 @pytest.mark.parametrize("preset", ["image/dalle", "image/vqgan"])

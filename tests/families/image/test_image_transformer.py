@@ -7,15 +7,15 @@ from torch.nn import functional
 
 import dalsegno
 from dalsegno.families.image.config.dalle import DalleConfig
-from dalsegno.families.image.models.attention import attention_mask
-from dalsegno.families.image.models.sampling import (
+from dalsegno.families.image.networks.attention import attention_mask
+from dalsegno.families.image.networks.sampling import (
     DRAW_LIMIT,
     NextCode,
     Sampling,
     complete_text,
     sample_codes,
 )
-from dalsegno.families.image.models.transformer import Transformer
+from dalsegno.families.image.networks.transformer import Transformer
 
 KINDS = ["full", "axial_row", "axial_col", "conv_like"]
 TEXT, GRID, WORDS, CODES = 3, 5, 11, 7

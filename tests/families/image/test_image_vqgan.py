@@ -13,10 +13,10 @@ from dalsegno.engine.building import rebuild_recipe
 from dalsegno.engine.contract.step import Step
 from dalsegno.errors import InputError
 from dalsegno.families.image.config.vqgan import DiscriminatorConfig, VqganConfig
-from dalsegno.families.image.infer.vqgan import Vqgan, to_pixels, to_signal
-from dalsegno.families.image.models.autoencoder import AttentionBlock, Downsample
-from dalsegno.families.image.models.discriminator import PatchDiscriminator
-from dalsegno.families.image.models.pretrained import FeatureNetwork, network_layout
+from dalsegno.families.image.models.vqgan import Vqgan, to_pixels, to_signal
+from dalsegno.families.image.networks.autoencoder import AttentionBlock, Downsample
+from dalsegno.families.image.networks.discriminator import PatchDiscriminator
+from dalsegno.families.image.networks.pretrained import FeatureNetwork, network_layout
 from dalsegno.media.images.files import read_picture
 from dalsegno.runs.checkpoint import Checkpoint
 from dalsegno.runs.folder import RunFolder

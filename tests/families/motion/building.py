@@ -3,8 +3,8 @@
 import torch
 
 from dalsegno.engine.building import build_recipe, survey
-from dalsegno.engine.job import resolve_settings
-from dalsegno.families.motion.config import Body
+from dalsegno.engine.prepare.job import resolve_settings
+from dalsegno.families.motion.config.actor import Body
 from dalsegno.families.motion.data.windows import Batch
 from dalsegno.media.motion.smpl import smpl_skeleton
 from dalsegno.nn.transformer import length_mask

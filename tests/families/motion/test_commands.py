@@ -6,7 +6,7 @@ from PIL import Image
 
 import dalsegno
 from dalsegno.errors import InputError
-from dalsegno.families.motion.render import animate
+from dalsegno.families.motion.models.render import animate
 from dalsegno.families.motion.sample_data import perform
 from dalsegno.media.motion.bvh import read_bvh, write_bvh
 from dalsegno.media.motion.poses import UPRIGHT, Motion

@@ -8,7 +8,7 @@ import torch
 from scipy.spatial.transform import Rotation
 
 from dalsegno.errors import InputError
-from dalsegno.families.motion.config import MotionDataConfig
+from dalsegno.families.motion.config.actor import MotionDataConfig
 from dalsegno.families.motion.data.windows import draw_frames
 from dalsegno.families.motion.sample_data import ACTIONS, figure, perform
 from dalsegno.media.motion.bvh import write_bvh

@@ -5,12 +5,12 @@ import torch
 
 import dalsegno
 from dalsegno.errors import InputError
+from dalsegno.families.motion.data.poses import Poses
 from dalsegno.families.motion.data.windows import Window
 from dalsegno.families.motion.evaluate import metrics, recognizer
 from dalsegno.families.motion.evaluate.movement import movement_of, real_movement
-from dalsegno.families.motion.infer import Actor
-from dalsegno.families.motion.models.transformer import Decoder
-from dalsegno.families.motion.poses import Poses
+from dalsegno.families.motion.models.actor import Actor
+from dalsegno.families.motion.networks.transformer import Decoder
 from dalsegno.families.motion.sample_data import ACTIONS, perform
 from dalsegno.media.motion.poses import from_axis_angles
 from tests.families.motion.building import recipe_for_data

@@ -5,9 +5,9 @@ import pytest
 
 import dalsegno
 from dalsegno.errors import InputError
-from dalsegno.families.motion.feet import find_legs, foot_slide, with_feet_locked
+from dalsegno.families.motion.models.feet import find_legs, foot_slide, with_feet_locked
+from dalsegno.families.motion.models.sequences import extended, parse_parts
 from dalsegno.families.motion.sample_data import figure, perform
-from dalsegno.families.motion.sequences import extended, parse_parts
 from dalsegno.media.motion.bvh import read_bvh
 from dalsegno.media.motion.poses import Motion, from_axis_angles
 from dalsegno.media.motion.skeletons import Skeleton

@@ -5,8 +5,8 @@ from torch import nn
 from dalsegno.engine import Step
 from dalsegno.errors import InputError
 from dalsegno.families.motion.data.windows import Batch
-from dalsegno.families.motion.models.transformer import SingleTokenAttention
-from dalsegno.families.motion.recipes import kl_divergence
+from dalsegno.families.motion.networks.transformer import SingleTokenAttention
+from dalsegno.families.motion.recipes.actor import kl_divergence
 from dalsegno.nn.transformer import sinusoids
 from dalsegno.runs.record import Timeline
 from tests.families.motion.building import random_batch, recipe_for_smpl

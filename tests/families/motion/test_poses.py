@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 import torch
 
-from dalsegno.families.motion.config import Body, PoseConfig
-from dalsegno.families.motion.poses import PoseCodec, Poses, from_matrices, to_matrices
+from dalsegno.families.motion.config.actor import Body, PoseConfig
+from dalsegno.families.motion.data.poses import PoseCodec, Poses, from_matrices, to_matrices
 from dalsegno.media.motion.poses import UPRIGHT, Motion, from_axis_angles
 from dalsegno.media.motion.smpl import smpl_skeleton
 from tests.families.motion.building import SMPL_BODY

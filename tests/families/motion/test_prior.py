@@ -1,7 +1,7 @@
 import torch
 
 from dalsegno.engine import Step
-from dalsegno.families.motion.models.prior import FlowPrior
+from dalsegno.families.motion.networks.prior import FlowPrior
 from dalsegno.runs.record import Timeline
 from tests.families.motion.building import random_batch, recipe_for_smpl
 

@@ -8,11 +8,11 @@ import torch
 
 import dalsegno
 from dalsegno.engine import building
-from dalsegno.engine.hub import download_transformers_model
-from dalsegno.engine.job import resolve_job, resolve_settings
+from dalsegno.engine.load.hub import download_transformers_model
+from dalsegno.engine.prepare.job import resolve_job, resolve_settings
 from dalsegno.engine.randomness import seeded
 from dalsegno.engine.training import run_job
-from dalsegno.families.speech.data import Example
+from dalsegno.families.speech.data.crops import Example
 from dalsegno.media.audio.files import read_audio
 
 TUNING = ("ctc", "whisper", "classify", "hubert")

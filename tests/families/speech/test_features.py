@@ -4,8 +4,8 @@ import pytest
 import torch
 from scipy.signal import savgol_filter
 
-from dalsegno.families.speech.models.config import FeatureConfig
-from dalsegno.families.speech.models.features import FrontEnd
+from dalsegno.families.speech.config.networks import FeatureConfig
+from dalsegno.families.speech.networks.features import FrontEnd
 
 NOISE = 0.1 * torch.randn(16_000, generator=torch.Generator().manual_seed(0))
 

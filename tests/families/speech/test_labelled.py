@@ -11,8 +11,8 @@ import torch
 import dalsegno
 from dalsegno import InputError
 from dalsegno.engine.randomness import keyed_rng, seeded
-from dalsegno.families.speech.models.features import Mfcc
-from dalsegno.families.speech.models.k_means import k_means
+from dalsegno.families.speech.networks.features import Mfcc
+from dalsegno.families.speech.networks.k_means import k_means
 from dalsegno.media.audio.files import write_audio
 
 pytest.importorskip("transformers")

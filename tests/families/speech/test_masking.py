@@ -4,8 +4,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dalsegno.families.speech.config import BestRqTask, MaskedTask
-from dalsegno.families.speech.masking import mask_blocks, mask_cells
+from dalsegno.families.speech.config.pretraining import BestRqTask, MaskedTask
+from dalsegno.families.speech.data.masking import mask_blocks, mask_cells
 
 CLEAN = 1 + torch.arange(1000 * 80.0).view(1000, 80)
 

@@ -6,12 +6,12 @@ from torch import nn
 
 import dalsegno
 from dalsegno.errors import InputError
-from dalsegno.families.speech.models import build_networks
-from dalsegno.families.speech.models.blind_spot import HollowConvolution, MaskedBatchNorm
-from dalsegno.families.speech.models.config import EncoderConfig
-from dalsegno.families.speech.models.conformer import RotaryAttention
-from dalsegno.families.speech.models.quantizer import GumbelQuantizer
-from dalsegno.families.speech.models.recurrent import run_gru
+from dalsegno.families.speech.config.networks import EncoderConfig
+from dalsegno.families.speech.networks import build_networks
+from dalsegno.families.speech.networks.blind_spot import HollowConvolution, MaskedBatchNorm
+from dalsegno.families.speech.networks.conformer import RotaryAttention
+from dalsegno.families.speech.networks.quantizer import GumbelQuantizer
+from dalsegno.families.speech.networks.recurrent import run_gru
 from dalsegno.nn.transformer import length_mask
 
 

@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dalsegno
-from dalsegno.families.speech.probe import untrained
-from dalsegno.families.speech.probe.classes import ClassProbe
-from dalsegno.families.speech.probe.lists import Labelled
-from dalsegno.families.speech.probe.transcripts import TranscriptProbe, edit_distance
+from dalsegno.families.speech.evaluate.probe import untrained
+from dalsegno.families.speech.evaluate.probe.classes import ClassProbe
+from dalsegno.families.speech.evaluate.probe.lists import Labelled
+from dalsegno.families.speech.evaluate.probe.transcripts import TranscriptProbe, edit_distance
 
 
 def labelled(labels, speakers=None):

@@ -12,11 +12,11 @@ from hypothesis.extra.numpy import arrays
 
 import dalsegno
 from dalsegno import Tally
-from dalsegno.families.speech.infer.base import Encoded
-from dalsegno.families.speech.models.alignment import best_monotonic_path
-from dalsegno.families.speech.pauses import cut_at_pauses
-from dalsegno.families.speech.scoring import add_errors, normalized
-from dalsegno.families.speech.transcript import Piece, text_of, words_of
+from dalsegno.families.speech.evaluate.scoring import add_errors, normalized
+from dalsegno.families.speech.models.base import Encoded
+from dalsegno.families.speech.models.pauses import cut_at_pauses
+from dalsegno.families.speech.models.transcript import Piece, text_of, words_of
+from dalsegno.families.speech.networks.alignment import best_monotonic_path
 from dalsegno.media.audio.files import read_audio
 from dalsegno.media.turns.subtitles import parse_cues
 

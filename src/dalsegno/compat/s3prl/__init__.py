@@ -15,7 +15,7 @@ from dalsegno.compat.s3prl.runner import translate_runner
 from dalsegno.compat.s3prl.upstreams import PRESETS, preset_of, translate_upstream
 from dalsegno.compat.translation import Options, Translation, Weights
 from dalsegno.config.layers import COMMAND_LINE
-from dalsegno.engine.loading import stored_config
+from dalsegno.engine.load.loading import stored_config
 from dalsegno.errors import InputError
 from dalsegno.runs.checkpoint import is_checkpoint
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from dalsegno.engine.exactness.own_code import is_own
-from dalsegno.engine.plain_values import NotPlain, pack, unpack
+from dalsegno.engine.save.plain_values import NotPlain, pack, unpack
 from dalsegno.errors import InputError
 
 _EXTRA_STATE = "_extra_state"

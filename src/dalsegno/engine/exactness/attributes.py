@@ -30,7 +30,7 @@ from dalsegno.engine.exactness.reach import (
     offers_state,
 )
 from dalsegno.engine.optim.given import BringsGroup
-from dalsegno.engine.plain_values import SCALARS, Encoder, NotPlain, pack, unpack
+from dalsegno.engine.save.plain_values import SCALARS, Encoder, NotPlain, pack, unpack
 from dalsegno.errors import InputError
 from dalsegno.runs.checkpoint import Checkpoint
 

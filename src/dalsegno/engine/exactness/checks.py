@@ -10,15 +10,15 @@ from typing import Any
 
 from torch import Tensor
 
-from dalsegno.engine.continuity import other_environment
 from dalsegno.engine.contract.modules import changing_state
 from dalsegno.engine.exactness import own_code
 from dalsegno.engine.exactness.attributes import Differences, saved_attributes, to_save
 from dalsegno.engine.exactness.probes import Probe, ProbeFile, digest_value, digest_weights
-from dalsegno.engine.learner import Learner, StepReport
 from dalsegno.engine.parallel.cluster import Cluster
-from dalsegno.engine.preparation import Prepared
-from dalsegno.engine.stream import MicroBatch
+from dalsegno.engine.prepare.continuity import other_environment
+from dalsegno.engine.prepare.preparation import Prepared
+from dalsegno.engine.steps.learner import Learner, StepReport
+from dalsegno.engine.steps.stream import MicroBatch
 from dalsegno.runs.checkpoint import Checkpoint
 from dalsegno.runs.folder import RunFolder
 from dalsegno.runs.record import Restart

@@ -17,7 +17,7 @@ from dalsegno.config.section import Section
 from dalsegno.engine.contract.source import Source
 from dalsegno.engine.exactness import generators
 from dalsegno.engine.exactness.own_code import is_own, names_in
-from dalsegno.engine.plain_values import SCALARS, Encoder, NotPlain
+from dalsegno.engine.save.plain_values import SCALARS, Encoder, NotPlain
 
 _MOST_VALUES = 50_000
 """In one plain value. A larger one is known by its length alone."""

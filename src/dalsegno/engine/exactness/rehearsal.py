@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 from dalsegno.config.layers import Layer, build_config, nest
-from dalsegno.engine.job import Job, Settings
+from dalsegno.engine.prepare.job import Job, Settings
 from dalsegno.engine.training import run_job
 from dalsegno.runs.folder import RunFolder
 from dalsegno.runs.record import Restart

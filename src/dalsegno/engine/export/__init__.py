@@ -6,7 +6,7 @@ from typing import Protocol, runtime_checkable
 from dalsegno import catalog
 from dalsegno.engine.contract.model import Model
 from dalsegno.engine.export.graphs import ExportsOnnx, OnnxGraph, write_graph
-from dalsegno.engine.model_folder import save_model
+from dalsegno.engine.save.model_folder import save_model
 from dalsegno.errors import InputError, suggest
 from dalsegno.storage import building_folder
 

@@ -4,7 +4,6 @@ import logging
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 
-from dalsegno.engine.job import Job
 from dalsegno.engine.mirror.fetching import (
     MirrorUnavailable,
     fetch_newest,
@@ -14,7 +13,8 @@ from dalsegno.engine.mirror.fetching import (
 from dalsegno.engine.mirror.remote import another_run, require_apart
 from dalsegno.engine.mirror.uploading import Uploader
 from dalsegno.engine.parallel.cluster import Cluster
-from dalsegno.engine.preparation import require_same_origin
+from dalsegno.engine.prepare.job import Job
+from dalsegno.engine.prepare.preparation import require_same_origin
 from dalsegno.errors import DalsegnoError, InputError, Interrupted
 from dalsegno.runs import changes as run_changes
 from dalsegno.runs.folder import RunFolder

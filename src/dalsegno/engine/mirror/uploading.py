@@ -16,7 +16,7 @@ from dalsegno.engine.mirror.remote import (
     checkpoint_folder,
     describe_failure,
 )
-from dalsegno.engine.model_folder import CONFIG_FILE
+from dalsegno.engine.save.model_folder import CONFIG_FILE
 from dalsegno.errors import DalsegnoError
 from dalsegno.runs.checkpoint import (
     CHECKSUMS_FILE,

@@ -9,7 +9,7 @@ from torch.optim.lr_scheduler import LRScheduler
 
 from dalsegno.config.optimizer import OptimizerConfig
 from dalsegno.engine.optim.group import Group, PlaceLike
-from dalsegno.engine.plain_values import NotPlain, pack, unpack
+from dalsegno.engine.save.plain_values import NotPlain, pack, unpack
 from dalsegno.errors import InputError
 
 

@@ -15,7 +15,7 @@ import torch.distributed as dist
 
 from dalsegno.engine.parallel.cluster import PeerLost
 from dalsegno.engine.parallel.rendezvous import LOOPBACK, LOOPBACK_INTERFACE
-from dalsegno.engine.signals import exit_with_parent, handling_stop_signals
+from dalsegno.engine.steps.signals import exit_with_parent, handling_stop_signals
 from dalsegno.errors import DalsegnoError, Interrupted
 
 _GRACE_SECONDS = 15

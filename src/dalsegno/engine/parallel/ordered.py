@@ -17,7 +17,7 @@ from dalsegno.engine.parallel.strategy import (
     differentiate,
     flatten_gradients,
 )
-from dalsegno.engine.passes import PhasePass
+from dalsegno.engine.steps.passes import PhasePass
 from dalsegno.errors import InputError
 
 

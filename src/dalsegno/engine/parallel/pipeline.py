@@ -19,7 +19,7 @@ from dalsegno.engine.contract.modules import (
 )
 from dalsegno.engine.contract.recipe import Stages
 from dalsegno.engine.parallel.split import SplitStrategy
-from dalsegno.engine.passes import PhasePass
+from dalsegno.engine.steps.passes import PhasePass
 from dalsegno.errors import InputError
 
 

@@ -10,7 +10,7 @@ from torch.distributed.tensor import DTensor, distribute_tensor
 
 from dalsegno.engine.contract.modules import RunningStatistics, frozen_networks
 from dalsegno.engine.parallel.split import SplitStrategy
-from dalsegno.engine.passes import PhasePass
+from dalsegno.engine.steps.passes import PhasePass
 
 _HALF_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 _CAST_BY_AUTOCAST = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.ConvTranspose1d, nn.ConvTranspose2d)

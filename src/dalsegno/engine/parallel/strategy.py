@@ -9,14 +9,14 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
-from dalsegno.engine.blocks import prepare_blocks
 from dalsegno.engine.contract.modules import changing_buffers, changing_state
 from dalsegno.engine.contract.recipe import Recipe
 from dalsegno.engine.parallel.batch_layout import contiguous_share
 from dalsegno.engine.parallel.buckets import OverlappedSum, dense_gradient
 from dalsegno.engine.parallel.cluster import Cluster
 from dalsegno.engine.parallel.slot_table import SlotTable
-from dalsegno.engine.passes import PhasePass
+from dalsegno.engine.steps.blocks import prepare_blocks
+from dalsegno.engine.steps.passes import PhasePass
 
 ARITHMETIC_VERSION = 2
 """Of new runs. Version 1 sums gradients after the backward pass, and FSDP shards all it can, in

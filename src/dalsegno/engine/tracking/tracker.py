@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from dalsegno.config.schema import LogConfig
-from dalsegno.engine.learner import StepReport
+from dalsegno.engine.steps.learner import StepReport
 from dalsegno.engine.tracking.console import ProgressDisplay
 from dalsegno.engine.tracking.dashboards import open_dashboards
 from dalsegno.runs.folder import RunFolder

@@ -7,9 +7,9 @@ RECIPES = {
     "tokenizer": "recipes.tokenizer:TokenizerRecipe",
 }
 MODELS = {
-    "dac": "infer.dac:Dac",
-    "facodec": "infer.facodec:FaCodec",
-    "public": "infer.public:PublicCodec",
-    "tokenizer": "infer.tokenizer:Tokenizer",
+    "dac": "models.dac:Dac",
+    "facodec": "models.facodec:FaCodec",
+    "public": "models.public:PublicCodec",
+    "tokenizer": "models.tokenizer:Tokenizer",
 }
 HUGGING_FACE = {"dac": "public", "encodec": "public", "mimi": "public"}

@@ -8,11 +8,11 @@ RECIPES = {
     "segmentation": "recipes.segmentation:Segmentation",
 }
 MODELS = {
-    "embedder": "infer.embedder:Embedder",
-    "onnx-embedder": "infer.foreign:OnnxEmbedder",
-    "pretrained-embedder": "infer.foreign:PretrainedEmbedder",
+    "embedder": "models.embedder:Embedder",
+    "onnx-embedder": "models.foreign:OnnxEmbedder",
+    "pretrained-embedder": "models.foreign:PretrainedEmbedder",
     "pipeline": "infer.pipeline:Pipeline",
-    "segmenter": "infer.segmenter:Segmenter",
+    "segmenter": "models.segmenter:Segmenter",
 }
 HUGGING_FACE = {
     f"{network}ForXVector": "pretrained-embedder"

@@ -1,4 +1,4 @@
 """Action-conditioned motion: from labelled motion capture to new animations."""
 
-RECIPES = {"actor": "recipes:ActorRecipe"}
-MODELS = {"actor": "infer:Actor"}
+RECIPES = {"actor": "recipes.actor:ActorRecipe"}
+MODELS = {"actor": "models.actor:Actor"}

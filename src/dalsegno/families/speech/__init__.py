@@ -12,13 +12,13 @@ RECIPES = {
     "classify": "recipes.classify:Classify",
 }
 MODELS = {
-    "encoder": "infer.encoder:SpeechEncoder",
-    "wav2vec2": "infer.wav2vec2:Wav2Vec2Encoder",
-    "whisper-encoder": "infer.whisper_encoder:WhisperEncoder",
-    "hubert": "infer.units:UnitPredictor",
-    "ctc": "infer.ctc:CtcRecognizer",
-    "whisper": "infer.whisper:Whisper",
-    "classifier": "infer.classifier:Classifier",
+    "encoder": "models.encoder:SpeechEncoder",
+    "wav2vec2": "models.wav2vec2:Wav2Vec2Encoder",
+    "whisper-encoder": "models.whisper_encoder:WhisperEncoder",
+    "hubert": "models.units:UnitPredictor",
+    "ctc": "models.ctc:CtcRecognizer",
+    "whisper": "models.whisper:Whisper",
+    "classifier": "models.classifier:Classifier",
 }
 HUGGING_FACE = {
     "wav2vec2": "wav2vec2",

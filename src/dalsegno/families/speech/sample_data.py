@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from dalsegno.families.speech.models.features import SAMPLE_RATE
+from dalsegno.families.speech.networks.features import SAMPLE_RATE
 from dalsegno.media.audio.files import write_audio
 from dalsegno.media.audio.synthetic_speech import Voice, random_vowels, speak
 

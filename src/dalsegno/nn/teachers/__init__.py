@@ -17,7 +17,7 @@ from pydantic import AfterValidator, Field
 from torch import Tensor
 
 from dalsegno import catalog
-from dalsegno.engine.loading import is_stored_model, load_model
+from dalsegno.engine.load.loading import is_stored_model, load_model
 from dalsegno.errors import InputError
 from dalsegno.nn.hugging_face import absolute_if_folder
 from dalsegno.nn.teachers import hub

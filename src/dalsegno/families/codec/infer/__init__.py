@@ -1,1 +1,1 @@
-"""The models that users keep, and the files that they read and write."""
+"""The work of the family's commands: trained models, from files to files."""

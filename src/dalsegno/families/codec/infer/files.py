@@ -16,14 +16,14 @@ from dalsegno.data.readers.lists import LIST_SUFFIXES
 from dalsegno.data.readers.shards import is_pattern, is_shard
 from dalsegno.data.stores import is_folder
 from dalsegno.engine.environment import choose_device
-from dalsegno.engine.loading import load_model
+from dalsegno.engine.load.loading import load_model
 from dalsegno.errors import InputError
-from dalsegno.families.codec.infer.codec import Codec
-from dalsegno.families.codec.infer.codes import CODE_SUFFIX, TOKEN_SUFFIX, Codes
-from dalsegno.families.codec.infer.facodec import FaCodec
 from dalsegno.families.codec.infer.table import TABLE_SUFFIX, TokenTable
-from dalsegno.families.codec.infer.tokenizer import Tokenizer
 from dalsegno.families.codec.infer.writing import write_decoded
+from dalsegno.families.codec.models.codec import Codec
+from dalsegno.families.codec.models.codes import CODE_SUFFIX, TOKEN_SUFFIX, Codes
+from dalsegno.families.codec.models.facodec import FaCodec
+from dalsegno.families.codec.models.tokenizer import Tokenizer
 from dalsegno.media.audio.files import AUDIO_SUFFIXES, inspect_audio
 from dalsegno.media.audio.streams import OpenAudio
 

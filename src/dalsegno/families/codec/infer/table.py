@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 from dalsegno.data.blob import Blob
 from dalsegno.data.driver import Task
 from dalsegno.errors import InputError
-from dalsegno.families.codec.infer.codes import Codes
+from dalsegno.families.codec.models.codes import Codes
 from dalsegno.storage import digest_json, replacing, write_atomically
 
 TABLE_SUFFIX = ".parquet"

@@ -8,9 +8,9 @@ import soundfile
 
 from dalsegno.data.outputs import write_frames
 from dalsegno.errors import InputError
-from dalsegno.families.codec.infer.codec import Codec
-from dalsegno.families.codec.infer.codes import TOKEN_SUFFIX, Codes
-from dalsegno.families.codec.infer.tokenizer import Tokenizer
+from dalsegno.families.codec.models.codec import Codec
+from dalsegno.families.codec.models.codes import TOKEN_SUFFIX, Codes
+from dalsegno.families.codec.models.tokenizer import Tokenizer
 from dalsegno.storage import replacing
 
 _AUDIO_FORMATS = {".wav": "WAV", ".flac": "FLAC", ".ogg": "OGG", ".mp3": "MP3"}

@@ -1,1 +1,1 @@
-"""The networks. Frames are (batch, time, width) wherever modules meet."""
+"""What `dalsegno.load` returns, and what the recipes train."""

@@ -1,184 +1,141 @@
-"""The autoencoder of the feature tokenizers. Padding is zeroed before every convolution."""
+"""A tokenizer of speech features, chroma or both. It decodes to features, not to audio."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator
+from itertools import accumulate
 
+import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from dalsegno.families.codec.config.tokenizer import TokenizerModelConfig
-from dalsegno.families.codec.models.convnext import KERNEL, NORM_EPS, ConvNextBlock
-from dalsegno.families.codec.models.quantizer import factorised_stack
-from dalsegno.nn.quantizers import EmaQuantizer, Quantized, ResidualQuantizer
+from dalsegno.engine.contract.modules import Frozen
+from dalsegno.families.codec.config.tokenizer import StoredTokenizerConfig
+from dalsegno.families.codec.models.codec import Codec
+from dalsegno.families.codec.models.codes import Codes
+from dalsegno.families.codec.networks.hearing import hear, stretched_states
+from dalsegno.families.codec.networks.tokenizer import FeatureAutoencoder
+from dalsegno.media.audio.chroma import chroma
+from dalsegno.media.audio.files import AudioInfo, resample
+from dalsegno.media.audio.streams import Audio, open_audio, windows
+from dalsegno.nn.quantizers import Quantized
+from dalsegno.nn.teachers import Teacher, build_teacher
 
-# What is not yet useful starts this much weaker.
-_QUIET = 0.2
+BLOCK_TOKENS = 2048
+
+_CHROMA_RATE = 24_000
+_CHROMA_FFT_SIZE = 1920
+_CHROMA_BINS = 24
+_FRAMES_PER_SECOND = 50
 
 
-class FeatureAutoencoder(nn.Module):
-    """Features of all kinds lie side by side in (batch, frames, columns). `valid` marks frames."""
+class Tokenizer(Codec):
+    """Features are (frames, columns), with each kind in its `columns`."""
 
-    def __init__(self, config: TokenizerModelConfig, widths: Mapping[str, int]) -> None:
-        super().__init__()
-        self.widths = dict(widths)
-        self.downsample = config.downsample
-        width = config.latent_width or sum(widths.values())
-        projection = nn.Linear if config.latent_width else nn.Identity
-        halvings = range(config.downsample.bit_length() - 1)
-        stack = ConvNextStack if config.backbone == "convnext" else ResidualStack
+    config: StoredTokenizerConfig
+    mean: Tensor
+    deviation: Tensor
+    is_standardized: Tensor
 
-        self.inputs = nn.ModuleDict({name: projection(widths[name], width) for name in widths})
-        self.down = nn.ModuleList(nn.Conv1d(width, width, 3, 2, 1) for _ in halvings)
-        self.encoder = stack(width, config, decodes=False)
-        self.quantizer = _quantizer(width, config)
-        self.decoder = stack(width, config, decodes=True)
-        self.up = nn.ModuleList(nn.ConvTranspose1d(width, width, 4, 2, 1) for _ in halvings)
-        self.outputs = nn.ModuleDict({name: projection(width, widths[name]) for name in widths})
-        if config.backbone == "convnext":
-            for part in (self.inputs, self.down, self.encoder, self.decoder, self.outputs):
-                part.apply(_start_small)
-        if config.orthogonal_start:
-            self._start_transparent()
+    def __init__(self, config: StoredTokenizerConfig) -> None:
+        super().__init__(config)
+        self.teacher: Frozen[Teacher] | None = None
+        self.sample_rate, self.frame_hop = _CHROMA_RATE, _CHROMA_RATE // _FRAMES_PER_SECOND
+        widths = {"chroma": _CHROMA_BINS}
+        if config.teacher is not None:
+            self.teacher = Frozen(build_teacher(config.teacher))
+            teacher = self.teacher.network
+            widths["speech"] = teacher.state_widths[-1]
+            if "chroma" not in config.features:
+                self.sample_rate = teacher.sample_rate
+            self.frame_hop = teacher.hop * self.sample_rate // teacher.sample_rate
+        widths = {name: widths[name] for name in config.features}
+        ends = dict(zip(widths, accumulate(widths.values()), strict=True))
+        self.columns = {name: slice(ends[name] - widths[name], ends[name]) for name in widths}
+        self.hop = self.frame_hop * config.downsample
+        self.codebook_size = config.codebook_size
+        self.stages = self.fewest_stages = config.stages
+        self.network = FeatureAutoencoder(config, widths)
 
-    @property
-    def context(self) -> int:
-        """The tokens on each side that can affect a token, or the frames decoded from it."""
-        return self.encoder.reach + (2 if self.downsample > 1 else 0)
+        is_standardized = torch.zeros(sum(widths.values()), dtype=torch.bool)
+        is_standardized[self.columns.get("speech", slice(0))] = config.standardize
+        self.register_buffer("is_standardized", is_standardized, persistent=False)
+        self.register_buffer("mean", torch.zeros(len(is_standardized)))
+        self.register_buffer("deviation", torch.ones(len(is_standardized)))
 
     def forward(self, features: Tensor, valid: Tensor | None = None) -> tuple[Tensor, Quantized]:
-        quantized = self.encode(features, valid)
-        valid_tokens = None if valid is None else valid[:, :: self.downsample]
-        return self.decode(quantized.values, valid_tokens)[:, : features.shape[1]], quantized
+        """Reconstruct a batch of `standardized` features."""
+        return self.network(features, valid)
 
-    def encode(self, features: Tensor, valid: Tensor | None = None) -> Quantized:
-        parts = zip(self.inputs.values(), features.split([*self.widths.values()], -1), strict=True)
-        x = torch.stack([project(part) for project, part in parts]).sum(0)
-        for conv in self.down:
-            x = nn.functional.gelu(_convolve(conv, x, valid))
-            valid = None if valid is None else valid[:, ::2]
-        return self.quantizer(self.encoder(x, valid), valid)
+    def features(self, audio: Audio, *, rate: int | None = None) -> np.ndarray:
+        """What `encode` quantizes and `decode` estimates."""
+        _, pieces = open_audio(audio, rate, self.sample_rate)
+        return np.concatenate(list(self._feature_pieces(pieces)))
 
-    def decode(self, x: Tensor, valid: Tensor | None = None) -> Tensor:
-        x = self.decoder(x, valid)
-        for conv in self.up:
-            x = nn.functional.gelu(_convolve(conv, x, valid))
-            valid = None if valid is None else valid.repeat_interleave(2, dim=1)
-        return torch.cat([project(x) for project in self.outputs.values()], dim=-1)
+    def encode_features(self, features: np.ndarray) -> Codes:
+        original = AudioInfo(len(features) * self.frame_hop, self.sample_rate)
+        return self._signed(self._tokens([np.asarray(features, np.float32)]), None, original)
 
-    def blocks(self) -> Sequence[nn.Module]:
-        return [*self.encoder.blocks, *self.decoder.blocks]
+    def frame_count(self, codes: Codes) -> int:
+        """How many frames of features `decode` gives."""
+        return -(-self._sample_count(codes) // self.frame_hop)
+
+    def standardized(self, features: Tensor) -> Tensor:
+        """The features in the units of the network and of its L1 error."""
+        return torch.where(self.is_standardized, (features - self.mean) / self.deviation, features)
 
     @torch.no_grad()
-    def _start_transparent(self) -> None:
-        """Begin as a projection and its transpose. Ten random layers take long to pass anything."""
-        for name, module in self.named_modules():
-            if isinstance(module, nn.Conv1d | nn.ConvTranspose1d) and not name.endswith(
-                "depthwise"
-            ):
-                if ".units." in name:
-                    module.weight.mul_(_QUIET)
-                else:
-                    _start_as_identity(module)
-            elif name.endswith("coder.output") and isinstance(module, nn.Linear):
-                nn.init.eye_(module.weight)
-        for inward, outward in zip(self.inputs.values(), self.outputs.values(), strict=True):
-            if isinstance(inward, nn.Linear) and isinstance(outward, nn.Linear):
-                outward.weight.copy_(nn.init.orthogonal_(inward.weight).T * _QUIET)
+    def clip_features(self, waveform: np.ndarray, mel_height: int | None = None) -> Tensor:
+        """One clip's features in float16, which is how they are cached.
+
+        `mel_height` stretches what a Whisper teacher hears, for augmentation.
+        """
+        frames = -(-len(waveform) // self.frame_hop)
+        waveform = np.pad(waveform, (0, frames * self.frame_hop - len(waveform)))
+        parts = {}
+        if "chroma" in self.columns:
+            bins = chroma(waveform, _CHROMA_RATE, _CHROMA_FFT_SIZE, self.frame_hop, _CHROMA_BINS)
+            parts["chroma"] = torch.from_numpy(bins[:frames]).to(self.device)
+        if self.teacher is not None:
+            teacher = self.teacher.network
+            heard = self._as_batch(resample(waveform, self.sample_rate, teacher.sample_rate))
+            if mel_height is None:
+                states = hear(teacher, heard).states
+            else:
+                states = stretched_states(teacher, heard, mel_height)
+            parts["speech"] = _with_rows(states[-1][0].float(), frames)
+        largest = torch.finfo(torch.float16).max
+        return torch.cat([parts[name] for name in self.columns], -1).clamp(-largest, largest).half()
+
+    def _feature_pieces(self, pieces: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+        frames = self.config.clip_seconds * self.sample_rate // self.frame_hop
+        for window in windows(pieces, frames * self.frame_hop):
+            yield self.clip_features(window.values).float().cpu().numpy()
+
+    @torch.no_grad()
+    def _tokens(self, pieces: Iterable[np.ndarray]) -> np.ndarray:
+        rate = self.config.downsample
+        tokens = []
+        for values, before, after in windows(
+            pieces, BLOCK_TOKENS * rate, self.network.context * rate
+        ):
+            codes = self.network.encode(self.standardized(self._as_batch(values))).codes[0]
+            tokens.append(codes[before // rate : len(codes) - after // rate].int().cpu().numpy())
+        return np.concatenate(tokens)
+
+    def _encode(self, pieces: Iterator[np.ndarray], stages: int) -> tuple[np.ndarray, None]:
+        return self._tokens(self._feature_pieces(pieces))[:, :stages], None
+
+    @torch.no_grad()
+    def _decode(self, codes: Codes) -> Iterator[np.ndarray]:
+        rate = self.config.downsample
+        frames_left = self.frame_count(codes)
+        for values, before, after in windows([codes.tokens], BLOCK_TOKENS, self.network.context):
+            latents = self.network.quantizer.decode(self._as_batch(values.astype(np.int64)))
+            x = self.network.decode(latents)[0]
+            x = x[before * rate : len(x) - after * rate][:frames_left]
+            frames_left -= len(x)
+            yield torch.where(self.is_standardized, x * self.deviation + self.mean, x).cpu().numpy()
 
 
-class ConvNextStack(nn.Module):
-    def __init__(self, outer_width: int, config: TokenizerModelConfig, *, decodes: bool) -> None:
-        super().__init__()
-        self.reach = (config.layers + 1) * (KERNEL // 2)
-        self.embed = nn.Conv1d(outer_width, config.width, KERNEL, padding=KERNEL // 2)
-        self.first_norm = nn.LayerNorm(config.width, eps=NORM_EPS)
-        self.blocks = nn.ModuleList(
-            ConvNextBlock(config.width, config.inner_width, 1 / config.layers, causal=False)
-            for _ in range(config.layers)
-        )
-        self.last_norm = nn.LayerNorm(config.width, eps=NORM_EPS)
-        self.output = nn.Linear(config.width, outer_width)
-
-    def forward(self, x: Tensor, valid: Tensor | None) -> Tensor:
-        x = self.first_norm(_convolve(self.embed, x, valid))
-        for block in self.blocks:
-            x = block(_zero_padding(x, valid))
-        return self.output(self.last_norm(x))
-
-
-class ResidualStack(nn.Module):
-    """RepCodec's encoder, or its mirror image."""
-
-    def __init__(self, width: int, config: TokenizerModelConfig, *, decodes: bool) -> None:
-        super().__init__()
-        self.reach = 3 * config.layers + 2
-        self.first = nn.Conv1d(width, width, 3, padding=1, bias=False)
-        self.blocks = nn.ModuleList(ResidualBlock(width, decodes) for _ in range(config.layers))
-        self.last = nn.Conv1d(width, width, 3, padding=1, bias=False)
-
-    def forward(self, x: Tensor, valid: Tensor | None) -> Tensor:
-        x = _convolve(self.first, x, valid)
-        for block in self.blocks:
-            x = block(x, valid)
-        return _convolve(self.last, x, valid)
-
-
-class ResidualBlock(nn.Module):
-    def __init__(self, width: int, decodes: bool) -> None:
-        super().__init__()
-        self.decodes = decodes
-        self.conv = nn.Conv1d(width, width, 3, padding=1)
-        self.units = nn.ModuleList(
-            nn.Sequential(
-                nn.ELU(),
-                nn.Conv1d(width, width, 3, padding=1, bias=False),
-                nn.ELU(),
-                nn.Conv1d(width, width, 1, bias=False),
-            )
-            for _ in range(2)
-        )
-
-    def forward(self, x: Tensor, valid: Tensor | None) -> Tensor:
-        if self.decodes:
-            x = _convolve(self.conv, x, valid)
-        for unit in self.units:
-            x = x + _convolve(unit, x, valid)
-        return x if self.decodes else _convolve(self.conv, x, valid)
-
-
-def _quantizer(width: int, config: TokenizerModelConfig) -> ResidualQuantizer:
-    if config.quantizer == "factorised":
-        return factorised_stack(width, config.stages, config)
-    return ResidualQuantizer(
-        EmaQuantizer(
-            width,
-            config.codebook_size,
-            decay=config.ema_decay,
-            kmeans=config.kmeans,
-            revive_after=config.revive_after,
-        )
-        for _ in range(config.stages)
-    )
-
-
-def _zero_padding(x: Tensor, valid: Tensor | None) -> Tensor:
-    return x if valid is None else x * valid[..., None]
-
-
-def _convolve(conv: nn.Module, x: Tensor, valid: Tensor | None) -> Tensor:
-    return conv(_zero_padding(x, valid).transpose(1, 2)).transpose(1, 2)
-
-
-def _start_as_identity(conv: nn.Conv1d | nn.ConvTranspose1d) -> None:
-    """With a stride, it averages two frames or repeats one, where GELU is nearly linear."""
-    taps = slice(int(conv.padding[0]), int(conv.padding[0]) + conv.stride[0])
-    share = 1 / conv.stride[0] if isinstance(conv, nn.Conv1d) else 1
-    conv.weight.zero_()[..., taps] = share * torch.eye(*conv.weight.shape[:2])[..., None]
-    if conv.bias is not None:
-        conv.bias.fill_(0.5 if conv.stride[0] > 1 else 0)
-
-
-def _start_small(module: nn.Module) -> None:
-    if isinstance(module, nn.Conv1d | nn.Linear):
-        nn.init.normal_(module.weight, std=0.02)
-        if module.bias is not None:
-            nn.init.zeros_(module.bias)
+def _with_rows(x: Tensor, count: int) -> Tensor:
+    """Teachers differ by a frame or two at the end of a clip."""
+    return torch.cat([x[:count], x[-1:].expand(max(count - len(x), 0), -1)])

@@ -1,86 +1,190 @@
-"""The published encoder and decoder: strided convolutions with periodic activations."""
+"""What the codecs that give audio back have in common.
 
+Long audio passes through in blocks of a fixed size, and the layers carry their state across. So
+memory is bounded, and the result is that of one pass over everything.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
 
-from dalsegno.families.codec.config.waveform import WaveformModelConfig
-from dalsegno.families.codec.models.causal import (
-    CausalConv,
-    CausalUpsample,
-    Chain,
-    Memory,
-    SkipLstm,
-)
+from dalsegno.data.driver.batching import batches_by_length
+from dalsegno.engine.export import OnnxGraph
+from dalsegno.errors import InputError
+from dalsegno.families.codec.models.codec import Codec
+from dalsegno.families.codec.models.codes import Codes
+from dalsegno.families.codec.models.graphs import codec_graphs
+from dalsegno.families.codec.models.live import StreamDecoder, StreamEncoder
+from dalsegno.families.codec.networks.causal import Memory
+from dalsegno.families.codec.networks.predictors import Factors
+from dalsegno.media.audio.streams import OpenAudio, exactly, resampled, windows
+from dalsegno.nn.spectral import reflect_pad
 
-_DILATIONS = (1, 3, 9)
-_KERNEL = 7
-
-
-def mirrored_frames(config: WaveformModelConfig) -> int:
-    """How far into a stream the convolutions look, when they mirror its start."""
-    widest_unit = (_KERNEL - 1) * max(_DILATIONS) + 1
-    return max(_KERNEL, -(-widest_unit // config.strides[-1]))
+BLOCK_SECONDS = 20
 
 
-class Snake(nn.Module):
-    def __init__(self, channels: int) -> None:
-        super().__init__()
-        self.alpha = nn.Parameter(torch.ones(channels))
+class Reconstruction(NamedTuple):
+    """A training pass. The losses are sums over frames and stages."""
 
-    def forward(self, x: Tensor) -> Tensor:
-        alpha = self.alpha[:, None]
-        return torch.addcmul(x, (alpha * x).sin().square(), (alpha + 1e-9).reciprocal())
-
-
-class ResidualUnit(Chain):
-    def __init__(self, channels: int, dilation: int) -> None:
-        super().__init__(
-            Snake(channels),
-            CausalConv(channels, channels, _KERNEL, dilation=dilation),
-            Snake(channels),
-            CausalConv(channels, channels, 1),
-        )
-
-    def forward(self, x: Tensor, memory: Memory | None = None) -> Tensor:
-        return x + super().forward(x, memory)
+    waveform: Tensor
+    codes: Tensor
+    commitment: Tensor
+    codebook_loss: Tensor
+    factors: Factors | None = None
 
 
-class WaveformEncoder(Chain):
-    """(batch, samples) -> (batch, frames, width)."""
+class WaveformCodec(Codec):
+    is_causal = True
+    margin = 0
+    """The samples of context on each side of a block."""
+    startup_frames = 1
+    """A causal codec's first frames depend on this many, where it mirrors the start."""
+    timbre_width = 0
 
-    lookahead = 0
+    def encode_batch(self, waveform: Tensor, *, bitrate: float | None = None) -> Tensor:
+        """(batch, samples) at `sample_rate` -> (batch, frames, stages), in one pass."""
+        with torch.no_grad():
+            block = self._with_margins(waveform)
+            return self._encode_block(block, self.stages_within(bitrate), None)
 
-    def __init__(self, config: WaveformModelConfig) -> None:
-        channels = config.encoder_width
-        layers: list[nn.Module] = [CausalConv(1, channels, _KERNEL)]
-        for stride in config.strides:
-            layers += [ResidualUnit(channels, dilation) for dilation in _DILATIONS]
-            layers += [
-                Snake(channels),
-                CausalConv(channels, 2 * channels, 2 * stride, stride=stride),
-            ]
-            channels *= 2
-        if config.lstm_layers:
-            layers.append(SkipLstm(channels, config.lstm_layers))
-        super().__init__(*layers, Snake(channels), CausalConv(channels, config.width, 3))
+    def decode_batch(self, tokens: Tensor, *, timbre: Tensor | None = None) -> Tensor:
+        """(batch, frames, stages) -> (batch, frames * hop), in one pass."""
+        if self.timbre_width and timbre is None:
+            raise _no_timbre(None)
+        with torch.no_grad():
+            return self._decode_block(tokens.long(), timbre, None)
 
-    def forward(self, x: Tensor, memory: Memory | None = None) -> Tensor:
-        return super().forward(x[:, None], memory).transpose(1, 2)
+    def stream_encoder(
+        self, *, rate: int | None = None, bitrate: float | None = None
+    ) -> StreamEncoder:
+        """Takes samples at `rate` a chunk at a time, and gives the tokens of `encode`."""
+        self._require_causal()
+        return StreamEncoder(self, rate or self.sample_rate, self.stages_within(bitrate))
+
+    def stream_decoder(
+        self, *, rate: int | None = None, timbre: np.ndarray | None = None
+    ) -> StreamDecoder:
+        """Takes tokens a chunk at a time, and gives the audio of `decode`, at `rate`."""
+        self._require_causal()
+        return StreamDecoder(self, rate or self.sample_rate, self._checked_timbre(timbre, None))
+
+    def onnx_graphs(self) -> Mapping[str, OnnxGraph]:
+        return codec_graphs(self)
+
+    def blocks(self) -> Sequence[nn.Module]:
+        raise NotImplementedError
+
+    def _encode_block(self, block: Tensor, stages: int, memory: Memory | None) -> Tensor:
+        """Whole frames between margins -> (batch, frames, stages)."""
+        raise NotImplementedError
+
+    def _decode_block(self, tokens: Tensor, timbre: Tensor | None, memory: Memory | None) -> Tensor:
+        raise NotImplementedError
+
+    def _block_timbre(self, block: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    @property
+    def _block_frames(self) -> int:
+        return max(BLOCK_SECONDS * self.sample_rate // self.hop, self.startup_frames)
+
+    def _with_margins(self, waveform: Tensor, before: int = 0, after: int = 0) -> Tensor:
+        """Whole frames between margins. `before` and `after` samples of those are there already."""
+        length = waveform.shape[1] - before - after
+        frames = (length + self.hop - 1) // self.hop
+        waveform = nn.functional.pad(waveform, (0, frames * self.hop - length))
+        if not self.margin:
+            return waveform
+        return reflect_pad(waveform, self.margin - before, self.margin - after)
+
+    def _audio_blocks(self, pieces: Iterable[np.ndarray]) -> Iterator[Tensor]:
+        for values, before, after in windows(pieces, self._block_frames * self.hop, self.margin):
+            yield self._with_margins(self._as_batch(values), before, after)
+
+    def _weighed_timbre(self, block: Tensor) -> tuple[np.ndarray, int]:
+        return self._block_timbre(block)[0].cpu().numpy(), self._frames_in(block)
+
+    def _frames_in(self, block: Tensor) -> int:
+        return (block.shape[1] - 2 * self.margin) // self.hop
+
+    def _encode(
+        self, pieces: Iterator[np.ndarray], stages: int
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        memory: Memory = {}
+        tokens, timbres = [], []
+        for block in self._audio_blocks(pieces):
+            tokens.append(self._encode_block(block, stages, memory)[0].int().cpu().numpy())
+            if self.timbre_width:
+                timbres.append(self._weighed_timbre(block))
+        return np.concatenate(tokens), mean_timbre(timbres) if timbres else None
+
+    def _encode_all(self, clips: Sequence[OpenAudio], stages: int) -> list[Codes]:
+        """Padding cannot reach a clip's frames in a causal codec, once the clip has started up."""
+        frames = [-(-max(clip.original.length(self.sample_rate), 1) // self.hop) for clip in clips]
+        groups: dict[int | None, list[int]] = {}
+        for index, count in enumerate(frames):
+            may_be_padded = self.is_causal and count >= self.startup_frames
+            groups.setdefault(None if may_be_padded else count, []).append(index)
+        budget = self.batch_seconds * self.sample_rate / self.hop
+        codes: dict[int, Codes] = {}
+        for group in groups.values():
+            for batch in batches_by_length({index: frames[index] for index in group}, budget):
+                chosen = [clips[index] for index in batch]
+                if len(batch) == 1 or max(frames[each] for each in batch) > self._block_frames:
+                    codes.update(zip(batch, super()._encode_all(chosen, stages), strict=True))
+                else:
+                    codes.update(zip(batch, self._encode_together(chosen, stages), strict=True))
+        return [codes[index] for index in range(len(clips))]
+
+    def _encode_together(self, clips: Sequence[OpenAudio], stages: int) -> Iterator[Codes]:
+        blocks = [
+            self._with_margins(self._as_batch(np.concatenate(list(clip.pieces)))) for clip in clips
+        ]
+        batch = pad_sequence([block[0] for block in blocks], batch_first=True)
+        tokens = self._encode_block(batch, stages, None).cpu().numpy()
+        for clip, block, rows in zip(clips, blocks, tokens, strict=True):
+            timbre = self._weighed_timbre(block)[0] if self.timbre_width else None
+            yield self._signed(rows[: self._frames_in(block)], timbre, clip.original)
+
+    def _decode(self, codes: Codes) -> Iterator[np.ndarray]:
+        original = self.original_of(codes)
+        blocks = self._decoded_blocks(codes.tokens, self._checked_timbre(codes.timbre, codes))
+        return exactly(resampled(blocks, self.sample_rate, original.rate), original.frames)
+
+    @torch.no_grad()
+    def _decoded_blocks(self, tokens: np.ndarray, timbre: Tensor | None) -> Iterator[np.ndarray]:
+        memory: Memory = {}
+        for window in windows([tokens], self._block_frames):
+            block = self._as_batch(window.values.astype(np.int64))
+            yield self._decode_block(block, timbre, memory)[0].cpu().numpy()
+
+    def _checked_timbre(self, timbre: np.ndarray | None, codes: Codes | None) -> Tensor | None:
+        if not self.timbre_width:
+            return None
+        if timbre is None or timbre.shape != (self.timbre_width,) or not np.isfinite(timbre).all():
+            raise _no_timbre(codes)
+        return self._as_batch(np.array(timbre, np.float32))
+
+    def _require_causal(self) -> None:
+        if not self.is_causal:
+            raise InputError(
+                "this codec is not causal, so it cannot stream",
+                remedy="Use `encode` and `decode`, or a causal codec such as kyutai/mimi.",
+            )
 
 
-class WaveformDecoder(Chain):
-    """(batch, frames, width) -> (batch, samples)."""
+def mean_timbre(blocks: Sequence[tuple[np.ndarray, int]]) -> np.ndarray:
+    timbres, frames = zip(*blocks, strict=True)
+    return np.average(timbres, axis=0, weights=frames).astype(np.float32)
 
-    def __init__(self, config: WaveformModelConfig) -> None:
-        channels = config.decoder_width
-        layers: list[nn.Module] = [CausalConv(config.width, channels, _KERNEL)]
-        if config.lstm_layers:
-            layers.append(SkipLstm(channels, config.lstm_layers))
-        for stride in reversed(config.strides):
-            layers += [Snake(channels), CausalUpsample(channels, channels // 2, stride)]
-            channels //= 2
-            layers += [ResidualUnit(channels, dilation) for dilation in _DILATIONS]
-        super().__init__(*layers, Snake(channels), CausalConv(channels, 1, _KERNEL))
 
-    def forward(self, x: Tensor, memory: Memory | None = None) -> Tensor:
-        return super().forward(x.transpose(1, 2), memory)[:, 0].float().tanh()
+def _no_timbre(codes: Codes | None) -> InputError:
+    return InputError(
+        "FAcodec needs a timbre beside the tokens",
+        path=codes.path if codes else None,
+        remedy="Pass --voice with a recording (`with_timbre` or `timbre=` in Python).",
+    )

@@ -4,9 +4,9 @@ from dalsegno.data.splits import Split
 from dalsegno.engine.contract.recipe import Facts
 from dalsegno.engine.contract.step import Step
 from dalsegno.families.codec.config.waveform import DacConfig
-from dalsegno.families.codec.data import DacBatch, DacSource
-from dalsegno.families.codec.infer.dac import Dac
-from dalsegno.families.codec.infer.waveform import Reconstruction
+from dalsegno.families.codec.data.examples import DacBatch, DacSource
+from dalsegno.families.codec.models.dac import Dac
+from dalsegno.families.codec.models.waveform import Reconstruction
 from dalsegno.families.codec.recipes.waveform import NativeRecipe
 
 

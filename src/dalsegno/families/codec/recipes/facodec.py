@@ -15,15 +15,15 @@ from dalsegno.engine.contract.model import Model
 from dalsegno.engine.contract.modules import Frozen
 from dalsegno.engine.contract.recipe import Facts
 from dalsegno.engine.contract.step import Step
-from dalsegno.families.codec.clips import Clip
 from dalsegno.families.codec.config.waveform import FaCodecConfig
-from dalsegno.families.codec.data import UNLABELLED, FaCodecBatch, FaCodecSource
-from dalsegno.families.codec.evaluate import score_conversions
-from dalsegno.families.codec.infer.facodec import FaCodec
-from dalsegno.families.codec.infer.waveform import Reconstruction
-from dalsegno.families.codec.models.factors import log_energy
-from dalsegno.families.codec.models.hearing import hear
-from dalsegno.families.codec.models.predictors import Predictors
+from dalsegno.families.codec.data.clips import Clip
+from dalsegno.families.codec.data.examples import UNLABELLED, FaCodecBatch, FaCodecSource
+from dalsegno.families.codec.evaluate.scores import score_conversions
+from dalsegno.families.codec.models.facodec import FaCodec
+from dalsegno.families.codec.models.waveform import Reconstruction
+from dalsegno.families.codec.networks.factors import log_energy
+from dalsegno.families.codec.networks.hearing import hear
+from dalsegno.families.codec.networks.predictors import Predictors
 from dalsegno.families.codec.recipes.waveform import NativeRecipe
 from dalsegno.media.samples import Audio, Sample
 from dalsegno.nn.teachers import build_teacher, describe_teacher, teacher_weights

@@ -12,11 +12,11 @@ from dalsegno.engine.contract.loss import Loss, Term
 from dalsegno.engine.contract.model import Model
 from dalsegno.engine.contract.recipe import Facts
 from dalsegno.engine.contract.step import Step
-from dalsegno.engine.loading import require_kind
+from dalsegno.engine.load.loading import require_kind
 from dalsegno.families.codec.config.waveform import PublicConfig
-from dalsegno.families.codec.data import DacBatch, DacSource
-from dalsegno.families.codec.infer.public import PublicCodec
-from dalsegno.families.codec.infer.waveform import Reconstruction
+from dalsegno.families.codec.data.examples import DacBatch, DacSource
+from dalsegno.families.codec.models.public import PublicCodec
+from dalsegno.families.codec.models.waveform import Reconstruction
 from dalsegno.families.codec.recipes.waveform import WaveformRecipe
 from dalsegno.nn.hugging_face import HuggingFaceConfig
 

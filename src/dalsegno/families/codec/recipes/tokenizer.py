@@ -15,12 +15,12 @@ from dalsegno.engine.contract.loss import Loss, Tally, Term
 from dalsegno.engine.contract.model import Model
 from dalsegno.engine.contract.recipe import Facts, Recipe
 from dalsegno.engine.contract.step import Step
-from dalsegno.families.codec.clips import Clip, stable_choice
 from dalsegno.families.codec.config.tokenizer import StoredTokenizerConfig, TokenizerConfig
-from dalsegno.families.codec.data import FeatureCrop, TokenizerSource
-from dalsegno.families.codec.evaluate import score_tokenizer
-from dalsegno.families.codec.infer.tokenizer import Tokenizer
-from dalsegno.families.codec.models.hearing import require_whisper
+from dalsegno.families.codec.data.clips import Clip, stable_choice
+from dalsegno.families.codec.data.examples import FeatureCrop, TokenizerSource
+from dalsegno.families.codec.evaluate.scores import score_tokenizer
+from dalsegno.families.codec.models.tokenizer import Tokenizer
+from dalsegno.families.codec.networks.hearing import require_whisper
 from dalsegno.media.samples import Picture, Sample, heat_map
 from dalsegno.nn.quantizers import code_histogram, codebook_health, health_terms
 from dalsegno.nn.teachers import describe_teacher, teacher_weights

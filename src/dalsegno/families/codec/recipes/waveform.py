@@ -9,13 +9,13 @@ from torch import Tensor, nn
 from dalsegno.engine.contract.loss import Loss, Tally, Term
 from dalsegno.engine.contract.recipe import Facts, Recipe
 from dalsegno.engine.contract.step import Step
-from dalsegno.families.codec.clips import Clip
 from dalsegno.families.codec.config.waveform import AudioRunConfig, WaveformRunConfig
-from dalsegno.families.codec.evaluate import score_waveform_codec
-from dalsegno.families.codec.infer.waveform import Reconstruction, WaveformCodec
-from dalsegno.families.codec.models.discriminators import Discriminators
-from dalsegno.families.codec.models.losses import MelDistance, summed_means
-from dalsegno.families.codec.models.spectral import COMPRESSION, FrameSpectrum
+from dalsegno.families.codec.data.clips import Clip
+from dalsegno.families.codec.evaluate.scores import score_waveform_codec
+from dalsegno.families.codec.models.waveform import Reconstruction, WaveformCodec
+from dalsegno.families.codec.networks.discriminators import Discriminators
+from dalsegno.families.codec.networks.losses import MelDistance, summed_means
+from dalsegno.families.codec.networks.spectral import COMPRESSION, FrameSpectrum
 from dalsegno.media.samples import Audio, Sample
 from dalsegno.nn.quantizers import code_histogram, codebook_health, health_terms
 from dalsegno.runs.record import Metrics, Monitor

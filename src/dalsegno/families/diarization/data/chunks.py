@@ -14,8 +14,9 @@ from dalsegno.data.order import Mixture
 from dalsegno.data.splits import Split
 from dalsegno.engine import Source
 from dalsegno.errors import InputError, suggest
-from dalsegno.families.diarization import RATE, spans
-from dalsegno.families.diarization.config import SegmenterRun
+from dalsegno.families.diarization import RATE
+from dalsegno.families.diarization.config.recipes import SegmenterRun
+from dalsegno.families.diarization.data import spans
 from dalsegno.families.diarization.data.conversations import (
     Conversation,
     describe_conversations,
@@ -23,7 +24,7 @@ from dalsegno.families.diarization.data.conversations import (
 )
 from dalsegno.families.diarization.data.crops import CropReader, draw_by_size
 from dalsegno.families.diarization.data.entries import Field
-from dalsegno.families.diarization.frames import Frames
+from dalsegno.families.diarization.networks.frames import Frames
 from dalsegno.media.turns.annotations import Turn
 from dalsegno.storage import digest_json
 

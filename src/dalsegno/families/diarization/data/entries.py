@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from pydantic import TypeAdapter
 
 from dalsegno.data.item import Item
-from dalsegno.families.diarization.data.config import Scope
+from dalsegno.families.diarization.config.data import Scope
 from dalsegno.media.turns.annotations import Labels
 
 Field = str | Labels

@@ -11,7 +11,7 @@ from dalsegno.data.splits import Split
 from dalsegno.engine import Source
 from dalsegno.errors import InputError
 from dalsegno.families.diarization import RATE
-from dalsegno.families.diarization.config import EmbeddingRun
+from dalsegno.families.diarization.config.recipes import EmbeddingRun
 from dalsegno.families.diarization.data.crops import CropReader
 from dalsegno.families.diarization.data.names import did_you_mean
 from dalsegno.families.diarization.data.utterances import (

@@ -18,7 +18,7 @@ from dalsegno.data.manifest import Manifest
 from dalsegno.data.overlap import without_overlap
 from dalsegno.data.splits import Split, held_out
 from dalsegno.errors import InputError
-from dalsegno.families.diarization.data.config import CorpusConfig
+from dalsegno.families.diarization.config.data import CorpusConfig
 from dalsegno.families.diarization.data.entries import ENTRY_COLUMN, TRIALS_COLUMN, with_column
 from dalsegno.families.diarization.data.label_files import LABEL_SUFFIXES, attach_labels
 from dalsegno.families.diarization.data.protocols import SUBSETS, find_subsets

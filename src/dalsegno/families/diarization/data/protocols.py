@@ -13,7 +13,7 @@ from dalsegno.data.folders import is_clutter
 from dalsegno.data.item import Item
 from dalsegno.data.splits import Split
 from dalsegno.errors import InputError, suggest
-from dalsegno.families.diarization.data.config import Scope
+from dalsegno.families.diarization.config.data import Scope
 from dalsegno.families.diarization.data.entries import TRIALS_COLUMN, Entry, with_column
 from dalsegno.families.diarization.data.protocol_fields import TIMED_SUFFIXES, FieldReader
 from dalsegno.families.diarization.data.registry import Node, Registry

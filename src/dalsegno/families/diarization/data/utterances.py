@@ -11,8 +11,9 @@ from dalsegno.data.item import Item
 from dalsegno.data.manifest import Manifest
 from dalsegno.data.splits import Split
 from dalsegno.errors import InputError
-from dalsegno.families.diarization import RATE, spans
-from dalsegno.families.diarization.data.config import CorpusConfig
+from dalsegno.families.diarization import RATE
+from dalsegno.families.diarization.config.data import CorpusConfig
+from dalsegno.families.diarization.data import spans
 from dalsegno.families.diarization.data.conversations import Conversation, conversation_of
 from dalsegno.families.diarization.data.entries import ENTRY_COLUMN, TRIALS_COLUMN
 from dalsegno.families.diarization.data.kinds import open_labelled, two_speakers_held_out

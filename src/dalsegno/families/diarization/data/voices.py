@@ -17,7 +17,7 @@ from dalsegno.engine.contract.corpus_source import CorpusSource
 from dalsegno.engine.contract.source import Plan
 from dalsegno.errors import InputError
 from dalsegno.families.diarization import RATE
-from dalsegno.families.diarization.config import EmbeddingRun
+from dalsegno.families.diarization.config.recipes import EmbeddingRun
 from dalsegno.families.diarization.data.crops import CropReader, draw_by_size
 from dalsegno.families.diarization.data.utterances import (
     TOO_SHORT,

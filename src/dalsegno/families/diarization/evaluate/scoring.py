@@ -10,7 +10,7 @@ from typing import Any
 
 from dalsegno.data.folders import find_files
 from dalsegno.errors import InputError
-from dalsegno.families.diarization import spans
+from dalsegno.families.diarization.data import spans
 from dalsegno.families.diarization.data.names import did_you_mean
 from dalsegno.families.diarization.evaluate.der import Errors, count_errors
 from dalsegno.media.problems import Problems
@@ -87,7 +87,7 @@ def _picture_path(folder: Path, name: str) -> Path:
 def _draw(
     path: Path, name: str, truth: list[Turn], guess: list[Turn], scored: list[Span], der: float
 ) -> None:
-    from dalsegno.families.diarization.timeline import draw_comparison  # slow to import
+    from dalsegno.families.diarization.evaluate.timeline import draw_comparison  # slow to import
 
     path.parent.mkdir(parents=True, exist_ok=True)
     Picture(name, draw_comparison(name, truth, guess, scored, der)).save(path)

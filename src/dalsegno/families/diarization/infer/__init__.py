@@ -1,1 +1,1 @@
-"""The models that `dalsegno.load` returns, and the steps from audio to speaker turns."""
+"""The work of the family's commands: trained models, from files to files."""

@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from dalsegno.families.diarization import RATE, spans
+from dalsegno.families.diarization import RATE
+from dalsegno.families.diarization.data import spans
 from dalsegno.families.diarization.infer.clustering import (
     Dendrogram,
     Linkage,
@@ -20,7 +21,7 @@ from dalsegno.families.diarization.infer.counting import Hearing, Voices
 from dalsegno.families.diarization.infer.pieces import NOBODY
 from dalsegno.families.diarization.infer.plda import Plda
 from dalsegno.families.diarization.infer.thresholds import Thresholds
-from dalsegno.families.diarization.infer.windows import Windows
+from dalsegno.families.diarization.models.windows import Windows
 from dalsegno.media.turns.annotations import Span, Turn
 
 # An embedding of less lone speech than this share of a window is too noisy to shape a cluster.

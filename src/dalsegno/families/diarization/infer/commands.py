@@ -16,21 +16,21 @@ from dalsegno.data.outputs import require_folder, require_one_file_job
 from dalsegno.data.splits import Split, sharing_listings
 from dalsegno.engine import Model
 from dalsegno.engine.environment import choose_device
-from dalsegno.engine.loading import load_model, require_kind
-from dalsegno.engine.model_folder import save_model
+from dalsegno.engine.load.loading import load_model, require_kind
+from dalsegno.engine.save.model_folder import save_model
 from dalsegno.errors import InputError
-from dalsegno.families.diarization import spans
-from dalsegno.families.diarization.data.config import CorpusConfig
+from dalsegno.families.diarization.config.data import CorpusConfig
+from dalsegno.families.diarization.data import spans
 from dalsegno.families.diarization.data.conversations import held_out_conversations
 from dalsegno.families.diarization.infer import transcripts
 from dalsegno.families.diarization.infer.analysis import Diarization
 from dalsegno.families.diarization.infer.clustering import SpeakerCount, units
-from dalsegno.families.diarization.infer.embedder import BaseEmbedder
 from dalsegno.families.diarization.infer.ids import recording_ids
 from dalsegno.families.diarization.infer.listening import Listener
 from dalsegno.families.diarization.infer.pipeline import Pipeline
-from dalsegno.families.diarization.infer.segmenter import Segmenter
 from dalsegno.families.diarization.infer.tuning import tune
+from dalsegno.families.diarization.models.embedder import BaseEmbedder
+from dalsegno.families.diarization.models.segmenter import Segmenter
 from dalsegno.media.problems import Problems
 from dalsegno.media.samples import Picture
 from dalsegno.media.turns.annotations import Turn, format_rttm, recording_id
@@ -241,6 +241,6 @@ def _packed(vectors: Mapping[str, np.ndarray]) -> bytes:
 
 
 def _draw(path: Path, name: str, turns: list[Turn], seconds: float) -> None:
-    from dalsegno.families.diarization.timeline import draw_timelines  # slow to import
+    from dalsegno.families.diarization.evaluate.timeline import draw_timelines  # slow to import
 
     Picture(name, draw_timelines({name: turns}, seconds)).save(path)

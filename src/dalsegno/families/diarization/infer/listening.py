@@ -16,16 +16,16 @@ from dalsegno.engine import Model
 from dalsegno.errors import InputError
 from dalsegno.families.diarization import RATE
 from dalsegno.families.diarization.infer.analysis import Analysis, BaseAnalysis, PieceAnalysis
-from dalsegno.families.diarization.infer.embedder import BaseEmbedder, Embedder
 from dalsegno.families.diarization.infer.pieces import (
     embed_each,
     find_pieces,
     read_pieces,
     samples_of,
 )
-from dalsegno.families.diarization.infer.segmenter import Segmenter
 from dalsegno.families.diarization.infer.thresholds import Thresholds
-from dalsegno.families.diarization.infer.windows import AudioInput
+from dalsegno.families.diarization.models.embedder import BaseEmbedder, Embedder
+from dalsegno.families.diarization.models.segmenter import Segmenter
+from dalsegno.families.diarization.models.windows import AudioInput
 from dalsegno.storage import digest_bytes
 
 logger = logging.getLogger(__name__)

@@ -11,9 +11,9 @@ import numpy as np
 import torch
 
 from dalsegno.families.diarization import RATE
-from dalsegno.families.diarization.frames import Frames
-from dalsegno.families.diarization.infer.embedder import SHORTEST_SAMPLES, BaseEmbedder
-from dalsegno.families.diarization.infer.windows import AudioInput, Windows, blocks_of
+from dalsegno.families.diarization.models.embedder import SHORTEST_SAMPLES, BaseEmbedder
+from dalsegno.families.diarization.models.windows import AudioInput, Windows, blocks_of
+from dalsegno.families.diarization.networks.frames import Frames
 
 NOBODY = -1
 

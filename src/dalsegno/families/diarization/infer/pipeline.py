@@ -16,19 +16,23 @@ from dalsegno.engine import Model
 from dalsegno.engine.environment import choose_device
 from dalsegno.errors import InputError
 from dalsegno.families.diarization import RATE
-from dalsegno.families.diarization.config import EmbedderNetwork
-from dalsegno.families.diarization.data.config import CorpusConfig
+from dalsegno.families.diarization.config.data import CorpusConfig
+from dalsegno.families.diarization.config.recipes import EmbedderNetwork
 from dalsegno.families.diarization.data.conversations import held_out_conversations
 from dalsegno.families.diarization.evaluate.der import Errors, count_errors
 from dalsegno.families.diarization.infer.analysis import BaseAnalysis, Diarization
 from dalsegno.families.diarization.infer.clustering import SpeakerCount
-from dalsegno.families.diarization.infer.embedder import BaseEmbedder, Embedder
-from dalsegno.families.diarization.infer.foreign import OnnxConfig, OnnxEmbedder, PretrainedEmbedder
 from dalsegno.families.diarization.infer.listening import Listener
 from dalsegno.families.diarization.infer.plda import Plda, PldaShape
-from dalsegno.families.diarization.infer.segmenter import Segmenter, SegmenterConfig
 from dalsegno.families.diarization.infer.thresholds import USUAL, Thresholds
-from dalsegno.families.diarization.infer.windows import AudioInput, at_our_rate
+from dalsegno.families.diarization.models.embedder import BaseEmbedder, Embedder
+from dalsegno.families.diarization.models.foreign import (
+    OnnxConfig,
+    OnnxEmbedder,
+    PretrainedEmbedder,
+)
+from dalsegno.families.diarization.models.segmenter import Segmenter, SegmenterConfig
+from dalsegno.families.diarization.models.windows import AudioInput, at_our_rate
 from dalsegno.media.turns.annotations import Turn
 from dalsegno.nn.hugging_face import HuggingFaceConfig
 from dalsegno.runs.record import Metrics

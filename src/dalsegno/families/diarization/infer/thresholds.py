@@ -5,7 +5,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from dalsegno.config import Section
-from dalsegno.families.diarization.config import ChunkSeconds
+from dalsegno.families.diarization.config.recipes import ChunkSeconds
 from dalsegno.families.diarization.infer.clustering import Linkage
 
 

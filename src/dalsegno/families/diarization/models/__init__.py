@@ -1,1 +1,1 @@
-"""The networks. Waveforms are (batch, samples) at 16 kHz."""
+"""What `dalsegno.load` returns, and what the recipes train."""

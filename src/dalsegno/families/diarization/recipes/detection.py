@@ -10,10 +10,10 @@ from dalsegno.engine.contract.loss import Loss
 from dalsegno.engine.contract.recipe import Facts
 from dalsegno.engine.contract.step import Step
 from dalsegno.errors import InputError, suggest
-from dalsegno.families.diarization.config import DetectionRun, SegmenterRun
+from dalsegno.families.diarization.config.recipes import DetectionRun, SegmenterRun
 from dalsegno.families.diarization.data.chunks import Chunks
 from dalsegno.families.diarization.evaluate.ranking import area_under_roc
-from dalsegno.families.diarization.infer.segmenter import Outputs
+from dalsegno.families.diarization.models.segmenter import Outputs
 from dalsegno.families.diarization.recipes.frames import (
     FrameRecipe,
     binary_loss,

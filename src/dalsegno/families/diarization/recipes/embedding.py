@@ -10,13 +10,13 @@ from dalsegno.engine import Model, Monitor, Recipe, Source, Tally, Term
 from dalsegno.engine.contract.loss import Loss
 from dalsegno.engine.contract.recipe import Facts
 from dalsegno.engine.contract.step import Step
-from dalsegno.engine.validation import finite_or_none
-from dalsegno.families.diarization.config import EmbeddingRun
+from dalsegno.engine.validate.validation import finite_or_none
+from dalsegno.families.diarization.config.recipes import EmbeddingRun
 from dalsegno.families.diarization.data.held_out_voices import HeldOutVoices
 from dalsegno.families.diarization.data.voices import Voices, training_voices
 from dalsegno.families.diarization.evaluate.ranking import equal_error_rate, score_trials
-from dalsegno.families.diarization.infer.embedder import Embedder
-from dalsegno.families.diarization.models.arcface import ArcFace
+from dalsegno.families.diarization.models.embedder import Embedder
+from dalsegno.families.diarization.networks.arcface import ArcFace
 from dalsegno.runs.record import Metrics
 
 

@@ -8,12 +8,13 @@ from torch import Tensor, nn
 from dalsegno.data.splits import Split
 from dalsegno.engine import Model, Recipe, Source
 from dalsegno.engine.contract.recipe import Facts
-from dalsegno.families.diarization import RATE, spans
-from dalsegno.families.diarization.config import SegmenterRun
+from dalsegno.families.diarization import RATE
+from dalsegno.families.diarization.config.recipes import SegmenterRun
+from dalsegno.families.diarization.data import spans
 from dalsegno.families.diarization.data.chunks import Chunks, ChunkSource
 from dalsegno.families.diarization.data.conversations import Conversation, read_conversations
-from dalsegno.families.diarization.infer.segmenter import Outputs, Segmenter, SegmenterConfig
-from dalsegno.families.diarization.models.encoders import SelfSupervised
+from dalsegno.families.diarization.models.segmenter import Outputs, Segmenter, SegmenterConfig
+from dalsegno.families.diarization.networks.encoders import SelfSupervised
 from dalsegno.media.samples import Audio, Picture, Sample
 from dalsegno.media.turns.annotations import Turn
 from dalsegno.nn.teachers import UNTRAINED, describe_teacher, teacher_weights
@@ -86,7 +87,7 @@ class FrameRecipe(Recipe):
     def _show(
         self, name: str, waveform: Tensor, target: Tensor, activity: Tensor
     ) -> Iterator[Sample]:
-        from dalsegno.families.diarization.timeline import draw_timelines  # slow to import
+        from dalsegno.families.diarization.evaluate.timeline import draw_timelines  # slow to import
 
         seconds, labels = self.config.task.chunk_seconds, self.model.config.outputs.labels
 

@@ -10,17 +10,17 @@ from dalsegno.engine import Model, Monitor, Tally, Term
 from dalsegno.engine.contract.loss import Loss
 from dalsegno.engine.contract.recipe import Facts
 from dalsegno.engine.contract.step import Step
-from dalsegno.families.diarization import spans
-from dalsegno.families.diarization.config import (
+from dalsegno.families.diarization.config.recipes import (
     MOST_CHUNK_SPEAKERS,
     SegmentationRun,
     SegmenterRun,
 )
+from dalsegno.families.diarization.data import spans
 from dalsegno.families.diarization.data.chunks import Chunks
 from dalsegno.families.diarization.data.conversations import Conversation
 from dalsegno.families.diarization.evaluate.der import Errors
-from dalsegno.families.diarization.infer.segmenter import Outputs
-from dalsegno.families.diarization.models.powerset import SpeakerMatching
+from dalsegno.families.diarization.models.segmenter import Outputs
+from dalsegno.families.diarization.networks.powerset import SpeakerMatching
 from dalsegno.families.diarization.recipes.frames import (
     FrameRecipe,
     binary_loss,

@@ -1,1 +1,1 @@
-"""The models that `dalsegno.load` returns."""
+"""The work of the family's commands: trained models, from files to files."""

@@ -13,9 +13,9 @@ from dalsegno.data.driver import Driver, Task
 from dalsegno.data.outputs import require_folder
 from dalsegno.families.image.data.pictures import PICTURES, read_view
 from dalsegno.families.image.data.text import tidy_caption
-from dalsegno.families.image.evaluate import psnr, squared_errors
-from dalsegno.families.image.infer.dalle import Generated
-from dalsegno.families.image.infer.vqgan import Vqgan
+from dalsegno.families.image.evaluate.quality import psnr, squared_errors
+from dalsegno.families.image.models.dalle import Generated
+from dalsegno.families.image.models.vqgan import Vqgan
 from dalsegno.media.images.files import contact_sheet, write_picture
 from dalsegno.media.samples import safe_file_name
 

@@ -1,1 +1,1 @@
-"""The networks."""
+"""What `dalsegno.load` returns, and what the recipes train."""

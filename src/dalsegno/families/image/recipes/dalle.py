@@ -18,7 +18,6 @@ from dalsegno.engine.contract.recipe import Facts, Recipe, Stages
 from dalsegno.engine.contract.source import Source
 from dalsegno.engine.contract.step import Step
 from dalsegno.engine.randomness import keyed_rng
-from dalsegno.families.image import evaluate
 from dalsegno.families.image.config.dalle import DalleConfig, TrainDalleConfig
 from dalsegno.families.image.data.cached import CachedNetwork
 from dalsegno.families.image.data.captioned import (
@@ -30,10 +29,11 @@ from dalsegno.families.image.data.captioned import (
 from dalsegno.families.image.data.captions import open_captioned
 from dalsegno.families.image.data.noise import Noise, Unmade, random_integers
 from dalsegno.families.image.data.pictures import read_view
-from dalsegno.families.image.infer.dalle import Dalle, load_text_encoder, load_vqgan
-from dalsegno.families.image.infer.vqgan import to_signal
-from dalsegno.families.image.models.pretrained import Clip
-from dalsegno.families.image.models.transformer import Logits
+from dalsegno.families.image.evaluate import quality as evaluate
+from dalsegno.families.image.models.dalle import Dalle, load_text_encoder, load_vqgan
+from dalsegno.families.image.models.vqgan import to_signal
+from dalsegno.families.image.networks.pretrained import Clip
+from dalsegno.families.image.networks.transformer import Logits
 from dalsegno.families.image.recipes.dalle_survey import survey_text, survey_vqgan
 from dalsegno.media.images.files import contact_sheet
 from dalsegno.media.samples import Picture, Sample

@@ -10,15 +10,15 @@ from tokenizers import Tokenizer
 from dalsegno.data.manifest import Item
 from dalsegno.engine.contract.modules import fingerprint_weights
 from dalsegno.engine.contract.recipe import Facts
-from dalsegno.engine.loading import is_stored_model
+from dalsegno.engine.load.loading import is_stored_model
 from dalsegno.errors import InputError
 from dalsegno.families.image.config.dalle import LARGEST_VOCABULARY, TrainDalleConfig
 from dalsegno.families.image.config.vqgan import VqganConfig
 from dalsegno.families.image.data.captions import captions_of, open_captioned
 from dalsegno.families.image.data.text import id_limit, train_tokenizer
 from dalsegno.families.image.data.tokenizer_files import read_tokenizer
-from dalsegno.families.image.infer.dalle import Dalle, encoder_holder, load_vqgan
-from dalsegno.families.image.models.text_encoder import read_encoder_tokenizer, read_layout
+from dalsegno.families.image.models.dalle import Dalle, encoder_holder, load_vqgan
+from dalsegno.families.image.networks.text_encoder import read_encoder_tokenizer, read_layout
 
 logger = logging.getLogger(__name__)
 

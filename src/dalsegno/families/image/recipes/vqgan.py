@@ -15,14 +15,14 @@ from dalsegno.engine.contract.modules import Frozen
 from dalsegno.engine.contract.recipe import Facts, Recipe
 from dalsegno.engine.contract.source import Source
 from dalsegno.engine.contract.step import Step
-from dalsegno.families.image import evaluate
 from dalsegno.families.image.config.vqgan import AugmentConfig, TrainVqganConfig
 from dalsegno.families.image.data.noise import Noise, Unmade, random_integers
 from dalsegno.families.image.data.pictures import PICTURES, Pictures, read_view
-from dalsegno.families.image.infer.vqgan import Reconstruction, Vqgan, to_pixels, to_signal
-from dalsegno.families.image.models.autoencoder import repeated_blocks
-from dalsegno.families.image.models.discriminator import PatchDiscriminator
-from dalsegno.families.image.models.pretrained import FeatureNetwork, load_network, network_layout
+from dalsegno.families.image.evaluate import quality as evaluate
+from dalsegno.families.image.models.vqgan import Reconstruction, Vqgan, to_pixels, to_signal
+from dalsegno.families.image.networks.autoencoder import repeated_blocks
+from dalsegno.families.image.networks.discriminator import PatchDiscriminator
+from dalsegno.families.image.networks.pretrained import FeatureNetwork, load_network, network_layout
 from dalsegno.media.images.files import contact_sheet
 from dalsegno.media.samples import Picture, Sample
 from dalsegno.nn.quantizers import Quantized, code_histogram, codebook_health, health_terms

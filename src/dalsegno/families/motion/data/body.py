@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from dalsegno.data.item import Item
 from dalsegno.errors import InputError
-from dalsegno.families.motion.config import Body, MotionDataConfig
+from dalsegno.families.motion.config.actor import Body, MotionDataConfig
 from dalsegno.families.motion.data.clips import ClipList, is_amass
 from dalsegno.media.motion.bvh import read_bvh
 from dalsegno.media.motion.poses import Motion, UpAxis

@@ -11,7 +11,7 @@ from dalsegno.data.kind import Facts, Kind, Notes
 from dalsegno.data.splits import Split
 from dalsegno.data.survey import Part, cut
 from dalsegno.errors import InputError
-from dalsegno.families.motion.config import Body, MotionDataConfig
+from dalsegno.families.motion.config.actor import Body, MotionDataConfig
 from dalsegno.families.motion.data.benchmarks import PackedClip, find_benchmark, read_benchmark
 from dalsegno.families.motion.data.listing import sparing_last_clips, with_actions
 from dalsegno.media.motion.bvh import read_bvh

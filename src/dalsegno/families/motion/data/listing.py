@@ -16,7 +16,7 @@ from dalsegno.data.item import Item
 from dalsegno.data.manifest import Manifest
 from dalsegno.data.splits import held_out, split_of_word
 from dalsegno.errors import InputError
-from dalsegno.families.motion.config import MotionDataConfig
+from dalsegno.families.motion.config.actor import MotionDataConfig
 
 ACTION_COLUMNS = ("action", *LABEL_COLUMNS)
 LAYOUT = "Lay the clips out as ACTION/CLIP.bvh, or list them in a CSV with columns path,action."

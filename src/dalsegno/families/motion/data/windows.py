@@ -15,10 +15,10 @@ from dalsegno.data.item import Item
 from dalsegno.data.splits import Split
 from dalsegno.engine.contract.corpus_source import CorpusSource
 from dalsegno.errors import InputError
-from dalsegno.families.motion.config import ActorConfig, MotionDataConfig
+from dalsegno.families.motion.config.actor import ActorConfig, MotionDataConfig
 from dalsegno.families.motion.data.clips import ClipReader
 from dalsegno.families.motion.data.listing import ACTION_COLUMNS
-from dalsegno.families.motion.poses import PoseCodec, Poses
+from dalsegno.families.motion.data.poses import PoseCodec, Poses
 from dalsegno.media.motion.poses import resampled_length, to_axis_angles
 from dalsegno.nn.transformer import length_mask
 

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dalsegno.families.motion.data.poses import PoseCodec, forward_kinematics
 from dalsegno.families.motion.data.windows import Batch, Windows
-from dalsegno.families.motion.poses import PoseCodec, forward_kinematics
 
 
 class Movement(NamedTuple):

@@ -10,13 +10,13 @@ from torch import Tensor
 
 from dalsegno.engine.randomness import keyed_rng
 from dalsegno.errors import InputError
-from dalsegno.families.motion.config import EvaluateConfig
+from dalsegno.families.motion.config.actor import EvaluateConfig
 from dalsegno.families.motion.data.windows import Batch, Windows
 from dalsegno.families.motion.evaluate import metrics
 from dalsegno.families.motion.evaluate.movement import Movement, movement_of, real_movement
 from dalsegno.families.motion.evaluate.recognizer import Recognizer, find_recognizer
 from dalsegno.families.motion.evaluate.sliding import score_sliding
-from dalsegno.families.motion.infer import Actor
+from dalsegno.families.motion.models.actor import Actor
 from dalsegno.nn.distances import frechet_distance
 from dalsegno.nn.transformer import length_mask
 from dalsegno.runs.record import Metrics

@@ -6,8 +6,8 @@ import numpy as np
 
 from dalsegno.engine.randomness import keyed_rng
 from dalsegno.families.motion.data.windows import Windows
-from dalsegno.families.motion.feet import find_legs, foot_slide, with_feet_locked
-from dalsegno.families.motion.infer import Actor
+from dalsegno.families.motion.models.actor import Actor
+from dalsegno.families.motion.models.feet import find_legs, foot_slide, with_feet_locked
 from dalsegno.media.motion.poses import Motion
 from dalsegno.runs.record import Metrics
 

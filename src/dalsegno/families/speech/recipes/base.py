@@ -6,9 +6,9 @@ from torch import Tensor, nn
 
 from dalsegno.data.splits import Split
 from dalsegno.engine.contract.recipe import Recipe
-from dalsegno.families.speech.config import SpeechConfig
-from dalsegno.families.speech.data import Batch, Corruption, Crops, FrontEnd, open_crops
-from dalsegno.families.speech.infer import SpeechEncoder, build_front_end
+from dalsegno.families.speech.config.pretraining import SpeechConfig
+from dalsegno.families.speech.data.crops import Batch, Corruption, Crops, FrontEnd, open_crops
+from dalsegno.families.speech.models.encoder import SpeechEncoder, build_front_end
 
 
 class SpeechRecipe(Recipe):

@@ -9,14 +9,14 @@ from torch import Tensor, nn
 from dalsegno.engine.contract.loss import Loss, Tally, Term
 from dalsegno.engine.contract.recipe import Facts
 from dalsegno.engine.contract.step import Step
-from dalsegno.families.speech.config import BestRqConfig
-from dalsegno.families.speech.data import Batch, Corruption
-from dalsegno.families.speech.infer import SpeechEncoder
-from dalsegno.families.speech.masking import mask_blocks
-from dalsegno.families.speech.models.config import EncoderConfig
-from dalsegno.families.speech.models.conformer import RandomCodeHead
-from dalsegno.families.speech.pictures import feature_pictures
+from dalsegno.families.speech.config.networks import EncoderConfig
+from dalsegno.families.speech.config.pretraining import BestRqConfig
+from dalsegno.families.speech.data.crops import Batch, Corruption
+from dalsegno.families.speech.data.masking import mask_blocks
+from dalsegno.families.speech.models.encoder import SpeechEncoder
+from dalsegno.families.speech.networks.conformer import RandomCodeHead
 from dalsegno.families.speech.recipes.base import SpeechRecipe
+from dalsegno.families.speech.recipes.pictures import feature_pictures
 from dalsegno.media.samples import Sample
 from dalsegno.nn.quantizers import code_histogram, codebook_health
 

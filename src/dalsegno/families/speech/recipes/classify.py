@@ -16,11 +16,11 @@ from dalsegno.engine.contract.recipe import Facts
 from dalsegno.engine.contract.step import Step
 from dalsegno.engine.randomness import keyed_rng
 from dalsegno.errors import InputError
-from dalsegno.families.speech.infer.classifier import Classifier, ClassifierConfig
-from dalsegno.families.speech.labelled.clips import IGNORED, ClipBatch, LabelledClips, Targets
-from dalsegno.families.speech.labelled.corpora import label_columns, open_classified
+from dalsegno.families.speech.config.tuning import ClassifyConfig
+from dalsegno.families.speech.data.clips import IGNORED, ClipBatch, LabelledClips, Targets
+from dalsegno.families.speech.data.corpora import label_columns, open_classified
+from dalsegno.families.speech.models.classifier import Classifier, ClassifierConfig
 from dalsegno.families.speech.recipes.tuning import Tuning, starting_encoder
-from dalsegno.families.speech.tuning_config import ClassifyConfig
 from dalsegno.media.samples import Sample, Table
 from dalsegno.runs.record import Monitor
 

@@ -13,17 +13,17 @@ from dalsegno.engine.contract.loss import Loss, Term
 from dalsegno.engine.contract.model import Model
 from dalsegno.engine.contract.recipe import Facts
 from dalsegno.engine.contract.step import Step
-from dalsegno.families.speech.infer.ctc import CtcConfig, CtcRecognizer
-from dalsegno.families.speech.labelled.clips import ClipBatch, Targets
-from dalsegno.families.speech.labelled.corpora import open_transcribed, text_columns
-from dalsegno.families.speech.models.features import SAMPLE_RATE
-from dalsegno.families.speech.models.framing import Framing
+from dalsegno.families.speech.config.tuning import TranscriptConfig
+from dalsegno.families.speech.data.clips import ClipBatch, Targets
+from dalsegno.families.speech.data.corpora import open_transcribed, text_columns
+from dalsegno.families.speech.data.vocabulary import Vocabulary, tidy
+from dalsegno.families.speech.evaluate.scoring import normalized
+from dalsegno.families.speech.models.ctc import CtcConfig, CtcRecognizer
+from dalsegno.families.speech.models.transcript import text_of
+from dalsegno.families.speech.networks.features import SAMPLE_RATE
+from dalsegno.families.speech.networks.framing import Framing
 from dalsegno.families.speech.recipes.transcribing import Transcribing
 from dalsegno.families.speech.recipes.tuning import starting_encoder
-from dalsegno.families.speech.scoring import normalized
-from dalsegno.families.speech.transcript import text_of
-from dalsegno.families.speech.tuning_config import TranscriptConfig
-from dalsegno.families.speech.vocabulary import Vocabulary, tidy
 
 logger = logging.getLogger(__name__)
 

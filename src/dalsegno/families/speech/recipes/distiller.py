@@ -15,14 +15,14 @@ from dalsegno.engine.contract.recipe import Facts
 from dalsegno.engine.contract.source import Source
 from dalsegno.engine.contract.step import Step
 from dalsegno.errors import InputError
-from dalsegno.families.speech.config import DistillerConfig
-from dalsegno.families.speech.data import Batch
-from dalsegno.families.speech.infer import SpeechEncoder
-from dalsegno.families.speech.models.config import EncoderConfig
-from dalsegno.families.speech.models.features import SAMPLE_RATE
-from dalsegno.families.speech.models.waveform import Waveform, frame_count
-from dalsegno.families.speech.pictures import feature_pictures
+from dalsegno.families.speech.config.networks import EncoderConfig
+from dalsegno.families.speech.config.pretraining import DistillerConfig
+from dalsegno.families.speech.data.crops import Batch
+from dalsegno.families.speech.models.encoder import SpeechEncoder
+from dalsegno.families.speech.networks.features import SAMPLE_RATE
+from dalsegno.families.speech.networks.waveform import Waveform, frame_count
 from dalsegno.families.speech.recipes.base import SpeechRecipe
+from dalsegno.families.speech.recipes.pictures import feature_pictures
 from dalsegno.media.samples import Sample
 from dalsegno.nn.teachers import Wav2Vec2Teacher, build_teacher, describe_teacher, teacher_weights
 from dalsegno.nn.transformer import length_mask

@@ -15,18 +15,18 @@ from dalsegno.engine.contract.modules import Frozen
 from dalsegno.engine.contract.recipe import Facts
 from dalsegno.engine.contract.source import Source
 from dalsegno.engine.contract.step import Step
-from dalsegno.engine.loading import is_gone, load_model
+from dalsegno.engine.load.loading import is_gone, load_model
 from dalsegno.engine.randomness import keyed_rng
 from dalsegno.errors import InputError
-from dalsegno.families.speech.data import Batch, Crops, open_crops
-from dalsegno.families.speech.infer.base import Backbone
-from dalsegno.families.speech.infer.headed import HeadedConfig, as_speech_model, encoder_class
-from dalsegno.families.speech.infer.units import UnitPredictor, UnitsConfig
-from dalsegno.families.speech.models.features import HOP, SAMPLE_RATE, Mfcc, long_enough
-from dalsegno.families.speech.models.k_means import k_means
-from dalsegno.families.speech.pictures import feature_pictures
+from dalsegno.families.speech.config.tuning import HubertConfig
+from dalsegno.families.speech.data.crops import Batch, Crops, open_crops
+from dalsegno.families.speech.models.base import Backbone
+from dalsegno.families.speech.models.headed import HeadedConfig, as_speech_model, encoder_class
+from dalsegno.families.speech.models.units import UnitPredictor, UnitsConfig
+from dalsegno.families.speech.networks.features import HOP, SAMPLE_RATE, Mfcc, long_enough
+from dalsegno.families.speech.networks.k_means import k_means
+from dalsegno.families.speech.recipes.pictures import feature_pictures
 from dalsegno.families.speech.recipes.tuning import Tuning, starting_encoder
-from dalsegno.families.speech.tuning_config import HubertConfig
 from dalsegno.media.samples import Sample
 
 logger = logging.getLogger(__name__)

@@ -5,13 +5,13 @@ from collections.abc import Iterable, Mapping
 from dalsegno.data.splits import Split
 from dalsegno.engine.contract.loss import Loss, Tally
 from dalsegno.engine.contract.step import Step
-from dalsegno.families.speech.infer.recognizer import Recognizer
-from dalsegno.families.speech.labelled.clips import ClipBatch, LabelledClips, Targets
-from dalsegno.families.speech.labelled.corpora import open_transcribed
-from dalsegno.families.speech.models.features import SAMPLE_RATE
+from dalsegno.families.speech.config.tuning import TranscriptConfig
+from dalsegno.families.speech.data.clips import ClipBatch, LabelledClips, Targets
+from dalsegno.families.speech.data.corpora import open_transcribed
+from dalsegno.families.speech.evaluate.scoring import add_errors
+from dalsegno.families.speech.models.recognizer import Recognizer
+from dalsegno.families.speech.networks.features import SAMPLE_RATE
 from dalsegno.families.speech.recipes.tuning import Tuning
-from dalsegno.families.speech.scoring import add_errors
-from dalsegno.families.speech.tuning_config import TranscriptConfig
 from dalsegno.media.samples import Audio, Sample, Table
 from dalsegno.runs.record import Monitor
 

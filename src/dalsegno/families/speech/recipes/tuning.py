@@ -7,18 +7,18 @@ from torch import nn
 
 from dalsegno.engine.contract.model import Model
 from dalsegno.engine.contract.recipe import Recipe
-from dalsegno.families.speech.infer.base import Backbone
-from dalsegno.families.speech.infer.encoder import SpeechEncoder
-from dalsegno.families.speech.infer.headed import (
+from dalsegno.families.speech.config.tuning import ScratchConfig
+from dalsegno.families.speech.data.masking import SpanMasks
+from dalsegno.families.speech.models.base import Backbone
+from dalsegno.families.speech.models.encoder import SpeechEncoder
+from dalsegno.families.speech.models.headed import (
     AnyEncoderConfig,
     HeadedConfig,
     as_speech_model,
     encoder_class,
 )
-from dalsegno.families.speech.masking import SpanMasks
-from dalsegno.families.speech.models.layer_drop import LayerDrop
-from dalsegno.families.speech.tuning_config import ScratchConfig
-from dalsegno.families.speech.untrained import untrained_hubert
+from dalsegno.families.speech.models.untrained import untrained_hubert
+from dalsegno.families.speech.networks.layer_drop import LayerDrop
 
 
 class Tuning(Recipe):

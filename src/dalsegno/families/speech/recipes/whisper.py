@@ -14,23 +14,23 @@ from dalsegno.engine.contract.loss import Loss, Term
 from dalsegno.engine.contract.model import Model
 from dalsegno.engine.contract.recipe import Facts
 from dalsegno.engine.contract.step import Step
-from dalsegno.engine.loading import require_kind
-from dalsegno.families.speech.infer.base import Backbone
-from dalsegno.families.speech.infer.whisper import Whisper, WhisperConfig
-from dalsegno.families.speech.labelled.clips import (
+from dalsegno.engine.load.loading import require_kind
+from dalsegno.families.speech.config.tuning import WhisperRunConfig
+from dalsegno.families.speech.data.clips import (
     IGNORED,
     ClipBatch,
     LabelledClip,
     LabelledClips,
     Targets,
 )
-from dalsegno.families.speech.labelled.corpora import open_transcribed, text_columns
-from dalsegno.families.speech.models.features import SAMPLE_RATE
+from dalsegno.families.speech.data.corpora import open_transcribed, text_columns
+from dalsegno.families.speech.data.whisper_text import WhisperText
+from dalsegno.families.speech.evaluate.scoring import normalized
+from dalsegno.families.speech.models.base import Backbone
+from dalsegno.families.speech.models.untrained import untrained_whisper
+from dalsegno.families.speech.models.whisper import Whisper, WhisperConfig
+from dalsegno.families.speech.networks.features import SAMPLE_RATE
 from dalsegno.families.speech.recipes.transcribing import Transcribing
-from dalsegno.families.speech.scoring import normalized
-from dalsegno.families.speech.tuning_config import WhisperRunConfig
-from dalsegno.families.speech.untrained import untrained_whisper
-from dalsegno.families.speech.whisper_text import WhisperText
 
 logger = logging.getLogger(__name__)
 

@@ -1,0 +1,235 @@
+"""Turns what a user typed into a validated job, without reading the data."""
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from dalsegno import catalog
+from dalsegno.config import keys
+from dalsegno.config.layers import (
+    Layer,
+    Overrides,
+    build_config,
+    file_layer,
+    merge,
+    nest,
+    override_layer,
+)
+from dalsegno.config.presets import preset_files, preset_layer
+from dalsegno.config.schema import RunConfig
+from dalsegno.engine.building import config_class, find_recipe
+from dalsegno.engine.contract.recipe import Recipe
+from dalsegno.engine.load.loading import stored_config
+from dalsegno.engine.mirror.fetching import find_run
+from dalsegno.errors import InputError, suggest
+from dalsegno.runs.checkpoint import Checkpoint, is_checkpoint
+from dalsegno.runs.folder import RunFolder
+from dalsegno.runs.lock import require_unclaimed
+from dalsegno.runs.record import RunRecord
+
+Target = str | os.PathLike[str] | Mapping[str, Any] | type[Recipe]
+"""A preset's name, a config file, the content of one, or a recipe's class."""
+
+_DATA_PLACES = ("path", "mix")
+
+
+@dataclass(frozen=True)
+class Settings:
+    recipe_class: type[Recipe]
+    config: RunConfig
+    base: dict[str, Any]
+    build: Callable[[Any], Recipe] | None = None
+    """Makes the recipe from its config, where it holds objects that no class could build."""
+
+    @property
+    def default_origin(self) -> Path | None:
+        """The weights that a new run starts from when `--from` names none."""
+        return Path(self.config.start_from).expanduser() if self.config.start_from else None
+
+
+@dataclass(frozen=True)
+class Job:
+    settings: Settings
+    out: Path
+    from_model: Path | None = None
+    branch: Path | None = None
+    amend: bool = False
+    trust_code: bool = False
+    is_trial: bool = False
+    """More work follows, so a signal that comes too late to stop this run must still be raised."""
+    pause_at_validation: bool = False
+    """Return after the next validation, so that a sweep can judge the run."""
+
+
+def resolve_job(
+    target: Target | None,
+    *,
+    out: Path,
+    data: Path | str | None = None,
+    size: str | None = None,
+    overrides: Overrides = (),
+    from_model: Path | None = None,
+    branch: Path | None = None,
+    amend: bool = False,
+    trust_code: bool = False,
+) -> Job:
+    if from_model is not None and branch is not None:
+        raise InputError("--from and --branch exclude each other", remedy="Pass one of them.")
+    folder = RunFolder(out)
+    if not folder.is_run():
+        require_unclaimed(out, "run")
+    previous = stored = None
+    if folder.is_run():
+        previous = folder.read_record()
+        # Users may edit config.yaml; what they change is judged like any other change.
+        if target is None and folder.config_file.exists():
+            stored = file_layer(folder.config_file)
+        if not previous.started and previous.origin and not (from_model or branch):
+            origin = Path(previous.origin.path)
+            from_model, branch = (
+                (origin, None) if previous.origin.kind == "from" else (None, origin)
+            )
+    elif (url := _mirror_url(target, overrides)) and (mirrored := find_run(url)):
+        previous = mirrored.record
+    elif branch is not None:
+        previous = _branch_record(branch)
+    elif target is None:
+        raise InputError(
+            "there is no run to continue",
+            path=out,
+            remedy="To start one, name a preset: `dalsegno presets` lists them.",
+        )
+    settings = resolve_settings(
+        target,
+        data=data,
+        size=size,
+        overrides=overrides,
+        previous=previous,
+        stored=stored,
+        from_model=from_model,
+        trust_code=trust_code,
+    )
+    has_started = previous is not None and (previous.started or folder.checkpoint_steps())
+    if branch is None and not has_started:
+        from_model = from_model or settings.default_origin
+    return Job(settings, out, from_model, branch, amend, trust_code)
+
+
+def resolve_settings(
+    target: Target | None,
+    *,
+    data: Path | str | None = None,
+    size: str | None = None,
+    overrides: Overrides = (),
+    previous: RunRecord | None = None,
+    stored: Layer | None = None,
+    from_model: Path | None = None,
+    trust_code: bool = False,
+) -> Settings:
+    """Preset, size, the `--from` model's architecture, the user's file, then overrides."""
+    known = previous.config if previous else {}
+    stored = stored or Layer(known, "the run's config")
+    own = stored if target is None else _target_layer(target)
+    flags = {"size": size, "data.path": data}
+    flag_layer = Layer(nest({key: value for key, value in flags.items() if value is not None}))
+    typed = merge([flag_layer, _choice_layer(overrides)])
+    chosen = {**own.values, **typed}
+
+    preset, size = chosen.get("preset"), chosen.get("size", known.get("size", "full"))
+    is_same_preset = previous is not None and (known["preset"], known["size"]) == (preset, size)
+    if previous is not None and is_same_preset:
+        base = Layer(previous.base, "the run's preset")
+    else:
+        base = Layer({}) if preset is None else preset_layer(str(preset), size)
+
+    name = chosen.get("recipe", base.values.get("recipe"))
+    if not isinstance(name, str):
+        raise InputError(
+            "it names neither a preset nor a recipe",
+            path=own.origin,
+            remedy="Add a line like `preset: NAME` or `recipe: package.module:Class`.",
+        )
+    is_named_now = "recipe" in typed or (target is not None and "recipe" in own.values)
+    recipe_class = find_recipe(name, trust_code=trust_code or is_named_now)
+    schema = config_class(recipe_class)
+    if from_model is not None and not is_same_preset:
+        base = _with_architecture_of(from_model, base, schema, name)
+        if base.values.get("start_from"):  # the config should not name a default that was not used
+            base = Layer({**base.values, "start_from": None}, base.origin)
+
+    layers = [base, own, flag_layer, override_layer(overrides, schema)]
+    if target is None:
+        layers.remove(base)
+    elif known and not _names_data(layers[1:]):
+        places = {key: known["data"][key] for key in _DATA_PLACES if key in known["data"]}
+        layers.insert(1, Layer({"data": places}))
+    return Settings(recipe_class, build_config(schema, layers), base.values)
+
+
+def _mirror_url(target: Target | None, overrides: Overrides) -> str | None:
+    own = [] if target is None else [_target_layer(target)]
+    checkpoint = merge([*own, _choice_layer(overrides)]).get("checkpoint")
+    url = checkpoint.get("mirror") if isinstance(checkpoint, Mapping) else None
+    return url if isinstance(url, str) else None
+
+
+def _names_data(layers: list[Layer]) -> bool:
+    data = merge(layers).get("data")
+    return isinstance(data, Mapping) and any(data.get(key) for key in _DATA_PLACES)
+
+
+def _target_layer(target: Target) -> Layer:
+    if isinstance(target, type):
+        target = {"recipe": target}
+    if isinstance(target, Mapping):
+        if isinstance(recipe := target.get("recipe"), type):
+            target = {**target, "recipe": catalog.name_of("RECIPES", recipe)}
+        return Layer(nest(target), "the config")
+    if not isinstance(target, str | os.PathLike):
+        raise InputError(
+            f"a {type(target).__name__} cannot be trained",
+            remedy="Pass a preset, a config or a recipe's class. dalsegno.fit takes a module.",
+        )
+    name, path = os.fspath(target), Path(target)
+    if name in preset_files():
+        return Layer({"preset": name})
+    if path.is_file():
+        catalog.add_import_folder(path.parent)
+        return file_layer(path)
+    raise InputError(
+        f"{name!r} is neither a preset nor a config file", remedy=suggest(name, preset_files())
+    )
+
+
+def _choice_layer(overrides: Overrides) -> Layer:
+    """The overrides that decide which recipe's keys the others are read by."""
+    if not isinstance(overrides, Mapping):
+        choices = ("preset", "size", "recipe", "checkpoint.mirror")
+        overrides = [each for each in overrides if each.partition("=")[0].strip() in choices]
+    return override_layer(overrides, RunConfig)
+
+
+def _with_architecture_of(model: Path, base: Layer, schema: type[RunConfig], recipe: str) -> Layer:
+    """Take the `model` keys that the model was trained with, where this recipe has the same."""
+    trained = stored_config(model)
+    if trained is None:
+        return base
+    if trained["recipe"] != recipe:
+        if ":" in trained["recipe"]:
+            return base
+        other = config_class(find_recipe(trained["recipe"], trust_code=False))
+        if keys.fields_of(other)["model"].annotation != keys.fields_of(schema)["model"].annotation:
+            return base
+    return Layer({**base.values, "model": trained["model"]}, base.origin)
+
+
+def _branch_record(branch: Path) -> RunRecord:
+    if not is_checkpoint(branch):
+        raise InputError(
+            "it is not a checkpoint",
+            path=branch,
+            remedy="Name a folder like RUN/checkpoints/step-000001000; `status RUN` lists them.",
+        )
+    return Checkpoint.peek(branch).state.record

@@ -1,0 +1,116 @@
+"""Writes checkpoints durably, in the background while training goes on."""
+
+import shutil
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+
+from torch import Tensor
+
+from dalsegno.config.schema import CheckpointConfig
+from dalsegno.engine.parallel.cluster import Cluster
+from dalsegno.engine.save.tensor_files import safetensors_content
+from dalsegno.errors import DalsegnoError
+from dalsegno.runs import checkpoint as layout
+from dalsegno.runs.checkpoint import CheckpointState, Part
+from dalsegno.runs.folder import RunFolder
+from dalsegno.runs.progress import Progress
+from dalsegno.runs.record import RunRecord
+from dalsegno.storage import (
+    PARTIAL_SUFFIX,
+    commit_folder,
+    digest_bytes,
+    versioned_json,
+    write_synced,
+)
+
+
+class CheckpointWriter:
+    """Fills a hidden folder, syncs it, renames it, and only then deletes older checkpoints."""
+
+    def __init__(
+        self,
+        folder: RunFolder,
+        cluster: Cluster,
+        config: CheckpointConfig,
+        *,
+        is_split: bool,
+        on_saved: Callable[[], None],
+    ) -> None:
+        self._on_saved = on_saved
+        self._folder = folder
+        self._cluster = cluster
+        self._config = config
+        self._is_split = is_split
+        self._group = cluster.new_host_group() if is_split else None
+        self._thread = ThreadPoolExecutor(1, "checkpoint")
+        self._pending: Future[None] | None = None
+
+    def save(
+        self,
+        tensors: dict[Part, dict[str, Tensor]],
+        progress: Progress,
+        record: RunRecord,
+        metrics_log: bytes,
+    ) -> None:
+        """`tensors` are host copies, which the writer uses up."""
+        self.wait()
+        if self._cluster.is_main or self._is_split:
+            state = CheckpointState(progress=progress, record=record, files=[])
+            state = state.model_copy(deep=True)
+            self._pending = self._thread.submit(self._write, tensors, state, metrics_log)
+            if not self._config.background:
+                self.wait()
+
+    def wait(self) -> None:
+        pending, self._pending = self._pending, None
+        if pending is not None:
+            pending.result()
+
+    def raise_if_failed(self) -> None:
+        if self._pending is not None and self._pending.done():
+            self.wait()
+
+    def close(self) -> None:
+        """Let a write finish while another error is on its way out."""
+        with suppress(DalsegnoError):
+            self.wait()
+        self._thread.shutdown()
+
+    def _write(
+        self, tensors: dict[Part, dict[str, Tensor]], state: CheckpointState, metrics_log: bytes
+    ) -> None:
+        destination = self._folder.checkpoint_path(state.progress.step)
+        partial = destination.with_name(f".{destination.name}{PARTIAL_SUFFIX}")
+        digests: dict[str, str] = {}
+
+        def write(name: str, content: bytes | memoryview) -> None:
+            write_synced(partial / name, content)
+            digests[name] = digest_bytes(content)
+
+        try:
+            partial.mkdir(parents=True, exist_ok=True)
+            rank = f"-{self._cluster.rank:05d}" if self._is_split else ""
+            for part, named in tensors.items():
+                write(f"{part}{rank}.safetensors", safetensors_content(named))
+            if self._is_split:
+                for share in self._cluster.gather(dict(digests), self._group):
+                    digests.update(share)
+            if not self._cluster.is_main:
+                return
+            write(layout.METRICS_FILE, metrics_log)
+            state.files = sorted(digests)
+            content = state.model_dump(mode="json")
+            write(layout.STATE_FILE, versioned_json(content, layout.FORMAT_VERSION))
+            write_synced(partial / layout.CHECKSUMS_FILE, layout.checksum_listing(digests))
+            commit_folder(partial, destination)
+        except OSError as error:
+            shutil.rmtree(partial, ignore_errors=True)
+            raise DalsegnoError(
+                f"the checkpoint cannot be written: {error.strerror}",
+                path=destination,
+                remedy="Earlier checkpoints are intact. Make room, then give the same command.",
+            ) from error
+        best = [step for _, step in state.progress.best]
+        self._folder.prune_checkpoints(self._config.keep, also=best + state.progress.snapshots)
+        self._on_saved()

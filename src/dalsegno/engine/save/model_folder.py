@@ -1,0 +1,102 @@
+"""The model folder: `config.json`, `model.safetensors`, the model's extra files and a card."""
+
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+from pydantic import ValidationError
+
+from dalsegno import catalog
+from dalsegno.config.keys import declared_config_class
+from dalsegno.config.layers import Layer, build_config
+from dalsegno.engine.building import require_same_shapes
+from dalsegno.engine.contract.model import Model, Provenance
+from dalsegno.engine.contract.state import as_state_dict, make_room, tensor_state
+from dalsegno.engine.randomness import seeded
+from dalsegno.engine.save.model_card import model_card
+from dalsegno.errors import InputError
+from dalsegno.runs.record import Stored
+from dalsegno.storage import (
+    Damaged,
+    building_folder,
+    digest_bytes,
+    read_versioned_json,
+    versioned_json,
+    write_synced,
+)
+
+FORMAT_VERSION = 1
+CONFIG_FILE = "config.json"
+WEIGHTS_FILE = "model.safetensors"
+
+
+class Description(Stored):
+    kind: str
+    config: dict[str, Any]
+    checksums: dict[str, str]
+    provenance: Provenance | None
+
+
+def save_model(model: Model, folder: Path) -> None:
+    """Write the folder whole or not at all, replacing what is there."""
+    state = tensor_state(model)
+    weights = {name: each.detach().cpu().contiguous().clone() for name, each in state.items()}
+    files = {WEIGHTS_FILE: safetensors.torch.save(weights), **model.extra_files()}
+    description = Description(
+        kind=catalog.name_of("MODELS", type(model)),
+        config=model.config.model_dump(mode="json"),
+        checksums={name: digest_bytes(content) for name, content in files.items()},
+        provenance=model.provenance,
+    )
+    files[CONFIG_FILE] = versioned_json(description.model_dump(mode="json"), FORMAT_VERSION)
+    files["README.md"] = model_card(model, description.kind).encode()
+    with building_folder(folder) as partial:
+        for name, content in files.items():
+            write_synced(partial / name, content)
+
+
+def read_description(folder: Path) -> Description:
+    try:
+        return Description.model_validate(read_versioned_json(folder / CONFIG_FILE, FORMAT_VERSION))
+    except ValidationError as error:
+        raise Damaged(
+            "it does not describe a Dalsegno model",
+            path=folder / CONFIG_FILE,
+            remedy="Export the model again.",
+        ) from error
+
+
+def read_model(folder: Path, *, trust_code: bool) -> Model:
+    description = read_description(folder)
+    model_class = catalog.find_class("MODELS", description.kind, trust_code=trust_code)
+    if not issubclass(model_class, Model):
+        raise InputError(f"{description.kind} is not a model", path=folder / CONFIG_FILE)
+    layer = Layer(description.config, folder / CONFIG_FILE)
+    config = build_config(declared_config_class(model_class), [layer])
+    names = dict.fromkeys([WEIGHTS_FILE, *description.checksums])
+    files = {name: _read_verified(folder, name, description) for name in names}
+    weights = safetensors.torch.load(files.pop(WEIGHTS_FILE))
+    with seeded("load"):
+        model = model_class.rebuild(config, files)
+    make_room(model, weights)
+    require_same_shapes(tensor_state(model), weights, folder / WEIGHTS_FILE)
+    model.load_state_dict(as_state_dict(weights))
+    model.provenance = description.provenance
+    return model.eval()
+
+
+def verify_model(folder: Path) -> None:
+    description = read_description(folder)
+    for name in description.checksums:
+        _read_verified(folder, name, description)
+
+
+def _read_verified(folder: Path, name: str, description: Description) -> bytes:
+    path = folder / Path(name).name
+    remedy = "Copy or export the model again."
+    if not path.is_file():
+        raise Damaged("it is missing", path=path, remedy=remedy)
+    content = path.read_bytes()
+    if digest_bytes(content) != description.checksums.get(name):
+        raise Damaged("it does not match its checksum", path=path, remedy=remedy)
+    return content

@@ -1,0 +1,1 @@
+"""The networks. Frames are (batch, time, width) wherever modules meet."""

@@ -1,0 +1,1 @@
+"""The networks. Waveforms are (batch, samples) at 16 kHz."""

@@ -1,0 +1,1 @@
+"""The work of the family's commands: trained models, from files to files."""

@@ -1,0 +1,233 @@
+"""The trained model: an action and a duration in, a motion out."""
+
+import logging
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dalsegno.engine import Model
+from dalsegno.engine.randomness import keyed_rng
+from dalsegno.errors import InputError
+from dalsegno.families.motion.config.actor import MAX_FRAMES, ActorConfig
+from dalsegno.families.motion.data.listing import plain_action
+from dalsegno.families.motion.data.poses import PoseCodec
+from dalsegno.families.motion.models.feet import with_feet_locked
+from dalsegno.families.motion.models.files import save_motions
+from dalsegno.families.motion.models.sequences import extended
+from dalsegno.families.motion.networks import build_networks
+from dalsegno.families.motion.networks.prior import FlowPrior
+from dalsegno.media.motion.poses import UPRIGHT, Motion
+from dalsegno.media.text import composed
+
+logger = logging.getLogger(__name__)
+
+_CANDIDATES = 8  # for each later piece of a sequence
+_FRAMES_AT_ONCE = 8192
+_SHARE_OF_FRAMES_ON_THE_FLOOR = 0.2
+
+
+class Actor(Model):
+    config: ActorConfig
+    centre: Tensor
+    scale: Tensor
+
+    def __init__(self, config: ActorConfig) -> None:
+        super().__init__(config)
+        self.codec = PoseCodec(config.pose, config.body)
+        self.encoder, self.decoder = build_networks(config, self.codec.width)
+        self.prior = None
+        if config.prior_width:
+            self.prior = FlowPrior(config.width, config.prior_width, len(config.actions))
+        self.register_buffer("centre", torch.zeros(self.codec.width), config.standardize)
+        self.register_buffer("scale", torch.ones(self.codec.width), config.standardize)
+
+    @property
+    def actions(self) -> list[str]:
+        return self.config.actions
+
+    def forward(self, features: Tensor, actions: Tensor, valid: Tensor) -> tuple[Tensor, ...]:
+        """A reconstruction, zero on padding, and its latent code's mean and log-variance."""
+        inputs = torch.where(valid[..., None], (features - self.centre) / self.scale, 0)
+        mean, log_variance = (each.float() for each in self.encoder(inputs, actions, valid))
+        latents = mean + (log_variance / 2).exp() * torch.randn_like(mean)
+        return self.decode_features(latents, actions, valid), mean, log_variance
+
+    def decode_features(self, latents: Tensor, actions: Tensor, valid: Tensor) -> Tensor:
+        """(batch, frames, features), zero on padding."""
+        output = self.centre + self.scale * self.decoder(latents, actions, valid)
+        return torch.where(valid[..., None], output, 0)
+
+    def sample_features(self, latents: Tensor, actions: Tensor, valid: Tensor) -> Tensor:
+        """The same from Gaussian `latents`, which a learned prior first moves to real codes."""
+        noise = self.config.prior_spread * latents
+        codes = noise if self.prior is None else self.prior(noise, actions)
+        return self.decode_features(codes, actions, valid)
+
+    def generate(
+        self,
+        action: str,
+        seconds: float | None = None,
+        *,
+        count: int = 1,
+        seed: int = 0,
+        spread: float = 1.0,
+        interpolate: bool = False,
+        lock_feet: bool = False,
+    ) -> list[Motion]:
+        """New motions in metres, Y up, standing on the floor.
+
+        `spread` scales the latent codes: 0 gives the action's most typical motion. With
+        `interpolate`, the motions lead step by step from the seed's first code to its second.
+        `lock_feet` holds each foot still while it is on the floor.
+        """
+        _check_request(count, spread, least=1 + interpolate)
+        if interpolate:
+            start, end = self.latents(2, seed)
+            angles = torch.linspace(0, math.pi / 2, count)[:, None]
+            # Along an arc, every code is as likely as the ends. A straight line would sag to 0.
+            latents = angles.cos() * start + angles.sin() * end
+        else:
+            latents = self.latents(count, seed)
+        motions = self.decode(action, spread * latents, seconds)
+        return [with_feet_locked(each) for each in motions] if lock_feet else motions
+
+    def generate_sequence(
+        self,
+        parts: Sequence[tuple[str, float | None]],
+        *,
+        count: int = 1,
+        seed: int = 0,
+        spread: float = 1.0,
+        lock_feet: bool = False,
+    ) -> list[Motion]:
+        """Like `generate`, for actions in turn: `[("walk", 3), ("kick", 1.5)]`, in seconds.
+
+        A part that is longer than the training windows is made of several, so it stays lively.
+        """
+        _check_request(count, spread, least=1)
+        pieces = []
+        for action, seconds in parts:
+            frames = self._frames(seconds)
+            lengths = np.array_split(range(frames), -(-frames // self.config.frame_range[1]))
+            pieces += [(self._action_number(action), max(len(each), 2)) for each in lengths]
+        if not 0 < sum(frames for _, frames in pieces) <= MAX_FRAMES:
+            longest = MAX_FRAMES // self.config.pose.frame_rate
+            remedy = f"Ask for at least one action, and at most {longest:g} seconds in all."
+            raise InputError("a sequence cannot have that length", remedy=remedy)
+
+        def candidates(number: int, place: int) -> list[Motion]:
+            action, frames = pieces[place]
+            key = int(keyed_rng("sequence", seed, number, place).integers(2**63))
+            latents = spread * self.latents(_CANDIDATES if place else 1, key)
+            whole = self._decode(action, latents, max(frames, self.config.frame_range[0]))
+            return [each[:frames] for each in whole]
+
+        motions = []
+        for number in range(count):
+            (motion,) = candidates(number, 0)
+            for place in range(1, len(pieces)):
+                motion = extended(motion, candidates(number, place))
+            motions.append(with_feet_locked(motion) if lock_feet else motion)
+        return motions
+
+    def latents(self, count: int, seed: int = 0) -> Tensor:
+        """(count, width) Gaussian codes for `decode`. More of them begin with the same ones."""
+        draws = keyed_rng("latents", seed).standard_normal((count, self.config.width))
+        return torch.from_numpy(draws).float()
+
+    def decode(self, action: str, latents: Tensor, seconds: float | None = None) -> list[Motion]:
+        """One motion for each row of `latents`."""
+        number, frames = self._action_number(action), self._frames(seconds)
+        self._check_trained_length(frames)
+        return self._decode(number, latents, frames)
+
+    def save(
+        self, motions: Sequence[Motion], folder: str | Path, name: str, *, gif: bool = True
+    ) -> list[dict[str, Path]]:
+        """Write each motion as BVH in the data's unit, as `.npz` and as GIF, replacing nothing."""
+        return save_motions(motions, Path(folder), name, self.config.body.unit_metres, gif=gif)
+
+    def usage(self) -> Sequence[str]:
+        seconds = f"{self.config.frames / self.config.pose.frame_rate:.3g}"
+        return [
+            "motion",
+            "generate",
+            "MODEL",
+            self.actions[0],
+            "--seconds",
+            seconds,
+            "--out",
+            "motions",
+        ]
+
+    def on_the_floor(self, rotations: Tensor, root: Tensor) -> Motion:
+        """Training sees the root's path but not its height, so the lowest points give that."""
+        body = self.config.body
+        turns, path = (each.cpu().double().numpy() for each in (rotations, root))
+        motion = Motion.rigid(body.skeleton, turns, path - path[0], self.config.pose.frame_rate)
+        upright = UPRIGHT[body.up_axis]
+        lowest = (motion.positions(with_ends=True) @ upright[1]).min(axis=1)
+        floor = np.quantile(lowest, _SHARE_OF_FRAMES_ON_THE_FLOOR)
+        return motion.moved(upright, np.array([0, -floor, 0]))
+
+    @torch.no_grad()
+    def _decode(self, action: int, latents: Tensor, frames: int) -> list[Motion]:
+        motions = []
+        for codes in latents.to(self.device).split(max(_FRAMES_AT_ONCE // frames, 1)):
+            actions = torch.full((len(codes),), action, device=self.device)
+            valid = torch.ones(len(codes), frames, dtype=torch.bool, device=self.device)
+            rotations, root, _ = self.codec.decode(self.sample_features(codes, actions, valid))
+            motions += [self.on_the_floor(*each) for each in zip(rotations, root, strict=True)]
+        return motions
+
+    def _action_number(self, action: str) -> int:
+        if action in self.actions:
+            return self.actions.index(action)
+        wanted = plain_action(composed(action))
+        alike = [at for at, known in enumerate(self.actions) if plain_action(known) == wanted]
+        if len(alike) != 1:
+            raise InputError(
+                f"the model knows no action {action!r}",
+                remedy=f"Choose from: {', '.join(self.actions)}.",
+            )
+        return alike[0]
+
+    def _frames(self, seconds: float | None) -> int:
+        config, rate = self.config, self.config.pose.frame_rate
+        if seconds is None:
+            return config.frames
+        if not 1.5 <= seconds * rate <= MAX_FRAMES:
+            raise InputError(
+                f"a motion cannot last {seconds:g} seconds",
+                remedy=f"Choose from {2 / rate:.2g} to {MAX_FRAMES // rate:g} seconds.",
+            )
+        return round(seconds * rate)
+
+    def _check_trained_length(self, frames: int) -> None:
+        config, rate = self.config, self.config.pose.frame_rate
+        if config.decoder == "fc" and frames != config.frames:
+            raise InputError(
+                f"a fully connected model makes only {config.frames / rate:.3g} seconds",
+                remedy="Leave the duration out, or train a transformer or a GRU.",
+            )
+        shortest, longest = config.frame_range
+        if frames != config.frames and not shortest <= frames <= longest:
+            trained = " to ".join(f"{each / rate:.3g}" for each in sorted({shortest, longest}))
+            logger.warning(
+                "The model was trained on %s seconds, so %g may look worse. "
+                "motion/actor-durations fine-tunes it on other lengths.",
+                trained,
+                round(frames / rate, 2),
+            )
+
+
+def _check_request(count: int, spread: float, *, least: int) -> None:
+    if count < least or not math.isfinite(spread):
+        raise InputError(
+            f"{count} motions with a spread of {spread} cannot be made",
+            remedy="Ask for at least one, or two to interpolate, and a spread such as 1.",
+        )

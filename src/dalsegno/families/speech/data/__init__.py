@@ -1,0 +1,1 @@
+"""From a corpus's items to examples and batches."""

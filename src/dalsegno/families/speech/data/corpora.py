@@ -1,0 +1,88 @@
+"""Opens the items that have a transcript, or a label."""
+
+import logging
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import pyarrow.compute as pc
+
+from dalsegno.data.audio import AUDIO
+from dalsegno.data.columns import LABEL_COLUMNS, SPEAKER_COLUMNS, TRANSCRIPT_COLUMNS, column_name
+from dalsegno.data.corpus import Corpus, open_corpus
+from dalsegno.data.kind import Notes
+from dalsegno.data.manifest import Item
+from dalsegno.data.splits import Split
+from dalsegno.errors import InputError
+from dalsegno.families.speech.config.tuning import ClassDataConfig, TranscriptDataConfig
+from dalsegno.families.speech.data.companions import TRANSCRIBED
+
+logger = logging.getLogger(__name__)
+
+
+def text_columns(data: TranscriptDataConfig) -> tuple[str, ...]:
+    return (data.text_column,) if data.text_column else TRANSCRIPT_COLUMNS
+
+
+def label_columns(data: ClassDataConfig) -> tuple[str, ...]:
+    return (data.label_column,) if data.label_column else LABEL_COLUMNS
+
+
+def open_transcribed(data: TranscriptDataConfig, split: Split) -> Corpus:
+    remedy = (
+        "Name the column in data.text_column, or put NAME.txt, NAME.srt or NAME.vtt beside each "
+        "recording."
+    )
+    corpus = open_corpus(data, TRANSCRIBED, split)
+    return _labelled(corpus, text_columns(data), "transcript", split, remedy)
+
+
+def open_classified(data: ClassDataConfig, split: Split, known: Collection[str] = ()) -> Corpus:
+    """Held-out labels that are not `known` are kept, with a warning."""
+    columns = label_columns(data)
+    revise = partial(_with_implied_labels, data.label_column)
+    kind = replace(AUDIO, name=f"{AUDIO.name}-classes-1-{data.label_column}", revise=revise)
+    remedy = "Name the column in data.label_column, or put each class in a subfolder."
+    corpus = _labelled(open_corpus(data, kind, split), columns, "label", split, remedy)
+    if known and split != "train":
+        unknown = sorted(set(corpus.label_values(*columns)) - set(known))
+        if unknown:
+            logger.warning(
+                "The model has no class for %d of the %s labels, such as %r. They count as errors.",
+                *(len(unknown), split, unknown[0]),
+            )
+    return corpus
+
+
+def label_bytes(corpus: Corpus, columns: Sequence[str]) -> np.ndarray:
+    """The length of each item's label in UTF-8, which is 0 where it has none."""
+    return np.asarray(pc.fill_null(pc.binary_length(corpus.label_column(*columns)), 0))
+
+
+def _labelled(
+    corpus: Corpus, columns: Sequence[str], noun: str, split: Split, remedy: str
+) -> Corpus:
+    kept = corpus.where(label_bytes(corpus, columns) > 0, f"in {split}, with no {noun}")
+    if len(corpus) and not len(kept) and split != "val":
+        first = corpus[0]
+        found = f"; its columns are {', '.join(first.labels)}" if first.labels else ""
+        raise InputError(
+            f"none of the {len(corpus):,} {split} recordings has a {columns[0]}{found}",
+            path=first.listing or str(first.blob),
+            remedy=remedy,
+        )
+    return kept
+
+
+def _with_implied_labels(column: str | None, items: list[Item], _notes: Notes) -> Iterator[Item]:
+    """Classes may be the speakers, or the subfolders. Then no class may be held out whole."""
+    has_columns = any(item.labels or item.listing or item.blob.member for item in items)
+    is_by_speaker = column_name(column) in SPEAKER_COLUMNS if column else not has_columns
+    key = column_name(column or LABEL_COLUMNS[0])
+    for item in items:
+        if is_by_speaker and item.speaker:
+            labels = {**item.labels, key: item.speaker}
+            yield replace(item, labels=labels, speaker=None, group=item.group or item.name)
+        else:
+            yield item

@@ -1,0 +1,67 @@
+"""Whisper's tokens: the prompt that sets language and task, and the text that follows it."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from dalsegno.errors import InputError, suggest
+from dalsegno.families.speech.data.vocabulary import tidy
+from dalsegno.nn.hugging_face import import_transformers
+
+
+class WhisperText:
+    """`generation` is the content of `generation_config.json`."""
+
+    def __init__(self, tokenizer: Any, generation: Mapping[str, Any], positions: int) -> None:
+        self._tokenizer = tokenizer
+        added = {t.content: n for n, t in tokenizer.get_added_tokens_decoder().items()}
+        self.start, self.end = added["<|startoftranscript|>"], added["<|endoftext|>"]
+        self.no_speech = added.get("<|nospeech|>", added.get("<|nocaptions|>"))
+        self._no_timestamps = added["<|notimestamps|>"]
+        self.tasks = {task: added[f"<|{task}|>"] for task in ("transcribe", "translate")}
+        codes = _language_tables().LANGUAGES if generation.get("is_multilingual", True) else ()
+        self.languages = {code: added[f"<|{code}|>"] for code in codes if f"<|{code}|>" in added}
+        """Empty for a model that knows only English."""
+        self.positions = positions
+        self.prompt_length = 4 if self.languages else 2
+        self.most_tokens = positions - self.prompt_length
+        """With the closing one."""
+
+    def language_code(self, language: str) -> str:
+        """From a code, a name, or a locale such as `pt-BR`."""
+        names, known = _language_tables().TO_LANGUAGE_CODE, self.languages or ["en"]
+        plain = language.strip("<|> ").lower()
+        code = names.get(plain, plain.replace("_", "-").partition("-")[0])
+        if code not in known:
+            raise InputError(
+                f"the model does not know the language {language!r}",
+                remedy=f"Name a related one that it knows. {suggest(code, known)}",
+            )
+        return code
+
+    def prompt(self, language: str | None, task: str) -> list[int]:
+        """With no language, its place holds the starting token until it is detected."""
+        if not self.languages:
+            return [self.start, self._no_timestamps]
+        spoken = self.start if language is None else self.languages[language]
+        return [self.start, spoken, self.tasks[task], self._no_timestamps]
+
+    def encode(self, text: str) -> list[int]:
+        """With the space that Whisper writes first."""
+        self._tokenizer.encode_special_tokens = True  # as plain text; a copy forgets this
+        return self._tokenizer.encode(f" {tidy(text)}", add_special_tokens=False).ids
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        return self._tokenizer.decode([token for token in tokens if token < self.end])
+
+    def spans(self, tokens: Sequence[int]) -> Iterator[tuple[str, int, int]]:
+        """Text, with its first token and the one after its last. A character may take several."""
+        first = 0
+        for last in range(1, len(tokens) + 1):
+            text = self.decode(tokens[first:last])
+            if not text.endswith("\ufffd") or last == len(tokens):
+                yield text, first, last
+                first = last
+
+
+def _language_tables() -> Any:
+    return import_transformers().models.whisper.tokenization_whisper

@@ -1,0 +1,85 @@
+"""Labels files with a classifier."""
+
+from __future__ import annotations
+
+import csv
+import io
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from dalsegno.data.audio import AUDIO, Recording
+from dalsegno.data.driver import Driver, Task
+from dalsegno.data.outputs import protect_inputs, require_folder, require_one_file_job
+from dalsegno.families.speech.infer.extraction import evaluating, run_in_batches
+from dalsegno.families.speech.networks.features import SAMPLE_RATE
+from dalsegno.storage import versioned_json, write_atomically
+
+if TYPE_CHECKING:
+    from dalsegno.families.speech.models.classifier import Classifier
+
+_FORMAT_VERSION = 1
+
+
+def label_files(
+    model: Classifier,
+    places: Sequence[str | os.PathLike[str]],
+    out: Path | None,
+    skip_existing: bool,
+    shard: str | None,
+) -> dict[str, Any]:
+    def work(tasks: Sequence[Task]) -> list[dict[str, Any]]:
+        with evaluating(model), torch.no_grad():
+            logits = _logits(model, [Recording(task.item) for task in tasks])
+        rows = []
+        for task, shares in zip(tasks, logits.softmax(-1).tolist(), strict=True):
+            by_class = dict(zip(model.classes, shares, strict=True))
+            label = max(by_class, key=by_class.__getitem__)
+            rows.append({"audio": task.item.name, "label": label, "probability": by_class[label]})
+            for path in task.outputs:
+                content = {**rows[-1], "probabilities": by_class}
+                write_atomically(path, versioned_json(content, _FORMAT_VERSION))
+        return rows
+
+    table = out if out is not None and out.suffix.lower() == ".csv" else None
+    folder = None if table else out
+    if table is not None:
+        require_one_file_job(table, skip_existing, shard)
+        protect_inputs([table], [Path(place) for place in places])
+    if folder is not None:
+        require_folder(folder)
+    driver = Driver(
+        places,
+        AUDIO,
+        lambda stem: [] if folder is None else [folder / f"{stem}.json"],
+        skip_existing=skip_existing,
+        shard=shard,
+    )
+    rows = run_in_batches(driver, model, work)
+    if table is not None:
+        _write_table(table, rows)
+    driver.finish()
+    files = driver.written if table is None else [str(table)]
+    return {"files": files, "skipped": driver.skipped, "labels": rows}
+
+
+def _logits(model: Classifier, recordings: Sequence[Recording]) -> Tensor:
+    if max(each.info.length(SAMPLE_RATE) for each in recordings) > model.longest_clip:
+        return torch.stack([model.score_stream(each.stream(SAMPLE_RATE)) for each in recordings])
+    clips = [torch.from_numpy(each.read(SAMPLE_RATE)) for each in recordings]
+    waveforms = pad_sequence(clips, batch_first=True).to(model.device)
+    return model.score(waveforms, [len(clip) for clip in clips])
+
+
+def _write_table(path: Path, rows: Sequence[dict[str, Any]]) -> None:
+    text = io.StringIO()
+    table = csv.writer(text, lineterminator="\n")
+    table.writerow(["path", "label", "probability"])
+    table.writerows([row["audio"], row["label"], f"{row['probability']:.4f}"] for row in rows)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(path, text.getvalue().encode())

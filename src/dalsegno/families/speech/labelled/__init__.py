@@ -1,1 +1,0 @@
-"""Audio with a transcript or a label: finding it, and making batches of it."""

@@ -1,0 +1,234 @@
+"""What every speech model does: turn audio into frames of features."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
+
+from dalsegno.engine.contract.model import Model
+from dalsegno.engine.export import OnnxGraph
+from dalsegno.errors import InputError
+from dalsegno.families.speech.evaluate import probe
+from dalsegno.families.speech.infer import extraction
+from dalsegno.families.speech.networks.features import SAMPLE_RATE
+from dalsegno.families.speech.networks.framing import Framing
+from dalsegno.families.speech.networks.layer_drop import LayerDrop
+from dalsegno.media.audio.streams import Audio
+
+PathLike = str | os.PathLike[str]
+
+
+class Features(NamedTuple):
+    states: list[Tensor]
+    """(batch, frames, width) for each layer, with zeros past each utterance's end."""
+    lengths: Tensor
+    """Each utterance's frames: its samples divided by `hop`, rounded up."""
+
+
+class Encoded(NamedTuple):
+    """A padded batch in the network's own frames. What lies past `frames(length)` means nothing."""
+
+    states: list[Tensor]
+    output: Tensor
+    """What a head reads: the last layer, after any closing norm."""
+    convolved: Tensor | None = None
+    """The output of the convolutions over samples, where there are any."""
+
+
+class SpeechModel(Model):
+    """Turns 16 kHz speech into frames of features, at each of its layers.
+
+    It is an ordinary module: put it in a network of your own and train it further.
+    """
+
+    sample_rate = SAMPLE_RATE
+    framing: Framing
+    state_widths: list[int]
+    feature_width: int | None = None
+    """The width of the precomputed features that it takes in place of audio, if it does."""
+    window_samples: int | None = None
+    """The most that it hears at once, if it cuts longer audio up."""
+    fills_windows = False
+    """Whether it pads every clip to a whole window, as Whisper does."""
+
+    @property
+    def hop(self) -> int:
+        """Samples in each frame."""
+        return self.framing.hop
+
+    def run(
+        self, waveforms: Tensor, lengths: Sequence[int] | None = None, masked: Tensor | None = None
+    ) -> Encoded:
+        """The pass that training and export share. `masked` is (batch, frames), true to hide."""
+        raise NotImplementedError
+
+    def frames(self, samples: int) -> int:
+        """How many frames `run` gives an utterance."""
+        return self.framing.frames(samples)
+
+    def bare_encoder(self) -> "Backbone":
+        """The part that another task can put its head on."""
+        raise NotImplementedError
+
+    def forward(
+        self, waveforms: Tensor | Audio, lengths: Tensor | None = None, *, rate: int | None = None
+    ) -> Features:
+        """Encode (batch, samples). An utterance's states do not depend on the rest of the batch.
+
+        A path, or an array with its `rate`, gives `features` as a batch of one.
+        """
+        if rate is not None or not isinstance(waveforms, Tensor):
+            states = torch.from_numpy(self.features(waveforms, rate=rate)).to(self.device)
+            return Features(list(states[:, None]), torch.tensor([states.shape[1]]).to(self.device))
+        counts = checked_lengths(waveforms, lengths)
+        encoded = self.encode([row[:count] for row, count in zip(waveforms, counts, strict=True)])
+        missing = -(-waveforms.shape[1] // self.hop) - max(len(each) for each in encoded)
+        padded = nn.functional.pad(
+            pad_sequence(encoded, batch_first=True), (0, 0, 0, 0, 0, missing)
+        )
+        frames = torch.tensor([len(each) for each in encoded], device=waveforms.device)
+        return Features(list(padded.unbind(2)), frames)
+
+    def encode(self, utterances: Sequence[Tensor]) -> list[Tensor]:
+        """(frames, layers, width) for each of a list of (samples,)."""
+        lengths = [len(each) for each in utterances]
+        states = self.run(pad_sequence(list(utterances), batch_first=True), lengths).states
+        return [
+            fitted(row[: self.frames(length)], -(-length // self.hop))
+            for row, length in zip(torch.stack(states, dim=2), lengths, strict=True)
+        ]
+
+    def features(
+        self, audio: Audio | Tensor, *, rate: int | None = None, layers: Sequence[int] | None = None
+    ) -> np.ndarray:
+        """(layers, frames, width) of a file, or of mono samples at `rate`, as `extract` writes."""
+        return extraction.features_of(self, audio, rate, layers)
+
+    def extract(
+        self,
+        *audio: PathLike,
+        out: PathLike,
+        layers: Sequence[int] | None = None,
+        skip_existing: bool = False,
+        shard: str | None = None,
+    ) -> dict[str, Any]:
+        """Write a (layers, frames, width) `.npy` file under `out` for each recording.
+
+        `audio` is files, or what `--data` takes. `layers` may count back from -1; all by default.
+        """
+        return extraction.extract(self, audio, as_path(out), layers, skip_existing, shard)
+
+    def probe(
+        self,
+        *,
+        train: PathLike,
+        test: PathLike,
+        label: str,
+        ctc: bool = False,
+        epochs: int = probe.CTC_EPOCHS,
+    ) -> dict[str, Any]:
+        """Score a linear head on the frozen states, beside two baselines.
+
+        `label` is a column of both lists: a class or, with `ctc`, a transcript.
+        """
+        return probe.probe(self, as_path(train), as_path(test), label, ctc=ctc, epochs=epochs)
+
+    def usage(self) -> Sequence[str]:
+        return ["speech", "extract", "MODEL", "AUDIO", "--out", "features"]
+
+    def onnx_graphs(self) -> Mapping[str, OnnxGraph]:
+        """(batch, samples) -> (batch, layers, frames, width)"""
+
+        def states(waveforms: Tensor) -> Tensor:
+            stacked = torch.stack(self.run(waveforms).states, dim=1)
+            samples = waveforms.shape[1]
+            wanted = torch.arange((samples + self.hop - 1) // self.hop)
+            return stacked[:, :, wanted.clamp(max=self.frames(samples) - 1)]
+
+        def reference(waveforms: Tensor) -> Tensor:
+            return torch.stack(self(waveforms).states, dim=1)
+
+        return {"model": self.onnx_graph(states, "states", reference)}
+
+    def onnx_graph(
+        self,
+        function: Callable[[Tensor], Tensor],
+        output: str,
+        reference: Callable[[Tensor], Tensor],
+        **metadata: Any,
+    ) -> OnnxGraph:
+        # Traced and checked past one window, so that the cutting into windows is in the graph.
+        window = self.window_samples or SAMPLE_RATE
+        return OnnxGraph(
+            function=function,
+            inputs={"waveforms": ("batch", "samples")},
+            outputs=[output],
+            example=lambda batch, length: [0.1 * torch.randn(batch, length)],
+            lengths=(2 * window + 7_001, window + 9_777, 5_003),
+            metadata={"sample_rate": self.sample_rate, "hop": self.hop, **metadata},
+            reference=reference,
+        )
+
+
+class Backbone(SpeechModel):
+    """An encoder with no task of its own, and what fine-tuning needs to know of it."""
+
+    layer_drop = LayerDrop()
+    """Transformers' networks honour it."""
+    last_state: int | None = None
+    """A teacher's: `run` may stop after this state."""
+    convolution_gradient = 1.0
+    """A factor on the gradient of the convolutions over samples."""
+
+    def bare_encoder(self) -> "Backbone":
+        return self
+
+    def layers(self) -> Sequence[nn.Module]:
+        raise NotImplementedError
+
+    def convolutions(self) -> nn.Module | None:
+        """The part that reads the samples or their spectrum, before the layers."""
+        return None
+
+    @classmethod
+    def with_dropout(cls, config: Any, probability: float) -> Any:
+        """The config with all of its dropouts at this probability."""
+        raise NotImplementedError
+
+
+def fitted(states: Tensor, frames: int) -> Tensor:
+    """Trim, or repeat the last frame."""
+    if len(states) >= frames:
+        return states[:frames]
+    return torch.cat([states, states[-1:].expand(frames - len(states), -1, -1)])
+
+
+def checked_lengths(waveforms: Tensor, lengths: Tensor | None) -> list[int]:
+    if waveforms.ndim != 2 or not waveforms.is_floating_point() or not waveforms.numel():
+        raise InputError(
+            f"the waveforms are {waveforms.dtype} of shape {tuple(waveforms.shape)}",
+            remedy="Pass (batch, samples) floats in [-1, 1], mono, at 16 kHz.",
+        )
+    batch, samples = waveforms.shape
+    if lengths is None:
+        return [samples] * batch
+    counts = lengths.flatten().tolist()
+    if (
+        lengths.is_floating_point()
+        or len(counts) != batch
+        or not 0 < min(counts) <= max(counts) <= samples
+    ):
+        raise InputError(
+            f"the lengths {counts} do not describe waveforms of shape {(batch, samples)}",
+            remedy="Pass each waveform's number of samples as an integer.",
+        )
+    return counts
+
+
+def as_path(path: PathLike) -> Path:
+    return Path(path).expanduser()

@@ -1,0 +1,132 @@
+"""Transcription by CTC: a character or a blank for each frame of any encoder."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import groupby
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
+
+from dalsegno.engine.export import OnnxGraph
+from dalsegno.families.speech.data.vocabulary import Vocabulary
+from dalsegno.families.speech.models.base import Backbone, checked_lengths
+from dalsegno.families.speech.models.headed import HeadedConfig, HeadedModel, with_shared_rows
+from dalsegno.families.speech.models.recognizer import Recognizer
+from dalsegno.families.speech.models.transcript import Piece, Word, words_of
+from dalsegno.families.speech.models.wav2vec2 import CLASS_PREFIXES, Wav2Vec2Encoder
+from dalsegno.families.speech.networks.features import SAMPLE_RATE
+from dalsegno.media.audio.streams import windows
+from dalsegno.nn.hugging_face import HuggingFaceModel, public_provenance, reading
+
+_WINDOW_SECONDS = 30
+_CONTEXT_SECONDS = 2
+"""At each edge of a window of a long recording. It is heard, and its frames are not used."""
+
+
+class CtcConfig(HeadedConfig):
+    vocabulary: Vocabulary
+
+
+class CtcRecognizer(HeadedModel, Recognizer):
+    config: CtcConfig
+    head: nn.Linear
+
+    def __init__(self, config: CtcConfig, encoder: Backbone | None = None) -> None:
+        super().__init__(config, encoder)
+        vocabulary = config.vocabulary
+        self.head = nn.Linear(self.state_widths[-1], len(vocabulary.tokens))
+        self.blank = vocabulary.numbers[vocabulary.blank]
+        self.longest_clip = _WINDOW_SECONDS * SAMPLE_RATE
+
+    @classmethod
+    def from_transformers(cls, folder: Path, settings: Mapping[str, Any], name: str) -> Any:
+        """Without a tokenizer of characters beside it, the model is only an encoder."""
+        held = HuggingFaceModel.from_transformers(folder, settings, name)
+        encoder, head = Wav2Vec2Encoder.inside(held, name), held.network.lm_head
+        with reading(str(folder.absolute()), "Save its tokenizer again."):
+            vocabulary = Vocabulary.of_tokenizer(held.config.files, head.out_features)
+            if vocabulary is None:
+                return encoder
+            model = cls(CtcConfig(encoder=encoder.config, vocabulary=vocabulary), encoder)
+        model.head = head
+        model.provenance = public_provenance(model, "speech/ctc", name)
+        return model.eval()
+
+    def logits(self, waveforms: Tensor, lengths: Tensor | None = None) -> Tensor:
+        """(batch, samples) -> (batch, frames, tokens). `frames(length)` of each row are real."""
+        counts = checked_lengths(waveforms, lengths)
+        return self.head(self.run(waveforms, counts).output[:, : self.frames(max(counts))])
+
+    def words_in_clips(self, clips: Sequence[Tensor]) -> list[list[Word]]:
+        return [self.words_on_path(path) for path in self._best_paths(clips)]
+
+    def words_in_stream(self, blocks: Iterable[np.ndarray]) -> list[Word]:
+        return self.words_on_path(self._path_through(blocks))
+
+    def words_on_path(self, path: Iterable[int]) -> list[Word]:
+        """From each frame's best token."""
+        pieces, frame, seconds = [], 0, self.hop / SAMPLE_RATE
+        for number, repeats in groupby(path):
+            start, frame = frame, frame + sum(1 for _ in repeats)
+            if number != self.blank:
+                text = self.config.vocabulary.text_of(number)
+                pieces.append(Piece(text, start * seconds, frame * seconds))
+        return words_of(pieces)
+
+    def head_weights_from(self, origin: Self) -> Mapping[str, Tensor]:
+        """The rows of the characters that both have, in either letter case."""
+        own, other = self.config.vocabulary, origin.config.vocabulary
+        rows = {}
+        for number, token in enumerate(own.tokens):
+            spelling = other.spell(" " if token == own.delimiter else token) or []
+            if own == other:
+                rows[number] = number
+            elif number == self.blank:
+                rows[number] = origin.blank
+            elif len(spelling) == 1:
+                rows[number] = spelling[0]
+        theirs = origin.head.state_dict()
+        return {
+            name: with_shared_rows(each, theirs[name], rows)
+            for name, each in self.head.state_dict().items()
+        }
+
+    def save_pretrained(self, folder: Path) -> None:
+        vocabulary = self.config.vocabulary
+        settings = {"vocab_size": len(vocabulary.tokens), "pad_token_id": self.blank}
+        settings |= {"bos_token_id": vocabulary.numbers.get("<s>")}
+        settings |= {"eos_token_id": vocabulary.numbers.get("</s>")}
+        classes = dict.fromkeys(CLASS_PREFIXES, "ForCTC")
+        parts = {"lm_head": self.head}
+        self.save_with_head(folder, classes, parts, settings, vocabulary.tokenizer_files())
+
+    def onnx_graphs(self) -> Mapping[str, OnnxGraph]:
+        def logits(waveforms: Tensor) -> Tensor:
+            frames = torch.arange(self.frames(waveforms.shape[1]))
+            return self.head(self.run(waveforms).output[:, frames])
+
+        vocabulary = self.config.vocabulary
+        texts = [vocabulary.text_of(number) for number in range(len(vocabulary.tokens))]
+        metadata = {"tokens": json.dumps(texts, ensure_ascii=False), "blank": self.blank}
+        return {"model": self.onnx_graph(logits, "logits", self.logits, **metadata)}
+
+    def _best_paths(self, clips: Sequence[Tensor]) -> list[list[int]]:
+        lengths = [len(clip) for clip in clips]
+        waveforms = pad_sequence(list(clips), batch_first=True).to(self.device)
+        paths = self.head(self.run(waveforms, lengths).output).argmax(-1).tolist()
+        return [path[: self.frames(length)] for path, length in zip(paths, lengths, strict=True)]
+
+    def _path_through(self, blocks: Iterable[np.ndarray]) -> Iterator[int]:
+        context = _CONTEXT_SECONDS * SAMPLE_RATE // self.hop * self.hop
+        # Only the first window has no context before it, so the others have more than one clip's.
+        size = self.longest_clip // self.hop * self.hop - context
+        if self.fills_windows:  # Whisper would pay for a second window
+            size -= context
+        for window in windows(blocks, size, context):
+            (path,) = self._best_paths([torch.from_numpy(window.values)])
+            first = window.before // self.hop
+            yield from path[first : first + size // self.hop] if window.after else path[first:]

@@ -1,0 +1,255 @@
+"""Whisper: transcription and translation, decoded greedily."""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
+
+from dalsegno.engine.contract.model import Model
+from dalsegno.engine.load.loading import require_kind
+from dalsegno.errors import InputError
+from dalsegno.families.speech.data.whisper_text import WhisperText
+from dalsegno.families.speech.models.base import Backbone
+from dalsegno.families.speech.models.pauses import cut_at_pauses, without_quiet_edges
+from dalsegno.families.speech.models.recognizer import Recognizer
+from dalsegno.families.speech.models.transcript import Piece, Word, words_of
+from dalsegno.families.speech.models.whisper_encoder import WhisperEncoder, preprocessor_file
+from dalsegno.families.speech.networks import lora
+from dalsegno.families.speech.networks.alignment import first_frames, recording_attention
+from dalsegno.nn.hugging_face import (
+    HuggingFaceConfig,
+    HuggingFaceModel,
+    quiet_transformers,
+    reading,
+)
+
+Task = Literal["transcribe", "translate"]
+
+# Whisper's own test for a window in which nobody speaks.
+_SILENT_ABOVE = 0.6
+_SURE_ABOVE = -1.0
+
+
+class WhisperConfig(HuggingFaceConfig):
+    adapters: lora.LoraConfig | None = None
+
+    @property
+    def generation(self) -> dict[str, Any]:
+        return json.loads(self.files.get("generation_config.json", "{}"))
+
+    def with_generation(self, settings: Mapping[str, Any]) -> Self:
+        files = {**self.files, "generation_config.json": json.dumps(settings, indent=2)}
+        return self.model_copy(update={"files": files})
+
+
+class Whisper(WhisperEncoder, Recognizer):
+    """`language` is a code such as `fr`, or None if it is detected. See `listen_for`."""
+
+    config: WhisperConfig
+    companions = HuggingFaceModel.companions
+    preset = "speech/whisper"
+
+    def __init__(self, config: HuggingFaceConfig, network: Any = None) -> None:
+        super().__init__(WhisperConfig(**dict(config)), network)
+        if self.config.adapters is not None:
+            lora.add_adapters(self.network, self.config.adapters)
+        self.longest_clip = self.window_samples
+        self.language: str | None = self.config.generation.get("language")
+        self.task: Task = self.config.generation.get("task") or "transcribe"
+
+    @property
+    def stack(self) -> Any:
+        return self.network.model.encoder
+
+    @cached_property
+    def text(self) -> WhisperText:
+        remedy = "Save Whisper's tokenizer beside the model."
+        with self.companion_folder() as folder, reading(str(folder), remedy) as transformers:
+            tokenizer = transformers.WhisperTokenizer.from_pretrained(folder).backend_tokenizer
+            positions = self.network.config.max_target_positions
+            return WhisperText(tokenizer, self.config.generation, positions)
+
+    @classmethod
+    def architecture_for(cls, settings: Mapping[str, Any]) -> str:
+        return "WhisperForConditionalGeneration"
+
+    @classmethod
+    def from_transformers(cls, folder: Path, settings: Mapping[str, Any], name: str) -> Any:
+        """Without a tokenizer beside it, the model is only an encoder."""
+        if not any((folder / file).is_file() for file in ("tokenizer.json", "vocab.json")):
+            return WhisperEncoder.from_transformers(folder, settings, name)
+        return super().from_transformers(folder, settings, name)
+
+    def listen_for(self, language: str | None = None, task: Task | None = None) -> None:
+        """Set the language (a code, a name or `auto`) and the task. None changes nothing."""
+        if task == "translate" and not self.text.languages:
+            raise InputError(
+                "the model knows only English, so it cannot translate",
+                path=self.location,
+                remedy="Use a multilingual one, such as openai/whisper-small.",
+            )
+        if language is not None:
+            self.language = None if language == "auto" else self.text.language_code(language)
+        self.task = task or self.task
+
+    def bare_encoder(self) -> Backbone:
+        return WhisperEncoder.around(self.merged().stack, self.config.settings)
+
+    def merged(self) -> "Whisper":
+        """The same model, with any LoRA adapters added into its weights."""
+        if self.config.adapters is None:
+            return self
+        plain = Whisper.rebuild(self.config.model_copy(update={"adapters": None}), {})
+        plain.load_state_dict(lora.merged_weights(self))
+        return plain.eval()
+
+    def weights_from(self, origin: Model) -> Mapping[str, Tensor]:
+        return lora.under_adapters(require_kind(origin, Whisper).merged().state_dict(), self)
+
+    def layers(self) -> Sequence[nn.Module]:
+        return [*self.stack.layers, *self.network.model.decoder.layers]
+
+    def decoder_states(self, heard: Tensor, tokens: Tensor) -> Tensor:
+        """(batch, tokens, width), from the encoder's output and the tokens so far."""
+        decoder = self.network.model.decoder
+        return decoder(input_ids=tokens, encoder_hidden_states=heard, use_cache=False)[0]
+
+    def with_languages(self, heard: Tensor, tokens: Tensor) -> Tensor:
+        """Rows that begin with a prompt, with the likeliest language where it names none."""
+        with torch.no_grad():
+            known = torch.tensor(list(self.text.languages.values()), device=heard.device)
+            logits = self.network.proj_out(self.decoder_states(heard, tokens[:, :1])[:, 0])
+        likeliest = known[logits[:, known].argmax(-1)]
+        spoken = torch.where(tokens[:, 1] == self.text.start, likeliest, tokens[:, 1])
+        return torch.cat([tokens[:, :1], spoken[:, None], tokens[:, 2:]], dim=1)
+
+    def continuations(self, heard: Tensor, prompts: Tensor) -> list[list[int]]:
+        """The tokens of the text after each prompt."""
+        text, generation = self.text, self.config.generation
+        with quiet_transformers() as transformers:
+            settings = transformers.GenerationConfig(
+                **self._decoding(),
+                suppress_tokens=generation.get("suppress_tokens") or [],
+                begin_suppress_tokens=generation.get("begin_suppress_tokens") or [],
+                decoder_start_token_id=text.start,
+                eos_token_id=text.end,
+                pad_token_id=text.end,
+            )
+            # Whisper's own `generate` adds a loop over time stamps, which fine-tuning unlearns.
+            rows = transformers.GenerationMixin.generate(
+                self.network,
+                encoder_outputs=transformers.modeling_outputs.BaseModelOutput(heard),
+                decoder_input_ids=prompts,
+                generation_config=settings,
+            )
+        return [[each for each in row if each < text.end] for row in rows.tolist()]
+
+    def words_in_clips(self, clips: Sequence[Tensor]) -> list[list[Word]]:
+        heard = self._hear(clips)
+        prompts = self._prompts(heard)
+        rows = zip(clips, heard, prompts, self.continuations(heard, prompts), strict=True)
+        return [self._timed(clip.cpu().numpy(), *row) for clip, *row in rows]
+
+    def words_in_stream(self, blocks: Iterable[np.ndarray]) -> list[Word]:
+        words: list[Word] = []
+        prompts = None
+        pieces = cut_at_pauses(blocks, self.window_samples)
+        opening = list(islice(pieces, 2))
+        for start, samples in chain(opening, pieces):
+            heard = self._hear([torch.from_numpy(samples)])
+            if prompts is None or not words:  # the first speech decides the language
+                prompts = self._prompts(heard)
+            (tokens,) = self.continuations(heard, prompts)
+            timed = self._timed(
+                samples, heard[0], prompts[0], tokens, skips_silence=len(opening) > 1
+            )
+            offset = start / self.sample_rate
+            words += [
+                word._replace(start=word.start + offset, end=word.end + offset) for word in timed
+            ]
+        return words
+
+    def save_pretrained(self, folder: Path) -> None:
+        """With the language, the task and the decoding that `transcribe` uses."""
+        plain, text = self.merged(), self.text
+        generation = {**self.config.generation, **self._decoding()}
+        for key in ("forced_decoder_ids", "max_length", "language", "_from_model_config"):
+            generation.pop(key, None)
+        generation |= {"decoder_start_token_id": text.start, "eos_token_id": text.end}
+        generation |= {"no_timestamps_token_id": text.prompt(None, self.task)[-1]}
+        if text.languages:
+            languages = {f"<|{code}|>": token for code, token in text.languages.items()}
+            generation |= {"lang_to_id": languages, "task_to_id": text.tasks, "task": self.task}
+            generation |= {"is_multilingual": True}
+            if self.language is not None:
+                generation["language"] = text.language_code(self.language)
+        config = plain.config.with_generation(generation)
+        if not config.preprocessing:
+            settings = self.network.config
+            config.files.update(
+                preprocessor_file(settings.num_mel_bins, settings.max_source_positions)
+            )
+        HuggingFaceModel(config, plain.network).save_pretrained(folder)
+
+    def _decoding(self) -> dict[str, Any]:
+        return {"num_beams": 1, "do_sample": False, "max_new_tokens": self.text.most_tokens}
+
+    def _hear(self, clips: Sequence[Tensor]) -> Tensor:
+        return self.run(pad_sequence(list(clips), batch_first=True).to(self.device)).output
+
+    def _prompts(self, heard: Tensor) -> Tensor:
+        text = self.text
+        language = None if self.language is None else text.language_code(self.language)
+        prompt = torch.tensor(text.prompt(language, self.task), device=heard.device)
+        prompts = prompt.repeat(len(heard), 1)
+        is_detected = language is None and text.languages
+        return self.with_languages(heard, prompts) if is_detected else prompts
+
+    def _timed(
+        self,
+        samples: np.ndarray,
+        heard: Tensor,
+        prompt: Tensor,
+        tokens: list[int],
+        *,
+        skips_silence: bool = False,
+    ) -> list[Word]:
+        """One window's words. Whisper invents some for the silences of a long recording."""
+        if not tokens or (skips_silence and not samples.any()):
+            return []
+        written = torch.tensor(tokens, device=heard.device)
+        decoder, first = self.network.model.decoder, len(prompt) - 1
+        with recording_attention(decoder, self._alignment_heads()) as scores:
+            states = self.decoder_states(heard[None], torch.cat([prompt, written])[None])[0]
+        if skips_silence and self._is_silence(states[0], states[first:-1], written):
+            return []
+        # The position before a token is the one that listens for it.
+        frames = first_frames(torch.stack(scores)[:, first:, : self.frames(len(samples))])
+        times = [frame * self.hop / self.sample_rate for frame in frames]
+        spans = self.text.spans(tokens)
+        words = words_of(Piece(text, times[start], times[end]) for text, start, end in spans)
+        return without_quiet_edges(words, samples)
+
+    def _is_silence(self, opening: Tensor, states: Tensor, written: Tensor) -> bool:
+        no_speech = self.text.no_speech
+        if (
+            no_speech is None
+            or self.network.proj_out(opening).softmax(0)[no_speech] < _SILENT_ABOVE
+        ):
+            return False
+        return -nn.functional.cross_entropy(self.network.proj_out(states), written) < _SURE_ABOVE
+
+    def _alignment_heads(self) -> list[list[int]]:
+        """Those that the checkpoint names, or else all in the upper half of the decoder."""
+        settings = self.network.config
+        upper = range(settings.decoder_layers // 2, settings.decoder_layers)
+        every = [[each, head] for each in upper for head in range(settings.decoder_attention_heads)]
+        named = self.config.generation.get("alignment_heads") or []
+        return [pair for pair in named if pair[0] < settings.decoder_layers] or every
