@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from importlib import metadata
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -100,7 +101,8 @@ def torch_settings(
 @contextmanager
 def _using_tf32(is_allowed: bool) -> Iterator[None]:
     """Torch has two sets of switches, and refuses to read the older while the two disagree."""
-    matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
+    matmul: Any = torch.backends.cuda.matmul
+    cudnn: Any = torch.backends.cudnn
     older = {matmul: False, cudnn: True}
     for owner in older:
         with suppress(RuntimeError):

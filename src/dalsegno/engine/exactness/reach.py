@@ -32,6 +32,9 @@ _MODULE_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks")
 _MODULE_INTERNALS = set(vars(nn.Module())) - {"training"}
 _CONTAINERS = (list, tuple, deque, set, frozenset, dict)
 
+_Part = tuple[Any, str, Any]
+"""The key, the full name and the value of one part of an object."""
+
 
 @dataclass(frozen=True)
 class Place:
@@ -90,8 +93,7 @@ class Reach:
             self.places[name] = Place(place.holder, place.key, value, is_plain=False)
         return False
 
-    def _parts(self, name: str, holder: Any) -> Iterable[tuple[Any, str, Any]]:
-        """The key, the full name and the value of each part."""
+    def _parts(self, name: str, holder: Any) -> Iterable[_Part]:
         if isinstance(holder, _CONTAINERS):
             if len(holder) > _MOST_MEMBERS or isinstance(holder, set | frozenset):
                 return []
@@ -104,18 +106,18 @@ class Reach:
         if isinstance(holder, _Globals):
             return [(holder.name, name[1:], holder.namespace[holder.name])]
         parts = _attributes(holder)
-        found = [(key, f"{name}.{key}".lstrip("."), value) for key, value in parts.items()]
+        found: list[_Part] = [(key, f"{name}.{key}".lstrip("."), parts[key]) for key in parts]
         classes = holder.__bases__ if isinstance(holder, type) else type(holder).__mro__
         found += [(None, each.__qualname__, each) for each in classes if is_own(each.__module__)]
         return found
 
-    def _parts_of_function(self, name: str, function: FunctionType) -> list[tuple[Any, str, Any]]:
+    def _parts_of_function(self, name: str, function: FunctionType) -> list[_Part]:
         parts: dict[str, Any] = dict(vars(function))
         if not is_own(function.__module__):
             return [(key, f"{name}.{key}", value) for key, value in parts.items()]
         self.functions.append(function)
         parts.update(__defaults__=function.__defaults__, __kwdefaults__=function.__kwdefaults__)
-        found = [(key, f"{name}.{key}", value) for key, value in parts.items()]
+        found: list[_Part] = [(key, f"{name}.{key}", value) for key, value in parts.items()]
         cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
         found += [(None, f"{_VARIABLE}{name}.{key}", cell) for key, cell in cells]
         names = names_in(function.__code__)
