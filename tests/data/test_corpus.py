@@ -9,8 +9,9 @@ import numpy as np
 import pytest
 
 from dalsegno import InputError
-from dalsegno.data import manifest_cache, mapped, splitting
+from dalsegno.data import mapped
 from dalsegno.data.audio import AUDIO, Recording
+from dalsegno.data.index import manifest_cache, splitting
 from dalsegno.data.readers import delimited
 from dalsegno.data.stores import DataUnavailable
 from dalsegno.storage import digest_json

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dalsegno.data.blob import Blob, Member, blob_table
-from dalsegno.data.shard_order import Pieces, in_pieces
+from dalsegno.data.order.shards import Pieces, in_pieces
 
 
 def tar_rows(shards, items, size=20_000, folder="/data"):
@@ -51,7 +51,7 @@ def test_pieces_keep_each_item_where_it_lies(one_speaker_each):
 
 
 def test_scattered_rows_are_fetched_alone(monkeypatch):
-    monkeypatch.setattr("dalsegno.data.shard_order._PIECES_IN_A_SMALL_CORPUS", 2)
+    monkeypatch.setattr("dalsegno.data.order.shards._PIECES_IN_A_SMALL_CORPUS", 2)
     held_out = in_pieces(tar_rows(2, 2000).take(pa.array(range(0, 4000, 20))))
     assert {member.piece_size for member in members(held_out)} == {20_000}
 

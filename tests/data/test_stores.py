@@ -15,8 +15,8 @@ import pytest
 from dalsegno import InputError
 from dalsegno.data import stores
 from dalsegno.data.blob import Blob
+from dalsegno.data.order.shards import Pieces, in_pieces
 from dalsegno.data.readers.shards import find_shards, read_shards
-from dalsegno.data.shard_order import Pieces, in_pieces
 from dalsegno.data.stores import DataUnavailable
 from dalsegno.media.problems import Problems
 from tests.shards import write_shard, write_tar
@@ -158,7 +158,7 @@ def test_keys_that_are_refused_never_make_an_item_bad(s3, bucket, monkeypatch):
 def test_a_cache_of_a_tenth_fetches_an_epoch_about_once(
     tmp_path, monkeypatch, cache, fetched, suffix
 ):
-    monkeypatch.setattr("dalsegno.data.shard_order._PIECES_IN_A_SMALL_CORPUS", 512)
+    monkeypatch.setattr("dalsegno.data.order.shards._PIECES_IN_A_SMALL_CORPUS", 512)
     rng = np.random.default_rng(0)
     contents = [rng.bytes(8000) for _ in range(2048)]
     for shard in range(8):
@@ -177,7 +177,7 @@ def test_a_cache_of_a_tenth_fetches_an_epoch_about_once(
 
 
 def test_one_item_does_not_cost_a_large_piece(tmp_path, monkeypatch, fetched):
-    monkeypatch.setattr("dalsegno.data.shard_order._PIECES_IN_A_SMALL_CORPUS", 1)
+    monkeypatch.setattr("dalsegno.data.order.shards._PIECES_IN_A_SMALL_CORPUS", 1)
     write_tar(tmp_path / "a.tar", {f"{n}.wav": b"%04d" % n * 1024 for n in range(64)})
     blobs = blobs_of(f"file://{tmp_path}")
     fetched.clear()

@@ -103,7 +103,12 @@ def _keys_of(schema):
             kind for kind in keys.alternatives(field.annotation) if get_origin(kind) is Literal
         ]
         choices = [choice for kind in literals for choice in get_args(kind)]
-        found[key] = [json.loads(json.dumps(default, default=str)), *choices]
+        section, dot, name = key.rpartition(".")
+        for spelling in keys.spellings(name, field):
+            found[section + dot + spelling] = [
+                json.loads(json.dumps(default, default=str)),
+                *choices,
+            ]
     return found
 
 

@@ -5,7 +5,14 @@ import re
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, NonNegativeInt, PositiveFloat, model_validator
+from pydantic import (
+    AfterValidator,
+    AliasChoices,
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    model_validator,
+)
 
 from dalsegno.config.section import FREE, BelowOne, Location, Section
 from dalsegno.errors import InputError
@@ -22,6 +29,9 @@ def as_place(value: str | os.PathLike[str]) -> Path | str:
 
 
 Place = Annotated[Path | str, AfterValidator(as_place)]
+
+InMemory = Annotated[bool, Field(validation_alias=AliasChoices("in_memory", "preload"))]
+"""The type of `data.in_memory`, which may also be written `data.preload`."""
 
 
 class MixedCorpus(Section):

@@ -3,8 +3,9 @@
 import inspect
 from collections.abc import Iterator, Mapping, Sequence
 from types import NoneType, UnionType
-from typing import Annotated, Any, Union, get_args, get_origin
+from typing import Annotated, Any, TypeGuard, Union, get_args, get_origin
 
+from pydantic import AliasChoices
 from pydantic.fields import FieldInfo
 
 from dalsegno.config.section import Mark, Section
@@ -22,6 +23,24 @@ def fields_of(section: type[Section]) -> dict[str, FieldInfo]:
     return {field.alias or name: field for name, field in section.model_fields.items()}
 
 
+def spellings(name: str, field: FieldInfo) -> list[str]:
+    """A key's name, and then the other names that are accepted for it."""
+    alias = field.validation_alias
+    return list(map(str, alias.choices)) if isinstance(alias, AliasChoices) else [name]
+
+
+def respelled(schema: type[Section], values: Mapping[str, Any]) -> dict[str, Any]:
+    """With every key under its own name, so that a later setting replaces an earlier one."""
+    values = dict(values)
+    for name, field in fields_of(schema).items():
+        for other in spellings(name, field)[1:]:
+            if other in values:
+                values[name] = values.pop(other)
+        if is_section(field.annotation) and isinstance(values.get(name), Mapping):
+            values[name] = respelled(field.annotation, values[name])
+    return values
+
+
 def alternatives(annotation: Any) -> list[Any]:
     """The types that an annotation allows, apart from None."""
     origin = get_origin(annotation)
@@ -32,7 +51,7 @@ def alternatives(annotation: Any) -> list[Any]:
     return [] if annotation is NoneType else [annotation]
 
 
-def is_section(annotation: Any) -> bool:
+def is_section(annotation: Any) -> TypeGuard[type[Section]]:
     is_class = isinstance(annotation, type) and get_origin(annotation) is None
     return is_class and issubclass(annotation, Section)
 

@@ -1,7 +1,7 @@
 """Lays settings over one another and validates the result, remembering where each came from."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -79,6 +79,7 @@ def merge(layers: Sequence[Layer]) -> dict[str, Any]:
 
 def build_config(schema: type[SectionT], layers: Sequence[Layer]) -> SectionT:
     """Merge and validate. An error names the key, and the file and line that set it."""
+    layers = [replace(layer, values=keys.respelled(schema, layer.values)) for layer in layers]
     merged = merge(layers)
     try:
         return schema.model_validate(merged)

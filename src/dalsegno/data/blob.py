@@ -13,9 +13,9 @@ from typing import Any, BinaryIO, NamedTuple
 import pyarrow as pa
 
 from dalsegno.data import stores
-from dalsegno.data.shard_files import open_parquet, open_tar, read_cells
-from dalsegno.data.store_cache import forget, is_cached, open_cached
 from dalsegno.data.stores import DataUnavailable
+from dalsegno.data.stores.cache import forget, is_cached, open_cached
+from dalsegno.data.stores.shard_files import open_parquet, open_tar, read_cells
 from dalsegno.errors import InputError
 
 _FETCH_BYTES = 32 << 20

@@ -16,12 +16,12 @@ import pyarrow.compute as pc
 
 from dalsegno.config.data import DataConfig, MixedCorpus, as_place
 from dalsegno.data.columns import column_name
-from dalsegno.data.fingerprints import digest_columns
+from dalsegno.data.index.fingerprints import digest_columns
+from dalsegno.data.index.manifest_cache import SplitRead
+from dalsegno.data.index.splitting import Request, read_split
 from dalsegno.data.kind import Kind
 from dalsegno.data.manifest import Batch, Item, Manifest, column
-from dalsegno.data.manifest_cache import SplitRead
 from dalsegno.data.splits import Split, shared
-from dalsegno.data.splitting import Request, read_split
 from dalsegno.errors import InputError
 from dalsegno.media.problems import Problems
 from dalsegno.storage import digest_json

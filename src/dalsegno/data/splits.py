@@ -9,12 +9,9 @@ from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, 
 from contextlib import contextmanager
 from contextvars import ContextVar
 from json.encoder import encode_basestring_ascii
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar
 
 import numpy as np
-
-from dalsegno.media.problems import Problems
 
 if TYPE_CHECKING:
     from dalsegno.data.manifest import Manifest
@@ -186,14 +183,7 @@ def _chosen(draws: np.ndarray, share: float) -> np.ndarray:
     return ((draws < share * 2**32) | (draws == draws.min())) & (draws < draws.max())
 
 
-_NAMES = {
-    "train": ("train", "training"),
-    "val": ("val", "valid", "validation", "dev", "development"),
-    "test": ("test", "testing"),
-}
-TABLE_SUFFIXES = (".csv", ".tsv")
 Result = TypeVar("Result")
-ItemT = TypeVar("ItemT", bound=Grouped)
 
 _listings: ContextVar[dict[Hashable, Any] | None] = ContextVar("listings", default=None)
 
@@ -216,76 +206,3 @@ def shared(key: Hashable, compute: Callable[[], Result]) -> Result:
     if key not in listings:
         listings[key] = compute()
     return listings[key]
-
-
-def shared_listing(
-    key: Hashable, read: Callable[[], list[ItemT]], problems: Problems
-) -> list[ItemT]:
-    """What `read` gives. A listing with problems is read again, so that each split hears them."""
-    listings = _listings.get()
-    if listings is None:
-        return read()
-    if key in listings:
-        return list(listings[key])
-    items = read()
-    if not problems:
-        listings[key] = tuple(items)
-    return items
-
-
-def split_location(
-    root: Path, split: Split, list_suffixes: Collection[str] = TABLE_SUFFIXES
-) -> Path | None:
-    """The subfolder, or else the list, that holds this split, such as `val/` or `val.csv`."""
-    if split == "all":
-        return root
-    if not root.is_dir():
-        return None
-    entries = sorted(root.iterdir())
-    folders = [path for path in entries if path.name.lower() in _NAMES[split] and path.is_dir()]
-    lists = [
-        path
-        for path in entries
-        if path.stem.lower() in _NAMES[split] and path.suffix.lower() in list_suffixes
-    ]
-    return next(iter(folders + lists), None)
-
-
-def read_split(
-    root: Path,
-    split: Split,
-    read: Callable[[Path], Sequence[ItemT]],
-    *,
-    holdout: float,
-    list_suffixes: Collection[str] = TABLE_SUFFIXES,
-) -> list[ItemT]:
-    """The items of one split, where `read` lists the items of one folder or list file.
-
-    Without a validation split, a stable share of the training items takes its place. A split that
-    the data does not have is empty.
-    """
-    splits: tuple[Split, ...] = ("train", "val", "test", "all")
-    places = {name: split_location(root, name, list_suffixes) for name in splits}
-    own_place = places[split]
-    if split != "train" and own_place is not None:
-        return list(read(own_place))
-    if split == "test":
-        return []
-    items = list(read(places["train"] or root))
-    if places["train"] is None:
-        items = _outside(items, [places["val"], places["test"]], read)
-    if places["val"] is not None:
-        return items
-    held_out = hold_out(items, holdout)
-    return [item for item in items if (item.name in held_out) == (split == "val")]
-
-
-def _outside(
-    items: list[ItemT], places: list[Path | None], read: Callable[[Path], Sequence[ItemT]]
-) -> list[ItemT]:
-    """With a `test` split but no `train` one, keep the test items out of training."""
-    taken: set[str] = set()
-    for place in filter(None, places):
-        prefix = f"{place.name}/" if place.is_dir() else ""
-        taken.update(prefix + item.name for item in read(place))
-    return [item for item in items if item.name not in taken]

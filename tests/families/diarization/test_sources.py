@@ -136,7 +136,7 @@ def test_an_edited_label_file_is_noticed_and_a_move_is_not(recipe, talk, write, 
     talk("a", 1, (0, 1, "ann"))
     before = recipe("vad").data("train").fingerprint()
     (tmp_path / "a.rttm").rename(tmp_path / "labels.rttm")
-    assert recipe("vad", data__preload=True).data("train").fingerprint() == before
+    assert recipe("vad", data__in_memory=True).data("train").fingerprint() == before
     write("labels.rttm", {"a": [(0, 0.5, "ann")]})
     source = recipe("vad").data("train")
     assert source.fingerprint() != before

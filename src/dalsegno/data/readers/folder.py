@@ -6,15 +6,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dalsegno.data.index.survey import without_problems
 from dalsegno.data.kind import Reading
 from dalsegno.data.manifest import Batch, Item, Manifest, with_columns
-from dalsegno.data.naming import parents_of
 from dalsegno.data.readers.folder_files import FolderFiles, parent_of
 from dalsegno.data.readers.folder_lists import find_lists
 from dalsegno.data.readers.joining import join
 from dalsegno.data.readers.lists import NotAList, in_split, name_rows, read_list
+from dalsegno.data.readers.naming import parents_of
 from dalsegno.data.splits import Split, folder_of, is_bare, stem_of
-from dalsegno.data.survey import without_problems
 from dalsegno.errors import InputError
 from dalsegno.media.text import composed
 

@@ -11,7 +11,6 @@ from dalsegno.data.columns import PATH_COLUMNS, column_name
 from dalsegno.data.folders import Folder
 from dalsegno.data.kind import Kind, Reading
 from dalsegno.data.manifest import BATCH_ROWS, Batch, Manifest, column, with_columns
-from dalsegno.data.naming import first_folders, named_below
 from dalsegno.data.readers import headerless
 from dalsegno.data.readers.cells import Complaints, describe_rows
 from dalsegno.data.readers.delimited import find_header, read_delimited
@@ -19,6 +18,7 @@ from dalsegno.data.readers.json_lists import cell_text, read_json
 from dalsegno.data.readers.kaldi import read_kaldi
 from dalsegno.data.readers.lines import first_lines
 from dalsegno.data.readers.locating import Locator
+from dalsegno.data.readers.naming import first_folders, named_below
 from dalsegno.data.readers.rows import (
     Rows,
     in_blocks,

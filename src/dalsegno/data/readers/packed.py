@@ -11,8 +11,8 @@ from dalsegno.data.blob import BLOB_SCHEMA, Blob
 from dalsegno.data.columns import column_name
 from dalsegno.data.kind import Reading
 from dalsegno.data.manifest import BATCH_ROWS, Batch, Manifest, column, with_columns
-from dalsegno.data.naming import parents_of
 from dalsegno.data.readers.cells import Complaints, describe_rows, translated
+from dalsegno.data.readers.naming import parents_of
 from dalsegno.data.readers.rows import Rows, text_column
 from dalsegno.data.readers.shards import read_shards
 from dalsegno.data.splits import Split, folder_of, split_among, split_folders, stem_of

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from dalsegno.data.blob import Blob, Member
 from dalsegno.data.readers.shard_items import ShardItems, digests, inner_name
-from dalsegno.data.shard_files import open_parquet, read_cells
+from dalsegno.data.stores.shard_files import open_parquet, read_cells
 from dalsegno.errors import InputError
 
 # What names a column of each of Hugging Face's types, in a file that does not state the type.

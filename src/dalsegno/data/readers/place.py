@@ -12,12 +12,12 @@ from dalsegno.data.blob import Blob
 from dalsegno.data.folders import Folder
 from dalsegno.data.kind import Reading
 from dalsegno.data.manifest import Batch, Item, Manifest, with_columns
-from dalsegno.data.naming import one_for_each_file, parents_of
-from dalsegno.data.overlap import without_overlap
 from dalsegno.data.readers.folder import FolderReader
 from dalsegno.data.readers.folder_files import FolderFiles
 from dalsegno.data.readers.lists import LIST_SUFFIXES, in_split, name_rows, read_list
 from dalsegno.data.readers.locating import tidy
+from dalsegno.data.readers.naming import one_for_each_file, parents_of
+from dalsegno.data.readers.overlap import without_overlap
 from dalsegno.data.readers.packed import read_packed
 from dalsegno.data.readers.shards import find_shards, holds_media, is_pattern, is_shard
 from dalsegno.data.splits import ANY_WORD, folder_of, is_bare, split_among, split_folders, stem_of

@@ -23,8 +23,8 @@ from dalsegno.data.folders import find_files, is_clutter
 from dalsegno.data.readers.parquet import media_columns, read_parquet
 from dalsegno.data.readers.shard_items import ShardItems, read_accounts
 from dalsegno.data.readers.tar import TAR_ERRORS, read_tar
-from dalsegno.data.shard_files import GZIPPED_SUFFIXES, open_parquet
-from dalsegno.data.store_cache import locked, writing_to_cache
+from dalsegno.data.stores.cache import locked, writing_to_cache
+from dalsegno.data.stores.shard_files import GZIPPED_SUFFIXES, open_parquet
 from dalsegno.errors import InputError
 from dalsegno.media.problems import Problems
 from dalsegno.storage import cache_folder, digest_json, write_atomically

@@ -13,7 +13,7 @@ import pyarrow as pa
 from dalsegno.data.blob import Blob, Member
 from dalsegno.data.folders import is_clutter
 from dalsegno.data.readers.shard_items import ShardItems, digests, inner_name
-from dalsegno.data.shard_files import GZIPPED_SUFFIXES, open_tar
+from dalsegno.data.stores.shard_files import GZIPPED_SUFFIXES, open_tar
 from dalsegno.errors import InputError
 from dalsegno.media.text import decode_text
 

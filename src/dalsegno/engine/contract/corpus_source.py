@@ -8,7 +8,7 @@ import numpy as np
 from dalsegno.data.corpus import Corpus, Part
 from dalsegno.data.item import Item
 from dalsegno.data.order import ComputedPlan, Mixture, Order, Passes, Permutation, mixed
-from dalsegno.data.shard_order import Pieces
+from dalsegno.data.order.shards import Pieces
 from dalsegno.engine.contract.source import Plan, Source, shuffled_plan
 from dalsegno.errors import InputError
 

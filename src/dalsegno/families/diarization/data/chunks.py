@@ -83,7 +83,7 @@ class ChunkSource(Source):
         self._augmenter = Augmenter(config.augment, RATE, problems) if self._is_training else None
         problems.settle()
         self._reader = CropReader(
-            (each.recording for each in self._files), preload=config.data.preload
+            (each.recording for each in self._files), in_memory=config.data.in_memory
         )
         parts = range(len(corpus.parts) if self._is_training else 0)
         self._groups = [self._balanced_groups(part, task.balance) for part in parts]

@@ -9,8 +9,8 @@ from dalsegno.families.diarization import RATE
 
 
 class CropReader:
-    def __init__(self, recordings: Iterable[Recording], *, preload: bool) -> None:
-        self._waveforms = {each: each.read(RATE) for each in dict.fromkeys(recordings) if preload}
+    def __init__(self, recordings: Iterable[Recording], *, in_memory: bool) -> None:
+        self._waveforms = {each: each.read(RATE) for each in dict.fromkeys(recordings) if in_memory}
 
     def read(self, recording: Recording, start: int, length: int) -> np.ndarray:
         """Exactly `length` samples, with zeros past the end."""

@@ -68,7 +68,7 @@ class HeldOutVoices(Source):
             self._crops.sort(key=lambda crop: crop[0].part)
         problems.settle()
         self._reader = CropReader(
-            (each.recording for each, _ in self._crops), preload=config.data.preload
+            (each.recording for each, _ in self._crops), in_memory=config.data.in_memory
         )
         names = sorted({each.speaker or "" for each in self.utterances})
         self._numbers = {name: number for number, name in enumerate(names)}

@@ -15,7 +15,7 @@ from dalsegno.data.folders import Folder
 from dalsegno.data.item import Item
 from dalsegno.data.kind import Notes
 from dalsegno.data.manifest import Manifest
-from dalsegno.data.overlap import without_overlap
+from dalsegno.data.readers.overlap import without_overlap
 from dalsegno.data.splits import Split, held_out
 from dalsegno.errors import InputError
 from dalsegno.families.diarization.config.data import CorpusConfig

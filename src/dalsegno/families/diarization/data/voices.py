@@ -130,7 +130,9 @@ class BalancedVoices(_Crops):
             speeds = len(config.task.speeds)
             self._voices_of_parts.append(np.arange(first * speeds, len(self._turns) * speeds))
         self._voices = sum(map(len, self._voices_of_parts))
-        self._reader = CropReader((each.recording for each in usable), preload=config.data.preload)
+        self._reader = CropReader(
+            (each.recording for each in usable), in_memory=config.data.in_memory
+        )
         samples = sum(each.length for each in self._utterances)
         self._count = max(math.ceil(2 * samples / (self._shortest + self._length)), self._voices)
 
@@ -168,9 +170,9 @@ class LazyVoices(_Crops, CorpusSource):
     """A crop of each item, in the corpus's own order: picking by speaker would read all over it."""
 
     def __init__(self, config: EmbeddingRun, corpus: Corpus, classes: Sequence[str] | None) -> None:
-        if config.task.chunks_per_speaker > 1 or config.data.preload:
+        if config.task.chunks_per_speaker > 1 or config.data.in_memory:
             raise InputError(
-                "task.chunks_per_speaker and data.preload do not apply to lazy data",
+                "task.chunks_per_speaker and data.in_memory do not apply to lazy data",
                 remedy="Set them to 1 and false, or use local files without data.lazy.",
             )
         is_nameless = corpus.manifest.among("speaker", [None])
@@ -196,7 +198,7 @@ class LazyVoices(_Crops, CorpusSource):
         part = next(at for at, part in enumerate(self.corpus.parts) if index in part.rows)
         turn = Utterance(Recording(item), f"{self._prefixes[part]}{item.speaker}", part)
         speed_index = int(rng.integers(len(self._task.speeds)))
-        return self._crop(turn, speed_index, CropReader((), preload=False), rng)
+        return self._crop(turn, speed_index, CropReader((), in_memory=False), rng)
 
     def fingerprint(self) -> str:
         return digest_json(

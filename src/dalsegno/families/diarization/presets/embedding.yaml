@@ -14,7 +14,7 @@ checkpoint: {every: 1 epoch, keep_best: 10, export: best}
 
 sizes:
   small:
-    data: {holdout: 0.1, preload: true, workers: 0}
+    data: {holdout: 0.1, in_memory: true, workers: 0}
     # With a few hundred speakers, one block generalises far better than five.
     model: {encoder: log_mel, contexts: [[1, 1]], pooled_width: 512, embedding_width: 128, batch_norm: true}
     task: {chunk_seconds: 1.6, margin_degrees: 11.5, scale: 16}

@@ -35,7 +35,7 @@ class Embedding(Recipe):
     @classmethod
     def survey(cls, config: EmbeddingRun, origin: Model | None) -> Facts:
         """The source reports what is wrong with the data."""
-        data = config.data.model_copy(update={"skip_bad": True, "preload": False})
+        data = config.data.model_copy(update={"skip_bad": True, "in_memory": False})
         return {
             "speakers": training_voices(config.model_copy(update={"data": data}), None).speakers
         }

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dalsegno.data import stores
-from dalsegno.data.store_cache import LIMIT_VARIABLE, cache_limit
+from dalsegno.data.stores.cache import LIMIT_VARIABLE, cache_limit
 from dalsegno.storage import digest_bytes
 
 logger = logging.getLogger(__name__)

@@ -8,16 +8,17 @@ from pathlib import Path
 
 import numpy as np
 
-from dalsegno.data import manifest_cache, stores
-from dalsegno.data.fingerprints import digest_listing
+from dalsegno.data import stores
+from dalsegno.data.index import manifest_cache
+from dalsegno.data.index.fingerprints import digest_listing
+from dalsegno.data.index.manifest_cache import SplitRead
+from dalsegno.data.index.survey import survey, without_problems
 from dalsegno.data.kind import Kind, Notes, Reading
 from dalsegno.data.manifest import Manifest, with_columns
-from dalsegno.data.manifest_cache import SplitRead
-from dalsegno.data.naming import named_below, with_parts_named
+from dalsegno.data.order.shards import in_pieces
+from dalsegno.data.readers.naming import named_below, with_parts_named
 from dalsegno.data.readers.place import read_place, read_sets
-from dalsegno.data.shard_order import in_pieces
 from dalsegno.data.splits import Split, shared
-from dalsegno.data.survey import survey, without_problems
 
 
 @dataclass(frozen=True)

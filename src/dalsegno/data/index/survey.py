@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from dalsegno.data.file_facts import Inspected, inspect_files
+from dalsegno.data.index.file_facts import Inspected, inspect_files
 from dalsegno.data.kind import Kind, Notes
 from dalsegno.data.manifest import Batch, Manifest, column, problem_of, problem_text, with_columns
 from dalsegno.errors import InputError
