@@ -43,7 +43,7 @@ def generate(
         action: One of the actions that the model was trained on, or ACTION:SECONDS.
         then: The actions that follow it, as in walk:3 kick:1.5 walk:2.
         out: A folder. Files that are already in it are kept.
-        seconds: The duration. By default that of the training windows.
+        seconds: For an action that states none. By default as long as the training windows.
         count: How many motions to make.
         seed: The same seed gives the same motions.
         spread: Scales the latent codes. Less than 1 gives more typical motions.
@@ -83,7 +83,7 @@ def render(
     *,
     out: Path,
     start: float = 0,
-    up_axis: Literal["y", "z", "-y"] | None = None,
+    up_axis: Literal["y", "z", "x", "-y", "-z", "-x"] | None = None,
     pixels: int = 320,
     as_json: Json = False,
 ) -> None:
@@ -95,7 +95,7 @@ def render(
         file: Any BVH file.
         out: The GIF to write.
         start: The second to start at.
-        up_axis: By default y, unless the figure plainly stands along z.
+        up_axis: By default y, unless the figure plainly stands along another axis.
         pixels: The picture's width and height.
     """
     from dalsegno.families.motion.models.render import render_file

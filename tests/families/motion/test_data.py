@@ -262,6 +262,7 @@ def test_a_faulty_pickle_is_refused(content, cause, tmp_path):
         recipe_for_data(tmp_path / "a.pkl")
 
 
+@pytest.mark.slow
 def test_the_cmu_clips_all_fit_one_skeleton(real_data):
     recipe = recipe_for_data(real_data("motion") / "clips.csv")
     assert recipe.model.config.body.unit_metres == 0.056444

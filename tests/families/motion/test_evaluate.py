@@ -62,6 +62,7 @@ def test_one_fixed_code_has_no_multimodality(evaluate, monkeypatch):
     assert result["multimodality"] < 1e-5 < result["diversity"]
 
 
+@pytest.mark.slow
 def test_a_saved_recogniser_is_loaded_and_gives_the_same_scores(evaluate, tmp_path, monkeypatch):
     monkeypatch.setenv("DALSEGNO_CACHE", str(tmp_path / "cache"))
     setting = f"evaluate.recognizer={tmp_path / 'judge.safetensors'}"

@@ -9,7 +9,7 @@ import torch
 from dalsegno.data.stores import DataUnavailable
 from dalsegno.errors import InputError
 from dalsegno.media.motion.bvh import read_bvh
-from dalsegno.media.motion.poses import UPRIGHT
+from dalsegno.media.motion.poses import UPRIGHT, from_axis_angles
 from tests.families.motion.building import recipe_for_data
 from tests.families.motion.test_data import WALK, names, whole_clip, write_clips
 
@@ -113,14 +113,30 @@ def test_the_frames_say_which_way_is_up(tmp_path):
         recipe_for_data(tmp_path, "data.other_up_axis=refuse")
 
 
-def test_a_figure_that_lies_on_the_floor_is_not_stood_up(tmp_path):
+@pytest.mark.parametrize(
+    ("axis", "turn"),
+    [("z", (1, 0, 0)), ("-z", (-1, 0, 0)), ("x", (0, 0, -1)), ("-x", (0, 0, 1)), ("-y", (2, 0, 0))],
+)
+def test_a_clip_that_stands_along_any_other_axis_is_turned(tmp_path, caplog, axis, turn):
+    away = CLIP.moved(np.eye(3), np.array([300, 0, 300]))  # so that only one floor fits
+    odd = away.moved(from_axis_angles(np.radians(90) * np.array(turn)))
+    write_clips(tmp_path, {"walk/a.bvh": CLIP, "walk/b.bvh": CLIP, "walk/c.bvh": odd})
+    source = recipe_for_data(tmp_path, "data.holdout=0").data("train")
+    assert_same_clip(source, 2, whole_clip(source, 0))
+    assert f"c.bvh: it stands along {axis.upper()}," in caplog.text
+
+
+@pytest.mark.parametrize(("feet_at", "is_doubtful"), [(-90, False), (0, True)])
+def test_a_figure_that_lies_on_the_floor_is_not_stood_up(tmp_path, caplog, feet_at, is_doubtful):
     still = Z_UP[:1]
-    lying = still.moved(np.eye(3), np.array([0, -still.positions(with_ends=True)[..., 1].min(), 0]))
+    lowest = still.positions(with_ends=True)[..., 1].min()
+    lying = still.moved(np.eye(3), np.array([0, -lowest, feet_at]))
     write_clips(tmp_path, {"lie/a.bvh": lying, "walk/a.bvh": CLIP, "walk/b.bvh": CLIP})
     source = recipe_for_data(tmp_path, "data.holdout=0", "data.other_up_axis=refuse").data("train")
     np.testing.assert_allclose(
         whole_clip(source, 0).rotations[0, 0], lying.rotations[0, 0], atol=1e-4
     )
+    assert ("set data.up_axis=z" in caplog.text) == is_doubtful
 
 
 def test_body_shapes_are_passed_over_whatever_their_name(tmp_path):

@@ -1,6 +1,9 @@
+import pytest
+
 from tests.test_docs import code_blocks, commands
 
 
+@pytest.mark.slow
 def test_the_manual_leads_from_clips_to_an_animation(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for command in commands("motion.md"):

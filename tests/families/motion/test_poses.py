@@ -55,7 +55,7 @@ def test_features_round_trip_and_give_the_joint_positions(representation):
     around_root = motion.positions() - motion.root[:, None]
     np.testing.assert_allclose(codec.joint_positions(features), around_root, atol=1e-5)
 
-    rotations, root = (part.double().numpy() for part in codec.decode(features))
+    rotations, root = (part.double().numpy() for part in codec.decode(features)[:2])
     positions = Motion.rigid(motion.skeleton, rotations, root, 30).positions()
     np.testing.assert_allclose(positions, motion.positions() - motion.root[0], atol=5e-3)
     if representation != "xyz":
@@ -67,21 +67,21 @@ def test_rotations_are_fitted_to_positions_across_bones_of_no_length():
     offsets[[1, 2, 3, 13, 14]] = 0
     body = Body(skeleton=smpl_skeleton(offsets), unit_metres=1, up_axis="y")
     motion, codec = random_motion(body.skeleton), PoseCodec(PoseConfig(representation="xyz"), body)
-    rotations, _ = codec.decode(codec.encode(poses_of(motion)))
+    rotations, *_ = codec.decode(codec.encode(poses_of(motion)))
     fitted = Motion.rigid(body.skeleton, rotations.double().numpy(), motion.root, 30)
     np.testing.assert_allclose(fitted.positions(), motion.positions(), atol=5e-3)
 
 
 def test_any_rotmat_output_decodes_to_rotations():
     codec = PoseCodec(PoseConfig(representation="rotmat"), SMPL_BODY)
-    rotations, _ = codec.decode(torch.randn(3, codec.width, generator=torch.manual_seed(0)))
+    rotations, *_ = codec.decode(torch.randn(3, codec.width, generator=torch.manual_seed(0)))
     torch.testing.assert_close(rotations @ rotations.mT, torch.eye(3).expand_as(rotations))
     assert (rotations.det() > 0).all()
 
 
 def test_without_the_root_a_figure_in_camera_axes_stands_upright_in_place():
     codec = PoseCodec(PoseConfig(global_rotation=False, translation=False), SMPL_BODY)
-    rotations, root = codec.decode(codec.encode(poses_of(random_motion())))
+    rotations, root, _ = codec.decode(codec.encode(poses_of(random_motion())))
     assert codec.width == 23 * 6
     assert not root.any()
     np.testing.assert_allclose(

@@ -8,12 +8,15 @@ from scipy.spatial.transform import Rotation
 
 from dalsegno.media.motion.skeletons import Skeleton, as_vector, plain_name
 
-UpAxis = Literal["y", "z", "-y"]
+UpAxis = Literal["y", "z", "x", "-y", "-z", "-x"]
 
 UPRIGHT: dict[UpAxis, np.ndarray] = {
     "y": np.eye(3),
     "z": np.array([[1.0, 0, 0], [0, 0, 1], [0, -1, 0]]),
+    "x": np.array([[0.0, -1, 0], [1, 0, 0], [0, 0, 1]]),
     "-y": np.diag([1.0, -1, -1]),
+    "-z": np.array([[1.0, 0, 0], [0, 0, -1], [0, 1, 0]]),
+    "-x": np.array([[0.0, 1, 0], [-1, 0, 0], [0, 0, 1]]),
 }
 """The rotation that takes each up axis to Y."""
 

@@ -30,7 +30,7 @@ class ClipList:
 
     def open(self, split: Split) -> Corpus:
         kind = Kind(
-            name=f"motion-2 {digest_json([str(self.data.skeleton), *self._settings()])}",
+            name=f"motion-3 {digest_json([str(self.data.skeleton), *self._settings()])}",
             noun="motion clips",
             suffixes=(".bvh", ".npz"),
             inspect=self._inspect,
@@ -138,11 +138,11 @@ class ClipReader(ClipList):
             return motion, None
         assert own is not None
         if standing_axis(motion, up) == up:
-            if rests_on_floor(motion, up):
+            if rests_on_floor(motion, up) and not rests_on_floor(motion, own):
                 return motion, None
-            return (
-                motion,
-                f"its body points along {own.upper()} throughout. It is taken to be lying.",
+            return motion, (
+                f"its body points along {own.upper()} throughout, and it is taken to be lying. "
+                f"If it stands, turn it; if all clips do, set data.up_axis={own}."
             )
         found = f"it stands along {own.upper()}, and the data's up axis is {up.upper()}"
         if self.data.other_up_axis == "refuse":

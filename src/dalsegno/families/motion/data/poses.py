@@ -131,7 +131,8 @@ class PoseCodec(nn.Module):
             fixed = roma.rotvec_to_rotmat(torch.tensor(config.fixed_rotation))
         else:  # SMPL rests Y up whatever the world's axes, and so do some rigs in a Z-up world
             _, rest_y, rest_z = np.ptp(body.skeleton.rest_positions, axis=0)
-            rests_on_y = is_smpl(body.skeleton) or (body.up_axis == "z" and rest_y > 2.5 * rest_z)
+            is_on_its_side = body.up_axis not in ("y", "-y") and rest_y > 2.5 * rest_z
+            rests_on_y = is_smpl(body.skeleton) or is_on_its_side
             fixed = upright.T.clone() if rests_on_y else torch.eye(3)
         offsets = torch.tensor(body.skeleton.offsets, dtype=torch.float32)
         constants = {"offsets": offsets, "upright": upright, "fixed_rotation": fixed}
