@@ -8,9 +8,11 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
+from rich.cells import cell_len
 from tensorboardX.proto.event_pb2 import Event
 
 from dalsegno.config.yaml_files import dump_yaml
+from dalsegno.engine.tracking.console import validation_lines
 from dalsegno.runs.status import read_rows
 from tests.helpers import interrupted_after, rows_with
 from tests.recipes import REGRESSION
@@ -85,3 +87,14 @@ def test_a_terminal_gets_a_bar_and_no_plain_lines(tmp_path):
     assert process.wait() == 0
     assert all(part in shown.decode() for part in ("━", "12/12", "examples/s", "left"))
     assert b"step 1/12" not in shown
+
+
+def test_validation_lines_fit_100_columns_and_lose_no_score():
+    metrics = {f"corpus-{n}/codebook_perplexity": -n * 1.234e-5 for n in range(1, 9)}
+    lines = validation_lines(1_000_000, {**metrics, "none": None, "語" * 80: 2.0, "a\x1b\n": 3.0})
+    assert max(map(cell_len, lines)) <= 100
+    assert lines[0].startswith("step 1000000  validation: corpus-1/codebook_perplexity -1.234e-05")
+    for name, value in metrics.items():
+        assert sum(f" {name} {value:.4g}" in line for line in lines) == 1
+    assert lines[-2].endswith("… 2")
+    assert lines[-1].strip() == r"a\x1b  3"

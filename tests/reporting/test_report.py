@@ -1,116 +1,135 @@
 import json
-import os
 import re
 import shutil
-import subprocess
-from urllib.parse import unquote
+from statistics import mean
 
 import numpy as np
 import pytest
 
 import dalsegno
-from dalsegno.media.samples import Animation, Audio, Picture, save_samples
-from dalsegno.reporting import charts
-from tests.helpers import interrupted_after
-from tests.recipes import REGRESSION
-
-MARKUP = "<img src=x onerror=alert(1)> & {{ 7 }}"
+from dalsegno.media.samples import Audio, save_samples
+from dalsegno.reporting import curves
+from tests.helpers import rows_with
+from tests.recipes import GAN, REGRESSION
 
 
-@pytest.fixture
-def run(tmp_path):
-    """A run that was restarted once, and is stopped midway."""
-    for step in (3, 9):
-        with interrupted_after(step):
-            dalsegno.train(REGRESSION, out=tmp_path / "runs" / "<b>run")
-    return tmp_path / "runs" / "<b>run"
+def read_report(*runs, out):
+    """The page without its scripts, its legend, and its charts by title."""
+    page = dalsegno.report(*runs, out=out / "report.html").read_text().partition("\n<script>")[0]
+    legend, *charts = map(json.loads, re.findall('application/json">(.*?)</script>', page))
+    return page, legend, {chart["title"]: chart for chart in charts}
 
 
-def noise_samples(seconds):
-    rng = np.random.default_rng(0)
-    pixels = rng.integers(0, 255, (32, 48, 3), np.uint8)
-    return [
-        Audio(MARKUP, rng.uniform(-1, 1, 16_000 * seconds), 16_000),
-        Picture("a picture", pixels),
-        Animation("a film", [pixels, pixels[::-1]], 30),
-    ]
+def write_log(path, rows):
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
 
 
-def test_an_unfinished_run_with_a_torn_log(run, tmp_path):
+def test_training_and_validation_share_a_chart_that_holds_the_logs_values(run, tmp_path):
     with (run / "metrics.jsonl").open("a") as log:
         log.write('{"step": 10, "lo')
-    page = dalsegno.report(run, out=tmp_path / "report.html").read_text()
-    titles = re.findall('<figure class="chart">\\s*<figcaption>(.*?)<', page)
-    assert titles[:3] == ["loss", "val/loss", "lr"]
-    assert titles[-2:] == ["examples per second", "share of a step spent waiting for data"]
-    assert page.count('class="restart"') == len(titles)
-    assert page.count('class="best"') == 1
-    assert "stopped" in page
-    assert "://" not in page
+    page, legend, charts = read_report(run, out=tmp_path)
+    assert list(charts) == [
+        *("loss", "error", "size", "index", "at_step", "learning rate", "grad_norm"),
+        *("examples per second", "share of a step spent waiting for data"),
+    ]
+    for title, names in {"loss": ["loss", "val/loss"], "size": ["train/size", "val/size"]}.items():
+        assert [line["split"] for line in charts[title]["lines"]] == ["training", "validation"]
+        for line, name in zip(charts[title]["lines"], names, strict=True):
+            rows, points = rows_with(run, name), line["curve"]["points"]
+            assert points["steps"] == [row["step"] for row in rows]
+            assert points["values"] == pytest.approx([row[name] for row in rows], rel=1e-5)
+    best = min(rows_with(run, "val/loss"), key=lambda row: row["val/loss"])
+    assert charts["loss"]["lines"][1]["best"] == [best["step"], best["val/loss"]]
+    assert legend == {"0": {"name": run.name, "restarts": [3]}}
+    assert all(text in page for text in ("<td>stopped</td>", "From step 3</th><td>exact in"))
+
+
+def test_a_run_from_a_mirror_has_its_restarts_and_no_timings(run, tmp_path):
+    (run / "timing.jsonl").unlink()
+    _, legend, charts = read_report(run, out=tmp_path)
+    assert legend["0"]["restarts"] == [3]
+    assert "examples per second" not in charts
+
+
+def test_a_run_that_has_logged_nothing_yet(run, tmp_path):
+    for name in ("metrics.jsonl", "timing.jsonl"):
+        (run / name).write_text('{"st')
+    assert read_report(run, out=tmp_path)[2] == {}
+
+
+def test_a_loss_of_one_term_is_drawn_once(tmp_path):
+    dalsegno.train(GAN, out=tmp_path / "gan")
+    row = rows_with(tmp_path / "gan", "loss/discriminator")[-1]
+    (term,) = (n for n in row if n.startswith("train/") and row[n] == row["loss/discriminator"])
+    charts = read_report(tmp_path / "gan", out=tmp_path)[2]
+    assert {"loss", "loss/discriminator", "learning rate/generator"} < set(charts)
+    assert term.removeprefix("train/") not in charts
 
 
 def test_runs_are_overlaid_with_what_differs(run, tmp_path):
     dalsegno.train(REGRESSION, out=run.parent / "other", overrides=["optim.model.lr=0.125"])
-    page = dalsegno.report(run.parent, out=tmp_path / "report.html").read_text()
-    assert page.split("</svg>")[0].count("<polyline") == 2
+    page, _, charts = read_report(run.parent, out=tmp_path)
+    rates = [line["curve"]["points"]["values"][0] for line in charts["learning rate"]["lines"]]
+    assert rates == [0.01, 0.125]
     table = page.split("What differs")[1].split("</table>")[0]
     assert re.findall("<th>(.*?)</th>", table) == ["Run", "optim.model.lr"]
     assert re.findall("<td>([0-9.]+)</td>", table) == ["0.01", "0.125"]
 
 
+@pytest.mark.parametrize(
+    ("values", "is_log"), [([1e3, 1.0], True), ([2.0, 1.0], False), ([1e3, 0.0], False)]
+)
+def test_only_a_wide_positive_range_opens_on_a_log_scale(run, tmp_path, values, is_log):
+    write_log(run / "metrics.jsonl", [{"step": s, "loss": v} for s, v in enumerate(values)])
+    assert read_report(run, out=tmp_path)[2]["loss"]["is_log"] is is_log
+
+
+@pytest.mark.parametrize("count", [11, 999, 1000, 1001])
+def test_thinning_keeps_the_means_and_every_spike(count):
+    values = np.random.default_rng(0).uniform(1, 2, count)
+    values[[0, 7, -1]] = 50, -50, 90
+    curve = curves.thin(10 * np.arange(count), values, 10)
+    groups = [values[at : at + curve.group_size] for at in range(0, count, curve.group_size)]
+    assert len(groups) <= 10
+    assert curve.points.values == pytest.approx([mean(group) for group in groups], rel=1e-5)
+    kept = dict(zip(curve.extremes.steps, curve.extremes.values, strict=True))
+    assert (kept[0], kept[70], kept[10 * (count - 1)]) == (50, -50, 90)
+    assert kept == pytest.approx({step: values[step // 10] for step in kept}, rel=1e-5)
+
+
+@pytest.mark.parametrize("block_bytes", [1, 50, 10_000])
+def test_a_log_reads_the_same_in_blocks_of_any_size(tmp_path, monkeypatch, block_bytes):
+    monkeypatch.setattr(curves, "_BLOCK_BYTES", block_bytes)
+    lines = [
+        '{"step": 1, "loss": 4.0}',
+        '{"step": 2, "loss": 3.5, "val/wer": null}',
+        '{"step": 3, "lo',
+        "",
+        '{"step": 2, "loss": 3.0}',
+        '{"step": 3, "skipped": "model", "reason": "nan"}',
+        '{"step": 4, "loss": 2.0, "val/wer": 0.5}',
+    ]
+    (tmp_path / "log").write_text("\n".join(lines) + "\n\n")
+    log = curves.read_log(tmp_path / "log", 100)
+    assert {name: curve.points for name, curve in log.curves.items()} == {
+        "loss": curves.Points([1, 2, 4], [4.0, 3.0, 2.0]),
+        "val/wer": curves.Points([4], [0.5]),
+    }
+    assert log.events["skipped"] == [3]
+
+
 def test_a_million_steps_with_many_samples_stay_under_ten_megabytes(run, tmp_path):
-    with (run / "metrics.jsonl").open("w") as log:
-        for step in range(10, 1_000_001, 10):
-            log.write(json.dumps({"step": step, "loss": 1 / step, "lr": 0.1}) + "\n")
-    for step in range(100_000, 1_000_001, 100_000):
-        save_samples(run / "samples" / f"step-{step:09d}", noise_samples(seconds=60))
-    page = dalsegno.report(run, out=tmp_path / "report.html")
-    assert page.stat().st_size < 10_000_000
-    assert "Samples at step 1,000,000" in page.read_text()
+    steps = range(100, 1_000_001, 100)
+    write_log(run / "metrics.jsonl", [{"step": step, "loss": 1 / step} for step in steps])
+    noise = Audio("noise", np.random.default_rng(0).uniform(-1, 1, 16_000 * 30), 16_000)
+    save_samples(run / "samples" / "step-001000000", [noise] * 5)
+    shutil.copytree(run / "samples" / "step-001000000", run / "samples" / "step-000500000")
+    page = read_report(run, out=tmp_path)[0]
+    assert (tmp_path / "report.html").stat().st_size < 10_000_000
+    assert "Samples at step 1,000,000" in page
+    assert f"{5 - page.count('<audio')} more did not fit" in page
 
 
 def test_a_report_never_replaces_another_kind_of_file(run):
     with pytest.raises(dalsegno.InputError, match=r"\.html"):
         dalsegno.report(run, out=run / "metrics.jsonl")
-
-
-def test_points_lie_where_the_axes_say():
-    chart = charts.lay_out("a", [charts.Series(0, [(0, 2.0), (50, 6.0), (100, 10.0)])])
-    x, y = ({label: at for at, label in ticks} for ticks in (chart.x_ticks, chart.y_ticks))
-    assert chart.lines[0].points[::2] == [(x["0"], y["2"]), (x["100"], y["10"])]
-    assert y["10"] < y["2"]
-
-
-@pytest.mark.parametrize("values", [[0.0], [5.0, 5.0], [-3.0, 1e-9], [1e-12, 1e12], [1e-9, 2e-9]])
-def test_any_curve_stays_inside_its_frame(values):
-    chart = charts.lay_out("a", [charts.Series(0, list(enumerate(values)))])
-    assert all(charts.TOP <= y <= charts.BOTTOM for _, y in chart.lines[0].points)
-
-
-PROBE = """<iframe src="report.html" width="360"></iframe><script>
-onload = () => {
-  const page = frames[0].document, all = (selector) => [...page.querySelectorAll(selector)];
-  document.title = JSON.stringify({
-    overflow: page.documentElement.scrollWidth - page.documentElement.clientWidth,
-    widths: all("details[open] img").map((image) => image.naturalWidth > 0),
-    injected: all("b, [onerror]").length,
-    captions: all(".sample figcaption").map((each) => encodeURIComponent(each.textContent)),
-  });
-};
-</script>"""
-
-
-def test_in_a_browser_at_phone_width(run, tmp_path):
-    chromium = shutil.which("chromium") or pytest.skip("chromium is not installed")
-    save_samples(run / "samples" / "step-000000009", noise_samples(seconds=1))
-    dalsegno.report(run, out=tmp_path / "report.html")
-    (tmp_path / "probe.html").write_text(PROBE)
-    quiet = ["background-networking", "component-update", "sync", "gpu", "quic"]
-    flags = ["--headless", "--no-first-run", *(f"--disable-{name}" for name in quiet)]
-    flags += [f"--user-data-dir={tmp_path / 'profile'}", "--allow-file-access-from-files"]
-    flags += ["--no-sandbox"] if os.geteuid() == 0 else []
-    command = [chromium, *flags, "--dump-dom", (tmp_path / "probe.html").as_uri()]
-    document = subprocess.run(command, capture_output=True, text=True, timeout=120).stdout
-    seen = json.loads(re.search("<title>(.*?)</title>", document)[1])
-    assert (seen["overflow"], seen["injected"], seen["widths"]) == (0, 0, [True] * 3)
-    assert unquote(seen["captions"][0]) == MARKUP

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 import soundfile
@@ -23,11 +24,12 @@ _SHOWN_DECIBELS = (-70.0, 30.0)
 
 @dataclass(frozen=True)
 class Figure:
+    kind: Literal["picture", "sound", "table"]
     caption: str
-    image: str
+    image: str = ""
     audio: str | None = None
     rows: Sequence[Sequence[str]] = ()
-    """A table, header first, in place of the image."""
+    """A table's header, then its rows."""
 
     @property
     def size(self) -> int:
@@ -39,6 +41,7 @@ class Figure:
 class Moment:
     step: int
     figures: list[Figure]
+    left_out: int
 
 
 def gather_moments(samples: Path, budget: int) -> list[Moment]:
@@ -49,13 +52,13 @@ def gather_moments(samples: Path, budget: int) -> list[Moment]:
     spread = [steps[place] for place in places]
     moments = []
     for step in dict.fromkeys(spread[-1:] + spread):
-        figures = []
-        for figure in _figures(folders[step]):
+        figures, found = [], _figures(folders[step])
+        for figure in found:
             if figure.size <= budget:
                 figures.append(figure)
                 budget -= figure.size
         if figures:
-            moments.append(Moment(step, figures))
+            moments.append(Moment(step, figures, len(found) - len(figures)))
     return sorted(moments, key=lambda moment: -moment.step)
 
 
@@ -69,10 +72,11 @@ def _figures(folder: Path) -> list[Figure]:
                 figures.append(_audio_figure(entry["caption"], path))
             elif path.suffix == ".json":
                 rows = json.loads(path.read_bytes())["rows"]
-                figures.append(Figure(entry["caption"], "", rows=rows))
+                figures.append(Figure("table", entry["caption"], rows=rows))
             else:
                 kind = "image/gif" if path.suffix == ".gif" else "image/png"
-                figures.append(Figure(entry["caption"], _data_url(kind, path.read_bytes())))
+                image = _data_url(kind, path.read_bytes())
+                figures.append(Figure("picture", entry["caption"], image))
     return figures
 
 
@@ -82,7 +86,7 @@ def _audio_figure(caption: str, path: Path) -> Figure:
     soundfile.write(sound, waveform, rate, format="FLAC")
     Image.fromarray(_spectrogram(waveform)).save(picture, "JPEG", quality=80)
     image = _data_url("image/jpeg", picture.getvalue())
-    return Figure(caption, image, _data_url("audio/flac", sound.getvalue()))
+    return Figure("sound", caption, image, _data_url("audio/flac", sound.getvalue()))
 
 
 def _spectrogram(waveform: np.ndarray) -> np.ndarray:

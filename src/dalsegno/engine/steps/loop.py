@@ -109,10 +109,6 @@ class Loop:
                 recipe, self.validation_data, self.cluster, step, self.record.micro_batch_size
             )
         self.tracker.write_validation_row(metrics)
-        shown = "  ".join(
-            f"{name} {value:.4g}" for name, value in metrics.items() if value is not None
-        )
-        logger.info("step %d  validation: %s", step.number, shown)
         return metrics
 
     def validate(self) -> bool:

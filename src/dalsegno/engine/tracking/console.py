@@ -3,17 +3,22 @@
 import logging
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 from pathlib import Path
 
+from rich.cells import cell_len
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
+from rich.text import Text
+
+from dalsegno.messages import escape_controls
 
 logger = logging.getLogger(__name__)
 
 _SECONDS_BETWEEN_LINES = 10
+_COLUMNS = 100
 
 
 class ProgressDisplay:
@@ -52,6 +57,26 @@ class ProgressDisplay:
     def close(self) -> None:
         if self._has_bar:
             self._bar.stop()
+
+
+def validation_lines(step: int, metrics: Mapping[str, float | None]) -> list[str]:
+    """The scores in lines of at most 100 columns, each name beside its value."""
+    heading = f"step {step}  validation:"
+    room = _COLUMNS - len(heading) - 1
+    rows: list[str] = []
+    for name, value in metrics.items():
+        if value is None:
+            continue
+        # Names may come from users' corpora and classes, in any script and of any length.
+        score = Text(escape_controls(name).expandtabs(1).replace("\n", " "))
+        score.truncate(room - len(f" {value:.4g}"), overflow="ellipsis")
+        cell = f"{score.plain} {value:.4g}"
+        if rows and cell_len(f"{rows[-1]}  {cell}") <= room:
+            rows[-1] += f"  {cell}"
+        else:
+            rows.append(cell)
+    first, *rest = rows or ["no score"]
+    return [f"{heading} {first}", *(f"{' ' * len(heading)} {row}" for row in rest)]
 
 
 class RunLog(logging.Handler):

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import logging
 import math
 import time
 from contextlib import suppress
@@ -11,12 +12,14 @@ from typing import Any
 
 from dalsegno.config.schema import LogConfig
 from dalsegno.engine.steps.learner import StepReport
-from dalsegno.engine.tracking.console import ProgressDisplay
+from dalsegno.engine.tracking.console import ProgressDisplay, validation_lines
 from dalsegno.engine.tracking.dashboards import open_dashboards
 from dalsegno.runs.folder import RunFolder
 from dalsegno.runs.progress import Progress
 from dalsegno.runs.record import Metrics, RunRecord
 from dalsegno.storage import drop_torn_line, write_atomically
+
+logger = logging.getLogger(__name__)
 
 _LOSS_SMOOTHING = 0.9
 
@@ -111,6 +114,7 @@ class Tracker:
 
     def write_validation_row(self, metrics: Metrics) -> None:
         self._write_row({f"val/{name}": value for name, value in metrics.items()})
+        logger.info("%s", "\n".join(validation_lines(self._progress.step, metrics)))
 
     def packed_history(self) -> bytes:
         """The log as gzip. Members concatenate, so each row is compressed once."""
