@@ -254,6 +254,39 @@ CHANNELS = {
 }
 
 
+@pytest.mark.parametrize(
+    ("header", "cells"),
+    [
+        ("from,to", "1,2"),
+        ("t0,t1", "1,2"),
+        ("start,finish", "1,2"),
+        ("chunk_start_ms,chunk_end_ms", "1000,2000"),
+        ("offset,length", "1,1"),
+        ("sample_start,sample_end", "8000,16000"),
+        ("id,start,stop", "x,8000,16000"),
+        ("id,start,stop", "x,1,2"),
+    ],
+)
+def test_times_are_honoured_however_they_are_called(tmp_path, header, cells):
+    make(tmp_path, "a.wav", {"list.csv": f"path,{header}\na.wav,{cells}"}, seconds=3)
+    assert [(item.start, item.end) for item in opened(tmp_path)] == [(1, 2)]
+
+
+def test_columns_that_cannot_be_honoured_are_not_ignored_in_silence(tmp_path, caplog):
+    lists = {
+        "times.csv": "path,start_min,end_min,from,to\na.wav,0,1,ann,bo",
+        "channel.csv": "path,channel\na.wav,ch1",
+        "piped.txt": "a.wav|0.0|0.5",
+    }
+    make(tmp_path, "a.wav", lists)
+    assert opened(tmp_path / "times.csv")[0].start is None
+    assert "start_min and end_min are not read as times" in caplog.text
+    with pytest.raises(InputError, match="line 2: the channel is 'ch1'"):
+        opened(tmp_path / "channel.csv")
+    with pytest.raises(InputError, match="3 columns and no header"):
+        opened(tmp_path / "piped.txt")
+
+
 @pytest.mark.parametrize("name", CHANNELS)
 def test_a_channel_is_a_recording_of_its_own(tmp_path, name):
     soundfile.write(tmp_path / "call.wav", np.stack([RAMP, RAMP**2], axis=1), RATE, "FLOAT")

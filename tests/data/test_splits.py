@@ -115,7 +115,47 @@ LAYOUTS = {
         "train/a.wav train/b.wav val/c.wav test/d.wav",
         {"train_log.txt": "loss 3", "test_results.csv": "step,loss\n1,2", "metadata.json": "{}"},
     ),
+    "sentences beside": (
+        "a.wav b.wav val/c.wav test/d.wav",
+        {"words.txt": "a this is a test\nb so is this\nc and this", "test_log.txt": "1 0.5\n2 0.4"},
+    ),
+    "a list inside train": (
+        "train/a.wav train/b.wav train/c.wav test/d.wav",
+        {"train/train.txt": "a.wav\nb.wav", "train/val.txt": "c.wav"},
+    ),
+    "a folder inside train": ("train/a.wav train/b.wav train/val/c.wav test/d.wav", {}),
+    "deep lists": (FLAT, {"x/y/z/val.txt": "c", "x/y/z/test.txt": "d"}),
+    "JSON by split": (
+        FLAT,
+        {"parts.json": '{"train": ["a", "b"],\n"val": ["c"],\n"test": [{"path": "w/d.wav"}]}'},
+    ),
+    "JSON arrays": (FLAT, {"val_files.json": '["w/c.wav"]', "test_files.json": '["w/d.wav"]'}),
+    "splits beside the metadata": (
+        FLAT,
+        {
+            "metadata.csv": "file_name\n" + FLAT.replace(" ", "\n"),
+            "meta/ours.csv": "id,split\na,train\nb,train\nc,val\nd,test",
+        },
+    ),
+    "no header": (FLAT, {"splits.txt": "a.wav train\nb.wav train\nc.wav val\nd.wav test"}),
+    "flags": (FLAT, {"all.csv": "id,is_val,is_test\na,0,no\nb,0,no\nc,1,no\nd,0,yes"}),
 }
+for words in [
+    "clean_trainset_wav clean_devset_wav clean_testset_wav",
+    "TRAINDATA VALDATA TESTDATA",
+    "tr cv tt",
+    "tr05_simu dt05_real et05_real",
+    "trn validate held-out",
+    "speech my_val my_test",
+    "training_data/train training_data/val training_data/test",
+    "evaluation/train evaluation/val evaluation/test",
+]:
+    LAYOUTS[words] = ("{0}/a.wav {0}/b.wav {1}/c.wav {2}/d.wav".format(*words.split()), {})
+for header in ["path,data_split", "path,Mode", "slice_name,split", "fname,train/test"]:
+    rows = "w/a.wav,Training\nw/b.wav,Training\nw/c.wav,dev\nw/d.wav,PublicTest"
+    LAYOUTS[header] = (FLAT, {"train_test_split.csv": f"{header}\n{rows}"})
+for form in ["w/{}.wav 3", "w/{}.wav\tsome words", "w/{}.wav,dog", '"w/{}.wav"']:
+    LAYOUTS[form] = (FLAT, {"vallist.txt": form.format("c"), "test_files.csv": form.format("d")})
 
 
 @pytest.mark.parametrize("lazy", [False, True])
@@ -137,11 +177,38 @@ def test_the_paths_in_one_list_may_state_splits(tmp_path):
         "Dev_Patel/a.wav Val_Kilmer/b.wav ann/c.wav",
         "bo/a.wav testa/b.wav train_station/c.wav",
         "things/car/a.wav things/plane/b.wav things/train/c.wav",
-        "train/dev/a.wav train/test/b.wav train/val/c.wav",
+        "de/a.wav et/b.wav tr/c.wav",
     ],
 )
 def test_speakers_and_classes_are_no_splits(tmp_path, names):
     assert splits(make(tmp_path, names)) == "a b c |  | "
+
+
+def test_a_class_in_every_split_is_no_split(tmp_path):
+    names = "train/no/a.wav train/test/b.wav val/test/c.wav test/test/d.wav"
+    assert splits(make(tmp_path, names)) == "a b | c | d"
+
+
+def test_files_that_are_all_named_after_splits(tmp_path):
+    make(tmp_path, "train_a.wav val_b.wav test_c.wav")
+    assert splits(tmp_path) == "train_a | val_b | test_c"
+
+
+@pytest.mark.parametrize("linked", ["", "/b.wav"])
+def test_what_a_held_out_folder_links_to_is_not_trained_on(tmp_path, linked):
+    link = make(tmp_path, "all/x/a.wav all/y/b.wav") / f"test/y{linked}"
+    link.parent.mkdir(parents=True)
+    link.symlink_to(tmp_path / f"all/y{linked}")
+    assert splits(tmp_path) == "a |  | b"
+
+
+def test_lists_beside_and_inside_a_tar_are_not_ignored(tmp_path):
+    members = {"a.wav": noise("a"), "b.wav": noise("b")}
+    write_tar(tmp_path / "inside" / "0.tar", members | {"test.txt": "b.wav"})
+    write_tar(make(tmp_path / "beside", "", {"test.txt": "b.wav"}) / "0.tar", members)
+    for folder in ("inside", "beside"):
+        with pytest.raises(InputError, match=r"test\.txt"):
+            opened(tmp_path / folder, skip_bad=True)
 
 
 def test_a_caption_file_is_no_split_list(tmp_path):
@@ -216,6 +283,13 @@ def test_parts_of_one_file_are_in_two_splits_only_where_they_overlap(tmp_path):
         ({"test.txt": "other/x.wav"}, "cannot be kept out of training"),
         ({"test.csv": "one,two\n1,2"}, "cannot be kept out of training"),
         ({"a.csv": "path,split\nw/a.wav,test", "b.csv": "path,split\nw/b.wav,test"}, "both a.csv"),
+        ({"all.csv": "path,split\nw/a.wav,0\nw/b.wav,1"}, "line 2: the split is '0'"),
+        ({"splits.yaml": "train: [a.wav]\ntest: [b.wav]"}, "splits.yaml: it seems to hold out"),
+        ({"iden_split.txt": "1 w/a.wav\n3 w/b.wav"}, "iden_split.txt: it seems to hold out"),
+        ({"test_speakers.txt": "w"}, "test_speakers.txt: it seems to hold out"),
+        ({"who.csv": "speaker,use\nv,train\nw,test"}, "who.csv: it seems to hold out"),
+        ({"lists/test/files.txt": "w/d.wav"}, "files.txt: it seems to hold out"),
+        ({"test.xlsx": "PK"}, "a format that is not read"),
     ],
 )
 def test_what_cannot_be_placed_is_refused(tmp_path, lists, message):

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from dalsegno.data import stores
 from dalsegno.data.blob import Blob
+from dalsegno.data.splits import split_of_word
 from dalsegno.errors import InputError
 from dalsegno.media.text import composed
 
@@ -22,10 +23,12 @@ def is_clutter(name: str) -> bool:
 def find_files(folder: Path, suffixes: Collection[str]) -> dict[str, Path]:
     """The files under `folder` that end in one of `suffixes`, sorted by their relative name.
 
-    Suffixes match in any case. Links are followed, and each folder is visited once.
+    Suffixes match in any case. Links are followed, and each folder is visited once in each split.
     """
     endings = tuple(suffixes)
-    names = [name for name in _walk(str(folder), lambda _: None) if name.lower().endswith(endings)]
+    names = [
+        name for name in _walk(str(folder), lambda _: None, []) if name.lower().endswith(endings)
+    ]
     return dict(sorted((composed(name), folder / name) for name in names))
 
 
@@ -36,12 +39,14 @@ class Folder:
         self.place = place
         self.prefix = place.rstrip("/") + "/"
         self._stamps: dict[str, int] = {}
+        links: list[str] = []
         if stores.is_url(place):
             objects = stores.list_objects(place)
             found = [name for name in objects if not any(map(is_clutter, name.split("/")))]
             self._stamps = {name: objects[name].stamp for name in found}
         else:
-            found = list(_walk(place, visit))
+            found = list(_walk(place, visit, links))
+        self.has_links = bool(links)
         self._spellings = {composed(name): name for name in found if not name.isascii()}
         self.illegible = {name for name in self._spellings if _SURROGATE.search(name)}
         """Names that are not UTF-8, which a manifest cannot hold."""
@@ -60,15 +65,18 @@ class Folder:
         return frozenset(self.names)
 
 
-def _walk(folder: str, visit: Callable[[str], None]) -> Iterator[str]:
-    visited = {str(parent) for parent in Path(folder).resolve().parents}
-    pending = [""]
+def _walk(folder: str, visit: Callable[[str], None], links: list[str]) -> Iterator[str]:
+    """`links` gains the name of each link that is met."""
+    visited: set[tuple[str, str | None]] = set()
+    pending: list[tuple[str, str | None, tuple[str, ...]]] = [
+        ("", None, tuple(map(str, Path(folder).resolve().parents)))
+    ]
     while pending:
-        prefix = pending.pop()
+        prefix, split, above = pending.pop()
         here = f"{folder}/{prefix}"
-        if (real := os.path.realpath(here)) in visited:
+        if (real := os.path.realpath(here)) in above or (real, split) in visited:
             continue
-        visited.add(real)
+        visited.add((real, split))
         visit(here)
         subfolders = []
         try:
@@ -76,6 +84,8 @@ def _walk(folder: str, visit: Callable[[str], None]) -> Iterator[str]:
                 for entry in entries:
                     if is_clutter(entry.name):
                         continue
+                    if entry.is_symlink():
+                        links.append(entry.name)
                     if _is_folder(entry):
                         subfolders.append(entry.name)
                     else:
@@ -86,7 +96,10 @@ def _walk(folder: str, visit: Callable[[str], None]) -> Iterator[str]:
                 path=here.rstrip("/"),
                 remedy="Check its path and permissions.",
             ) from error
-        pending += [f"{prefix}{name}/" for name in sorted(subfolders, key=composed, reverse=True)]
+        pending += [
+            (f"{prefix}{name}/", split or split_of_word(name), (*above, real))
+            for name in sorted(subfolders, key=composed, reverse=True)
+        ]
 
 
 def _is_folder(entry: os.DirEntry[str]) -> bool:

@@ -14,6 +14,8 @@ from dalsegno.data.manifest import Item, Manifest
 from dalsegno.data.splits import held_out
 from dalsegno.media.problems import Problems
 
+_WARNINGS_COMPARED = 20  # each block of a long list gives the same few
+
 Facts = Mapping[str, Any]
 """Any of `frames`, `rate`, `channels`, and a `warning` about a file that can still be used."""
 
@@ -34,7 +36,8 @@ class Notes:
             self.passed_over[reason] += int(count)
 
     def warn(self, text: str) -> None:
-        self.warnings.append(text)
+        if text not in self.warnings[-_WARNINGS_COMPARED:]:
+            self.warnings.append(text)
 
     def watch(self, place: str) -> None:
         if place not in self.stamps:

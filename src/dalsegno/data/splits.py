@@ -20,30 +20,39 @@ Split = Literal["train", "val", "test", "all"]
 """`all` is everything under the path, for evaluating data that has no splits."""
 
 _WORDS: dict[str, Split] = {
-    **dict.fromkeys(("train", "training", "trainval"), "train"),
-    **dict.fromkeys(("val", "valid", "validation", "dev", "devel", "development"), "val"),
-    **dict.fromkeys(("test", "testing", "eval", "evaluation", "heldout", "holdout"), "test"),
+    **dict.fromkeys(("train", "training", "trn", "trainval", "restval"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "validate", "vali"), "val"),
+    **dict.fromkeys(("dev", "devel", "development"), "val"),
+    **dict.fromkeys(("test", "testing", "tests", "tst", "eval", "evaluation"), "test"),
+    **dict.fromkeys(("heldout", "holdout"), "test"),
 }
-ANY_WORD = "|".join(_WORDS)
+# WSJ0-2mix's and CHiME's, which mean something only beside `tr`.
+_INITIALS: dict[str, Split] = {"tr": "train", "cv": "val", "dt": "val", "tt": "test", "et": "test"}
+ANY_WORD = "|".join([*_WORDS, "held.out", "hold.out", r"\btr[\d/]"])
 """A regular expression. A path that it does not match, in any case, states no split."""
 _EVALUATION = ("eval", "evaluation")
 # With only these and numbers beside it, a split's word leaves no doubt.
 _QUALIFIERS = {
-    "clean",
-    "other",
-    "set",
-    "data",
-    "split",
-    "list",
-    "h",
-    "wav",
-    "wavs",
-    "audio",
-    "images",
+    *("clean", "other", "h", "public", "private"),
+    *("set", "data", "dataset", "split", "list", "filelist", "files"),
+    *("wav", "wavs", "audio", "images"),
 }
+_GLUED = re.compile(rf"\b({'|'.join(_WORDS)})({'|'.join(_QUALIFIERS - {'h'})})\b")
+
+
+def _cell(words: Iterable[str]) -> re.Pattern[str]:
+    """One of the words as a whole cell, a whole text in quotes, or the last word of a line."""
+    word = "|".join(words)
+    return re.compile(rf"""(?im)(^|[,;|\t"']) *({word}) *[,;|\t"':]|[,;|\t ]({word}) *$""")
+
+
+_SPLIT_CELL = _cell(_WORDS)
+_SPLIT_KEY = re.compile(rf'"split" *:|"({"|".join(_WORDS)})" *: *\[')
+HELD_OUT_CELL = _cell(word for word, split in _WORDS.items() if split != "train")
 _LETTERS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _MOST_SIBLINGS = 20  # more folders than this are speakers or classes
 _FEWEST_GROUPS = 5
+_LINES_SAMPLED = 100
 
 
 def split_of_word(word: str) -> Split | None:
@@ -54,9 +63,36 @@ def split_of_word(word: str) -> Split | None:
     return next((_WORDS[each] for each in _words(word) if each in _WORDS), None)
 
 
-def split_of_list(name: str) -> Split | None:
-    """The split that a file's name states, such as `cuts_dev-clean.jsonl.gz`."""
-    return split_of_word(stem_of(name))
+def is_sure(name: str) -> bool:
+    """Whether it names a split and nothing else that matters, as `test-clean` does."""
+    return split_of_word(name) is not None and set(_words(name)) <= {*_WORDS, *_QUALIFIERS}
+
+
+def mentions_splitting(name: str) -> bool:
+    """As `data_split`, `Partition` and `train_test` do, which name no one split."""
+    words = set(_words(name))
+    has_both = {"train", "test"} <= {_WORDS.get(word) for word in words}
+    return has_both or not words.isdisjoint(("split", "splits", "partition"))
+
+
+def has_split_cells(text: str) -> bool:
+    """Whether the start of a list names splits row after row, and not by chance in a sentence."""
+    lines = text.splitlines()[:_LINES_SAMPLED]
+    return bool(_SPLIT_KEY.search(text)) or 2 * sum(
+        map(bool, map(_SPLIT_CELL.search, lines))
+    ) > len(lines)
+
+
+def split_by_prefix(names: Sequence[str]) -> dict[str, Split]:
+    """The splits of files that are all named like `train_1.wav` and `test_1.wav`, or else none."""
+    prefixes = {}
+    for name in names:
+        prefixes[name] = word = next(iter(_words(stem_of(name))), "")
+        if word not in _WORDS:
+            return {}
+    splits = split_among(set(prefixes.values()))
+    is_divided = "train" in splits.values() and len(set(splits.values())) > 1
+    return {name: splits[word] for name, word in prefixes.items()} if is_divided else {}
 
 
 def stem_of(name: str) -> str:
@@ -65,20 +101,33 @@ def stem_of(name: str) -> str:
 
 def is_bare(word: str) -> bool:
     """Whether it is a split's name and nothing else."""
-    return word.lower() in _WORDS and word.lower() != "trainval"
+    return word.lower() in _WORDS and word.lower() not in ("trainval", "restval")
 
 
 def split_among(words: Iterable[str]) -> dict[str, Split]:
     """The splits of names that stand together. `eval` validates if only `test` is beside it."""
+    words = list(words)
     splits = {word: split for word in words if (split := split_of_word(word))}
+    if not splits:
+        return _split_by_initials(words)
     evaluations = [word for word in splits if set(_words(word)) & set(_WORDS) <= set(_EVALUATION)]
     if {splits[word] for word in splits if word not in evaluations} - {"train"} == {"test"}:
         splits.update(dict.fromkeys(evaluations, "val"))
     return splits
 
 
+def _split_by_initials(names: list[str]) -> dict[str, Split]:
+    """All names must be such, since `tr` and `et` are also languages."""
+    splits = {name: _INITIALS.get("".join(_words(name)[:1])) for name in names[:_MOST_SIBLINGS]}
+    found = {name: split for name, split in splits.items() if split}
+    return found if len(found) == len(names) and len(set(found.values())) == 3 else {}
+
+
 def split_folders(names: Iterable[str]) -> dict[str, Split]:
-    """The outermost folders that state a split, at any depth, given the files' relative names."""
+    """The folders that state a split, at any depth, given the files' relative names.
+
+    The outermost counts, unless it only wraps splits, as in `training_data/test`.
+    """
     children: dict[str, set[str]] = defaultdict(set)
     for folder in {name.rpartition("/")[0] for name in names}:
         while folder:
@@ -91,10 +140,19 @@ def split_folders(names: Iterable[str]) -> dict[str, Split]:
         splits = _split_siblings(children[parent], is_top=not parent)
         for child in sorted(children[parent]):
             folder = f"{parent}/{child}" if parent else child
-            if child in splits:
-                found[folder] = splits[child]
-            else:
+            if child not in splits:
                 parents.append(folder)
+                continue
+            inner = split_among(filter(is_sure, children[folder]))
+            lacking = set(inner.values()) - {"train", *splits.values()}
+            if len(splits) == 1 and "train" in inner.values() and len(set(inner.values())) > 1:
+                parents.append(folder)
+                continue
+            found[folder] = splits[child]
+            if splits[child] == "train":
+                found |= {
+                    f"{folder}/{name}": each for name, each in inner.items() if each in lacking
+                }
     return found
 
 
@@ -108,21 +166,31 @@ def folder_of(name: str, folders: Collection[str]) -> str | None:
 def _split_siblings(folders: set[str], *, is_top: bool) -> dict[str, Split]:
     """`Dev_Patel` is a speaker and `train_station` a class, unless the others say otherwise."""
     splits = split_among(folders)
-    sure = {name for name in splits if set(_words(name)) <= {*_WORDS, *_QUALIFIERS}}
+    sure = {name for name in splits if is_sure(name) or not split_of_word(name)}
     held = {name for name, split in splits.items() if split != "train"}
     are_few = len(folders) <= _MOST_SIBLINGS or 2 * len(splits) >= len(folders)
-    if are_few:
+    if are_few or sure:
         sure |= {name for name in held if splits[name] == "test"}
-        if held and held != set(splits) and (sure - held or 2 * len(splits) >= len(folders)):
-            sure = set(splits)
+    if are_few and sure & held:
+        sure |= held
+    if (
+        are_few
+        and held
+        and held != set(splits)
+        and (sure - held or 2 * len(splits) >= len(folders))
+    ):
+        sure = set(splits)
     if not is_top and not sure & held and len(sure) < len(folders):  # vehicles/train
         return {}
     return {name: splits[name] for name in sure}
 
 
 def _words(name: str) -> list[str]:
-    lower = name.lower()
-    return [lower] if lower in _WORDS else [each.lower() for each in _LETTERS.findall(name)]
+    """`TestSet01`, `testset` and `test_set` are alike, and so are `held-out` and `heldout`."""
+    if (lower := name.lower()) in _WORDS:
+        return [lower]
+    spaced = _GLUED.sub(r"\1 \2", " ".join(_LETTERS.findall(name)).lower())
+    return re.sub(r"\b(held|hold) out\b", r"\1out", spaced).split()
 
 
 class Grouped(Protocol):

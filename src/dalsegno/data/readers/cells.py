@@ -11,13 +11,29 @@ import pyarrow.compute as pc
 
 from dalsegno.data import columns
 from dalsegno.data.item import LISTED_RATE
-from dalsegno.data.kind import Kind
+from dalsegno.data.kind import Notes, Reading
 from dalsegno.data.manifest import Batch, problem_text, with_columns
 from dalsegno.data.readers.rows import Rows
-from dalsegno.data.splits import split_of_word
+from dalsegno.data.splits import is_sure, mentions_splitting, split_of_word
 from dalsegno.errors import InputError
 
 _CHANNELS = {"a": 0, "b": 1, "l": 0, "r": 1, "left": 0, "right": 1}
+_UNCLEAR_CHANNEL = r"(?i)^((ch|chan|channel|mic)[ _.-]?\d+|\[\d+\]|\[?\d+([\s,;+-]+\d+)+\]?)$"
+_FLAGS: dict[str, object] = {
+    **dict.fromkeys(("true", "1", "1.0", "yes", "y"), True),
+    **dict.fromkeys(("false", "0", "0.0", "no", "n"), False),
+}
+# In these, `train` and `test` are only words.
+_CONTENT_COLUMNS = {
+    *columns.TRANSCRIPT_COLUMNS,
+    *columns.LABEL_COLUMNS,
+    *columns.CAPTION_COLUMNS,
+    *columns.SPEAKER_COLUMNS,
+    *("action", "word", "keyword"),
+}
+_NAME_THEM = "to state splits, write train, val or test in a column called split."
+_CELLS_SAMPLED = 16
+_FEWEST_SAMPLES = 400
 _CLOCK = re.compile(r"(?:(\d+):)?(\d+):(\d+(?:\.\d*)?)")
 
 
@@ -38,13 +54,13 @@ class Complaints:
         self.texts[row] = self.texts[row] or problem_text(problem)
 
 
-def describe_rows(batch: Batch, rows: Rows, kind: Kind, complaints: Complaints) -> Batch:
+def describe_rows(batch: Batch, rows: Rows, reading: Reading, complaints: Complaints) -> Batch:
     """The batch, which names the rows' files, with all else that their cells say."""
-    described = {"split": _splits(rows, complaints), "labels": _labels(rows)}
-    if kind.is_timed:
-        described |= _parts(rows, complaints)
+    described = {"split": _splits(rows, complaints, reading.notes), "labels": _labels(rows)}
+    if reading.kind.is_timed:
+        described |= _parts(rows, complaints, reading.notes)
         described["speaker"] = rows.first_of(columns.SPEAKER_COLUMNS)
-        described["channel"] = translated(rows.first_of(columns.CHANNEL_COLUMNS), _channel)
+        described["channel"] = _channels(rows, complaints)
     return with_columns(batch, **described, problem=complaints.texts)
 
 
@@ -63,13 +79,54 @@ def _labels(rows: Rows) -> pa.Array | None:
     return labels_of(pa.array(names).take(which), texts.drop_null(), owners, count)
 
 
-def _splits(rows: Rows, complaints: Complaints) -> pa.Array | None:
+def _splits(rows: Rows, complaints: Complaints, notes: Notes) -> pa.Array | None:
     if (words := rows.cells.get("split")) is None:
-        return translated(rows.first_of(columns.OTHER_SPLIT_COLUMNS), split_of_word)
+        stated = (_stated_by(name, cells, notes) for name, cells in rows.cells.items())
+        return most_held_out(*(each for each in stated if each is not None))
     splits = translated(words, split_of_word)
     for row in np.flatnonzero(pc.and_(words.is_valid(), splits.is_null())).tolist():
         complaints.add(row, f"the split is {words[row].as_py()!r:.60}", "Write train, val or test.")
     return splits
+
+
+def _stated_by(name: str, cells: pa.Array, notes: Notes) -> pa.Array | None:
+    """The splits in a column that is not called `split`, if its name or its words show them."""
+    sample = [each for each in cells[:: len(cells) // _CELLS_SAMPLED + 1].to_pylist() if each]
+    if name in columns.OTHER_SPLIT_COLUMNS or mentions_splitting(name):
+        splits = translated(cells, split_of_word)
+        if splits.null_count == len(splits) and sample and name not in ("subset", "set"):
+            notes.warn(f"The column {name} is not read as splits: {_NAME_THEM}")
+        return splits
+    if is_sure(flag := name.removeprefix("is")) and {each.lower() for each in sample} <= {*_FLAGS}:
+        split = split_of_word(flag)
+        if flag.strip("_") == "valid":  # it may as well mean that a row is sound
+            notes.warn(f"The column {name} is not read as splits: {_NAME_THEM}")
+            return None
+        meanings = {True: split, False: "test" if split == "train" else None}
+        return translated(cells, lambda text: meanings.get(_FLAGS.get(text.lower(), "")))
+    if name in _CONTENT_COLUMNS or not any(len(each) < 30 and is_sure(each) for each in {*sample}):
+        return None
+    words = pc.unique(cells).drop_null().to_pylist()
+    found = {word: split_of_word(word) for word in words if is_sure(word)}
+    is_divided = len(set(found.values())) > 1 and len(words) <= 2 * len(found)
+    return translated(cells, found.get) if is_divided or len(found) == len(words) else None
+
+
+def most_held_out(*statements: pa.Array) -> pa.Array | None:
+    """Where statements of each row's split disagree, a held-out one counts."""
+    splits = [each.cast(pa.string()) for each in statements]
+    held = [pc.if_else(pc.equal(each, "train"), None, each) for each in splits]
+    return pc.coalesce(*held, *splits) if splits else None
+
+
+def _channels(rows: Rows, complaints: Complaints) -> pa.Array | None:
+    if (cells := rows.first_of(columns.CHANNEL_COLUMNS)) is None:
+        return None
+    is_unclear = pc.match_substring_regex(cells, _UNCLEAR_CHANNEL).fill_null(False)
+    for row in np.flatnonzero(is_unclear).tolist():
+        cause = f"the channel is {cells[row].as_py()!r:.60}"
+        complaints.add(row, cause, "Give one number, counting from 0, or none to mix them all.")
+    return translated(cells, _channel)
 
 
 def _channel(text: str) -> int | None:
@@ -90,11 +147,19 @@ def translated(cells: pa.Array | None, meaning: Callable[[str], Any]) -> Any:
     )
 
 
-def _parts(rows: Rows, complaints: Complaints) -> dict[str, Any]:
+def _parts(rows: Rows, complaints: Complaints, notes: Notes) -> dict[str, Any]:
     counted = _counted_columns(rows)
-    times = columns.time_columns(rows.cells)
+    has_persons = "from" in rows.cells and math.isnan(_number(rows.cells["from"][0].as_py() or "0"))
+    times = columns.time_columns(
+        name for name in rows.cells if not (has_persons and name == "from")
+    )
     if counted:
         times = {"start": (counted[0], 1), "end": (counted[1], 1)}
+    for pair in () if "start" in times else columns.other_bounds(rows.cells):
+        notes.warn(
+            f"The columns {' and '.join(pair)} are not read as times, so each item is a whole "
+            "file. To take parts, call them start and end, in seconds."
+        )
     start, end = (_times(rows, times.get(each), complaints) for each in ("start", "end"))
     # Without a start, a duration only describes the file, and is often rounded.
     duration = _times(rows, times.get("duration"), None if np.isnan(start).all() else complaints)
@@ -115,15 +180,15 @@ def _parts(rows: Rows, complaints: Complaints) -> dict[str, Any]:
 
 
 def _counted_columns(rows: Rows) -> tuple[str, str] | None:
-    for pair in columns.COUNTED_COLUMNS:
-        if rows.cells.keys() >= set(pair):
-            return pair
+    if pair := columns.counted_columns(rows.cells):
+        return pair
     if rows.cells.keys() >= {"start", "stop"} and not rows.cells.keys().isdisjoint(("id", "wav")):
         are_whole = [
             pc.all(pc.utf8_is_digit(rows.cells[name])).as_py() for name in ("start", "stop")
         ]
-        if all(are_whole):  # SpeechBrain's
-            return ("start", "stop")
+        if all(are_whole):  # SpeechBrain's, or else whole seconds
+            start, stop = (_times(rows, (name, 1), None) for name in ("start", "stop"))
+            return ("start", "stop") if (stop - start > _FEWEST_SAMPLES).any() else None
     return None
 
 

@@ -45,6 +45,18 @@ def find_header(blob: Blob, keys: Sequence[str] = PATH_COLUMNS) -> Header | None
     return found
 
 
+def header_above_files(blob: Blob, suffixes: tuple[str, ...]) -> Header | None:
+    """A first line whose name for the files is unknown. That column is then called `path`."""
+    lines = list(islice(read_lines(blob), 2))
+    for delimiter in _DELIMITERS if len(lines) == 2 and not _FILE_NAME.search(lines[0]) else ():
+        names, cells = (_names(line, delimiter) for line in lines)
+        files = [at for at, cell in enumerate(cells) if cell.endswith(suffixes)]
+        if files and len(names) == len(cells) > 1:
+            names[files[0]] = "path"
+            return Header(1, delimiter, names)
+    return None
+
+
 def read_delimited(blob: Blob, header: Header) -> Iterator[Rows]:
     path, names, width = str(blob), header.names, len(header.names)
     require_few_columns(width, path, header.line)

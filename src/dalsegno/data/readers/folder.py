@@ -1,6 +1,7 @@
 """A folder, read through the lists that lie in it."""
 
 from collections.abc import Collection
+from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
@@ -12,19 +13,28 @@ from dalsegno.data.manifest import Batch, Item, Manifest, with_columns
 from dalsegno.data.readers.folder_files import FolderFiles, parent_of
 from dalsegno.data.readers.folder_lists import find_lists
 from dalsegno.data.readers.joining import join
+from dalsegno.data.readers.lines import read_blocks
 from dalsegno.data.readers.lists import NotAList, in_split, name_rows, read_list
 from dalsegno.data.readers.naming import parents_of
-from dalsegno.data.splits import Split, folder_of, is_bare, stem_of
+from dalsegno.data.splits import (
+    Split,
+    folder_of,
+    has_split_cells,
+    is_bare,
+    mentions_splitting,
+    stem_of,
+)
 from dalsegno.errors import InputError
 from dalsegno.media.text import composed
+
+_MOST_FURTHER_LISTS = 100
 
 
 class FolderReader:
     def __init__(self, files: FolderFiles, reading: Reading) -> None:
         self._files, self._folder = files, files.folder
         self._reading, self._notes = reading, reading.notes
-        stems = set(map(stem_of, files.others)).intersection(map(stem_of, files.media))
-        self.lists = find_lists(files.others, stems, files.splits)
+        self.lists = find_lists(files)
         # Those that say which items a split has, as no folder of that split stands beside them.
         filled = {(parent_of(top), split) for top, split in files.filled_splits.items()}
         self._deciding: dict[str, Split] = {
@@ -49,7 +59,7 @@ class FolderReader:
             items = self._with_known_lists(items)
         if not beside and not items.has("listing"):
             items = self._with_other_lists(items)
-        items = self._with_companions(items)
+        items = self._with_companions(self._with_further_splits(items))
         self._files.count_unused(self._read_names())
         return items
 
@@ -121,17 +131,48 @@ class FolderReader:
             name for name in tables if not len(items) or self._changes_examples(tables[name])
         ]
         if len(set(map(parent_of, deciding))) < len(deciding):
-            raise InputError(
-                f"both {deciding[0]} and {deciding[1]} say how its files are to be used",
-                path=self._folder.place,
-                remedy="Pass one of them as --data.",
-            )
+            raise self._ambiguous(deciding)
         for name in deciding:
             decides = self._below(items, [name[: name.rfind("/") + 1]])
             items = join(items, tables[name], decides, f"not in {name}")
         for rows in () if deciding else tables.values():
             items = join(items, rows if self._reading.kind.one_item_per_file else _first_rows(rows))
         return items
+
+    def _with_further_splits(self, items: Manifest) -> Manifest:
+        """A table anywhere else may hold items out, for a split that the folder lacks so far."""
+        stated = items.distinct("split").to_pylist()
+        lacking = [split for split in ("val", "test") if split not in stated]
+        read = self._read_names()
+        names = [name for name in self.lists.further if name not in read] if lacking else []
+        names.sort(key=lambda name: name.count("/"))
+        tables = {}
+        for name in names[:_MOST_FURTHER_LISTS]:
+            blob = self._folder.blob(name)
+            with suppress(InputError):  # `require_placed` stops at one that matters
+                is_text = not name.endswith(".parquet")
+                if mentions_splitting(stem_of(name)) or (
+                    is_text and has_split_cells(next(read_blocks(blob), ""))
+                ):
+                    rows = read_list(blob, self._reading, self._folder)
+                    held_out = rows.where(rows.among("split", lacking))
+                    tables |= {name: held_out} if _has_usable(held_out) else {}
+        if len(tables) > 1 and not stated:
+            raise self._ambiguous(list(tables))
+        if len(tables) != 1:
+            return items
+        [rows] = tables.values()
+        if rows.has("start"):  # the items that they overlap leave training later
+            return Manifest.joined([items, self._named(rows, *tables)])
+        rows = without_problems(rows, self._notes.problems)
+        return join(items, _first_rows(rows).map(lambda batch: batch.select(["file", "split"])))
+
+    def _ambiguous(self, names: list[str]) -> InputError:
+        return InputError(
+            f"both {names[0]} and {names[1]} say how its files are to be used",
+            path=self._folder.place,
+            remedy="Pass one of them as --data.",
+        )
 
     def _with_companions(self, items: Manifest) -> Manifest:
         kind, lists = self._reading.kind, self._read_names()
@@ -170,7 +211,8 @@ class FolderReader:
         return None
 
     def _changes_examples(self, rows: Manifest) -> bool:
-        states_splits = rows.has("split") and not self._files.filled_splits
+        has_splits = rows.has("split") or "split" in rows[0].labels
+        states_splits = has_splits and not self._files.filled_splits
         return states_splits or rows.has("start") or rows.has("channel")
 
     def _names_items(self, rows: Manifest) -> bool:

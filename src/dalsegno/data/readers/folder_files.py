@@ -10,11 +10,12 @@ from dalsegno.data.folders import Folder
 from dalsegno.data.kind import Reading
 from dalsegno.data.manifest import BATCH_ROWS, Batch, Manifest, with_columns
 from dalsegno.data.readers.lines import read_lines
-from dalsegno.data.splits import Split, folder_of, split_folders, stem_of
+from dalsegno.data.splits import Split, folder_of, split_by_prefix, split_folders, stem_of
 from dalsegno.errors import InputError
 
 # A folder with one of these may be a split, though its items lie elsewhere.
 _LIST_MARKS = (".scp", ".csv", ".jsonl", ".jsonl.gz")
+_TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".scp", ".lst", ".parquet", ".gz")
 
 
 class _Placing(NamedTuple):
@@ -35,7 +36,8 @@ class FolderFiles:
         marks = [name for name in self.others if name.endswith(_LIST_MARKS)]
         self.splits = split_folders([*self.media, *marks])
         """By the folder that states them."""
-        tops = {folder_of(each, self.splits) for each in set(map(parent_of, self.media))}
+        self.item_folders = set(map(parent_of, self.media))
+        tops = {folder_of(each, self.splits) for each in self.item_folders}
         self.filled_splits = {top: split for top, split in self.splits.items() if top in tops}
         """Those of them whose folder holds items."""
         for name in sorted(folder.illegible):
@@ -43,6 +45,17 @@ class FolderFiles:
                 path = folder.prefix + name.encode(errors="replace").decode()
                 problem = InputError("its name is not UTF-8", path=path, remedy="Rename it.")
                 reading.notes.problems.add(problem)
+
+    @cached_property
+    def lone_others(self) -> list[str]:
+        """The files that are neither items nor the labels of one item or one chapter."""
+        stems = set(map(stem_of, self.others)).intersection(map(stem_of, self.media))
+        return [
+            name
+            for name in self.others
+            if not name.endswith(".trans.txt")
+            and (stem_of(name) not in stems or name.lower().endswith(_TABLE_SUFFIXES))
+        ]
 
     def manifest(self) -> Manifest:
         return Manifest.collect(self._batches())
@@ -55,6 +68,7 @@ class FolderFiles:
 
     def _batches(self) -> Iterator[Batch]:
         transcripts, placing_of = self._transcripts(), cache(self._placing)
+        by_prefix = {} if self.filled_splits else split_by_prefix(self.media)
         for first in range(0, len(self.media), BATCH_ROWS):
             names = self.media[first : first + BATCH_ROWS]
             blobs = [self.folder.blob(name) for name in names]
@@ -66,7 +80,7 @@ class FolderFiles:
                 file=[blob.file for blob in blobs],
                 stamp=[blob.stamp for blob in blobs],
                 name=[start + path[2] for start, path in zip(starts, paths, strict=True)],
-                split=splits,
+                split=[by_prefix[name] for name in names] if by_prefix else splits,
                 speaker=speakers if self._reading.kind.is_timed else None,
                 passed_over=reasons,
                 labels=[transcripts.get(stem_of(name)) for name in names] if transcripts else None,

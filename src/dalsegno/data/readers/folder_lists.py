@@ -2,11 +2,20 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
+from dalsegno.data.readers.folder_files import FolderFiles
 from dalsegno.data.readers.lists import LIST_SUFFIXES, PLAIN_SUFFIXES
-from dalsegno.data.splits import Split, folder_of, is_bare, split_among, stem_of
+from dalsegno.data.splits import (
+    Split,
+    folder_of,
+    is_bare,
+    is_sure,
+    mentions_splitting,
+    split_among,
+    split_of_word,
+    stem_of,
+)
 
 # The lists of known layouts. Where a folder has several, the earliest is read.
 _KNOWN = [
@@ -34,30 +43,27 @@ class FolderLists(NamedTuple):
     """Those that a known layout reads its folder through, such as `metadata.csv`."""
     others: list[str]
     """Tables at the top, or at the top of a split's folder."""
+    further: list[str]
+    """Those of `others`, and all remaining lists at any depth."""
 
 
-def find_lists(
-    names: list[str], item_stems: Collection[str], split_folders: Mapping[str, Split]
-) -> FolderLists:
-    """`names` are the files that are no items. One with an item's stem labels that item."""
-    candidates = [
-        name
-        for name in names
-        if name.lower().endswith(LIST_SUFFIXES)
-        and (stem_of(name) not in item_stems or not name.lower().endswith((".txt", ".json")))
-        and not name.endswith(".trans.txt")
-    ]
-    of_splits = _split_lists(
-        [
-            name
-            for name in candidates
-            if name.count("/") <= _DEEPEST_SPLIT_LIST and not folder_of(name, split_folders)
-        ]
-    )
+def find_lists(files: FolderFiles) -> FolderLists:
+    split_folders = files.splits
+    candidates = [name for name in files.lone_others if name.lower().endswith(LIST_SUFFIXES)]
+
+    def may_state_a_split(name: str) -> bool:
+        """Inside a split's folder, only a list that holds part of training out does."""
+        if (top := folder_of(name, split_folders)) is None:
+            return name.count("/") <= _DEEPEST_SPLIT_LIST or _folder(name) not in files.item_folders
+        stem = stem_of(name)
+        is_held_out = is_sure(stem) and split_of_word(stem) != "train"
+        return is_held_out and split_folders[top] == "train" and _folder(name) == top
+
+    of_splits = _split_lists(list(filter(may_state_a_split, candidates)))
     rest = [
         name
         for name in candidates
-        if not split_among([stem_of(name)]) or folder_of(name, split_folders)
+        if not _split_of(name) or (folder_of(name, split_folders) and name not in of_splits)
     ]
     known: dict[str, str] = {}
     for name in sorted(filter(_is_known, rest), key=lambda name: (name.count("/"), _rank(name))):
@@ -72,12 +78,13 @@ def find_lists(
         and _folder(name) not in known
         and not name.lower().endswith(PLAIN_SUFFIXES)
     ]
-    return FolderLists(of_splits, sorted(known.values()), others)
+    further = [name for name in rest if name not in known.values()]
+    return FolderLists(of_splits, sorted(known.values()), others, further)
 
 
 def _split_lists(names: list[str]) -> dict[str, Split]:
     """One list may come in several formats, and as Lhotse's three parts: one of each is read."""
-    splits = split_among(map(stem_of, names))
+    splits = split_among(stem_of(name) for name in names if _split_of(name))
     by_split = defaultdict(list)
     for name in sorted(names, key=_preference):
         if split := splits.get(stem_of(name)):
@@ -93,6 +100,12 @@ def _split_lists(names: list[str]) -> dict[str, Split]:
         firsts = {(_folder(name), stem_of(name).lower()): name for name in reversed(lists)}
         chosen.update(dict.fromkeys(firsts.values(), split))
     return dict(sorted(chosen.items()))
+
+
+def _split_of(name: str) -> Split | None:
+    """`test_split.csv` has one split, and `train_test_split.csv` and `eval_partition.txt` all."""
+    stem = stem_of(name).lower().replace("split", "")
+    return None if mentions_splitting(stem) else split_of_word(stem_of(name))
 
 
 def _preference(name: str) -> tuple[bool, int, int, int, str]:

@@ -3,16 +3,20 @@
 import posixpath
 import re
 from collections.abc import Callable, Iterator
+from functools import cache
 
 from dalsegno.data import stores
 from dalsegno.data.blob import Blob
 from dalsegno.data.readers.lines import read_lines
 from dalsegno.data.readers.rows import Row
+from dalsegno.data.splits import is_sure
 from dalsegno.errors import InputError
 
 _FAIRSEQ_ROW = re.compile(r"([^\t]+)\t(\d+)\s*")
 _FLICKR_ROW = re.compile(r"(.+?\.\w+)#\d+\t(.*)")
 _FILE_NAME = re.compile(r".+\.[A-Za-z]\w{1,4}")
+_TWO_NUMBERS = re.compile(r"[\d.:]+ +[\d.:]+( |$)")  # they may be a start and an end
+_TIMES = re.compile(r"[\d:]+\.\d+\|[\d:]+\.\d+(\||$)")
 _PIPE_FORMS = "path|text, path|speaker|text, path|text|speaker or path|speaker|language|text"
 
 Entries = Iterator[Row | InputError]
@@ -35,12 +39,38 @@ def is_piped(head: list[str]) -> bool:
 
 def are_paths(head: list[str]) -> bool:
     return bool(head) and all(
-        _FILE_NAME.fullmatch(text.strip()) and "," not in text for text in head
+        _FILE_NAME.fullmatch(text.strip().strip('"')) and "," not in text for text in head
     )
 
 
 def read_paths(blob: Blob) -> Entries:
-    return (Row(line, {"path": text}) for line, text in _numbered(blob))
+    return (Row(line, {"path": text.strip().strip('"')}) for line, text in _numbered(blob))
+
+
+def label_after_paths(head: list[str], suffixes: tuple[str, ...]) -> str | None:
+    """What the one cell after each path is, as in `a.wav 3` and `a.wav,test`."""
+    rows = [_path_and_cell(suffixes).fullmatch(text) for text in head if not text.startswith("#")]
+    cells = [row["cell"].strip() for row in rows if row]
+    if not cells or len(cells) < len(rows) or any(map(_TWO_NUMBERS.match, cells)):
+        return None
+    if all(map(is_sure, cells)):
+        return "split"
+    return "text" if any(" " in cell for cell in cells) else "label"
+
+
+def read_labelled(blob: Blob, label: str, suffixes: tuple[str, ...]) -> Entries:
+    for line, text in _numbered(blob):
+        if found := _path_and_cell(suffixes).fullmatch(text):
+            yield Row(line, {"path": found["path"], label: found["cell"]})
+        else:
+            yield _unlike_the_rest(blob, line, f"a path and its {label}")
+
+
+@cache
+def _path_and_cell(suffixes: tuple[str, ...]) -> re.Pattern[str]:
+    """The cell may not hold what parts it from the path, unless that is a space."""
+    path = rf"[^\t]+?(?:{'|'.join(map(re.escape, suffixes))})"
+    return re.compile(rf"(?i)(?P<path>{path})(?:([\t,;])| )(?P<cell>(?:(?!\2)[^\t])+)")
 
 
 def read_flickr(blob: Blob) -> Entries:
@@ -85,6 +115,8 @@ def _pipe_columns(blob: Blob, rows: list[list[str]]) -> tuple[str, ...]:
     are_words = [not any(" " in cell for cell in cells) for cells in columns]
     if width == 2:
         return ("path", "text")
+    has_times = width > 2 and all(_TIMES.match("|".join(row[1:])) for row in rows)
+    width = 0 if has_times else width
     if width == 3 and _FILE_NAME.fullmatch(columns[0][0]):
         if all(map(str.isdigit, columns[2])) and not all(map(str.isdigit, columns[1])):
             return ("path", "text", "speaker")
@@ -95,7 +127,7 @@ def _pipe_columns(blob: Blob, rows: list[list[str]]) -> tuple[str, ...]:
     if width == 4 and are_words[1] and are_words[2]:
         return ("path", "speaker", "language", "text")
     raise InputError(
-        f"it has {width} columns and no header",
+        f"it has {len(columns)} columns and no header",
         path=str(blob),
         remedy=f"Start it with a line of column names. Without one it must be {_PIPE_FORMS}.",
     )

@@ -18,6 +18,7 @@ from dalsegno.data.manifest import BATCH_ROWS
 from dalsegno.data.readers import lhotse
 from dalsegno.data.readers.lines import read_blocks, read_lines
 from dalsegno.data.readers.rows import MOST_COLUMNS, Row, Rows, in_blocks, on_one_line, text_column
+from dalsegno.data.splits import is_sure, split_among
 from dalsegno.errors import InputError
 
 LONGEST_JSON_LINE = 1 << 24
@@ -53,7 +54,7 @@ def read_json(blob: Blob, watch: Callable[[str], None]) -> Iterator[Rows]:
 
 def _has_lines(blob: Blob) -> bool:
     """NeMo calls its JSON lines `.json`."""
-    if ".jsonl" in blob.file.lower()[-9:]:
+    if blob.file.lower().removesuffix(".gz").endswith((".jsonl", ".ndjson")):
         return True
     start = "".join(islice(read_blocks(blob), 4)).lstrip()
     first, _, rest = start.partition("\n")
@@ -69,11 +70,30 @@ def _entries(blob: Blob) -> Numbered:
     if isinstance(document, dict):
         if "annotations" in document:
             document = _coco_entries(document, blob)
-        elif len(document) == 1 and isinstance(inner := next(iter(document.values())), list):
-            document = inner
-        elif all(isinstance(each, dict) for each in document.values()):  # SpeechBrain's, by id
-            document = [{"id": key, **entry} for key, entry in document.items()]
-    return [(None, entry) for entry in (document if isinstance(document, list) else [document])]
+        else:
+            document = _entries_in(document)
+    entries = document if isinstance(document, list) else [document]
+    return [(None, {"path": entry} if isinstance(entry, str) else entry) for entry in entries]
+
+
+def _entries_in(document: dict[str, Any]) -> list[Any]:
+    """The items of an object that has lists by split, one list, or an entry for each item."""
+    lists = {key: value for key, value in document.items() if isinstance(value, list)}
+    if splits := split_among(filter(is_sure, lists)):
+        return [
+            {**(entry if isinstance(entry, dict) else {"path": entry}), "split": split}
+            for key, split in splits.items()
+            for entry in lists[key]
+        ]
+    is_entry = not document.keys().isdisjoint((*PATH_COLUMNS, "sources", "recording"))
+    only = next(iter(lists.values())) if len(lists) == 1 and not is_entry else None
+    if only is not None and all(isinstance(each, dict) for each in only):
+        return only
+    if all(isinstance(each, dict) for each in document.values()):  # SpeechBrain's, by id
+        return [{"id": key, **entry} for key, entry in document.items()]
+    if all(isinstance(each, str) and is_sure(each) for each in document.values()):
+        return [{"path": key, "split": split} for key, split in document.items()]
+    return [document]
 
 
 def _document(blob: Blob) -> Any:

@@ -13,7 +13,7 @@ from dalsegno.data.kind import Kind, Reading
 from dalsegno.data.manifest import BATCH_ROWS, Batch, Manifest, column, with_columns
 from dalsegno.data.readers import headerless
 from dalsegno.data.readers.cells import Complaints, describe_rows
-from dalsegno.data.readers.delimited import find_header, read_delimited
+from dalsegno.data.readers.delimited import find_header, header_above_files, read_delimited
 from dalsegno.data.readers.json_lists import cell_text, read_json
 from dalsegno.data.readers.kaldi import read_kaldi
 from dalsegno.data.readers.lines import first_lines
@@ -28,9 +28,10 @@ from dalsegno.data.readers.rows import (
 )
 from dalsegno.errors import InputError
 
-PLAIN_SUFFIXES = (".txt", ".lst", ".list", ".token")
-_SUFFIXES = (".csv", ".tsv", ".psv", ".jsonl", ".json", ".scp", *PLAIN_SUFFIXES)
+PLAIN_SUFFIXES = (".txt", ".lst", ".list", ".flist", ".ids", ".token")
+_SUFFIXES = (".csv", ".tsv", ".psv", ".jsonl", ".ndjson", ".json", ".scp", *PLAIN_SUFFIXES)
 LIST_SUFFIXES = (*_SUFFIXES, *(f"{suffix}.gz" for suffix in _SUFFIXES), ".parquet")
+_ID_COLUMNS = ("id", "utt_id", "name")
 
 
 class NotAList(InputError):
@@ -67,19 +68,23 @@ def _rows(blob: Blob, reading: Reading) -> Iterator[Rows]:
     name, watch = blob.file.lower().removesuffix(".gz"), reading.notes.watch
     if name.endswith(".parquet"):
         return _parquet_rows(blob)
-    if name.endswith((".json", ".jsonl")):
+    if name.endswith((".json", ".jsonl", ".ndjson")):
         return read_json(blob, watch)
     if name.endswith(".scp"):
         return in_blocks(read_kaldi(blob, watch), blob.file)
-    head = first_lines(blob)
+    head, suffixes = first_lines(blob), reading.kind.suffixes
     if headerless.is_fairseq(head):
         entries = headerless.read_fairseq(blob, watch)
     elif headerless.is_flickr(head):
         entries = headerless.read_flickr(blob)
-    elif header := find_header(blob) or find_header(blob, ("id", "utt_id", "name")):
+    elif header := (
+        find_header(blob) or header_above_files(blob, suffixes) or find_header(blob, _ID_COLUMNS)
+    ):
         return read_delimited(blob, header)
     elif headerless.is_piped(head):
         entries = headerless.read_piped(blob, head)
+    elif label := headerless.label_after_paths(head, suffixes):
+        entries = headerless.read_labelled(blob, label, suffixes)
     elif name.endswith(PLAIN_SUFFIXES) or headerless.are_paths(head):
         entries = headerless.read_paths(blob)
     else:
@@ -106,7 +111,7 @@ def _batch(rows: Rows, listing: str, locator: Locator, reading: Reading) -> Batc
     others = {name: cells for name, cells in rows.cells.items() if name not in names[:1]}
     if names[:1] == ["wav"]:  # it marks SpeechBrain's lists
         others = rows.cells
-    return describe_rows(batch, rows._replace(cells=others), reading.kind, complaints)
+    return describe_rows(batch, rows._replace(cells=others), reading, complaints)
 
 
 def _path_columns(rows: Rows, locator: Locator, reading: Reading) -> list[str]:
@@ -119,7 +124,7 @@ def _path_columns(rows: Rows, locator: Locator, reading: Reading) -> list[str]:
         return not (file or "").lower().endswith(reading.kind.suffixes)
 
     names = [name for name in PATH_COLUMNS if name in rows.cells]
-    names = names or [name for name in ("id", "utt_id", "name") if name in rows.cells]
+    names = names or [name for name in _ID_COLUMNS if name in rows.cells]
     return sorted(names, key=is_useless) if len(names) > 1 else names
 
 

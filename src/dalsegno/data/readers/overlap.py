@@ -1,36 +1,43 @@
 """Keeps what is held out from being trained on as well."""
 
 import math
+import os
 from collections import defaultdict
 from collections.abc import Iterator
 
 import numpy as np
 
 from dalsegno.data.kind import Notes
-from dalsegno.data.manifest import Item, Manifest, column
+from dalsegno.data.manifest import Batch, Item, Manifest, column, with_columns
+from dalsegno.data.readers.cells import translated
 
 _SLACK_SECONDS = 0.011  # lists round their times
 
 
-def without_overlap(manifest: Manifest, notes: Notes) -> Manifest:
+def without_overlap(manifest: Manifest, notes: Notes, *, through_links: bool = False) -> Manifest:
     """A held-out item leaves training. That is reported if training had claimed it by name."""
     usable = manifest.among("problem", [None]) & manifest.among("passed_over", [None])
     val, test = (usable & manifest.among("split", [split]) for split in ("val", "test"))
     if not (val | test).any():
         return manifest
-    if len(shared := _overlapping(manifest, val, test)):
+    compared = manifest.map(_with_real_paths) if through_links else manifest
+    if len(shared := _overlapping(compared, val, test)):
         _report(manifest[int(shared[0])], len(shared), "val and test", "", notes)
     training = usable & ~val & ~test
     is_stated = manifest.among("split", ["train"])
     is_kept = np.ones(len(manifest), bool)
     for split, held in (("val", val), ("test", test)):
-        shared = _overlapping(manifest, training & is_kept, held)
+        shared = _overlapping(compared, training & is_kept, held)
         is_kept[shared] = False
         if len(stated := shared[is_stated[shared]]):
             outcome = " They are not trained on."
             _report(manifest[int(stated[0])], len(stated), f"train and {split}", outcome, notes)
             notes.pass_over(f"in train, but also in {split}", len(stated))
     return manifest.where(is_kept)
+
+
+def _with_real_paths(batch: Batch) -> Batch:
+    return with_columns(batch, file=translated(batch["file"], os.path.realpath))
 
 
 def _report(first: Item, count: int, splits: str, outcome: str, notes: Notes) -> None:

@@ -11,7 +11,7 @@ from dalsegno.data.blob import BLOB_SCHEMA, Blob
 from dalsegno.data.columns import column_name
 from dalsegno.data.kind import Reading
 from dalsegno.data.manifest import BATCH_ROWS, Batch, Manifest, column, with_columns
-from dalsegno.data.readers.cells import Complaints, describe_rows, translated
+from dalsegno.data.readers.cells import Complaints, describe_rows, most_held_out, translated
 from dalsegno.data.readers.naming import parents_of
 from dalsegno.data.readers.rows import Rows, text_column
 from dalsegno.data.readers.shards import read_shards
@@ -42,7 +42,7 @@ def read_packed(shards: Mapping[str, Blob], reading: Reading, *, is_folder: bool
         complaints = Complaints(
             rows, lambda row: (f"{part['file'][row]}#{part['name'][row]}", None)
         )
-        batch = describe_rows(batch, rows, kind, complaints)
+        batch = describe_rows(batch, rows, reading, complaints)
         parents = _parents(part["name"])
         stated = (translated(part["shard"], shard_splits.get), translated(parents, inner.split))
         speakers = column(batch, "speaker")
@@ -51,7 +51,7 @@ def read_packed(shards: Mapping[str, Blob], reading: Reading, *, is_folder: bool
         is_grouped = len(shards) >= _FEWEST_SHARDS_HELD_OUT_WHOLE
         return with_columns(
             batch,
-            split=_most_held_out(column(batch, "split"), *stated),
+            split=most_held_out(column(batch, "split"), *stated),
             speaker=speakers,
             group=pc.coalesce(speakers, part["shard"]) if is_grouped else None,
         )
@@ -98,12 +98,6 @@ def _splits_of_shards(names: list[str], *, is_folder: bool) -> dict[str, Split |
         for name in names
     }
     return splits if is_folder or len(set(splits.values())) > 1 else {}
-
-
-def _most_held_out(*statements: pa.Array) -> pa.Array:
-    splits = [each.cast(pa.string()) for each in statements]
-    held = [pc.if_else(pc.equal(each, "train"), None, each) for each in splits]
-    return pc.coalesce(*held, *splits)
 
 
 def _parents(names: pa.Array) -> pa.Array:

@@ -20,6 +20,7 @@ from dalsegno.data.readers.naming import one_for_each_file, parents_of
 from dalsegno.data.readers.overlap import without_overlap
 from dalsegno.data.readers.packed import read_packed
 from dalsegno.data.readers.shards import find_shards, holds_media, is_pattern, is_shard
+from dalsegno.data.readers.unplaced import require_placed
 from dalsegno.data.splits import ANY_WORD, folder_of, is_bare, split_among, split_folders, stem_of
 from dalsegno.errors import InputError, suggest
 from dalsegno.media.text import composed
@@ -72,8 +73,13 @@ def _read_common_layout(place: str, reading: Reading) -> Manifest:
         if shards := _shards_in(files, reader):
             files.count_unused(shards)
             notes.pass_over(f"loose {reading.kind.noun} beside the shards", len(files.media))
-            return read_packed(shards, reading, is_folder=True)
-        return reader.read()
+            items = read_packed(shards, reading, is_folder=True)
+        else:
+            items = reader.read()
+            if files.folder.has_links:
+                items = without_overlap(items, notes, through_links=True)
+        require_placed(items, files, reading)
+        return items
     if is_pattern(place):
         notes.is_storable = False
         return read_packed(find_shards(place), reading, is_folder=False)

@@ -13,6 +13,7 @@ import pyarrow as pa
 from dalsegno.data.blob import Blob, Member
 from dalsegno.data.folders import is_clutter
 from dalsegno.data.readers.shard_items import ShardItems, digests, inner_name
+from dalsegno.data.splits import is_sure, mentions_splitting, stem_of
 from dalsegno.data.stores.shard_files import GZIPPED_SUFFIXES, open_tar
 from dalsegno.errors import InputError
 from dalsegno.media.text import decode_text
@@ -27,6 +28,7 @@ _TEXT_FIELDS = {
     ".transcript": "transcript",
     ".txt": "text",
 }
+_TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".scp", ".lst")
 _LARGEST_SIDECAR = 16 << 20
 _LARGEST_ITEM = 2**31 - 4096  # what one read of a file can give
 
@@ -34,7 +36,7 @@ _LARGEST_ITEM = 2**31 - 4096  # what one read of a file can give
 def read_tar(shard: Blob, suffixes: Collection[str]) -> pa.Table:
     """One row for each member that ends in one of `suffixes`."""
     items = ShardItems(shard)
-    found, sidecars = _scan(items, suffixes)
+    found, sidecars, tables = _scan(items, suffixes)
     stems = {posixpath.splitext(member.name)[0] for member, _ in found}
     beside = defaultdict(list)
     # JSON comes first, so that a text file of its own overrides a field.
@@ -56,6 +58,7 @@ def read_tar(shard: Blob, suffixes: Collection[str]) -> pa.Table:
             continue
         items.add(member, digest)
         rows.append(row)
+    _refuse_lists(shard, [*unused, *tables], [member.name for member, _ in found])
     if unused:
         items.passed_over["text in a tar with nothing of its name beside it"] += len(unused)
     names = dict.fromkeys(name for row in rows for name in row)
@@ -63,12 +66,26 @@ def read_tar(shard: Blob, suffixes: Collection[str]) -> pa.Table:
     return items.table({name: pa.array([row.get(name) for row in rows]) for name in names})
 
 
+def _refuse_lists(shard: Blob, others: list[str], members: list[str]) -> None:
+    """A packed folder may have lists, which may state splits or parts, and are not read."""
+    keys = set(map(_key, members))
+    for name in sorted(others) if members else ():
+        stem = stem_of(name)
+        is_list = is_sure(stem) or mentions_splitting(stem) or name.endswith(_TABLE_SUFFIXES)
+        if is_list and _key(name) not in keys:
+            raise InputError(
+                f"it holds the list {name}, and lists are not read inside a tar",
+                path=shard.file,
+                remedy="Unpack it and pass the folder, or pack it again without the list.",
+            )
+
+
 def _scan(
     items: ShardItems, suffixes: Collection[str]
-) -> tuple[list[tuple[Member, str]], dict[str, bytes]]:
-    """The wanted members with their digests, and the content of the text files."""
+) -> tuple[list[tuple[Member, str]], dict[str, bytes], list[str]]:
+    """The wanted members with their digests, the content of the text files, and the tables."""
     found: dict[str, tuple[Member, str]] = {}
-    sidecars = {}
+    sidecars, tables = {}, []
     end = 0
     for entry, tar in _entries(items.shard.file):
         name, end = inner_name(entry.name), entry.offset_data + entry.size
@@ -97,10 +114,11 @@ def _scan(
             )
         else:
             items.passed_over[f"a {suffix or 'bare'} file in a tar"] += 1
+            tables += [name] if suffix in _TABLE_SUFFIXES else []
     members = list(found.values())
     if items.shard.file.lower().endswith(GZIPPED_SUFFIXES):
         members = [(m._replace(piece=0, piece_size=end, offset=m.piece), d) for m, d in members]
-    return members, sidecars
+    return members, sidecars, tables
 
 
 def _entries(place: str) -> Iterator[tuple[tarfile.TarInfo, Any]]:
