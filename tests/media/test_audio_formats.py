@@ -209,6 +209,42 @@ def test_integers_saved_as_floats_are_refused_and_an_overshoot_is_not(tmp_path):
             read(tmp_path / "loud.wav")
 
 
+def recorded(container_format, codec, tracks=1, gap=0):
+    """Three seconds at 48 kHz. After the first, the timestamps jump by `gap` samples."""
+    content = io.BytesIO()
+    with av.open(content, "w", container_format) as container:
+        for stream in [container.add_stream(codec, 48_000, layout="mono") for _ in range(tracks)]:
+            frame = av.AudioFrame.from_ndarray(sweep(48_000, 3)[None], format="fltp", layout="mono")
+            frame.sample_rate, frame.pts = 48_000, 0
+            for packet in [*stream.encode(frame), *stream.encode()]:
+                packet.pts = packet.dts = packet.pts + gap * (packet.pts > 48_000)
+                container.mux(packet)
+    return io.BytesIO(content.getvalue())
+
+
+@pytest.mark.parametrize(("container_format", "codec"), [("webm", "libopus"), ("mp4", "aac")])
+def test_a_dropout_is_silence_so_that_later_times_stay_true(container_format, codec):
+    file = recorded(container_format, codec, gap=24_000)
+    whole = read_audio(file, 48_000)
+    assert len(whole) / 48_000 == pytest.approx(3.5, abs=0.03)
+    assert audio_header(file).seconds == pytest.approx(3.5, abs=0.05)
+    assert not whole[52_000:70_000].any()
+    crop = read_crop(file, 48_000, 60_000, 24_000)
+    assert np.flatnonzero(crop)[0] == pytest.approx(np.flatnonzero(whole[60_000:])[0], abs=96)
+
+
+def test_sound_that_is_left_unread_is_reported():
+    assert "2 sound tracks" in inspect_audio(recorded("mp4", "aac", tracks=2)).warning
+    opus = by_libsndfile(sweep(16_000, 3), 16_000, "OGG", "OPUS")
+    middle = len(opus) // 2
+    damaged = opus[:middle] + bytes(2000) + opus[middle + 2000 :]
+    assert "1.0 s of its sound" in inspect_audio(io.BytesIO(damaged)).warning
+    for content in (recorded("mp4", "aac").getvalue(), by_libsndfile(sweep(8000, 1), 8000, "AIFF")):
+        assert inspect_audio(io.BytesIO(content)).warning is None
+        with pytest.raises(InputError, match="joined end to end"):
+            inspect_audio(io.BytesIO(2 * content))
+
+
 def test_a_fifo_is_refused_without_waiting(tmp_path):
     os.mkfifo(tmp_path / "a.wav")
     with pytest.raises(InputError, match="not a regular file"):

@@ -34,7 +34,7 @@ def _inspect(file: BinaryIO) -> Facts:
     return asdict(inspect_audio(file))
 
 
-AUDIO = Kind("audio-2", "audio files", AUDIO_SUFFIXES, _inspect)
+AUDIO = Kind("audio-3", "audio files", AUDIO_SUFFIXES, _inspect)
 
 
 class Recording:

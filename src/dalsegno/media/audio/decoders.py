@@ -32,6 +32,8 @@ _JOINED = "it is several files joined end to end"
 class Decoder(Protocol):
     rate: int
     channels: int
+    tracks: int
+    """How many sound tracks the file has, of which the first is read."""
 
     def stated_frames(self) -> int:
         """The length as far as it can be told without decoding."""
@@ -50,6 +52,7 @@ def open_audio(source: Readable) -> Iterator[Decoder]:
         # libsndfile moves the descriptor, of which a buffer would know nothing.
         file = getattr(given, "raw", given)
         stack.callback(file.seek, file.tell())
+        _refuse_joined_containers(file, name)
         if _outlasts_its_wav_header(file, name):
             yield stack.enter_context(open_with_ffmpeg(file, name, ignore_length="1"))
             return
@@ -78,6 +81,8 @@ def _open_with_libsndfile(file: BinaryIO, name: str, stack: ExitStack) -> Decode
 
 
 class _Libsndfile:
+    tracks = 1
+
     def __init__(self, sound: soundfile.SoundFile, file: BinaryIO, name: str) -> None:
         self._sound, self._file, self._name = sound, file, name
         self.rate: int = sound.samplerate
@@ -114,6 +119,23 @@ class _Libsndfile:
         self._file.seek(max(self._file.tell() - _READ_AHEAD_BYTES, 1))
         nearby = self._file.read(2 * _READ_AHEAD_BYTES)
         return _FLAC_START.search(nearby) is not None and self.stops_early()
+
+
+def _refuse_joined_containers(file: BinaryIO, name: str) -> None:
+    """Both libraries would read only the first of several MP4 or AIFF files joined with `cat`."""
+    file.seek(0)
+    start = file.read(8)
+    is_mp4 = start[4:] == b"ftyp"
+    if not is_mp4 and start[:4] != b"FORM":
+        return
+    header = start
+    for _ in range(_MOST_CHUNKS_BEFORE_DATA):
+        step = int.from_bytes(header[:4]) - 8 if is_mp4 else int.from_bytes(header[4:])
+        file.seek(max(step, 0), os.SEEK_CUR)
+        if step < 0 or len(header := file.read(8)) < 8:
+            return
+        if header[4:] == b"ftyp" or header[:4] == b"FORM":
+            raise undecodable(name, _JOINED)
 
 
 def _outlasts_its_wav_header(file: BinaryIO, name: str) -> bool:

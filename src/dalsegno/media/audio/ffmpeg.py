@@ -37,9 +37,14 @@ _OPTIONS = {
 }
 # Frames of lossy codecs overlap, so decoding starts this much before the wanted sample.
 _PRE_ROLL_SECONDS = 0.25
+# A recorder that drops out leaves a gap in the timestamps. It is silence, so that times stay true.
+_TIMED_FORMATS = ("matroska", "mov")
+_SHORTEST_GAP_SECONDS, _LONGEST_GAP_SECONDS = 0.05, 600
 _KEY_BYTES = 1 << 12
 _QUICKLY_COUNTED_BYTES = 1 << 20
 _MOST_REMEMBERED = 100_000
+
+_TimedBlocks = Iterator[tuple[int, np.ndarray]]
 
 _counted: dict[str, float] = {}
 
@@ -96,7 +101,7 @@ def _count(file: BinaryIO, name: str) -> float:
 
 
 def _count_once(file: BinaryIO, name: str, key: str) -> float:
-    kept = cache_folder() / "packets-1" / key
+    kept = cache_folder() / "packets-2" / key
     with suppress(OSError, ValueError):
         return float(kept.read_bytes())
     seconds = _count(file, name)
@@ -122,15 +127,21 @@ class FFmpegDecoder:
             raise undecodable(name, "its codec is unknown")
         self.rate: int = self._stream.rate
         self.channels: int = self._stream.channels
+        self.tracks = len(container.streams.audio)
+        self._format = container.format.name.split(",")[0]
         self._origin: int = self._stream.start_time or 0
         self._blocks = self._decode(None)
         self._left_over = np.zeros((0, self.channels), np.float32)
 
     def count_seconds(self) -> float:
-        packets = self._container.demux(self._stream)
-        durations = (packet.duration or 0 for packet in packets if not packet.is_discard)
-        # An Ogg stream's last packet may have a negative duration, which comes wrapped around.
-        ticks = sum(duration for duration in durations if duration < 2**31)
+        ticks, times = 0, []
+        for packet in self._container.demux(self._stream):
+            # An Ogg stream's last packet may have a negative duration, which comes wrapped around.
+            if not packet.is_discard and 0 < (packet.duration or 0) < 2**31:
+                ticks += packet.duration
+                times = [*times[:1], packet.pts or 0]
+        if self._format in _TIMED_FORMATS and times:  # gaps count too
+            ticks = max(ticks, times[-1] - times[0])
         return float(ticks * self._stream.time_base)
 
     def stated_frames(self) -> int:
@@ -138,10 +149,9 @@ class FFmpegDecoder:
 
     def seek(self, frame: int) -> int:
         seconds = frame / self.rate - _PRE_ROLL_SECONDS
-        container_format = self._container.format.name.split(",")[0]
-        if seconds <= 0 or container_format not in _SEEKABLE_FORMATS:
+        if seconds <= 0 or self._format not in _SEEKABLE_FORMATS:
             return 0
-        if container_format in _MILLISECOND_FORMATS:
+        if self._format in _MILLISECOND_FORMATS:
             self._origin = next(self._timed_blocks(), (0, None))[0]
         offset = int(seconds / self._stream.time_base) + self._origin
         try:
@@ -160,14 +170,27 @@ class FFmpegDecoder:
         return samples
 
     def _decode(self, first_frame: int | None) -> Iterator[np.ndarray]:
-        for timestamp, block in self._timed_blocks():
+        for timestamp, block in self._with_gaps_filled(self._timed_blocks()):
             if first_frame is not None:
                 seconds = (timestamp - self._origin) * self._stream.time_base
                 block = block[max(first_frame - round(seconds * self.rate), 0) :]
                 first_frame = None if len(block) else first_frame
             yield block
 
-    def _timed_blocks(self) -> Iterator[tuple[int, np.ndarray]]:
+    def _with_gaps_filled(self, blocks: _TimedBlocks) -> _TimedBlocks:
+        tick, end = float(self._stream.time_base), None
+        for timestamp, block in blocks:
+            if self._format in _TIMED_FORMATS and timestamp is not None:
+                gap = 0 if end is None else timestamp * tick - end
+                if gap > _LONGEST_GAP_SECONDS:
+                    raise undecodable(self._name, f"its timestamps jump by {gap:.0f} s")
+                if gap > _SHORTEST_GAP_SECONDS:
+                    silence = np.zeros((round(gap * self.rate), self.channels), np.float32)
+                    yield timestamp - round(gap / tick), silence
+                end = timestamp * tick + len(block) / self.rate
+            yield timestamp, block
+
+    def _timed_blocks(self) -> _TimedBlocks:
         import av
 
         to_float = av.AudioResampler(format="flt")

@@ -27,6 +27,7 @@ AUDIO_SUFFIXES = (
     *(".wav", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".m4a", ".aif", ".aiff", ".sph"),
     *(".3gp", ".aac", ".ac3", ".aifc", ".amr", ".ape", ".au", ".caf", ".m4b", ".mka", ".mkv"),
     *(".mov", ".mp2", ".mp4", ".rf64", ".shn", ".tta", ".w64", ".wave", ".webm", ".wma", ".wv"),
+    *(".3gpp", ".asf", ".bwf", ".eac3", ".m4v", ".mpga", ".ogv", ".snd", ".spx", ".weba", ".wmv"),
 )
 
 _BLOCK_FRAMES = 1 << 18
@@ -34,6 +35,8 @@ _BLOCK_FRAMES = 1 << 18
 _RESAMPLING_MARGIN_SECONDS = 0.05
 # Mixes and lossy codecs overshoot 1 a little. Integers that were saved as floats go far past this.
 _HIGHEST_PEAK = 16
+# What a lossy format states may be this much more than it decodes to.
+_PADDING_SECONDS = 0.5
 # Unrelated channels add up to the sum of their energies, and like ones to more.
 _CANCELLED_SHARE = 0.1
 _CANCELLED = (
@@ -65,6 +68,10 @@ def inspect_audio(source: Readable, *, channel: int | None = None) -> AudioInfo:
         mono = _Mono(decoder, name_of(source), channel)
         frames = sum(len(block) for block in mono.blocks())
         warning = _CANCELLED if mono.cancels else None
+        if decoder.tracks > 1:
+            warning = f"it has {decoder.tracks} sound tracks, and only the first is read."
+        elif (lost := (decoder.stated_frames() - frames) / decoder.rate) > _PADDING_SECONDS:
+            warning = f"it is damaged: {lost:.1f} s of its sound cannot be decoded."
         return AudioInfo(frames, decoder.rate, decoder.channels, warning)
 
 
