@@ -32,7 +32,8 @@ class Recipe(nn.Module):
     """Implement `__init__`, `data` and `forward`, and annotate `config` with its class.
 
     `__init__` builds the networks from the config and the facts alone, without touching the data
-    or the network.
+    or the network. A `source` is one that `data` gave and a `batch` one that it made, so a
+    subclass annotates them with its own classes.
     """
 
     config: RunConfig
@@ -57,10 +58,10 @@ class Recipe(nn.Module):
         """The weights of the `Frozen` module with this name. None keeps its seeded start."""
         return None
 
-    def initialize(self, source: Source) -> None:
+    def initialize(self, source: Any) -> None:
         """Set starting values that need the training data or a teacher. It runs once."""
 
-    def before_loading(self, source: Source) -> None:
+    def before_loading(self, source: Any) -> None:
         """Hand the training data what its workers need from the recipe, such as a feature cache.
 
         It runs at every start, once the frozen networks are loaded and on their device.
@@ -101,7 +102,7 @@ class Recipe(nn.Module):
         """The validation metrics, from the merged tally of all batches."""
         return tally.means()
 
-    def evaluate(self, source: Source) -> Metrics:
+    def evaluate(self, source: Any) -> Metrics:
         """What `dalsegno evaluate` adds to the validation metrics: those too slow for training."""
         return {}
 
