@@ -26,8 +26,8 @@ from dalsegno.families.diarization import RATE
 from dalsegno.families.diarization.config.data import corpus_config
 from dalsegno.families.diarization.data.simulate import Simulation, converse, read_speakers
 from dalsegno.families.diarization.data.utterances import Utterance
-from dalsegno.families.diarization.infer.pipeline import Pipeline
 from dalsegno.families.diarization.models.embedder import BaseEmbedder
+from dalsegno.families.diarization.models.pipeline import Pipeline
 from dalsegno.families.diarization.models.segmenter import Segmenter
 from dalsegno.importing.speakers import open_model
 from dalsegno.media.audio.files import write_audio
@@ -91,7 +91,9 @@ def write_conversations(name: str, voices: Path, out: Path) -> None:
             settings = Simulation(
                 seconds=plan.seconds, min_speakers=count, max_speakers=count, reuse=True
             )
-            waveform, turns = converse({each: readers[each] for each in plan.readers}, settings, rng)
+            waveform, turns = converse(
+                {each: readers[each] for each in plan.readers}, settings, rng
+            )
             stem = f"{name}-{number:02d}-{plan.channel}"
             write_audio(folder / f"{stem}.flac", through(plan.channel, waveform, rng), RATE)
             (folder / f"{stem}.rttm").write_bytes(format_rttm({stem: turns}).encode())

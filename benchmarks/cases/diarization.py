@@ -65,8 +65,8 @@ def pyannet_peer(bench: Bench) -> Work:
 
 def diarize_ours(bench: Bench) -> Work:
     from dalsegno.families.diarization.config.recipes import EmbedderNetwork, SegmenterNetwork
-    from dalsegno.families.diarization.infer.pipeline import Pipeline
     from dalsegno.families.diarization.models.embedder import Embedder
+    from dalsegno.families.diarization.models.pipeline import Pipeline
     from dalsegno.families.diarization.models.segmenter import Outputs, Segmenter, SegmenterConfig
 
     outputs = Outputs(target="speakers", labels=[str(number) for number in range(SPEAKERS)])

@@ -12,10 +12,10 @@ from dalsegno.engine.contract.model import Model
 from dalsegno.engine.load import hub
 from dalsegno.engine.load.loading import require_kind
 from dalsegno.errors import InputError
-from dalsegno.families.diarization.infer.pipeline import Pipeline
-from dalsegno.families.diarization.infer.plda import Plda
-from dalsegno.families.diarization.infer.thresholds import Thresholds
+from dalsegno.families.diarization.config.thresholds import Thresholds
+from dalsegno.families.diarization.models.clustering.plda import Plda
 from dalsegno.families.diarization.models.embedder import BaseEmbedder
+from dalsegno.families.diarization.models.pipeline import Pipeline
 from dalsegno.families.diarization.models.segmenter import Segmenter
 from dalsegno.importing.stated import Stated
 

@@ -14,8 +14,8 @@ from dalsegno.engine.load.loading import is_stored_model, load_model
 from dalsegno.engine.randomness import seeded
 from dalsegno.engine.save.model_folder import CONFIG_FILE, save_model
 from dalsegno.errors import InputError
-from dalsegno.families.diarization.infer.pipeline import Pipeline
 from dalsegno.families.diarization.models.foreign import OnnxEmbedder, OnnxEncoder
+from dalsegno.families.diarization.models.pipeline import Pipeline
 from dalsegno.importing import campplus, pyannote, pyannote_pipeline, wespeaker
 from dalsegno.importing.conversion import Request
 from dalsegno.importing.stated import Stated

@@ -4,18 +4,22 @@ import numpy as np
 import pytest
 from scipy.cluster.hierarchy import fcluster, linkage
 
-from dalsegno.families.diarization.evaluate.der import count_errors
-from dalsegno.families.diarization.infer import vbx
-from dalsegno.families.diarization.infer.analysis import PieceAnalysis
-from dalsegno.families.diarization.infer.clustering import SpeakerCount, means_by_label, units
-from dalsegno.families.diarization.infer.counting import Voices
-from dalsegno.families.diarization.infer.pieces import find_pieces, read_pieces
-from dalsegno.families.diarization.infer.plda import Plda
-from dalsegno.families.diarization.infer.thresholds import USUAL
+from dalsegno.families.diarization.config.thresholds import USUAL
+from dalsegno.families.diarization.models.analysis import PieceAnalysis
+from dalsegno.families.diarization.models.clustering import vbx
+from dalsegno.families.diarization.models.clustering.agglomerative import (
+    SpeakerCount,
+    means_by_label,
+    units,
+)
+from dalsegno.families.diarization.models.clustering.counting import Voices
+from dalsegno.families.diarization.models.clustering.plda import Plda
+from dalsegno.families.diarization.models.pieces import find_pieces, read_pieces
 from dalsegno.families.diarization.models.windows import Windows
 from dalsegno.families.diarization.networks.frames import Frames
 from dalsegno.media.problems import Problems
 from dalsegno.media.turns.annotations import Turn, read_rttm
+from dalsegno.media.turns.der import count_errors
 
 WINDOWS = Windows(160_000, Frames(270, 991), 4)
 TURNS = [Turn(1, 9, "b"), Turn(7.5, 14, "a"), Turn(16, 22, "c"), Turn(22.5, 30, "b")]

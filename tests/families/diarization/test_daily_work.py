@@ -13,8 +13,8 @@ from dalsegno.engine.save.model_folder import save_model
 from dalsegno.errors import InputError
 from dalsegno.families.diarization.config.recipes import EmbedderNetwork
 from dalsegno.families.diarization.infer import transcripts
-from dalsegno.families.diarization.infer.pipeline import Pipeline
 from dalsegno.families.diarization.models.embedder import Embedder
+from dalsegno.families.diarization.models.pipeline import Pipeline
 from dalsegno.families.diarization.models.segmenter import Segmenter
 from dalsegno.importing.speakers import open_model
 from dalsegno.media.audio.files import read_audio, resample

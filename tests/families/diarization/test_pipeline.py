@@ -11,15 +11,19 @@ import dalsegno
 from dalsegno.errors import InputError
 from dalsegno.families.diarization.config.data import CorpusConfig
 from dalsegno.families.diarization.data.conversations import held_out_conversations
-from dalsegno.families.diarization.evaluate.der import count_errors
-from dalsegno.families.diarization.infer.analysis import Analysis
-from dalsegno.families.diarization.infer.clustering import Dendrogram, SpeakerCount, assign
+from dalsegno.families.diarization.models.analysis import Analysis
+from dalsegno.families.diarization.models.clustering.agglomerative import (
+    Dendrogram,
+    SpeakerCount,
+    assign,
+)
 from dalsegno.families.diarization.models.segmenter import hysteresis
 from dalsegno.families.diarization.models.windows import Windows
 from dalsegno.families.diarization.networks.frames import Frames
 from dalsegno.media.audio.files import read_audio, write_audio
 from dalsegno.media.problems import Problems
 from dalsegno.media.turns.annotations import Turn, read_rttm
+from dalsegno.media.turns.der import count_errors
 
 WINDOWS = Windows(80_000, Frames(270, 991))
 ANY = SpeakerCount()

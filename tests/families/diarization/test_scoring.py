@@ -10,11 +10,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dalsegno.families.diarization.data import spans
-from dalsegno.families.diarization.evaluate.der import count_errors
 from dalsegno.families.diarization.evaluate.ranking import area_under_roc, equal_error_rate
 from dalsegno.families.diarization.evaluate.scoring import score_files
+from dalsegno.media.turns import spans
 from dalsegno.media.turns.annotations import Turn, format_rttm
+from dalsegno.media.turns.der import count_errors
 
 REFERENCE = [Turn(0, 10, "A"), Turn(8, 15, "B")]
 HYPOTHESIS = [Turn(0, 11, "x"), Turn(11, 16, "y")]

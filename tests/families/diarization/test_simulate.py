@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from dalsegno.families.diarization.data import spans
 from dalsegno.families.diarization.data.simulate import find_speech
 from dalsegno.media.audio.files import read_audio, write_audio
 from dalsegno.media.problems import Problems
+from dalsegno.media.turns import spans
 from dalsegno.media.turns.annotations import read_rttm
 
 RATE = 16_000

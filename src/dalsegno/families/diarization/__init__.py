@@ -11,7 +11,7 @@ MODELS = {
     "embedder": "models.embedder:Embedder",
     "onnx-embedder": "models.foreign:OnnxEmbedder",
     "pretrained-embedder": "models.foreign:PretrainedEmbedder",
-    "pipeline": "infer.pipeline:Pipeline",
+    "pipeline": "models.pipeline:Pipeline",
     "segmenter": "models.segmenter:Segmenter",
 }
 HUGGING_FACE = {

@@ -16,7 +16,6 @@ from dalsegno.engine import Source
 from dalsegno.errors import InputError, suggest
 from dalsegno.families.diarization import RATE
 from dalsegno.families.diarization.config.recipes import SegmenterRun
-from dalsegno.families.diarization.data import spans
 from dalsegno.families.diarization.data.conversations import (
     Conversation,
     describe_conversations,
@@ -25,6 +24,7 @@ from dalsegno.families.diarization.data.conversations import (
 from dalsegno.families.diarization.data.crops import CropReader, draw_by_size
 from dalsegno.families.diarization.data.entries import Field
 from dalsegno.families.diarization.networks.frames import Frames
+from dalsegno.media.turns import spans
 from dalsegno.media.turns.annotations import Turn
 from dalsegno.storage import digest_json
 

@@ -12,9 +12,9 @@ from dalsegno.data.item import Item
 from dalsegno.data.splits import Split
 from dalsegno.errors import InputError
 from dalsegno.families.diarization.config.data import CorpusConfig
-from dalsegno.families.diarization.data import spans
 from dalsegno.families.diarization.data.entries import Entry
 from dalsegno.families.diarization.data.kinds import open_labelled
+from dalsegno.media.turns import spans
 from dalsegno.media.turns.annotations import Span, Turn
 
 logger = logging.getLogger(__name__)

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from dalsegno.errors import InputError
 from dalsegno.families.diarization.data.names import did_you_mean
@@ -11,9 +11,6 @@ from dalsegno.families.diarization.data.registry import Node
 from dalsegno.media.problems import Problems
 from dalsegno.media.turns import annotations
 from dalsegno.media.turns.annotations import Labels, recording_id
-
-if TYPE_CHECKING:
-    from dalsegno.families.diarization.data.protocols import Subset
 
 logger = logging.getLogger(__name__)
 
@@ -26,11 +23,17 @@ _READERS = {
 TIMED_SUFFIXES = {"annotation": (".rttm", ".lab", ".txt"), "annotated": (".uem", ".lab")}
 
 
+class SubsetFiles(Protocol):
+    def file(self, node: Node, name: str = "") -> Path: ...
+    def filled(self, template: str, name: str) -> str: ...
+    def listed_ids(self) -> set[str]: ...
+
+
 class FieldReader:
     """One key of a subset: a file for all recordings, or a template with `{uri}`."""
 
     def __init__(
-        self, subset: "Subset", node: Node, listed: Collection[str], problems: Problems
+        self, subset: SubsetFiles, node: Node, listed: Collection[str], problems: Problems
     ) -> None:
         self._subset, self._node, self._listed, self._problems = subset, node, listed, problems
         self._suffix = Path(node.text()).suffix.lower()

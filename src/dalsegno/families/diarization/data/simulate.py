@@ -16,7 +16,6 @@ from dalsegno.data.splits import Split
 from dalsegno.errors import InputError
 from dalsegno.families.diarization import RATE
 from dalsegno.families.diarization.config.data import CorpusConfig
-from dalsegno.families.diarization.data import spans
 from dalsegno.families.diarization.data.utterances import (
     Utterance,
     by_speaker,
@@ -24,6 +23,7 @@ from dalsegno.families.diarization.data.utterances import (
     read_utterances,
 )
 from dalsegno.media.audio.files import write_audio
+from dalsegno.media.turns import spans
 from dalsegno.media.turns.annotations import Span, Turn, format_rttm
 from dalsegno.storage import building_folder, require_unused
 

@@ -13,12 +13,12 @@ from dalsegno.data.splits import Split
 from dalsegno.errors import InputError
 from dalsegno.families.diarization import RATE
 from dalsegno.families.diarization.config.data import CorpusConfig
-from dalsegno.families.diarization.data import spans
 from dalsegno.families.diarization.data.conversations import Conversation, conversation_of
 from dalsegno.families.diarization.data.entries import ENTRY_COLUMN, TRIALS_COLUMN
 from dalsegno.families.diarization.data.kinds import open_labelled, two_speakers_held_out
 from dalsegno.families.diarization.data.label_files import read_blob
 from dalsegno.media.problems import Problems
+from dalsegno.media.turns import spans
 from dalsegno.media.turns.annotations import Trial, read_trials
 from dalsegno.storage import digest_json
 

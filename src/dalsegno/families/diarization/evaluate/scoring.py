@@ -10,11 +10,10 @@ from typing import Any
 
 from dalsegno.data.folders import find_files
 from dalsegno.errors import InputError
-from dalsegno.families.diarization.data import spans
 from dalsegno.families.diarization.data.names import did_you_mean
-from dalsegno.families.diarization.evaluate.der import Errors, count_errors
 from dalsegno.media.problems import Problems
 from dalsegno.media.samples import Picture
+from dalsegno.media.turns import spans
 from dalsegno.media.turns.annotations import (
     Labels,
     Span,
@@ -25,6 +24,7 @@ from dalsegno.media.turns.annotations import (
     read_uem,
     recording_id,
 )
+from dalsegno.media.turns.der import Errors, count_errors
 
 logger = logging.getLogger(__name__)
 

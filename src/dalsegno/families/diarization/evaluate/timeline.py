@@ -9,7 +9,7 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from scipy.optimize import linear_sum_assignment
 
-from dalsegno.families.diarization.data import spans
+from dalsegno.media.turns import spans
 from dalsegno.media.turns.annotations import Span, Turn
 
 _WIDTH_INCHES = 10

@@ -20,19 +20,19 @@ from dalsegno.engine.load.loading import load_model, require_kind
 from dalsegno.engine.save.model_folder import save_model
 from dalsegno.errors import InputError
 from dalsegno.families.diarization.config.data import CorpusConfig
-from dalsegno.families.diarization.data import spans
 from dalsegno.families.diarization.data.conversations import held_out_conversations
 from dalsegno.families.diarization.infer import transcripts
-from dalsegno.families.diarization.infer.analysis import Diarization
-from dalsegno.families.diarization.infer.clustering import SpeakerCount, units
 from dalsegno.families.diarization.infer.ids import recording_ids
-from dalsegno.families.diarization.infer.listening import Listener
-from dalsegno.families.diarization.infer.pipeline import Pipeline
 from dalsegno.families.diarization.infer.tuning import tune
+from dalsegno.families.diarization.models.analysis import Diarization
+from dalsegno.families.diarization.models.clustering.agglomerative import SpeakerCount, units
 from dalsegno.families.diarization.models.embedder import BaseEmbedder
+from dalsegno.families.diarization.models.listening import Listener
+from dalsegno.families.diarization.models.pipeline import Pipeline
 from dalsegno.families.diarization.models.segmenter import Segmenter
 from dalsegno.media.problems import Problems
 from dalsegno.media.samples import Picture
+from dalsegno.media.turns import spans
 from dalsegno.media.turns.annotations import Turn, format_rttm, recording_id
 from dalsegno.storage import require_unused, write_atomically
 

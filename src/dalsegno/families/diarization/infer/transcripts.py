@@ -45,7 +45,7 @@ def attribute(words: Sequence[Said], turns: Sequence[Turn]) -> list[Remark]:
         totals = np.bincount(owners, shared.clip(min=0))
         best = totals.argmax() if totals.any() else owners[shared.argmax()]
         goes_on = speakers and totals.any() and np.isclose(totals[speakers[-1]], totals[best])
-        speakers.append(speakers[-1] if goes_on else best)
+        speakers.append(speakers[-1] if goes_on else int(best))
     runs = groupby(zip(speakers, words, strict=True), key=lambda pair: pair[0])
     return [Remark(labels[speaker], [word for _, word in run]) for speaker, run in runs]
 

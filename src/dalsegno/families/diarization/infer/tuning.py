@@ -12,14 +12,14 @@ from typing import Any, get_args
 
 import numpy as np
 
+from dalsegno.families.diarization.config.thresholds import Linkage, Thresholds
 from dalsegno.families.diarization.data.conversations import Conversation
-from dalsegno.families.diarization.evaluate.der import Errors, count_errors
-from dalsegno.families.diarization.infer.analysis import Assignment, BaseAnalysis
-from dalsegno.families.diarization.infer.clustering import Linkage, SpeakerCount
-from dalsegno.families.diarization.infer.listening import Listener
-from dalsegno.families.diarization.infer.pipeline import Pipeline
-from dalsegno.families.diarization.infer.plda import Plda
-from dalsegno.families.diarization.infer.thresholds import Thresholds
+from dalsegno.families.diarization.models.analysis import Assignment, BaseAnalysis
+from dalsegno.families.diarization.models.clustering.agglomerative import SpeakerCount
+from dalsegno.families.diarization.models.clustering.plda import Plda
+from dalsegno.families.diarization.models.listening import Listener
+from dalsegno.families.diarization.models.pipeline import Pipeline
+from dalsegno.media.turns.der import Errors, count_errors
 from dalsegno.storage import digest_bytes
 
 logger = logging.getLogger(__name__)

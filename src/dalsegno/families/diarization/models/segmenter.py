@@ -15,7 +15,6 @@ from dalsegno.engine.export import OnnxGraph
 from dalsegno.errors import InputError
 from dalsegno.families.diarization import RATE
 from dalsegno.families.diarization.config.recipes import ChunkSeconds, SegmenterNetwork
-from dalsegno.families.diarization.data import spans
 from dalsegno.families.diarization.models.windows import (
     AudioInput,
     Windows,
@@ -25,6 +24,7 @@ from dalsegno.families.diarization.models.windows import (
 from dalsegno.families.diarization.networks import encoders
 from dalsegno.families.diarization.networks.powerset import Powerset
 from dalsegno.families.diarization.networks.recurrent import RecurrentLayer
+from dalsegno.media.turns import spans
 from dalsegno.media.turns.annotations import Turn
 
 

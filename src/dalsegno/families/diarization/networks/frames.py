@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from dalsegno.families.diarization import RATE
-from dalsegno.families.diarization.data.spans import runs
 from dalsegno.media.turns.annotations import Span, Turn
+from dalsegno.media.turns.spans import runs
 
 
 class Frames(NamedTuple):

@@ -10,12 +10,12 @@ from dalsegno.engine import Model, Recipe, Source
 from dalsegno.engine.contract.recipe import Facts
 from dalsegno.families.diarization import RATE
 from dalsegno.families.diarization.config.recipes import SegmenterRun
-from dalsegno.families.diarization.data import spans
 from dalsegno.families.diarization.data.chunks import Chunks, ChunkSource
 from dalsegno.families.diarization.data.conversations import Conversation, read_conversations
 from dalsegno.families.diarization.models.segmenter import Outputs, Segmenter, SegmenterConfig
 from dalsegno.families.diarization.networks.encoders import SelfSupervised
 from dalsegno.media.samples import Audio, Picture, Sample
+from dalsegno.media.turns import spans
 from dalsegno.media.turns.annotations import Turn
 from dalsegno.nn.teachers import UNTRAINED, describe_teacher, teacher_weights
 

@@ -15,10 +15,8 @@ from dalsegno.families.diarization.config.recipes import (
     SegmentationRun,
     SegmenterRun,
 )
-from dalsegno.families.diarization.data import spans
 from dalsegno.families.diarization.data.chunks import Chunks
 from dalsegno.families.diarization.data.conversations import Conversation
-from dalsegno.families.diarization.evaluate.der import Errors
 from dalsegno.families.diarization.models.segmenter import Outputs
 from dalsegno.families.diarization.networks.powerset import SpeakerMatching
 from dalsegno.families.diarization.recipes.frames import (
@@ -26,6 +24,8 @@ from dalsegno.families.diarization.recipes.frames import (
     binary_loss,
     training_conversations,
 )
+from dalsegno.media.turns import spans
+from dalsegno.media.turns.der import Errors
 
 _COVERED_SHARE = 0.97
 

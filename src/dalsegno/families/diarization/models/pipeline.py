@@ -18,22 +18,22 @@ from dalsegno.errors import InputError
 from dalsegno.families.diarization import RATE
 from dalsegno.families.diarization.config.data import CorpusConfig
 from dalsegno.families.diarization.config.recipes import EmbedderNetwork
+from dalsegno.families.diarization.config.thresholds import USUAL, Thresholds
 from dalsegno.families.diarization.data.conversations import held_out_conversations
-from dalsegno.families.diarization.evaluate.der import Errors, count_errors
-from dalsegno.families.diarization.infer.analysis import BaseAnalysis, Diarization
-from dalsegno.families.diarization.infer.clustering import SpeakerCount
-from dalsegno.families.diarization.infer.listening import Listener
-from dalsegno.families.diarization.infer.plda import Plda, PldaShape
-from dalsegno.families.diarization.infer.thresholds import USUAL, Thresholds
+from dalsegno.families.diarization.models.analysis import BaseAnalysis, Diarization
+from dalsegno.families.diarization.models.clustering.agglomerative import SpeakerCount
+from dalsegno.families.diarization.models.clustering.plda import Plda, PldaShape
 from dalsegno.families.diarization.models.embedder import BaseEmbedder, Embedder
 from dalsegno.families.diarization.models.foreign import (
     OnnxConfig,
     OnnxEmbedder,
     PretrainedEmbedder,
 )
+from dalsegno.families.diarization.models.listening import Listener
 from dalsegno.families.diarization.models.segmenter import Segmenter, SegmenterConfig
 from dalsegno.families.diarization.models.windows import AudioInput, at_our_rate
 from dalsegno.media.turns.annotations import Turn
+from dalsegno.media.turns.der import Errors, count_errors
 from dalsegno.nn.hugging_face import HuggingFaceConfig
 from dalsegno.runs.record import Metrics
 
@@ -83,7 +83,7 @@ class Pipeline(Model):
         super().__init__(config)
         self.segmenter = segmenter or Segmenter(config.segmenter)
         self.embedder = embedder or _EMBEDDERS[type(config.embedder)].rebuild(config.embedder, {})
-        self.plda = config.plda and Plda(config.plda)
+        self.plda = None if config.plda is None else Plda(config.plda)
 
     @classmethod
     def of(
@@ -131,8 +131,14 @@ class Pipeline(Model):
 
         With `exclusive`, each moment has at most one speaker, as transcripts need.
         """
-        bounds = {"speakers": speakers, "min_speakers": min_speakers, "max_speakers": max_speakers}
-        return self.diarize(at_our_rate(audio, rate), **bounds, exclusive=exclusive).turns
+        return self.diarize(
+            audio,
+            speakers=speakers,
+            min_speakers=min_speakers,
+            max_speakers=max_speakers,
+            exclusive=exclusive,
+            rate=rate,
+        ).turns
 
     def diarize(
         self,

@@ -6,7 +6,8 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from dalsegno.config import Section
 from dalsegno.families.diarization.config.recipes import ChunkSeconds
-from dalsegno.families.diarization.infer.clustering import Linkage
+
+Linkage = Literal["centroid", "average"]
 
 
 class Thresholds(Section):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from dalsegno.families.diarization.data import spans
+from dalsegno.media.turns import spans
 from dalsegno.media.turns.annotations import Span, Turn
 
 # Less than this is rounding, as where a collar ends just at a turn's end.

@@ -3,15 +3,13 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
 
 import numpy as np
 from scipy.cluster.hierarchy import linkage
 from scipy.optimize import linear_sum_assignment
 
 from dalsegno.errors import InputError
-
-Linkage = Literal["centroid", "average"]
+from dalsegno.families.diarization.config.thresholds import Linkage
 
 # Linkage needs every pairwise distance: 64 MB for this many, and gigabytes for two hours' worth.
 MOST_CLUSTERED = 4000

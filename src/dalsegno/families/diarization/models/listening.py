@@ -15,15 +15,15 @@ from dalsegno.data.feature_cache import FeatureCache
 from dalsegno.engine import Model
 from dalsegno.errors import InputError
 from dalsegno.families.diarization import RATE
-from dalsegno.families.diarization.infer.analysis import Analysis, BaseAnalysis, PieceAnalysis
-from dalsegno.families.diarization.infer.pieces import (
+from dalsegno.families.diarization.config.thresholds import Thresholds
+from dalsegno.families.diarization.models.analysis import Analysis, BaseAnalysis, PieceAnalysis
+from dalsegno.families.diarization.models.embedder import BaseEmbedder, Embedder
+from dalsegno.families.diarization.models.pieces import (
     embed_each,
     find_pieces,
     read_pieces,
     samples_of,
 )
-from dalsegno.families.diarization.infer.thresholds import Thresholds
-from dalsegno.families.diarization.models.embedder import BaseEmbedder, Embedder
 from dalsegno.families.diarization.models.segmenter import Segmenter
 from dalsegno.families.diarization.models.windows import AudioInput
 from dalsegno.storage import digest_bytes

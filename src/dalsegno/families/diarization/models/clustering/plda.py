@@ -9,7 +9,7 @@ from scipy.linalg import eigh
 from torch import Tensor, nn
 
 from dalsegno.config import Section
-from dalsegno.families.diarization.infer.clustering import means_by_label, units
+from dalsegno.families.diarization.models.clustering.agglomerative import means_by_label, units
 
 MOST_DIMENSIONS = 128
 

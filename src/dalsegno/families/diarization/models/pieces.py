@@ -98,6 +98,6 @@ def _cut(turn: np.ndarray, per_second: float) -> Iterator[np.ndarray]:
     cuts = [0]
     for at in np.flatnonzero(np.diff(turn) > _CUTTING_PAUSE_SECONDS * per_second) + 1:
         if min(at - cuts[-1], len(turn) - at) >= shortest:
-            cuts.append(at)
+            cuts.append(int(at))
     for part in np.split(turn, cuts[1:]):
         yield from np.array_split(part, np.ceil(len(part) / (_LONGEST_SECONDS * per_second)))

@@ -9,19 +9,18 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from dalsegno.families.diarization import RATE
-from dalsegno.families.diarization.data import spans
-from dalsegno.families.diarization.infer.clustering import (
+from dalsegno.families.diarization.config.thresholds import Linkage, Thresholds
+from dalsegno.families.diarization.models.clustering.agglomerative import (
     Dendrogram,
-    Linkage,
     SpeakerCount,
     assign,
     units,
 )
-from dalsegno.families.diarization.infer.counting import Hearing, Voices
-from dalsegno.families.diarization.infer.pieces import NOBODY
-from dalsegno.families.diarization.infer.plda import Plda
-from dalsegno.families.diarization.infer.thresholds import Thresholds
+from dalsegno.families.diarization.models.clustering.counting import Hearing, Voices
+from dalsegno.families.diarization.models.clustering.plda import Plda
+from dalsegno.families.diarization.models.pieces import NOBODY
 from dalsegno.families.diarization.models.windows import Windows
+from dalsegno.media.turns import spans
 from dalsegno.media.turns.annotations import Span, Turn
 
 # An embedding of less lone speech than this share of a window is too noisy to shape a cluster.
@@ -229,7 +228,7 @@ class PieceAnalysis(BaseAnalysis):
         ]
 
     def assign(self, thresholds: Thresholds, count: SpeakerCount, plda: Plda | None) -> Assignment:
-        is_active = self.is_speaking.any(1)
+        is_active: np.ndarray = np.any(self.is_speaking, axis=1)
         if not len(self.vectors):
             return Assignment(np.full(is_active.shape, NOBODY), self.vectors)
         if thresholds.method == "vbx":

@@ -11,10 +11,14 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from dalsegno.families.diarization.infer import vbx
-from dalsegno.families.diarization.infer.clustering import Dendrogram, Linkage, SpeakerCount, units
-from dalsegno.families.diarization.infer.plda import MOST_DIMENSIONS, Plda
-from dalsegno.families.diarization.infer.thresholds import Thresholds
+from dalsegno.families.diarization.config.thresholds import Linkage, Thresholds
+from dalsegno.families.diarization.models.clustering import vbx
+from dalsegno.families.diarization.models.clustering.agglomerative import (
+    Dendrogram,
+    SpeakerCount,
+    units,
+)
+from dalsegno.families.diarization.models.clustering.plda import MOST_DIMENSIONS, Plda
 
 _MOST_STARTING_CLUSTERS = 200
 # The mean of t seconds is about t / (t + _NOISE_SECONDS) voice. Speech past the cap adds little.

@@ -1,0 +1,1 @@
+"""From the vectors of a recording to its speakers."""
