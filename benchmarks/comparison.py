@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from benchmarks.cases import CASES
 from benchmarks.peer_environment import ROOT
 
 _WARM_UP_ROUNDS = 2
@@ -29,12 +30,13 @@ class Comparison:
     profile: bool = False
 
     def run(self, case: str) -> dict[str, Any]:
+        warm_up, timed = (0, 1) if CASES[case].is_long else (_WARM_UP_ROUNDS, self.rounds)
         with self._started(case, "ours") as ours, self._started(case, "peer") as peer:
             sides = {"ours": ours, "peer": peer}
             rounds = [
                 {name: ask("seconds") for name, ask in sides.items()}
-                for _ in range(_WARM_UP_ROUNDS + self.rounds)
-            ][_WARM_UP_ROUNDS:]
+                for _ in range(warm_up + timed)
+            ][warm_up:]
             result = {
                 name: {**_summary([each[name] for each in rounds]), **ask("facts")}
                 for name, ask in sides.items()
@@ -77,5 +79,7 @@ class Comparison:
 
 def _summary(seconds: list[float]) -> dict[str, float]:
     """The median, and half the distance between the quartiles as a share of it."""
+    if len(seconds) == 1:
+        return {"seconds": seconds[0], "spread": 0.0}
     low, median, high = statistics.quantiles(seconds, n=4, method="inclusive")
     return {"seconds": median, "spread": (high - low) / 2 / median}

@@ -9,13 +9,15 @@ class Case(NamedTuple):
     """`baseline` is the same model from stock `torch.nn` parts, where there is no package."""
     target: float
     """The ratio that we aim for on one CPU core."""
+    is_long: bool = False
+    """It takes minutes, so it is timed once, with no warm-up."""
 
 
 CASES = {
     "tera": Case("speech", "s3prl", 1.5),
     "apc": Case("speech", "s3prl", 1.6),
-    "pyannet": Case("diarization", "pyannote.audio", 1.2),
-    "diarize": Case("diarization", "pyannote.audio", 3.5),
+    "pyannet": Case("diarization", "pyannote.audio", 1.6),
+    "diarize": Case("diarization", "pyannote.audio", 6.0, is_long=True),
     "vqvae": Case("codec", "baseline", 3.0),
     "dalle": Case("image", "dalle-pytorch", 2.5),
     "generate": Case("image", "dalle-pytorch", 3.0),

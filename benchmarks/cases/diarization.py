@@ -1,10 +1,11 @@
-"""PyanNet on 8 x 10 s, and ResNet34's embeddings of a window's speakers, beside pyannote.audio."""
+"""PyanNet's step on 8 x 10 s, and the whole pipeline on five minutes, beside pyannote.audio."""
 
+from itertools import cycle
 from types import SimpleNamespace
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from benchmarks.work import (
     Bench,
@@ -20,6 +21,10 @@ SECONDS = 10
 SAMPLES = 16_000 * SECONDS
 FRAMES = 589
 SPEAKERS = 3
+RECORDING_SECONDS = 300
+WINDOW_HOPS = 4
+TURN_SECONDS = 4
+SPEECH_SHARE = 0.9
 
 
 def pyannet_ours(bench: Bench) -> Work:
@@ -34,21 +39,10 @@ def pyannet_ours(bench: Bench) -> Work:
 
 
 def pyannet_peer(bench: Bench) -> Work:
-    from pyannote.audio.core.task import Problem, Resolution, Specifications
-    from pyannote.audio.models.segmentation import PyanNet
     from pyannote.audio.tasks import SpeakerDiarization
     from pyannote.audio.utils.powerset import Powerset
 
-    model = PyanNet(lstm={"num_layers": 4, "dropout": 0.5})
-    model.specifications = Specifications(
-        Problem.MONO_LABEL_CLASSIFICATION,
-        Resolution.FRAME,
-        SECONDS,
-        classes=[f"voice{number}" for number in range(SPEAKERS)],
-        powerset_max_classes=2,
-        permutation_invariant=True,
-    )
-    model.build()
+    model = _peers_pyannet()
     model.powerset = Powerset(SPEAKERS, 2)
     model.to(bench.device).log = lambda *_, **__: None
     task = SimpleNamespace(
@@ -69,41 +63,88 @@ def diarize_ours(bench: Bench) -> Work:
     from dalsegno.families.diarization.models.pipeline import Pipeline
     from dalsegno.families.diarization.models.segmenter import Outputs, Segmenter, SegmenterConfig
 
-    outputs = Outputs(target="speakers", labels=[str(number) for number in range(SPEAKERS)])
-    segmenter = SegmenterConfig(network=SegmenterNetwork(), outputs=outputs, chunk_seconds=SECONDS)
+    labels = [str(number) for number in range(SPEAKERS)]
+    outputs = Outputs(target="speakers", labels=labels, speakers_per_frame=2)
+    network = SegmenterNetwork(layers=4)
+    segmenter = Segmenter(SegmenterConfig(network=network, outputs=outputs, chunk_seconds=SECONDS))
     embedder = EmbedderNetwork(encoder="kaldi", trunk="resnet", width=32, embedding_width=256)
-    pipeline = Pipeline.of(Segmenter(segmenter), Embedder(embedder)).to(bench.device)
-    waveforms, is_speaking = 0.1 * torch.randn(1, SAMPLES), _activity(1)[:, None]
+    pipeline = Pipeline.of(segmenter, Embedder(embedder)).to(bench.device)
+    assert pipeline.config.thresholds.window_hops == WINDOW_HOPS
+    _follow_script(segmenter)
+    waveform = 0.1 * torch.randn(16_000 * RECORDING_SECONDS).numpy()
 
-    @torch.no_grad()
-    def embed() -> Tensor:
-        return pipeline._embed(waveforms.to(bench.device), is_speaking.to(bench.device)).cpu()
+    def diarize() -> None:
+        _require_scripted_speech(sum(turn.end - turn.start for turn in pipeline.run(waveform)))
 
-    return Work(bench.timed(embed), count_parameters(pipeline.embedder))
+    return Work(bench.timed(diarize), count_parameters(pipeline))
 
 
 def diarize_peer(bench: Bench) -> Work:
-    from pyannote.audio import Audio
+    import numpy as np
+    from pyannote.audio.core.plda import PLDA
     from pyannote.audio.models.embedding import WeSpeakerResNet34
     from pyannote.audio.pipelines import SpeakerDiarization
-    from pyannote.audio.pipelines.speaker_verification import PretrainedSpeakerEmbedding
-    from pyannote.core import SlidingWindow, SlidingWindowFeature
 
-    model = WeSpeakerResNet34()
-    pipeline = SimpleNamespace(
-        training=False,
-        embedding_batch_size=32,
-        _embedding=PretrainedSpeakerEmbedding(model, device=bench.device),
-        _audio=Audio(sample_rate=16_000),
+    transform, plda = bench.folder / "xvec_transform.npz", bench.folder / "plda.npz"
+    np.savez(transform, mean1=np.zeros(256), lda=np.eye(256, 128), mean2=np.zeros(128))
+    np.savez(plda, mu=np.zeros(128), tr=np.eye(128), psi=np.ones(128))
+    segmenter, embedder = _peers_pyannet(), WeSpeakerResNet34()
+    pipeline = SpeakerDiarization(
+        segmentation=segmenter,
+        segmentation_step=1 / WINDOW_HOPS,
+        segmentation_batch_size=32,
+        embedding=embedder,
+        embedding_exclude_overlap=True,
+        embedding_batch_size=1 if bench.device.type == "cpu" else 32,
+        plda=PLDA(transform, plda),
     )
-    recording = {"waveform": 0.1 * torch.randn(1, SAMPLES), "sample_rate": 16_000}
-    windows = SlidingWindow(start=0, duration=SECONDS, step=1)
-    activity = SlidingWindowFeature(_activity(1).float().numpy(), windows)
+    pipeline.instantiate(pipeline.default_parameters()).to(bench.device)
+    _follow_script(segmenter)
+    waveform = 0.1 * torch.randn(1, 16_000 * RECORDING_SECONDS)
 
-    def embed() -> Any:
-        return SpeakerDiarization.get_embeddings(pipeline, recording, activity, True)
+    def diarize() -> None:
+        found = pipeline({"waveform": waveform, "sample_rate": 16_000}).speaker_diarization
+        _require_scripted_speech(sum(turn.duration for turn, _ in found.itertracks()))
 
-    return Work(bench.timed(embed), count_parameters(model))
+    return Work(bench.timed(diarize), count_parameters(segmenter) + count_parameters(embedder))
+
+
+def _peers_pyannet() -> nn.Module:
+    from pyannote.audio.core.task import Problem, Resolution, Specifications
+    from pyannote.audio.models.segmentation import PyanNet
+
+    model = PyanNet(lstm={"num_layers": 4, "dropout": 0.5})
+    model.specifications = Specifications(
+        Problem.MONO_LABEL_CLASSIFICATION,
+        Resolution.FRAME,
+        SECONDS,
+        classes=[f"voice{number}" for number in range(SPEAKERS)],
+        powerset_max_classes=2,
+        permutation_invariant=True,
+    )
+    model.build()
+    return model
+
+
+def _follow_script(segmenter: nn.Module) -> None:
+    """Random weights hear no conversation, so the segmenter runs and its answer is replaced.
+
+    Both sides then see three speakers who take turns, with a short pause after each.
+    """
+    starts = cycle(torch.arange(0, RECORDING_SECONDS - SECONDS + 1, SECONDS / WINDOW_HOPS))
+
+    def scripted(_module: nn.Module, _inputs: Any, scores: Tensor) -> Tensor:
+        windows = torch.stack([next(starts) for _ in scores])
+        turns = (windows[:, None] + torch.linspace(0, SECONDS, FRAMES)) / TURN_SECONDS
+        classes = torch.where(turns.frac() < SPEECH_SHARE, 1 + turns.long() % SPEAKERS, 0)
+        return (20 * nn.functional.one_hot(classes, scores.shape[-1])).to(scores).log_softmax(-1)
+
+    segmenter.register_forward_hook(scripted)
+
+
+def _require_scripted_speech(seconds: float) -> None:
+    if abs(seconds / RECORDING_SECONDS - SPEECH_SHARE) > 0.02:
+        raise RuntimeError(f"it found {seconds:.0f} s of speech, which is not the script's")
 
 
 def _activity(windows: int) -> Tensor:
