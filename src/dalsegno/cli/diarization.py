@@ -22,7 +22,7 @@ from dalsegno.cli.common import (
 
 app = App(
     name="diarization",
-    help="""Who spoke when: run, tune, simulate and score.
+    help="""Who spoke when: run, combine, tune, simulate and score.
 
 Example: dalsegno diarization run pipeline meeting.wav --out turns""",
 )
@@ -137,6 +137,31 @@ def run(
 
 
 @app.command
+def combine(
+    model: Path,
+    /,
+    *settings: str,
+    out: Path,
+    embedding: Path | None = None,
+    as_json: Json = False,
+) -> None:
+    """Save a segmentation model, an embedding and their thresholds as one pipeline, with no labels.
+
+    Example: dalsegno diarization combine SEGMENTATION --embedding EMBEDDING --out pipeline
+
+    Args:
+        model: A segmentation model, or a pipeline to save with other thresholds.
+        settings: Any thresholds.key=value.
+        out: A new folder.
+        embedding: The embedding model.
+    """
+    from dalsegno.families.diarization.infer.commands import combine_files
+    from dalsegno.importing.speakers import open_model
+
+    _print_pipeline(combine_files(model, embedding, out, settings, open_model), as_json)
+
+
+@app.command
 def tune(
     model: Path,
     /,
@@ -179,10 +204,7 @@ def tune(
         settings=thresholds,
         open_model=open_model,
     )
-    print_result(result, as_json=as_json)
-    if not as_json:
-        command = ["dalsegno", "diarization", "run", str(out), "AUDIO", "--out", "turns"]
-        print(f"Next: {shlex.join(command)}")
+    _print_pipeline(result, as_json)
 
 
 @app.command
@@ -290,6 +312,13 @@ def score(
     print_table(["recording", "speech", *_COLUMNS], rows)
     if picture or out:
         print(f"The pictures are in {folder}.")
+
+
+def _print_pipeline(result: dict[str, Any], as_json: bool) -> None:
+    print_result(result, as_json=as_json)
+    if not as_json:
+        command = ["dalsegno", "diarization", "run", result["model"], "AUDIO", "--out", "turns"]
+        print(f"Next: {shlex.join(command)}")
 
 
 def _thresholds_among(words: tuple[str, ...]) -> tuple[list[str], list[str]]:

@@ -21,8 +21,8 @@ def import_weights(
 ) -> None:
     """Make a model folder of another tool's weights, without running code from the file.
 
-    It recognises s3prl, pyannote.audio, WeSpeaker, taming's VQGAN, Graphcore's DALL-E, ACTOR and
-    Amphion's VQVAE, RepCoco and FAcodec.
+    It recognises s3prl, pyannote.audio's models and pipelines, WeSpeaker, CAM++, ONNX speaker
+    embeddings, taming's VQGAN, Graphcore's DALL-E, ACTOR and Amphion's VQVAE, RepCoco and FAcodec.
 
     Example: dalsegno import result/pretrain/tera/states-1000000.ckpt --out models/tera
 
@@ -49,11 +49,13 @@ def import_weights(
         return
     model = result["model"]
     use = [model if word == "MODEL" else word for word in result["usage"]]
-    train = ["train", result["preset"], "--from", model, "--data", "DATA", "--out", "RUN"]
-    for key, value in result["fine_tuning_settings"].items():
-        train.append(f"{key}={value if isinstance(value, str) else json.dumps(value)}")
     print(f"{model} holds a {result['kind']} model with {result['parameters']:,} parameters.")
     for note in result["notes"]:
         print(note)
     print(f"Use it:       {shlex.join(['dalsegno', *use])}")
+    if result["preset"] is None:
+        return
+    train = ["train", result["preset"], "--from", model, "--data", "DATA", "--out", "RUN"]
+    for key, value in result["fine_tuning_settings"].items():
+        train.append(f"{key}={value if isinstance(value, str) else json.dumps(value)}")
     print(f"Fine-tune it: {shlex.join(['dalsegno', *train])}")

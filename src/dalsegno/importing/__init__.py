@@ -11,23 +11,31 @@ from dalsegno.engine.prepare.takeover import save_moments
 from dalsegno.engine.randomness import seeded
 from dalsegno.engine.save.model_folder import save_model
 from dalsegno.errors import InputError
-from dalsegno.importing import actor, amphion, dalle, facodec, pyannote, s3prl, taming, wespeaker
+from dalsegno.importing import actor, amphion, dalle, facodec, s3prl, speakers, taming, torch_files
 from dalsegno.importing.conversion import Conversion, Format, Request
 from dalsegno.importing.stated import Stated
-from dalsegno.importing.torch_files import find_weights_file, open_weights_file
 from dalsegno.runs.record import Origin, Timeline
 from dalsegno.storage import digest_file, require_unused
 
 __all__ = ["Request", "find_weights_file", "import_file"]
 
 _FORMATS = [
-    tool.FORMAT for tool in (s3prl, pyannote, wespeaker, taming, dalle, actor, amphion, facodec)
+    s3prl.FORMAT,
+    *speakers.FORMATS,
+    *(tool.FORMAT for tool in (taming, dalle, actor, amphion, facodec)),
 ]
+
+
+def find_weights_file(path: Path) -> Path:
+    """`path`, or the file that a folder stands for."""
+    return speakers.find_released_file(path) or torch_files.find_weights_file(path)
 
 
 def import_file(request: Request) -> dict[str, Any]:
     require_unused(request.out)
-    with open_weights_file(request.file) as content, seeded("import"):
+    if speakers.is_whole_model(request.file):
+        return speakers.import_whole_model(request)
+    with torch_files.open_weights_file(request.file) as content, seeded("import"):
         stated = Stated(content, request.file)
         found = _recognize(stated)
         if unused := request.companions - found.companions:

@@ -21,9 +21,10 @@ from dalsegno.importing.conversion import Request
 from dalsegno.importing.stated import Stated
 from dalsegno.importing.torch_files import open_weights_file
 
-_FORMATS = (pyannote.FORMAT, wespeaker.FORMAT, campplus.FORMAT)
+FORMATS = (pyannote.FORMAT, wespeaker.FORMAT, campplus.FORMAT)
+_CAMPPLUS_FILES = ("campplus*.pt", "campplus*.bin")
 # In order of preference: weights that we convert run on a GPU, and can be fine-tuned.
-_RELEASED_FILES = ("pytorch_model.bin", "avg_model*", "campplus*.pt", "campplus*.bin", "*.onnx")
+_RELEASED_FILES = ("pytorch_model.bin", "avg_model*", *_CAMPPLUS_FILES, "*.onnx")
 
 
 class _OnnxModel(Section):
@@ -49,11 +50,17 @@ def open_model(name: Path, subfolder: str = "", revision: str | None = None) -> 
     return _open_folder(name, lambda files: name / subfolder)
 
 
-def find_whole_model(path: Path) -> Path | None:
+def find_released_file(folder: Path) -> Path | None:
+    """What a folder stands for, if it is a pipeline's, or 3D-Speaker's of one CAM++."""
+    if pyannote_pipeline.recognizes(config := folder / pyannote_pipeline.CONFIG_FILE):
+        return config
+    found = [file for pattern in _CAMPPLUS_FILES for file in folder.glob(pattern)]
+    return found[0] if len(found) == 1 else None
+
+
+def is_whole_model(file: Path) -> bool:
     """An ONNX file or a pipeline's `config.yaml`: what `import` takes beside files of weights."""
-    file = path / pyannote_pipeline.CONFIG_FILE if path.is_dir() else path
-    is_whole = file.suffix.lower() == ".onnx" or pyannote_pipeline.recognizes(file)
-    return file if is_whole else None
+    return file.suffix.lower() == ".onnx" or pyannote_pipeline.recognizes(file)
 
 
 def import_whole_model(request: Request) -> dict[str, Any]:
@@ -126,12 +133,12 @@ def _convert_pipeline(file: Path, home: Path) -> tuple[Pipeline, list[str]]:
 def _convert_weights(file: Path) -> Model:
     with open_weights_file(file) as content, seeded("import"):
         stated = Stated(content, file)
-        for each in _FORMATS:
+        for each in FORMATS:
             if each.recognizes(stated):
                 return each.convert(stated, Request(file, file, (), None, None, None, None)).model
     raise InputError(
         "it is not a segmentation or speaker embedding model that can be read",
         path=file,
         remedy="Name an ONNX embedding, or one of these:"
-        + "".join(f"\n  {each.description}" for each in _FORMATS),
+        + "".join(f"\n  {each.description}" for each in FORMATS),
     )

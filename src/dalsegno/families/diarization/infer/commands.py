@@ -1,4 +1,4 @@
-"""`diarization run` and `diarization tune`: from models and files to files."""
+"""`diarization run`, `combine` and `tune`: from models and files to files."""
 
 import io
 import logging
@@ -121,6 +121,15 @@ def run_files(
     return {"files": {name: report for name, _, report in results}, "skipped": driver.skipped}
 
 
+def combine_files(
+    model: Path, embedding: Path | None, out: Path, settings: Overrides, open_model: Opener
+) -> dict[str, Any]:
+    require_unused(out)
+    pipeline = _load_pipeline(model, embedding, settings, open_model)
+    save_model(pipeline, out)
+    return {"model": str(out), "thresholds": pipeline.config.thresholds.model_dump()}
+
+
 def tune_files(
     model: Path,
     embedding: Path | None,
@@ -135,14 +144,7 @@ def tune_files(
     open_model: Opener = load_model,
 ) -> dict[str, Any]:
     require_unused(out)
-    pipeline = _load(model, embedding, open_model)
-    if not isinstance(pipeline, Pipeline):
-        raise InputError(
-            "it is not a pipeline, and no embedding was given",
-            path=model,
-            remedy="Name a segmentation model, and pass --embedding with an embedding model.",
-        )
-    pipeline.set_thresholds(settings)
+    pipeline = _load_pipeline(model, embedding, settings, open_model)
     split, conversations = held_out_conversations(data, split, usual="val")
     if not any(each.turns for each in conversations):
         remedy = "Check its RTTM files, or choose another --split."
@@ -166,6 +168,20 @@ def _load(model: Path, embedding: Path | None, open_model: Opener) -> Pipeline |
     segmenter = loaded.segmenter if isinstance(loaded, Pipeline) else loaded
     embedder = require_kind(open_model(embedding), BaseEmbedder, "speaker embedding")
     return Pipeline.of(segmenter, embedder)
+
+
+def _load_pipeline(
+    model: Path, embedding: Path | None, settings: Overrides, open_model: Opener
+) -> Pipeline:
+    pipeline = _load(model, embedding, open_model)
+    if not isinstance(pipeline, Pipeline):
+        raise InputError(
+            "it is not a pipeline, and no embedding was given",
+            path=model,
+            remedy="Name a segmentation model, and pass --embedding with an embedding model.",
+        )
+    pipeline.set_thresholds(settings)
+    return pipeline
 
 
 def _refuse(options: Mapping[str, Any], owner: str, remedy: str) -> None:
