@@ -98,7 +98,7 @@ def render(
         up_axis: By default y, unless the figure plainly stands along another axis.
         pixels: The picture's width and height.
     """
-    from dalsegno.families.motion.models.render import render_file
+    from dalsegno.families.motion.infer.render import render_file
 
     animation = render_file(file, out, start=start, up_axis=up_axis, pixels=pixels)
     if as_json:

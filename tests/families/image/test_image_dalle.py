@@ -201,6 +201,7 @@ def test_accumulation_matches_one_large_batch(train):
 
 
 @pytest.mark.parametrize("strategy", ["pipeline", "fsdp"])
+@pytest.mark.slow
 def test_two_processes_match_one(train, sample_data, tmp_path, strategy):
     settings = {"train.micro_batch_size": 2, "train.processes": 2, "train.strategy": strategy}
     command = [sys.executable, "-m", "dalsegno", "train", PRESET, "--size", "tiny"]

@@ -248,6 +248,7 @@ ROWS = st.lists(
 
 @pytest.mark.parametrize("suffix", [".json", ".jsonl"])
 @given(content=JSON | ROWS.map(lambda rows: {"images": rows, "annotations": rows}))
+@pytest.mark.slow
 def test_any_json_gives_captions_or_an_input_error(tmp_path, suffix, content):
     write(tmp_path, {"a.png": None, f"list{suffix}": json.dumps(content)})
     try:

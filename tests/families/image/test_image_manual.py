@@ -1,6 +1,9 @@
+import pytest
+
 from tests.test_docs import code_blocks, commands
 
 
+@pytest.mark.slow
 def test_the_manual_works_in_order_at_the_tiny_size(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for command in commands("image.md"):

@@ -101,6 +101,7 @@ def test_it_learns_from_captions_and_the_model_folder_stands_alone(
     assert tuned.text_encoder.fingerprint == dalle.text_encoder.fingerprint
 
 
+@pytest.mark.slow
 def test_features_are_computed_once_and_resume_is_exact(train, encoder, monkeypatch, tmp_path):
     monkeypatch.setenv("DALSEGNO_CACHE", str(tmp_path / "cache"))
     seen, forward = [], TextEncoder.forward

@@ -18,6 +18,7 @@ from dalsegno.families.image.networks.autoencoder import AttentionBlock, Downsam
 from dalsegno.families.image.networks.discriminator import PatchDiscriminator
 from dalsegno.families.image.networks.pretrained import FeatureNetwork, network_layout
 from dalsegno.media.images.files import read_picture
+from dalsegno.nn.distances import frechet_distance, kernel_distance
 from dalsegno.runs.checkpoint import Checkpoint
 from dalsegno.runs.folder import RunFolder
 from tests.helpers import assert_same_result, interrupted_after, rows_with, snapshot
@@ -125,6 +126,7 @@ def test_the_discriminator_stays_fixed_until_its_start(sample_data, tmp_path):
     assert not torch.equal(first["discriminator.0.weight"], after["discriminator.0.weight"])
 
 
+@pytest.mark.slow
 def test_a_run_with_a_perceptual_network_resumes_exactly(sample_data, resnet_folder, tmp_path):
     settings = {"train.steps": 4, "discriminator.start": 1, "task.perceptual_weight": 1}
     settings["task.perceptual_network"] = str(resnet_folder)
@@ -138,6 +140,7 @@ def test_a_run_with_a_perceptual_network_resumes_exactly(sample_data, resnet_fol
 
 
 @pytest.mark.parametrize("name", ["microsoft/resnet-50", "facebook/dinov2-small"])
+@pytest.mark.slow
 def test_a_real_network_minds_a_new_shape_more_than_a_shift(name):
     pytest.importorskip("transformers")
     try:
@@ -181,16 +184,23 @@ def test_evaluate_agrees_with_the_reconstructed_files(
     ratios = 10 * np.log10(255**2 / np.array(errors))
     assert [picture["psnr"] for picture in made["pictures"]] == pytest.approx(ratios, abs=1e-3)
 
-    settings = {"evaluate.feature_network": str(resnet_folder), "evaluate.samples": 5}
+    settings = {"evaluate.feature_network": str(resnet_folder), "evaluate.samples": 1000}
     metrics = dalsegno.evaluate(run, data=data, overrides=settings)
     assert metrics["psnr"] == pytest.approx(ratios.mean(), abs=0.01)
     assert metrics["pooled_psnr"] == pytest.approx(
         10 * np.log10(255**2 / np.mean(errors)), abs=0.01
     )
     assert metrics["codebook_usage"] == len(codes) / 32
-    assert (metrics["feature_network"], metrics["samples"]) == (str(resnet_folder), 5)
-    assert metrics["frechet_distance"] > 0
-    assert np.isfinite(metrics["kid"])
+    assert (metrics["feature_network"], metrics["samples"]) == (str(resnet_folder), len(errors))
+
+    network = FeatureNetwork.named(str(resnet_folder)).requires_grad_(False)
+
+    def features(column):
+        pixels = np.stack([read_picture(Path(each[column]), 16) for each in made["pictures"]])
+        return network.embed(to_signal(torch.from_numpy(pixels)))
+
+    for name, distance in {"kid": kernel_distance, "frechet_distance": frechet_distance}.items():
+        assert metrics[name] == pytest.approx(distance(features("input"), features("file")), 0.01)
 
 
 def test_inputs_with_one_stem_do_not_collide(tiny_run, sample_data, cli, tmp_path):

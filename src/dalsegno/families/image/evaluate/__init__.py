@@ -1,1 +1,1 @@
-"""The family's measures."""
+"""How near a model's pictures are to real ones."""

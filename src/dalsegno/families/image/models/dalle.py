@@ -37,6 +37,8 @@ _CANDIDATES_PER_PICTURE = 4
 
 
 class Generated(NamedTuple):
+    """One picture from `Dalle.generate`."""
+
     caption: str
     """The prompt, or what the model completed it to."""
     pixels: np.ndarray
@@ -47,6 +49,13 @@ class Generated(NamedTuple):
 
 
 class Dalle(Model):
+    """Draws pictures for captions. It holds its VQGAN, its tokenizer and any text encoder.
+
+    Example:
+        dalle = dalsegno.load("runs/dalle")
+        hearts, faces = dalle.generate("red heart", "grinning face")
+    """
+
     config: DalleConfig
 
     def __init__(self, config: DalleConfig, tokenizer: Tokenizer) -> None:
@@ -76,6 +85,7 @@ class Dalle(Model):
 
     @property
     def usual_sampling(self) -> Sampling:
+        """The temperature and guidance that `generate` takes by default."""
         guidance = self.config.generate.guidance
         if guidance is None:
             guidance = _USUAL_GUIDANCE if self.config.caption_dropout else 1.0
@@ -97,7 +107,12 @@ class Dalle(Model):
         candidates: int | None = None,
         batch_size: int = 16,
     ) -> list[list[Generated]]:
-        """`count` pictures for each prompt. `dalsegno image generate --help` has the options."""
+        """`count` pictures for each prompt. `dalsegno image generate --help` has the options.
+
+        Example:
+            (row,) = dalle.generate("red heart", count=2, seed=1)
+            PIL.Image.fromarray(row[0].pixels).save("heart.png")
+        """
         temperature = self.usual_sampling.temperature if temperature is None else temperature
         guidance = self.usual_sampling.guidance if guidance is None else guidance
         sampling = Sampling(temperature, top_k, top_p, guidance)

@@ -28,6 +28,13 @@ class Reconstruction(NamedTuple):
 
 
 class Vqgan(Model):
+    """Turns a picture into a grid of codes, and codes into a picture.
+
+    Example:
+        vqgan = dalsegno.load("runs/vqgan")
+        pixels = vqgan.decode(vqgan.encode("cat.png"))
+    """
+
     config: VqganConfig
 
     def __init__(self, config: VqganConfig) -> None:
@@ -46,19 +53,31 @@ class Vqgan(Model):
 
     @torch.no_grad()
     def encode(self, picture: PictureLike) -> Tensor:
-        """The (grid, grid) codes of a picture's central square."""
+        """The (grid, grid) codes of a picture's central square.
+
+        Example:
+            codes = vqgan.encode("cat.png")
+        """
         pixels = torch.tensor(self._pixels(picture), device=self.device)
         return self._quantize(to_signal(pixels[None])).codes[0]
 
     @torch.no_grad()
     def decode(self, codes: Tensor) -> np.ndarray:
-        """(..., grid, grid) codes as (..., size, size, 3) uint8 pixels."""
+        """(..., grid, grid) codes as (..., size, size, 3) uint8 pixels.
+
+        Example:
+            PIL.Image.fromarray(vqgan.decode(codes)).save("decoded.png")
+        """
         batch = codes.to(self.device).reshape(-1, *codes.shape[-2:])
         pixels = to_pixels(self._decode(self.quantizer.decode(batch))[0])
         return pixels.reshape(*codes.shape[:-2], *pixels.shape[1:]).cpu().numpy()
 
     def reconstruct(self, picture: PictureLike) -> np.ndarray:
-        """The picture after a trip through its codes."""
+        """The picture after a trip through its codes, as (size, size, 3) uint8 pixels.
+
+        Example:
+            pixels = vqgan.reconstruct("cat.png")
+        """
         return self.decode(self.encode(picture))
 
     def usage(self) -> Sequence[str]:

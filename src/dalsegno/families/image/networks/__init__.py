@@ -1,1 +1,1 @@
-"""The networks."""
+"""The layers of both stages, and the frozen public networks beside them."""

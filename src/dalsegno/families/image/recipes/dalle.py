@@ -125,9 +125,9 @@ class TrainDalle(Recipe):
         gain = means["shuffled_image_cross_entropy"] - means["image_cross_entropy"]
         return {**means, "caption_gain": gain}
 
-    def evaluate(self, source: Source) -> Metrics:
+    def evaluate(self, source: CaptionedPictures) -> Metrics:
         config, device = self.config.evaluate, self.model.device
-        if not (config.feature_network or config.clip) or not isinstance(source, CaptionedPictures):
+        if not (config.feature_network or config.clip) or self.config.data.mode != "files":
             return {}
         name = config.feature_network
         distances = evaluate.FeatureDistances(name, device) if name else None

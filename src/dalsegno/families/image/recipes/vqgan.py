@@ -111,9 +111,9 @@ class TrainVqgan(Recipe):
             **codebook_health(tally.sum("codes")),
         }
 
-    def evaluate(self, source: Source) -> Metrics:
+    def evaluate(self, source: Pictures) -> Metrics:
         config, device = self.config.evaluate, self.model.device
-        if config.feature_network is None or not isinstance(source, Pictures):
+        if config.feature_network is None or self.config.data.mode != "files":
             return {}
         distances = evaluate.FeatureDistances(config.feature_network, device)
         read = partial(read_view, size=self.config.model.picture_size)

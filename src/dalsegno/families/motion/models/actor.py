@@ -31,6 +31,13 @@ _SHARE_OF_FRAMES_ON_THE_FLOOR = 0.2
 
 
 class Actor(Model):
+    """Makes motions of the actions that it was trained on.
+
+    Example:
+        actor = dalsegno.load("runs/actor")
+        actor.save(actor.generate("kick", seconds=2), "motions", "kick")
+    """
+
     config: ActorConfig
     centre: Tensor
     scale: Tensor
@@ -47,6 +54,7 @@ class Actor(Model):
 
     @property
     def actions(self) -> list[str]:
+        """The names that `generate` takes, such as `["kick", "walk"]`."""
         return self.config.actions
 
     def forward(self, features: Tensor, actions: Tensor, valid: Tensor) -> tuple[Tensor, ...]:
@@ -83,6 +91,10 @@ class Actor(Model):
         `spread` scales the latent codes: 0 gives the action's most typical motion. With
         `interpolate`, the motions lead step by step from the seed's first code to its second.
         `lock_feet` holds each foot still while it is on the floor.
+
+        Example:
+            (walk,) = actor.generate("walk", seconds=2, lock_feet=True)
+            joints = walk.positions()  # (frames, joints, 3)
         """
         _check_request(count, spread, least=1 + interpolate)
         if interpolate:
@@ -104,9 +116,12 @@ class Actor(Model):
         spread: float = 1.0,
         lock_feet: bool = False,
     ) -> list[Motion]:
-        """Like `generate`, for actions in turn: `[("walk", 3), ("kick", 1.5)]`, in seconds.
+        """Like `generate`, for actions in turn, each with its seconds.
 
         A part that is longer than the training windows is made of several, so it stays lively.
+
+        Example:
+            (routine,) = actor.generate_sequence([("walk", 3), ("kick", 1.5)])
         """
         _check_request(count, spread, least=1)
         pieces = []
@@ -135,12 +150,20 @@ class Actor(Model):
         return motions
 
     def latents(self, count: int, seed: int = 0) -> Tensor:
-        """(count, width) Gaussian codes for `decode`. More of them begin with the same ones."""
+        """(count, width) Gaussian codes for `decode`. More of them begin with the same ones.
+
+        Example:
+            first, second = actor.latents(2, seed=7)
+        """
         draws = keyed_rng("latents", seed).standard_normal((count, self.config.width))
         return torch.from_numpy(draws).float()
 
     def decode(self, action: str, latents: Tensor, seconds: float | None = None) -> list[Motion]:
-        """One motion for each row of `latents`."""
+        """One motion for each row of `latents`.
+
+        Example:
+            typical_walks = actor.decode("walk", 0.5 * actor.latents(4), seconds=2)
+        """
         number, frames = self._action_number(action), self._frames(seconds)
         self._check_trained_length(frames)
         return self._decode(number, latents, frames)
@@ -148,7 +171,12 @@ class Actor(Model):
     def save(
         self, motions: Sequence[Motion], folder: str | Path, name: str, *, gif: bool = True
     ) -> list[dict[str, Path]]:
-        """Write each motion as BVH in the data's unit, as `.npz` and as GIF, replacing nothing."""
+        """Write each motion as BVH in the data's unit, as `.npz` and as GIF, replacing nothing.
+
+        Example:
+            (files,) = actor.save(actor.generate("kick"), "motions", "kick")
+            print(files["bvh"])
+        """
         return save_motions(motions, Path(folder), name, self.config.body.unit_metres, gif=gif)
 
     def usage(self) -> Sequence[str]:

@@ -15,7 +15,7 @@ from dalsegno.families.motion.data.body import choose_body
 from dalsegno.families.motion.data.clips import ClipReader
 from dalsegno.families.motion.data.listing import ACTION_COLUMNS, LAYOUT, alike_actions
 from dalsegno.families.motion.data.windows import Batch, Windows, without_short_clips
-from dalsegno.families.motion.evaluate import score_model
+from dalsegno.families.motion.evaluate.protocol import score_model
 from dalsegno.families.motion.models.actor import Actor
 from dalsegno.families.motion.models.render import animate
 from dalsegno.families.motion.networks.transformer import DecoderLayer
@@ -107,8 +107,7 @@ class ActorRecipe(Recipe):
         warmth = min((step.number + 1) / max(step.timeline.steps(task.kl_warmup), 1), 1)
         return {**loss, "kl": Term(kl_divergence(mean, log_variance), warmth * task.kl_weight)}
 
-    def evaluate(self, source: Source) -> Metrics:
-        assert isinstance(source, Windows)
+    def evaluate(self, source: Windows) -> Metrics:
         return score_model(self.model, source, self.data("train"), self.config.evaluate)
 
     def samples(self, batch: Batch) -> Iterator[Sample]:
