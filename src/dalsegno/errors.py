@@ -8,7 +8,12 @@ from types import ModuleType
 
 
 class DalsegnoError(Exception):
-    """A failure that says what went wrong, where, and what to do next."""
+    """A failure that says what went wrong, where, and what to do next.
+
+    >>> print(DalsegnoError("the disk is full", path="runs/apc", remedy="Free some space."))
+    runs/apc: the disk is full
+    Free some space.
+    """
 
     exit_status = 1
 
@@ -42,7 +47,14 @@ class DalsegnoError(Exception):
 
 
 class InputError(DalsegnoError):
-    """A file, key or value that cannot be used."""
+    """A file, key or value that cannot be used.
+
+    >>> try:
+    ...     dalsegno.status("audio")
+    ... except InputError as error:
+    ...     print(error.summary)
+    audio: it is not a run
+    """
 
     exit_status = 2
 
@@ -52,7 +64,13 @@ class Diverged(DalsegnoError):
 
 
 class Interrupted(DalsegnoError):
-    """A signal stopped training after a checkpoint was saved."""
+    """A signal stopped training after a checkpoint was saved.
+
+    >>> try:
+    ...     status = dalsegno.train(out="runs/apc")
+    ... except Interrupted as stop:
+    ...     raise SystemExit(stop.exit_status)  # 128 + the signal, on which a job script requeues
+    """
 
     def __init__(self, cause: str, *, signal: int = 0, remedy: str | None = None) -> None:
         super().__init__(cause, remedy=remedy)

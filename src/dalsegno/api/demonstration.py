@@ -47,7 +47,11 @@ _KILLED_AT_SHARE = 0.45
 
 
 def demo(*, out: verbs.PathLike | None = None) -> dict[str, Any]:
-    """Train each family briefly. The first is also killed, resumed and compared."""
+    """Train each family briefly. The first is also killed, resumed and compared.
+
+    >>> dalsegno.demo(out="runs/demo")["report"]
+    'runs/demo/report.html'
+    """
     folder = _free_folder() if out is None else verbs.as_path(out)
     require_unused(folder)
     with printing_messages():

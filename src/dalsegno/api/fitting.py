@@ -43,10 +43,14 @@ def fit(
     `dataset` and `val` are map-style datasets. `loss(model, batch)` gives the batch's mean, or a
     dict of means with one named `loss`. `overrides` sets any config key.
 
-        def loss(model, batch):
-            return F.cross_entropy(model(batch[0]), batch[1])
-
-        dalsegno.fit(model, dataset, loss, out="runs/mine", val=held_out, epochs=10)
+    >>> x = torch.linspace(-1, 1, 64)[:, None]
+    >>> dataset, model = torch.utils.data.TensorDataset(x, 2 * x), nn.Linear(1, 1)
+    >>> def loss(model, batch):
+    ...     return nn.functional.mse_loss(model(batch[0]), batch[1])
+    >>> sgd = torch.optim.SGD(model.parameters(), lr=0.5)
+    >>> status = dalsegno.fit(model, dataset, loss, out="runs/mine", epochs=10, optimizer=sgd)
+    >>> round(model.weight.item(), 1)
+    2.0
     """
     from dalsegno.fitting.arguments import job_of, require_usable
     from dalsegno.fitting.config import describe_given, remember_given

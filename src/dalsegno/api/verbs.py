@@ -42,6 +42,12 @@ def train(
 
     `target` is a preset's name, a config file, a config as a dict, or a `Recipe` class. After a
     signal, the step is saved and `Interrupted` is raised.
+
+    >>> status = dalsegno.train(
+    ...     "speech/apc", size="tiny", data="audio", out="runs/short", overrides={"train.steps": 4}
+    ... )
+    >>> status["state"], status["step"]
+    ('finished', 4)
     """
     from dalsegno.engine.prepare.job import resolve_job
     from dalsegno.engine.training import run_job
@@ -74,6 +80,9 @@ def check(
     """Read all the data, build the model and time one micro-batch, without writing a run.
 
     For a recipe of your own, or with `rehearse`, it also saves and resumes in a fresh process.
+
+    >>> dalsegno.check("speech/apc", size="tiny", data="audio")["ready"]
+    True
     """
     from dalsegno.engine.checking import check_settings
     from dalsegno.engine.prepare.job import resolve_settings
@@ -98,7 +107,12 @@ def sweep(
     from_model: PathLike | None = None,
     trust_code: bool = False,
 ) -> dict[str, Any]:
-    """Start or continue a search. Overrides like `key=a,b` and `key=low..high:log` vary."""
+    """Start or continue a search. Overrides like `key=a,b` and `key=low..high:log` vary.
+
+    >>> space = ["optim.model.lr=1e-3,1e-2", "train.steps=4"]
+    >>> dalsegno.sweep("speech/apc", size="tiny", data="audio", out="lr", overrides=space)["report"]
+    'lr/report.html'
+    """
     import_extra("optuna", extra="sweep", purpose="a sweep")
     from dalsegno.api.sweeping import Trials, run_sweep
 
@@ -113,7 +127,11 @@ def sweep(
 
 
 def status(run: PathLike) -> dict[str, Any]:
-    """A run's step and state, and its checkpoints ranked by score."""
+    """A run's step and state, and its checkpoints ranked by score.
+
+    >>> dalsegno.status("runs/apc")["state"]
+    'finished'
+    """
     return run_status(RunFolder(as_path(run)))
 
 
@@ -125,7 +143,11 @@ def evaluate(
     overrides: Overrides = (),
     trust_code: bool = False,
 ) -> dict[str, Any]:
-    """The family's metrics, by default on the data's test split."""
+    """The family's metrics, by default on the data's test split.
+
+    >>> dalsegno.evaluate("runs/apc", data="audio", split="val")["split"]
+    'val'
+    """
     from dalsegno.engine.evaluation import evaluate_model
 
     with printing_messages():
@@ -143,7 +165,13 @@ def export(
     format: str = "dalsegno",
     trust_code: bool = False,
 ) -> Path:
-    """Write a model folder from a run: its own model, one step's, or the best-scoring one."""
+    """Write a model folder from a run: its own model, one step's, or the best-scoring one.
+
+    `format` is `dalsegno`, `transformers` or `onnx`.
+
+    >>> print(dalsegno.export("runs/apc", best=True, out="models/apc"))
+    models/apc
+    """
     from dalsegno.engine.export import export_model
     from dalsegno.engine.load.loading import load_model, model_of_run
 
@@ -170,7 +198,11 @@ def import_weights(
     actions: PathLike | None = None,
     overrides: Overrides = (),
 ) -> dict[str, Any]:
-    """Write a model folder from another tool's weights. `dalsegno import --help` says more."""
+    """Write a model folder from another tool's weights. `dalsegno import --help` says more.
+
+    >>> result = dalsegno.import_weights("states-1000000.ckpt", out="models/tera")
+    >>> model = dalsegno.load(result["model"])
+    """
     from dalsegno.importing import Request, find_weights_file, import_file
 
     companions = map(optional_path, (config, tokenizer, statistics, actions))
@@ -180,7 +212,11 @@ def import_weights(
 
 
 def report(*runs: PathLike, out: PathLike) -> Path:
-    """Write one self-contained HTML page about runs, or about a folder of runs such as a sweep."""
+    """Write one self-contained HTML page about runs, or about a folder of runs such as a sweep.
+
+    >>> print(dalsegno.report("runs/apc", out="apc.html"))
+    apc.html
+    """
     from dalsegno.reporting import write_report
 
     destination = as_path(out)
@@ -196,6 +232,10 @@ def load(model: PathLike, *, device: str = "cpu", trust_code: bool = False) -> A
     """The model in a run, checkpoint or model folder: an `nn.Module` with its family's methods.
 
     Text like `owner/name` that is no folder here names a model on the Hugging Face Hub.
+
+    >>> model = dalsegno.load("runs/apc")
+    >>> model.sample_rate, model.training
+    (16000, False)
     """
     from dalsegno.engine.environment import choose_device
     from dalsegno.engine.load.loading import load_model
@@ -204,7 +244,13 @@ def load(model: PathLike, *, device: str = "cpu", trust_code: bool = False) -> A
 
 
 def presets(name: str | None = None, *, size: str = "full") -> dict[str, Any]:
-    """The presets with their descriptions, or every key of one."""
+    """The presets with their descriptions, or every key of one.
+
+    >>> "speech/apc" in dalsegno.presets()["presets"]
+    True
+    >>> dalsegno.presets("speech/apc", size="tiny")["recipe"]
+    'speech/apc'
+    """
     if name is None:
         names = list(preset_files())
         return {
@@ -218,7 +264,11 @@ def presets(name: str | None = None, *, size: str = "full") -> dict[str, Any]:
 
 
 def sample_data(preset: str, *, out: PathLike) -> Path:
-    """Write a small generated data set in the layout that the preset reads."""
+    """Write a small generated data set in the layout that the preset reads.
+
+    >>> print(dalsegno.sample_data("image/vqgan", out="pictures"))
+    pictures
+    """
     preset_file(preset)
     destination = as_path(out)
     require_unused(destination)

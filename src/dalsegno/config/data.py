@@ -46,6 +46,14 @@ class MixedCorpus(Section):
 
 
 class DataConfig(Section):
+    """The `data` keys that every run has. A recipe's subclass adds its own.
+
+    >>> class Crops(DataConfig):
+    ...     seconds: float = 2.0
+    >>> Crops(path="audio", holdout=0.1).seconds
+    2.0
+    """
+
     path: Annotated[Place | None, FREE] = None
     """A folder, a list, shards or a URL; the same as `--data`."""
     mix: Annotated[list[MixedCorpus], FREE] = []

@@ -36,6 +36,13 @@ def _canonical_interval(duration: Any) -> int | str:
 
 
 Duration = Annotated[int | str, PlainValidator(_canonical)]
+"""The type of a key in steps, epochs or a share of the run. `Step.reached` takes its value.
+
+>>> class Critic(Section):
+...     start: Duration = "10%"
+>>> Critic(start="2 Epochs").start
+'2 epochs'
+"""
 Interval = Annotated[int | str, PlainValidator(_canonical_interval)]
 """A duration that is not zero."""
 

@@ -150,6 +150,16 @@ class LogConfig(Section):
 
 
 class RunConfig(Section):
+    """The keys that every run has. A recipe's subclass adds sections, or replaces them.
+
+    >>> class Layers(Section):
+    ...     count: int = 4
+    >>> class MyConfig(RunConfig):
+    ...     model: Layers = Layers()
+    >>> MyConfig(recipe="mine:MyRecipe", train={"steps": 100}).model.count
+    4
+    """
+
     preset: Annotated[str | None, FIXED] = None
     """The preset that the other keys are laid over."""
     size: Annotated[Size, FIXED] = "full"

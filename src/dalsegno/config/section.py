@@ -8,7 +8,13 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 
 class Section(BaseModel):
-    """A typed group of keys. The docstring under each key is its documentation."""
+    """A typed group of keys. The docstring under each key is its documentation.
+
+    >>> class Layers(Section):
+    ...     count: int = 4
+    >>> Layers(count="6")
+    Layers(count=6)
+    """
 
     model_config = ConfigDict(
         allow_inf_nan=False,
@@ -28,17 +34,30 @@ class Mark(Enum):
 
 
 FREE = Mark.FREE
-"""Marks a key that leaves the result alone, as in `Annotated[int, FREE]`.
+"""Marks a key that leaves the result alone.
 
 Such a key may change on a continued run. So may the location of anything that the run pins by
 content: its data and its frozen networks.
+
+>>> class Previews(Section):
+...     count: Annotated[int, FREE] = 4
 """
 
 FIXED = Mark.FIXED
-"""Marks a key that acts only when a run starts, so that not even `--amend` can change it."""
+"""Marks a key that acts only when a run starts, so that not even `--amend` can change it.
+
+>>> class Start(Section):
+...     scale: Annotated[float, FIXED] = 0.02
+"""
 
 Share = Annotated[float, Field(ge=0, le=1)]
 BelowOne = Annotated[float, Field(ge=0, lt=1)]
 
 Location = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
-"""A file or folder, stored as an absolute path so that the run continues from anywhere."""
+"""A file or folder, stored as an absolute path so that the run continues from anywhere.
+
+>>> class Words(Section):
+...     lexicon: Location
+>>> Words(lexicon="lexicon.txt").lexicon.is_absolute()
+True
+"""

@@ -17,7 +17,11 @@ if TYPE_CHECKING:
     from dalsegno.data.manifest import Manifest
 
 Split = Literal["train", "val", "test", "all"]
-"""`all` is everything under the path, for evaluating data that has no splits."""
+"""A part of the data. `all` is everything under the path, for evaluating data with no splits.
+
+>>> split: Split = "val"
+>>> source = AudioSource(DataConfig(path="audio"), split, rate=16_000, seconds=1)
+"""
 
 _WORDS: dict[str, Split] = {
     **dict.fromkeys(("train", "training", "trn", "trainval", "restval"), "train"),

@@ -34,10 +34,10 @@ class Callback:
 
     If it has `state_dict` and `load_state_dict`, checkpoints hold that; otherwise its attributes.
 
-        class Unfreeze(dalsegno.Callback):
-            def on_step(self, model, step, values):
-                if step == 1000:
-                    model.backbone.requires_grad_(True)
+    >>> class Unfreeze(Callback):
+    ...     def on_step(self, model, step, values):
+    ...         if step == 1000:
+    ...             model.backbone.requires_grad_(True)
     """
 
     def on_step(self, model: Any, step: int, values: Mapping[str, float]) -> None:

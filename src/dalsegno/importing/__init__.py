@@ -27,11 +27,22 @@ _FORMATS = [
 
 
 def find_weights_file(path: Path) -> Path:
-    """`path`, or the file that a folder stands for."""
+    """`path`, or the file that a folder stands for.
+
+    >>> Path("download").mkdir()
+    >>> Path("download/pytorch_model.bin").touch()
+    >>> print(find_weights_file(Path("download")))
+    download/pytorch_model.bin
+    """
     return speakers.find_released_file(path) or torch_files.find_weights_file(path)
 
 
 def import_file(request: Request) -> dict[str, Any]:
+    """Recognise a weights file and write its model folder. `dalsegno.import_weights` calls this.
+
+    >>> request = Request(Path("states-1000000.ckpt"), Path("tera"), (), None, None, None, None)
+    >>> model = dalsegno.load(import_file(request)["model"])
+    """
     require_unused(request.out)
     if speakers.is_whole_model(request.file):
         return speakers.import_whole_model(request)

@@ -17,6 +17,16 @@ from dalsegno.importing.stated import Stated
 
 @dataclass(frozen=True)
 class Request:
+    """What to import, and where to: the arguments of `dalsegno.import_weights`.
+
+    >>> request = Request(
+    ...     Path("last.ckpt"), Path("models/vqgan"), overrides=(), config=Path("model.yaml"),
+    ...     tokenizer=None, statistics=None, actions=None,
+    ... )
+    >>> request.companions
+    {'config'}
+    """
+
     file: Path
     out: Path
     overrides: Overrides

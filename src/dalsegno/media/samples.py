@@ -17,6 +17,12 @@ _LONGEST_NAME = 48
 
 @dataclass(frozen=True)
 class Audio:
+    """A sound for `Recipe.samples`. The report plays it and shows its spectrogram.
+
+    >>> tone = Audio("440 Hz", np.sin(2 * np.pi * 440 * np.arange(8000) / 8000), rate=8000)
+    >>> tone.save(Path("tone.wav"))
+    """
+
     caption: str
     waveform: np.ndarray  # (samples,) in [-1, 1]
     rate: int
@@ -29,6 +35,11 @@ class Audio:
 
 @dataclass(frozen=True)
 class Picture:
+    """A picture for `Recipe.samples`, which the report shows.
+
+    >>> Picture("grey", np.full((32, 48, 3), 128, np.uint8)).save(Path("grey.png"))
+    """
+
     caption: str
     pixels: np.ndarray  # (height, width, 3) uint8
 
@@ -68,6 +79,11 @@ class Table:
 
 
 Sample = Audio | Picture | Animation | Table
+"""What `Recipe.samples` gives, for the report.
+
+>>> def samples(self, batch) -> list[Sample]:
+...     return [Audio("decoded", self.model(batch)[0].cpu().numpy(), rate=16_000)]
+"""
 
 
 def safe_file_name(text: str) -> str:

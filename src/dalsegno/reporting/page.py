@@ -47,8 +47,7 @@ class Comparison:
 def write_report(paths: Sequence[Path], out: Path) -> None:
     """Write the page that `dalsegno.report` writes. Each path is a run, or a folder of runs.
 
-    Example:
-        write_report([Path("runs/apc")], Path("apc.html"))
+    >>> write_report([Path("runs/apc")], Path("apc.html"))
     """
     folders = [folder for path in paths for folder in _run_folders(path)]
     root = Path(os.path.commonpath([each.path.resolve().parent for each in folders]))

@@ -16,7 +16,11 @@ class Stored(BaseModel):
 
 
 class Monitor(Stored):
-    """The validation metric that ranks checkpoints, and its better direction."""
+    """The validation metric that ranks checkpoints, and its better direction.
+
+    >>> class Classify(Recipe):
+    ...     monitor = Monitor(metric="accuracy", direction="max")
+    """
 
     metric: str
     direction: Literal["min", "max"]

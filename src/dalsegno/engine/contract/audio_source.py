@@ -16,8 +16,11 @@ class AudioSource(CorpusSource):
 
     A batch is (examples, samples) of mono float32, with zeros after a shorter recording.
 
-        def data(self, split):
-            return dalsegno.AudioSource(self.config.data, split, rate=16_000, seconds=2)
+    In a recipe, `config` is `self.config.data`.
+
+    >>> source = AudioSource(DataConfig(path="audio"), "train", rate=16_000, seconds=2)
+    >>> source.example(0, np.random.default_rng(0)).shape
+    (32000,)
     """
 
     def __init__(self, config: DataConfig, split: Split, *, rate: int, seconds: float) -> None:

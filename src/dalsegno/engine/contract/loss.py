@@ -10,7 +10,11 @@ from dalsegno.errors import InputError
 
 
 class Term(NamedTuple):
-    """One part of a loss: `weight * total / count`, with the count taken over the global batch."""
+    """One part of a loss: `weight * total / count`, with the count taken over the global batch.
+
+    >>> errors = torch.tensor([[0.5, 1.5], [1.0, 0.0]])  # (examples, frames)
+    >>> loss = {"l1": Term(errors.sum(), weight=32, per="frames")}
+    """
 
     total: Tensor
     """The sum over this micro-batch."""
@@ -21,6 +25,11 @@ class Term(NamedTuple):
 
 
 Loss = Mapping[str, Term]
+"""What `Recipe.forward` returns: terms by the names under which they are logged.
+
+>>> def forward(self, batch, phase, step) -> Loss:
+...     return {"squared_error": Term((self.model(batch["x"]) - batch["y"]).square().sum())}
+"""
 
 
 def require_terms(loss: Any) -> Loss:
@@ -38,7 +47,14 @@ def require_terms(loss: Any) -> Loss:
 
 
 class Tally:
-    """Validation results that merge over batches and processes, and are summarised once."""
+    """Validation results that merge over batches and processes, and are summarised once.
+
+    >>> tally = Tally()
+    >>> tally.add_mean("accuracy", total=3, count=4)
+    >>> tally.add_mean("accuracy", total=1, count=1)
+    >>> tally.means()
+    {'accuracy': 0.8}
+    """
 
     def __init__(self) -> None:
         self._means: dict[str, tuple[float, float]] = {}

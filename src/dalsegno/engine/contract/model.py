@@ -33,7 +33,18 @@ class Provenance(Stored):
 
 
 class Model(nn.Module):
-    """A network that can be rebuilt from its config alone. Annotate `config` with its class."""
+    """A network that can be rebuilt from its config alone. Annotate `config` with its class.
+
+    >>> class LineConfig(Section):
+    ...     inputs: int = 8
+    >>> class Line(Model):
+    ...     config: LineConfig
+    ...     def __init__(self, config):
+    ...         super().__init__(config)
+    ...         self.linear = nn.Linear(config.inputs, 1)
+    >>> Line(LineConfig(inputs=3)).linear.in_features
+    3
+    """
 
     config: Section
     provenance: Provenance | None

@@ -17,6 +17,10 @@ class Frozen(nn.Module, Generic[NetworkT]):
 
     `Recipe.frozen_weights` supplies its weights at every start, and the run pins them by hash.
     Inside `Recipe.model` it is exported with the model. Gradients still pass through it.
+
+    >>> teacher = Frozen(nn.Linear(4, 2)).train()
+    >>> teacher.training, teacher.network.weight.requires_grad
+    (False, False)
     """
 
     def __init__(self, network: NetworkT) -> None:
@@ -47,6 +51,18 @@ class RunningStatistics(nn.Module):
 
     It calls `observe` in `forward` and changes itself only in `advance`. So it sees each example
     once, stays the same in every process, and is not touched by a step that was not finite.
+
+    >>> class Centre(RunningStatistics):
+    ...     def __init__(self, width):
+    ...         super().__init__()
+    ...         self.register_buffer("mean", torch.zeros(width))
+    ...     def forward(self, x):
+    ...         self.observe(x=x)
+    ...         return x - self.mean
+    ...     def advance(self, observations):
+    ...         self.mean.lerp_(torch.cat([each["x"] for each in observations]).mean(0), 0.01)
+    >>> Centre(2)(torch.ones(1, 2))
+    tensor([[1., 1.]])
     """
 
     def __init__(self) -> None:

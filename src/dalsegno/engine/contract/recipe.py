@@ -15,10 +15,18 @@ from dalsegno.media.samples import Sample
 from dalsegno.runs.record import Metrics, Monitor
 
 Facts = dict[str, Any]
+"""What `Recipe.survey` found in the data, as JSON. The run stores it and passes it to `__init__`.
+
+>>> facts: Facts = {"classes": ["no", "yes"]}
+"""
 
 
 class Stages(NamedTuple):
-    """A forward pass as a chain. Hidden states have the same shape in every micro-batch."""
+    """A forward pass as a chain. Hidden states have the same shape in every micro-batch.
+
+    >>> def stages(self):
+    ...     return Stages(first=self.embed, layers=list(self.model.layers), last=self.score)
+    """
 
     first: nn.Module
     """batch -> hidden"""
@@ -34,6 +42,21 @@ class Recipe(nn.Module):
     `__init__` builds the networks from the config and the facts alone, without touching the data
     or the network. A `source` is one that `data` gave and a `batch` one that it made, so a
     subclass annotates them with its own classes.
+
+    >>> class Level(Model):
+    ...     def __init__(self, config):
+    ...         super().__init__(config)
+    ...         self.value = nn.Parameter(torch.zeros(()))
+    >>> class FindMean(Recipe):
+    ...     def __init__(self, config, facts):
+    ...         super().__init__(config, facts)
+    ...         self.model = Level(config.model)
+    ...     def data(self, split):
+    ...         return torch.utils.data.TensorDataset(torch.linspace(0, 1, 64))
+    ...     def forward(self, batch, phase, step):
+    ...         return {"error": Term((batch[0] - self.model.value).square().sum())}
+    >>> dalsegno.train(FindMean, out="runs/mean", overrides={"train.steps": 5})["state"]
+    'finished'
     """
 
     config: RunConfig

@@ -15,7 +15,18 @@ _BATCHES_IN_A_BUCKET = 16
 
 
 class Source(ABC):
-    """One split of the data. It keeps no state, and draws only from the `rng` it is given."""
+    """One split of the data. It keeps no state, and draws only from the `rng` it is given.
+
+    >>> class Squares(Source):
+    ...     def __len__(self):
+    ...         return 100
+    ...     def example(self, index, rng):
+    ...         return torch.tensor([index, index**2 + rng.normal()], dtype=torch.float32)
+    ...     def fingerprint(self):
+    ...         return "100 noisy squares"
+    >>> Squares().example(3, np.random.default_rng(0))
+    tensor([3.0000, 9.1257])
+    """
 
     problems: Iterable[InputError] = ()
     """The files that were left out."""

@@ -16,6 +16,12 @@ def _call(module: nn.Module, *inputs: Any) -> Any:
 
 @dataclass(frozen=True)
 class Step:
+    """Where the run is, as a recipe's methods are told.
+
+    >>> def phases(self, step: Step):
+    ...     return ["discriminator", "generator"] if step.reached("10%") else ["generator"]
+    """
+
     number: int
     """How many steps were finished before this one."""
     timeline: Timeline

@@ -19,6 +19,12 @@ class Codebook(RunningStatistics):
     A code is dead when it was not chosen while an evenly used one would have been chosen
     `revive_after` times, whatever the batch size. It then moves onto a badly quantized vector and
     gets as long again to be chosen. None turns revival off.
+
+    It is the base of `LearnedCodebook` and `EmaCodebook`, which hold the vectors.
+
+    >>> codebook: Codebook = EuclideanQuantizer(width=4, size=16).codebook
+    >>> codebook.look_up(torch.tensor([3, 7])).shape
+    torch.Size([2, 4])
     """
 
     vectors: Tensor
@@ -117,7 +123,13 @@ class Codebook(RunningStatistics):
 
 
 class LearnedCodebook(Codebook):
-    """Its vectors are parameters, which the codebook loss moves."""
+    """Its vectors are parameters, which the codebook loss moves.
+
+    >>> codebook = LearnedCodebook(torch.eye(2), cosine=True, kmeans=False, revive_after=None)
+    >>> vectors, codes = codebook(torch.tensor([[0.1, 5.0]]))
+    >>> codes
+    tensor([1])
+    """
 
     def __init__(
         self, initial: Tensor, *, cosine: bool, kmeans: bool, revive_after: float | None
@@ -133,6 +145,10 @@ class EmaCodebook(Codebook):
 
     It keeps the average itself, not a sum to divide by a count, so a code that nothing chooses
     stays where it is.
+
+    >>> codebook = EmaCodebook(torch.eye(2), decay=0.99, kmeans=False, revive_after=None)
+    >>> codebook(torch.tensor([[0.9, 0.2]]))
+    (tensor([[1., 0.]]), tensor([0]))
     """
 
     def __init__(

@@ -14,7 +14,11 @@ REVIVE_AFTER = 20.0
 
 
 class Quantized(NamedTuple):
-    """Each loss is a mean over the width, summed over valid vectors and over stages."""
+    """What a quantizer returns. A loss is a mean over the width, summed over vectors and stages.
+
+    >>> result: Quantized = EuclideanQuantizer(width=4, size=16)(torch.randn(2, 50, 4))
+    >>> loss = {"commitment": Term(result.commitment, weight=0.25, per="frames")}
+    """
 
     values: Tensor
     """(..., width), with straight-through gradients, and zero where not valid."""
@@ -27,7 +31,14 @@ class Quantized(NamedTuple):
 
 
 class Quantizer(nn.Module):
-    """A codebook between two projections."""
+    """A codebook between two projections.
+
+    >>> codebook = EmaCodebook(torch.randn(16, 2), decay=0.99, kmeans=True, revive_after=20)
+    >>> quantizer = Quantizer(codebook, nn.Linear(8, 2), nn.Linear(2, 8))
+    >>> result = quantizer(torch.randn(50, 8))
+    >>> torch.equal(quantizer.decode(result.codes), result.values)
+    True
+    """
 
     def __init__(
         self,
@@ -58,7 +69,11 @@ class Quantizer(nn.Module):
 
 
 class EuclideanQuantizer(Quantizer):
-    """The plain quantizer of VQ-VAE and VQGAN: a learned codebook of the input's width."""
+    """The plain quantizer of VQ-VAE and VQGAN: a learned codebook of the input's width.
+
+    >>> EuclideanQuantizer(width=32, size=256)(torch.randn(2, 50, 32)).codes.shape
+    torch.Size([2, 50])
+    """
 
     def __init__(
         self,
@@ -75,7 +90,11 @@ class EuclideanQuantizer(Quantizer):
 
 
 class EmaQuantizer(Quantizer):
-    """Euclidean, with a codebook that follows its inputs by moving averages."""
+    """Euclidean, with a codebook that follows its inputs by moving averages.
+
+    >>> EmaQuantizer(width=32, size=256, decay=0.99)(torch.randn(2, 50, 32)).codes.shape
+    torch.Size([2, 50])
+    """
 
     def __init__(
         self,
@@ -93,7 +112,11 @@ class EmaQuantizer(Quantizer):
 
 
 class FactorisedQuantizer(Quantizer):
-    """Searches a narrow projection of the input by cosine similarity, as DAC does."""
+    """Searches a narrow projection of the input by cosine similarity, as DAC does.
+
+    >>> FactorisedQuantizer(width=32, size=256, code_width=8)(torch.randn(2, 50, 32)).codes.shape
+    torch.Size([2, 50])
+    """
 
     def __init__(
         self,
@@ -113,7 +136,12 @@ class FactorisedQuantizer(Quantizer):
 
 
 class ResidualQuantizer(nn.Module):
-    """Each stage quantizes what the stages before it left."""
+    """Each stage quantizes what the stages before it left.
+
+    >>> quantizer = ResidualQuantizer(EuclideanQuantizer(width=32, size=256) for _ in range(4))
+    >>> quantizer(torch.randn(2, 50, 32)).codes.shape
+    torch.Size([2, 50, 4])
+    """
 
     def __init__(self, stages: Iterable[Quantizer]) -> None:
         super().__init__()
@@ -151,7 +179,12 @@ class ResidualQuantizer(nn.Module):
 
 
 def draw_stage_count(stages: int, dropout: float, rng: np.random.Generator) -> int:
-    """Quantizer dropout: with probability `dropout`, an example keeps its first 1..N stages."""
+    """Quantizer dropout: with probability `dropout`, an example keeps its first 1..N stages.
+
+    >>> rng = np.random.default_rng(0)
+    >>> sorted({draw_stage_count(4, dropout=0.5, rng=rng) for _ in range(100)})
+    [1, 2, 3, 4]
+    """
     return int(rng.integers(1, stages + 1)) if rng.random() < dropout else stages
 
 

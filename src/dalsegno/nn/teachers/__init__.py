@@ -39,6 +39,10 @@ __all__ = [
 ]
 
 UNTRAINED = "untrained"
+"""The name of a small random teacher, for tests and first runs. It needs no download.
+
+>>> teacher = build_teacher(describe_teacher(UNTRAINED))
+"""
 
 _CLASSES: dict[str, type[Teacher]] = {
     UNTRAINED: UntrainedTeacher,
@@ -52,7 +56,13 @@ def _as_stored(name: str) -> str:
 
 
 TeacherName = Annotated[str, Field(min_length=1), AfterValidator(_as_stored)]
-"""The type of a config key that names a teacher. A folder is stored as an absolute path."""
+"""The type of a config key that names a teacher. A folder is stored as an absolute path.
+
+>>> class Task(Section):
+...     teacher: TeacherName = UNTRAINED
+>>> Task(teacher="facebook/wav2vec2-base-960h").teacher
+'facebook/wav2vec2-base-960h'
+"""
 
 
 def describe_teacher(name: str, *, last_state: int | None = None, logits: bool = False) -> Layout:
@@ -60,6 +70,9 @@ def describe_teacher(name: str, *, last_state: int | None = None, logits: bool =
 
     State 0 is the input of the first layer, and state k the output of layer k. With `last_state`,
     later layers are neither built nor run. With `logits`, the teacher must have a CTC head.
+
+    >>> describe_teacher("runs/apc", last_state=1)["last_state"]
+    1
     """
     if name == UNTRAINED:
         layout: Layout = {"kind": UNTRAINED, "layers": UntrainedTeacher.LAYERS}
@@ -82,7 +95,10 @@ def describe_teacher(name: str, *, last_state: int | None = None, logits: bool =
 
 
 def build_teacher(layout: Layout) -> Teacher:
-    """The network with random weights. Nothing is downloaded."""
+    """The network with random weights. Nothing is downloaded.
+
+    >>> teacher = Frozen(build_teacher(describe_teacher("runs/apc")))
+    """
     if str(layout.get("kind")).startswith(STORED_FAMILY):
         return StoredTeacher(layout)
     if layout.get("kind") not in _CLASSES:
@@ -93,7 +109,12 @@ def build_teacher(layout: Layout) -> Teacher:
 
 
 def teacher_weights(name: str, teacher: Teacher) -> Mapping[str, Tensor] | None:
-    """The named source's weights for `teacher.load_state_dict`, or None for `untrained`."""
+    """The named source's weights for `teacher.load_state_dict`, or None for `untrained`.
+
+    >>> teacher = build_teacher(describe_teacher("runs/apc"))
+    >>> teacher.load_state_dict(teacher_weights("runs/apc", teacher))
+    <All keys matched successfully>
+    """
     if name == UNTRAINED:
         return None
     if is_stored_model(Path(name)):

@@ -7,9 +7,23 @@ import torch
 from torch import Tensor, nn
 
 Layout = dict[str, Any]
+"""A teacher's architecture as JSON, which a run stores among its facts.
+
+>>> layout: Layout = describe_teacher(UNTRAINED)
+>>> layout["kind"]
+'untrained'
+"""
 
 
 class SpeechStates(NamedTuple):
+    """What a teacher makes of a batch of waveforms.
+
+    >>> teacher = build_teacher(describe_teacher(UNTRAINED, last_state=1))
+    >>> heard: SpeechStates = teacher(torch.randn(2, 16_000))
+    >>> len(heard.states), heard.logits
+    (2, None)
+    """
+
     states: list[Tensor]
     """Each (batch, frames, width). State 0 is the first layer's input; k is layer k's output."""
     lengths: Tensor
@@ -19,7 +33,12 @@ class SpeechStates(NamedTuple):
 
 
 class Teacher(nn.Module):
-    """Waveforms (batch, samples) at `sample_rate` -> `SpeechStates`, one frame every `hop`."""
+    """Waveforms (batch, samples) at `sample_rate` -> `SpeechStates`, one frame every `hop`.
+
+    >>> teacher: Teacher = build_teacher(describe_teacher(UNTRAINED))
+    >>> teacher.sample_rate / teacher.hop  # frames a second
+    50.0
+    """
 
     sample_rate: int = 16_000
     hop: int = 320

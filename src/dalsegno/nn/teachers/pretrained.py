@@ -16,7 +16,14 @@ _PLAIN = {"layerdrop": 0.0, "mask_time_prob": 0.0, "mask_feature_prob": 0.0}
 
 
 class Wav2Vec2Teacher(Teacher):
-    """Each clip is standardised alone. The group norm of a Base model still sees any padding."""
+    """wav2vec 2.0, HuBERT or WavLM. `teacher_weights` gives its weights.
+
+    Each clip is standardised alone. The group norm of a Base model still sees any padding.
+
+    >>> teacher = Wav2Vec2Teacher(describe_teacher("facebook/wav2vec2-base-960h", last_state=1))
+    >>> teacher(torch.randn(1, 16_000)).states[-1].shape
+    torch.Size([1, 49, 768])
+    """
 
     def __init__(self, layout: Layout) -> None:
         super().__init__(layout)
@@ -60,7 +67,12 @@ class Wav2Vec2Teacher(Teacher):
 
 
 class WhisperTeacher(Teacher):
-    """Whisper hears 30 s at a time: shorter audio is padded, and longer audio is cut up."""
+    """Whisper hears 30 s at a time: shorter audio is padded, and longer audio is cut up.
+
+    >>> teacher = WhisperTeacher(describe_teacher("openai/whisper-tiny", last_state=1))
+    >>> teacher(torch.randn(1, 16_000)).states[-1].shape
+    torch.Size([1, 50, 384])
+    """
 
     def __init__(self, layout: Layout) -> None:
         super().__init__(layout)
