@@ -1,5 +1,6 @@
 """Whole runs on shards and stores."""
 
+import csv
 import io
 import json
 import signal
@@ -58,6 +59,7 @@ def unbroken(shards, tmp_path_factory):
     return out
 
 
+@pytest.mark.slow
 def test_a_run_on_s3_is_killed_and_ends_like_one_on_disk(shards, unbroken, s3, bucket, tmp_path):
     url = s3.upload(shards / "audio" / "tar", bucket)
     machine = s3.environment | {"DALSEGNO_CACHE": str(tmp_path / "lost"), "DALSEGNO_CACHE_GB": "0"}
@@ -72,6 +74,30 @@ def test_a_run_on_s3_is_killed_and_ends_like_one_on_disk(shards, unbroken, s3, b
     assert_same_result(tmp_path / "run", unbroken)
 
 
+@pytest.mark.slow
+def test_real_speech_on_s3_is_killed_and_resumed_to_the_same_bits(real_data, s3, bucket, tmp_path):
+    speech = real_data("read-speech")
+    for split in ("train", "test"):
+        rows = list(csv.DictReader((speech / f"{split}.csv").read_text().splitlines()))
+        for shard, first in enumerate(range(0, len(rows), 40)):
+            members = {}
+            for number, row in enumerate(rows[first : first + 40], start=first):
+                members[f"{number}.ogg"] = (speech / row["path"]).read_bytes()
+                members[f"{number}.json"] = json.dumps(row)
+            write_tar(tmp_path / "shards" / f"{split}-{shard:03d}.tar", members)
+    url, length = s3.upload(tmp_path / "shards", bucket), {"train.steps": 12}
+    run = job(url, tmp_path / "run", **length, **{"validate.max_examples": 16})
+    machine = s3.environment | {"DALSEGNO_CACHE": str(tmp_path / "lost")}
+    fault = partial(processes.signal_at_step, 7)
+    started = processes.start(partial(set_environment, machine), run, faults={0: fault})
+    assert processes.exit_statuses(started) == [-signal.SIGKILL]
+    assert 0 < dalsegno.status(tmp_path / "run")["step"] < 12
+    dalsegno.train(**run)
+    dalsegno.train(**run | {"data": tmp_path / "shards", "out": tmp_path / "unbroken"})
+    assert_same_result(tmp_path / "run", tmp_path / "unbroken")
+
+
+@pytest.mark.slow
 def test_a_store_that_keeps_failing_stops_the_run_with_a_checkpoint(
     shards, unbroken, s3, bucket, tmp_path, monkeypatch
 ):
@@ -100,6 +126,7 @@ def test_a_store_that_keeps_failing_stops_the_run_with_a_checkpoint(
 @pytest.mark.parametrize(
     "preset", ["speech/apc", "codec/dac", "image/vqgan", "diarization/embedding"]
 )
+@pytest.mark.slow
 def test_each_family_trains_from_shards(shards, tmp_path, preset, packing):
     data = shards / ("image" if preset.startswith("image") else "audio") / packing
     dalsegno.train(**job(data, tmp_path, preset, **{"train.steps": 2}))
@@ -117,6 +144,7 @@ def test_the_names_of_shards_state_the_splits(cli, shards, packing):
 
 
 @pytest.mark.parametrize("listed", ["", "/train.csv"])
+@pytest.mark.slow
 def test_a_plain_folder_and_a_list_behind_a_url(s3, bucket, tmp_path, listed):
     names = [f"train/{seed // 2}/{seed}.flac" for seed in range(8)]
     for seed, name in enumerate(names):

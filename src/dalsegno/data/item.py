@@ -62,6 +62,12 @@ class Item:
             _require_older(blob.file, self.lazy_since)
         return blob.open()
 
+    def require_unchanged(self) -> None:
+        """For a local file that was surveyed. Anything else is checked when it is read."""
+        blob = self.blob
+        if blob.stamp is not None and blob.member is None and not stores.is_url(blob.file):
+            blob.check()
+
     def content_key(self) -> str:
         """Names the item's content, wherever it lies. Lazy data may have to be read for it."""
         if self.digest is not None and self.lazy_since is None:

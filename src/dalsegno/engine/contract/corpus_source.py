@@ -38,9 +38,10 @@ class CorpusSource(Source):
 
     def locate(self, index: int) -> tuple[Item, int, int]:
         """An example's item, its number among that item's examples, and their count."""
-        row = index if self._ends is None else int(self._ends.searchsorted(index, side="right"))
-        first = self._first_example(row)
-        return self.corpus[row], index - first, self._first_example(row + 1) - first
+        first = self._first_example(row := self._row(index))
+        item = self.corpus[row]
+        item.require_unchanged()  # its example may come from a cache, and never open it
+        return item, index - first, self._first_example(row + 1) - first
 
     def parts(self) -> Mapping[str, range]:
         parts = self.corpus.parts
@@ -76,7 +77,10 @@ class CorpusSource(Source):
         return ComputedPlan(order, len(self), batch_size, self._seconds if is_sorted else None)
 
     def _seconds(self, indices: np.ndarray) -> np.ndarray:
-        return np.array([self.locate(index)[0].seconds or 0 for index in indices.tolist()])
+        return np.array([self.corpus[self._row(each)].seconds or 0 for each in indices.tolist()])
+
+    def _row(self, index: int) -> int:
+        return index if self._ends is None else int(self._ends.searchsorted(index, side="right"))
 
     def _shuffle(self, number: int, batch_size: int) -> Callable[[int], Order]:
         """What gives the order of a corpus from a seed."""
