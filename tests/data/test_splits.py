@@ -378,6 +378,15 @@ def test_clutter_case_accents_and_links(tmp_path):
     assert list(find_files(data, [".wav"])) == [item.name for item in opened(data)] == expected
 
 
+@pytest.mark.parametrize("lazy", [False, True])
+def test_names_that_are_not_utf8_are_taken_for_latin_1(tmp_path, lazy):
+    folder, name = tmp_path / os.fsdecode(b"\xe0 part"), os.fsdecode(b"caf\xe9.wav")
+    (make(folder, "a.wav", {"val.txt": "a.wav"}) / name).write_bytes(noise("b"))
+    for item in (*opened(folder, lazy=lazy), *read_corpus(folder / name, AUDIO, lazy=lazy)):
+        assert (item.name, item.blob.read_bytes()) == ("café.wav", noise("b"))
+    assert stems(opened(folder, "val", lazy=lazy)) == "a"
+
+
 def takes(speakers, each):
     return [
         Item(Blob("/a"), f"{one}/{take}", speaker=f"é{one}")

@@ -17,6 +17,7 @@ from dalsegno.data.stores import DataUnavailable
 from dalsegno.data.stores.cache import forget, is_cached, open_cached
 from dalsegno.data.stores.shard_files import open_parquet, open_tar, read_cells
 from dalsegno.errors import InputError
+from dalsegno.media.text import from_storable, storable
 
 _FETCH_BYTES = 32 << 20
 _MEMBERS_IN_A_LARGE_PIECE = 32
@@ -72,7 +73,9 @@ class Blob:
     @classmethod
     def from_row(cls, row: Mapping[str, Any]) -> "Blob":
         member = row.get("member")
-        return cls(row["file"], row.get("stamp"), Member(**member) if member else None)
+        return cls(
+            from_storable(row["file"]), row.get("stamp"), Member(**member) if member else None
+        )
 
     def __str__(self) -> str:
         return self.file if self.member is None else f"{self.file}#{self.member.name}"
@@ -207,6 +210,7 @@ class Blob:
 
 def blob_table(blobs: Sequence[Blob]) -> pa.Table:
     columns = [[getattr(blob, name) for blob in blobs] for name in BLOB_SCHEMA.names]
+    columns[0] = list(map(storable, columns[0]))
     return pa.table(columns, schema=BLOB_SCHEMA)
 
 

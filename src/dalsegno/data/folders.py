@@ -1,7 +1,6 @@
 """Finds the files in a folder or under a URL, in an order that is the same on every machine."""
 
 import os
-import re
 from collections.abc import Callable, Collection, Iterator
 from functools import cached_property
 from pathlib import Path
@@ -11,8 +10,6 @@ from dalsegno.data.blob import Blob
 from dalsegno.data.splits import split_of_word
 from dalsegno.errors import InputError
 from dalsegno.media.text import composed
-
-_SURROGATE = re.compile(r"[\udc80-\udcff]")
 
 
 def is_clutter(name: str) -> bool:
@@ -48,9 +45,7 @@ class Folder:
             found = list(_walk(place, visit, links))
         self.has_links = bool(links)
         self._spellings = {composed(name): name for name in found if not name.isascii()}
-        self.illegible = {name for name in self._spellings if _SURROGATE.search(name)}
-        """Names that are not UTF-8, which a manifest cannot hold."""
-        self.names = sorted(name for name in map(composed, found) if name not in self.illegible)
+        self.names = sorted(map(composed, found))
         """Relative, and with accents composed."""
 
     def blob(self, name: str) -> Blob:

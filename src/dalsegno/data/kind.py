@@ -13,6 +13,7 @@ from dalsegno.data.blob import Blob
 from dalsegno.data.manifest import Item, Manifest
 from dalsegno.data.splits import held_out
 from dalsegno.media.problems import Problems
+from dalsegno.media.text import from_storable
 
 _WARNINGS_COMPARED = 20  # each block of a long list gives the same few
 
@@ -49,7 +50,7 @@ def stamp_of(place: str) -> int | None:
     if stores.is_url(place):
         return found.stamp if (found := stores.status(place)) else None
     try:
-        status = os.stat(place)  # noqa: PTH116 (a Path would cost as much again)
+        status = os.stat(from_storable(place))  # noqa: PTH116 (a Path would cost as much again)
     except (OSError, ValueError):
         return None
     return hash((status.st_size, status.st_mtime_ns, status.st_ctime_ns))

@@ -9,6 +9,10 @@ import webencodings
 from dalsegno.errors import InputError
 from dalsegno.media.opening import Readable, name_of
 
+_STORED = {0xDC00 + byte: 0x10FE00 + byte for byte in range(128, 256)}  # for private use
+_RESTORED = {stored: surrogate for surrogate, stored in _STORED.items()}
+_AS_LATIN_1 = {point: point % 256 for point in (*_STORED, *_RESTORED)}
+
 
 def read_text(source: Readable) -> str:
     """UTF-8, or UTF-16 with a byte-order mark. Every line ending becomes a newline."""
@@ -37,8 +41,17 @@ def decode_text(content: bytes, path: str | Path) -> str:
 
 
 def composed(text: str) -> str:
-    """One spelling for accented letters, which macOS and Linux write differently."""
-    return unicodedata.normalize("NFC", text)
+    """One spelling for accented letters, which macOS, Linux and Latin-1 names write differently."""
+    return text if text.isascii() else unicodedata.normalize("NFC", text.translate(_AS_LATIN_1))
+
+
+def storable(path: str) -> str:
+    """Python holds a name's bytes that are not UTF-8 as surrogates, which Arrow refuses."""
+    return path if path.isascii() else path.translate(_STORED)
+
+
+def from_storable(path: str) -> str:
+    return path if path.isascii() else path.translate(_RESTORED)
 
 
 def parse_number(text: str, *, what: str, path: Path, line: int) -> float:

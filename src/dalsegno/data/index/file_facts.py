@@ -14,6 +14,7 @@ from dalsegno.data import stores
 from dalsegno.data.blob import Blob
 from dalsegno.data.kind import Kind, Notes, stamp_of
 from dalsegno.errors import InputError
+from dalsegno.media.text import from_storable
 from dalsegno.storage import cache_folder, digest_json, write_atomically
 
 logger = logging.getLogger(__name__)
@@ -56,7 +57,7 @@ def _inspected(files: list[str], kind: Kind) -> Iterator[dict[str, Inspected]]:
 
 
 def _inspect(file: str, kind: Kind) -> Inspected:
-    stamp = stamp_of(file)
+    stamp = stamp_of(file := from_storable(file))
     try:
         with Blob(file).open() as opened:
             digest = hashlib.file_digest(opened, "sha256").hexdigest()  # type: ignore[call-overload]

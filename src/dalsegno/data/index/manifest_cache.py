@@ -17,6 +17,7 @@ from dalsegno.data import mapped
 from dalsegno.data.kind import stamp_of
 from dalsegno.data.manifest import BATCH_ROWS, Manifest, problem_of, problem_text
 from dalsegno.errors import InputError
+from dalsegno.media.text import storable
 from dalsegno.storage import cache_folder, digest_json, replacing
 
 logger = logging.getLogger(__name__)
@@ -81,7 +82,9 @@ def store(key: Any, split: SplitRead, stamps: dict[str, int | None]) -> None:
 def _stamp_batches(stamps: dict[str, int | None]) -> Iterator[pa.RecordBatch]:
     pairs = iter(stamps.items())
     while chunk := dict(islice(pairs, BATCH_ROWS)):
-        yield pa.record_batch({"place": list(chunk), "stamp": pa.array(chunk.values(), pa.int64())})
+        yield pa.record_batch(
+            {"place": list(map(storable, chunk)), "stamp": pa.array(chunk.values(), pa.int64())}
+        )
 
 
 def _path(key: Any) -> Path:

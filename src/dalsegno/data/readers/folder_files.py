@@ -11,7 +11,7 @@ from dalsegno.data.kind import Reading
 from dalsegno.data.manifest import BATCH_ROWS, Batch, Manifest, with_columns
 from dalsegno.data.readers.lines import read_lines
 from dalsegno.data.splits import Split, folder_of, split_by_prefix, split_folders, stem_of
-from dalsegno.errors import InputError
+from dalsegno.media.text import storable
 
 # A folder with one of these may be a split, though its items lie elsewhere.
 _LIST_MARKS = (".scp", ".csv", ".jsonl", ".jsonl.gz")
@@ -40,11 +40,6 @@ class FolderFiles:
         tops = {folder_of(each, self.splits) for each in self.item_folders}
         self.filled_splits = {top: split for top, split in self.splits.items() if top in tops}
         """Those of them whose folder holds items."""
-        for name in sorted(folder.illegible):
-            if name.lower().endswith(suffixes):
-                path = folder.prefix + name.encode(errors="replace").decode()
-                problem = InputError("its name is not UTF-8", path=path, remedy="Rename it.")
-                reading.notes.problems.add(problem)
 
     @cached_property
     def lone_others(self) -> list[str]:
@@ -77,7 +72,7 @@ class FolderFiles:
             splits, starts, speakers, reasons = map(list, zip(*placings, strict=True))
             yield with_columns(
                 None,
-                file=[blob.file for blob in blobs],
+                file=[storable(blob.file) for blob in blobs],
                 stamp=[blob.stamp for blob in blobs],
                 name=[start + path[2] for start, path in zip(starts, paths, strict=True)],
                 split=[by_prefix[name] for name in names] if by_prefix else splits,

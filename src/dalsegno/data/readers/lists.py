@@ -27,6 +27,7 @@ from dalsegno.data.readers.rows import (
     text_column,
 )
 from dalsegno.errors import InputError
+from dalsegno.media.text import storable
 
 PLAIN_SUFFIXES = (".txt", ".lst", ".list", ".flist", ".ids", ".token")
 _SUFFIXES = (".csv", ".tsv", ".psv", ".jsonl", ".ndjson", ".json", ".scp", *PLAIN_SUFFIXES)
@@ -106,6 +107,7 @@ def _batch(rows: Rows, listing: str, locator: Locator, reading: Reading) -> Batc
     for row, cause in enumerate(causes):
         if cause:
             complaints.add(row, cause, locator.remedy(cause))
+    listing = storable(listing)
     listings = pa.DictionaryArray.from_arrays(np.zeros(len(files), np.int32), [listing])
     batch = with_columns(None, file=files.fill_null(listing), listing=listings, line=rows.lines)
     others = {name: cells for name, cells in rows.cells.items() if name not in names[:1]}

@@ -17,7 +17,7 @@ from dalsegno.data.kind import Reading
 from dalsegno.data.readers.kaldi import CONVERT
 from dalsegno.data.splits import stem_of
 from dalsegno.errors import InputError
-from dalsegno.media.text import composed
+from dalsegno.media.text import composed, storable
 
 # Where Common Voice, LJSpeech, COCO, Flickr and their like keep the files, beside the list.
 _USUAL_FOLDERS = ("clips", "wavs", "wav", "audio", "images", "Images", "Flicker8k_Dataset")
@@ -67,7 +67,7 @@ class Locator:
         files, causes = [], []
         for text in encoded.dictionary.to_pylist():
             file = self.find(text)
-            files.append(file or self._missing(text))
+            files.append(storable(file or self._missing(text)))
             causes.append(None if file else self._why(text))
         wrong = pa.array(causes).take(encoded.indices).to_pylist() if any(causes) else []
         return pa.array(files, pa.string()).take(encoded.indices), wrong
@@ -107,10 +107,12 @@ class Locator:
 
     def _assumed(self, texts: pa.Array, start: str, suffix: str) -> pa.Array:
         texts = pc.binary_join_element_wise(pc.replace_substring(texts, "\\", "/"), suffix, "")
-        below = pc.binary_join_element_wise(start.rstrip("/"), texts, "/")
+        below = pc.binary_join_element_wise(storable(start.rstrip("/")), texts, "/")
         files = pc.if_else(pc.starts_with(texts, "/"), texts, below)
         is_unusual = pc.match_substring_regex(texts, _UNUSUAL).fill_null(False)
-        unusual = [self._joined(start, each) for each in texts.filter(is_unusual).to_pylist()]
+        unusual = [
+            storable(self._joined(start, each)) for each in texts.filter(is_unusual).to_pylist()
+        ]
         return pc.replace_with_mask(files, is_unusual, pa.array(unusual, pa.string()))
 
     def _ways(self, text: str) -> Iterator[tuple[str, str]]:

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dalsegno.data.manifest import Batch, Item, Manifest, column, with_columns
-from dalsegno.media.text import composed
+from dalsegno.media.text import composed, storable
 
 
 def shared_prefix(manifest: Manifest) -> str:
@@ -27,7 +27,7 @@ def shared_prefix(manifest: Manifest) -> str:
 def named_below(manifest: Manifest, folder: str | None = None) -> Manifest:
     """By the path below `folder`, or else below the folder that all files share."""
     prefix = shared_prefix(manifest)
-    if folder is not None and prefix.startswith(inside := folder.rstrip("/") + "/"):
+    if folder is not None and prefix.startswith(inside := storable(folder).rstrip("/") + "/"):
         prefix = inside
 
     def name(batch: Batch) -> Batch:

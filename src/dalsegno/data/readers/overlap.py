@@ -10,6 +10,7 @@ import numpy as np
 from dalsegno.data.kind import Notes
 from dalsegno.data.manifest import Batch, Item, Manifest, column, with_columns
 from dalsegno.data.readers.cells import translated
+from dalsegno.media.text import from_storable, storable
 
 _SLACK_SECONDS = 0.011  # lists round their times
 
@@ -37,7 +38,10 @@ def without_overlap(manifest: Manifest, notes: Notes, *, through_links: bool = F
 
 
 def _with_real_paths(batch: Batch) -> Batch:
-    return with_columns(batch, file=translated(batch["file"], os.path.realpath))
+    def real(file: str) -> str:
+        return storable(os.path.realpath(from_storable(file)))
+
+    return with_columns(batch, file=translated(batch["file"], real))
 
 
 def _report(first: Item, count: int, splits: str, outcome: str, notes: Notes) -> None:
