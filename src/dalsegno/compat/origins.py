@@ -17,6 +17,8 @@ from dalsegno.storage import cache_folder, digest_file, digest_json, partial_pat
 logger = logging.getLogger(__name__)
 
 _SUBFOLDER = "dalsegno"
+# Raise it when an importer makes another model of the same file, or the cache keeps the old one.
+_CONVERSION_VERSION = 2
 
 
 def run_folder(folder: Path) -> Path:
@@ -67,9 +69,8 @@ def own_model(weights: Weights) -> Path:
             remedy="Name a checkpoint on this machine. Nothing is downloaded.",
         )
     path, options = find_weights_file(path), weights.import_options
-    key = digest_json(
-        [dalsegno.__version__, _content(path), {name: _content(options[name]) for name in options}]
-    )
+    contents = {name: _content(value) for name, value in options.items()}
+    key = digest_json([dalsegno.__version__, _CONVERSION_VERSION, _content(path), contents])
     model = cache_folder() / "imported" / key[:32]
     if not model.is_dir():
         # Several processes may convert at once. The first to finish gives the folder its name.
