@@ -19,6 +19,7 @@ CASES = {
     "pyannet": Case("diarization", "pyannote.audio", 1.6),
     "diarize": Case("diarization", "pyannote.audio", 6.0, is_long=True),
     "vqvae": Case("codec", "baseline", 3.0),
+    "tokenize": Case("codec_tokens", "transformers", 1.3),
     "dalle": Case("image", "dalle-pytorch", 2.5),
     "generate": Case("image", "dalle-pytorch", 3.0),
     "actor": Case("motion", "baseline", 1.3),

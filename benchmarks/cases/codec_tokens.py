@@ -1,6 +1,6 @@
 """Tokenizing 960 spoken digits with a network of Mimi's shape, at 8 codebooks, from files to files.
 
-A round takes every 16th clip, and the rounds take turns through all of them. Without the digits
+A round takes every 7th clip, so the seven rounds that count take each clip once. Without the digits
 under DALSEGNO_TEST_DATA, the clips are noise of about their lengths.
 """
 
@@ -19,7 +19,7 @@ import transformers
 from benchmarks.work import Bench, Work
 
 CLIPS = 960
-ROUNDS = 16
+ROUNDS = 7
 STAGES = 8
 
 

@@ -99,6 +99,12 @@ def test_repcoco_with_dynamic_batches_and_named_data_sets(compat, tmp_path):
     includes(result.json, {**expected, "train.batch_size": 9})
     assert "Pass --dataset emilia=PATH" in compat(f"{LINE} --exp_name x", status=2).err
 
+    config["dataset"]["singnet"] = 20
+    write(tmp_path / "egs/exp.json", json.dumps({**config, "train": train}))
+    places = "--dataset emilia=a --dataset singnet=b --set data.clip_seconds=4"
+    mixed = compat(f"{LINE} --exp_name x {places} --print --json").json
+    includes(mixed, {"data.batch_frames": None, "train.batch_size": 4})  # 4 x 200 of 900 frames
+
 
 def test_named_data_sets_are_mixed_by_their_ratios(compat, native, tmp_path, sample_data):
     config = {"base_config": "egs/exp.json", "dataset": {"emilia": 1, "singnet": 3, "none": 0}}

@@ -111,7 +111,7 @@ def convert(
     device: Device = "auto",
     as_json: Json = False,
 ) -> None:
-    """Say a recording again in another voice.
+    """Say a recording again in another voice. A small model moves the timbre, but not the pitch.
 
     Example: dalsegno codec convert runs/facodec talk.flac --voice anna.wav --out as-anna.wav
 

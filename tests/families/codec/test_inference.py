@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from dalsegno.errors import InputError
 from dalsegno.families.codec.infer.files import decode_files, encode_files
-from dalsegno.families.codec.models import tokenizer, waveform
+from dalsegno.families.codec.models import blocks, tokenizer
 from dalsegno.media.audio.streams import windows
 from tests.families.codec.builders import model_of, speech
 
@@ -58,7 +58,7 @@ def test_blocks_give_the_result_of_one_pass(codec, samples, monkeypatch):
     audio = speech(samples, 8000)
     whole = codec.encode(audio)
     expected = codec.decode(whole)
-    monkeypatch.setattr(waveform, "BLOCK_SECONDS", 1)
+    monkeypatch.setattr(blocks, "BLOCK_SECONDS", 1)
     np.testing.assert_array_equal(codec.encode(audio).tokens, whole.tokens)
     np.testing.assert_allclose(codec.decode(whole), expected, atol=1e-5)
 

@@ -1,7 +1,5 @@
 """The ONNX files, against the file helpers, at shapes that the export's own check does not try."""
 
-import os
-
 import numpy as np
 import onnxruntime
 import pytest
@@ -9,14 +7,11 @@ import pytest
 from dalsegno.engine.export import export_model
 from tests.families.codec.builders import speech, waveform_codec
 
-slow = pytest.mark.skipif(
-    not os.environ.get("DALSEGNO_SLOW_TESTS"), reason="a minute each; set DALSEGNO_SLOW_TESTS=1"
-)
 OTHERS = ["own-dac", "own-spectral-facodec", "mimi", "encodec", "dac"]
 
 
 @pytest.mark.parametrize(
-    "name", ["own-spectral-dac", *(pytest.param(name, marks=slow) for name in OTHERS)]
+    "name", ["own-spectral-dac", *(pytest.param(name, marks=pytest.mark.slow) for name in OTHERS)]
 )
 def test_both_graphs_work_at_any_length_and_bitrate(name, tmp_path):
     codec = waveform_codec(name)

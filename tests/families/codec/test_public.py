@@ -8,7 +8,7 @@ import transformers
 
 import dalsegno
 from dalsegno.errors import InputError
-from dalsegno.families.codec.models import waveform
+from dalsegno.families.codec.models import blocks
 from tests.families.codec.builders import PUBLIC_CODECS, speech, transformers_codec
 from tests.helpers import rows_with
 
@@ -40,7 +40,7 @@ def their_round_trip(network, audio):
 @pytest.mark.parametrize("frames", [2, 450])
 @pytest.mark.parametrize("name", PUBLIC_CODECS)
 def test_codes_and_audio_are_those_of_transformers(folders, name, frames, monkeypatch):
-    monkeypatch.setattr(waveform, "BLOCK_SECONDS", 1)
+    monkeypatch.setattr(blocks, "BLOCK_SECONDS", 1)
     codec = dalsegno.load(folders / name)
     audio = speech(8000 + frames * codec.hop, 8000)[-frames * codec.hop :]
     tokens, expected = their_round_trip(transformers_codec(name), audio)

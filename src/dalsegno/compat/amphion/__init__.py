@@ -25,6 +25,7 @@ _MODEL_TYPES = {
 _PRECISIONS = {"no": "fp32", "bf16": "bf16", "fp16": "fp16"}
 _CHECKPOINT = re.compile(r"(?:FAcodec_)?epoch[-_]\d+_step[-_](\d+)(?:_loss-.*|\.pth)", re.ASCII)
 _EVERY_CHECKPOINT = 1_000_000
+_FRAMES_PER_SECOND = 50
 _REASONS = {
     "Amphion's codec trainers do not read it": (
         *("exp_name", "train.ddp", "train.epochs", "train.num_train_steps"),
@@ -109,19 +110,38 @@ def _training(translation: Translation) -> None:
 def _batch(translation: Translation, foreign: Foreign) -> None:
     passes = foreign.get("train.gradient_accumulation_step", Count, 1) * (launched_processes() or 1)
     is_tokenizer = translation.start["preset"] != "codec/facodec"
-    is_dynamic = foreign.get("train.use_dynamic_batchsize", bool) if is_tokenizer else None
-    key = "train.max_sentences" if is_dynamic else "train.batch_size"
-    if (size := foreign.get(key, Count)) is not None:
-        translation.set_batch(size, passes, key)
-    if is_dynamic:
-        foreign.ignore("batches are dynamic", "train.batch_size")
-        if (frames := foreign.get("train.max_tokens", Count)) is not None:
-            translation.set("data.batch_frames", frames * passes, "train.max_tokens")
-    else:
-        keys = ("train.max_tokens", "train.max_sentences", "train.use_dynamic_batchsize")
-        foreign.ignore("batches have a fixed size", *keys)
-        if is_tokenizer:
-            translation.set("data.batch_frames", None)
+    if is_tokenizer and foreign.get("train.use_dynamic_batchsize", bool):
+        _dynamic_batch(translation, foreign, passes)
+        return
+    if (size := foreign.get("train.batch_size", Count)) is not None:
+        translation.set_batch(size, passes, "train.batch_size")
+    keys = ("train.max_tokens", "train.max_sentences", "train.use_dynamic_batchsize")
+    foreign.ignore("batches have a fixed size", *keys)
+    if is_tokenizer:
+        translation.set("data.batch_frames", None)
+
+
+def _dynamic_batch(translation: Translation, foreign: Foreign, passes: int) -> None:
+    foreign.ignore("batches are dynamic", "train.batch_size")
+    clips, frames = (foreign.get(f"train.max_{unit}", Count) for unit in ("sentences", "tokens"))
+    if clips is not None:
+        translation.set_batch(clips, passes, "train.max_sentences")
+    if frames is None:
+        return
+    if "data.mix" not in translation.values:
+        translation.set("data.batch_frames", frames * passes, "train.max_tokens")
+        return
+    # A mix keeps its shares in every batch, so it cannot group clips by length.
+    translation.set("data.batch_frames", None)
+    config = translation.native()[1].model_dump()
+    seconds = config["data"]["crop_seconds"] or config["data"]["clip_seconds"]
+    fitting = max(int(frames / (seconds * _FRAMES_PER_SECOND)), 1)
+    if clips is None or fitting < clips:
+        translation.set_batch(fitting, passes, "train.max_tokens")
+        translation.notes.append(
+            f"Mixed data has batches of a fixed size: {fitting} clips of up to {seconds:g} s, "
+            "which is what train.max_tokens has room for."
+        )
 
 
 def _origin(translation: Translation, given: dict[str, Any]) -> None:

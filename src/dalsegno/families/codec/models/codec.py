@@ -22,7 +22,11 @@ CodesLike = Codes | np.ndarray | str | os.PathLike[str]
 
 
 class Codec(Model):
-    """Audio -> (frames, stages) tokens, one frame for every `hop` samples at `sample_rate`."""
+    """Audio -> (frames, stages) tokens, one frame for every `hop` samples at `sample_rate`.
+
+    >>> codec = dalsegno.load("runs/dac")
+    >>> codec.encode("talk.flac").save("talk.dsc")
+    """
 
     sample_rate: int
     hop: int
@@ -47,6 +51,7 @@ class Codec(Model):
 
     @property
     def bits(self) -> int:
+        """In one code."""
         return (self.codebook_size - 1).bit_length()
 
     @property
@@ -55,12 +60,16 @@ class Codec(Model):
         return 120 if self.device.type == "cuda" else 4
 
     def bitrate(self, stages: int | None = None) -> float:
-        """Bits a second with this many stages, by default all."""
+        """Bits a second with this many stages, by default all.
+
+        >>> dalsegno.load("kyutai/mimi").bitrate(8)
+        1100.0
+        """
         return (stages or self.stages) * self.bits * self.sample_rate / self.hop
 
     def encode(
         self,
-        audio: Audio | Sequence[Audio],
+        audio: Audio | OpenAudio | Sequence[Audio | OpenAudio],
         *,
         rate: int | None = None,
         bitrate: float | None = None,
@@ -68,23 +77,35 @@ class Codec(Model):
         """`Codes` of a file, or of samples at `rate`, with as many stages as fit into `bitrate`.
 
         A list of those, or a (batch, samples) array, gives a list: what each gives alone.
+
+        >>> tokens = codec.encode("talk.flac", bitrate=3000).tokens
+        >>> first, second = codec.encode([samples, other_samples], rate=16_000)
         """
         stages = self.stages_within(bitrate)
         clips = clips_of_batch(audio)
-        opened = [open_audio(each, rate, self.sample_rate) for each in clips or [audio]]
+        given: Sequence[object] = clips or [audio]
+        opened = [open_audio(each, rate, self.sample_rate) for each in given]
         with torch.no_grad():
             codes = self._encode_all(opened, stages)
         return codes if clips else codes[0]
 
     def decode(self, codes: CodesLike) -> np.ndarray:
-        """Audio with the original's rate and length, or a tokenizer's features."""
+        """Audio with the original's rate and length, or a tokenizer's features.
+
+        >>> audio = codec.decode("talk.dsc")
+        """
         return np.concatenate(list(self.decode_in_pieces(codes)))
 
     def decode_in_pieces(self, codes: CodesLike) -> Iterator[np.ndarray]:
-        """The same in bounded memory."""
+        """What `decode` gives, in bounded memory.
+
+        >>> for piece in codec.decode_in_pieces("hour.dsc"):
+        ...     sound_file.write(piece)
+        """
         return self._decode(self.checked(codes))
 
     def stages_within(self, bitrate: float | None) -> int:
+        """The most stages that fit into `bitrate`: 8 for Mimi's `stages_within(1100)`."""
         if bitrate is None:
             return self.stages
         choices = range(self.fewest_stages, self.stages + 1)

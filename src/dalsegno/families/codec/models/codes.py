@@ -37,7 +37,10 @@ _REMEDY = "Copy the file again, or encode the audio again."
 
 @dataclass(frozen=True, eq=False)
 class Codes:
-    """What `encode` gives. Tokens from elsewhere, such as a language model, need no other field."""
+    """What `encode` gives. Tokens from elsewhere, such as a language model, need no other field.
+
+    >>> audio = codec.decode(Codes(generated_tokens))
+    """
 
     tokens: np.ndarray
     """(frames, stages) integers."""
@@ -50,7 +53,10 @@ class Codes:
     """The file that they were read from, for messages."""
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """As tokens alone if the name ends in `.npy`, and otherwise as a code file."""
+        """As tokens alone if the name ends in `.npy`, and otherwise as a code file.
+
+        >>> codec.encode("talk.flac").save("talk.dsc")
+        """
         path = Path(path)
         if path.suffix.lower() == TOKEN_SUFFIX:
             buffer = io.BytesIO()
@@ -63,7 +69,10 @@ class Codes:
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
-        """Read either format, whatever the file is called."""
+        """Read either format, whatever the file is called.
+
+        >>> tokens = Codes.load("talk.dsc").tokens
+        """
         path = Path(path)
         if not path.is_file():
             raise InputError("there is no such file", path=path, remedy="Check the path.")
@@ -79,7 +88,10 @@ class Codes:
         return cls._unpacked(start, file, path)
 
     def without_repeats(self) -> Self:
-        """The tokens with each run of equal frames as one. Their timing is lost."""
+        """The tokens with each run of equal frames as one. Their timing is lost.
+
+        >>> units = tokenizer.encode("talk.flac").without_repeats().tokens
+        """
         is_new = np.r_[True, (self.tokens[1:] != self.tokens[:-1]).any(axis=1)]
         return type(self)(self.tokens[is_new])
 

@@ -10,6 +10,11 @@ from dalsegno.families.codec.networks.quantizer import factorised_stack, look_up
 
 
 class Dac(NativeCodec):
+    """Its later stages refine the earlier ones, so the first few give a lower bitrate.
+
+    >>> codes = dalsegno.load("runs/dac").encode("talk.flac", bitrate=3000)
+    """
+
     config: DacModelConfig
 
     def __init__(self, config: DacModelConfig) -> None:

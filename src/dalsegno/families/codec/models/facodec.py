@@ -26,7 +26,11 @@ from dalsegno.nn.quantizers import Quantized
 
 
 class FaCodec(NativeCodec):
-    """The columns of its tokens are the prosody stages, then content, then residual."""
+    """The columns of its tokens are the prosody stages, then content, then residual.
+
+    >>> facodec = dalsegno.load("runs/facodec")
+    >>> prosody = facodec.encode("talk.flac").tokens[:, : facodec.config.prosody_stages]
+    """
 
     config: FaCodecModelConfig
 
@@ -72,19 +76,30 @@ class FaCodec(NativeCodec):
         )
 
     def timbre(self, audio: Audio, *, rate: int | None = None) -> np.ndarray:
-        """The voice of a recording."""
+        """The voice of a recording, as one vector.
+
+        >>> anna = facodec.timbre("anna.wav")
+        """
         _, pieces = open_audio(audio, rate, self.sample_rate)
         with torch.no_grad():
             return mean_timbre([self._weighed_timbre(each) for each in self._audio_blocks(pieces)])
 
     def with_timbre(self, codes: CodesLike, timbre: np.ndarray) -> Codes:
-        """The codes in another voice. The residual codes go, as they hold some of the old one."""
+        """The codes in another voice. The residual codes go, as they hold some of the old one.
+
+        >>> audio = facodec.decode(facodec.with_timbre("talk.dsc", anna))
+        """
         codes = self.checked(codes)
         kept = self.stages if codes.timbre is None else self.fewest_stages
         return replace(codes, tokens=codes.tokens[:, :kept], timbre=timbre)
 
     def convert(self, audio: Audio, voice: Audio, *, rate: int | None = None) -> np.ndarray:
-        """What `audio` says, in the voice of `voice`, with the rate and length of `audio`."""
+        """What `audio` says, in the voice of `voice`, with the rate and length of `audio`.
+
+        A `small` model moves the timbre, but not the pitch.
+
+        >>> audio = facodec.convert("talk.flac", voice="anna.wav")
+        """
         timbre = self.timbre(voice, rate=rate)
         return self.decode(self.with_timbre(self.encode(audio, rate=rate), timbre))
 

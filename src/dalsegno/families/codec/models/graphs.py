@@ -1,23 +1,17 @@
 """A waveform codec as two ONNX graphs."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import torch
 from torch import Tensor, nn
 
 from dalsegno.engine.export import OnnxGraph
+from dalsegno.families.codec.models.blocks import BlockCodec
 from dalsegno.families.codec.networks.quantizer import ABSENT
-
-if TYPE_CHECKING:
-    from dalsegno.families.codec.models.waveform import WaveformCodec
 
 _LONG_FRAMES = 140
 """More than Mimi's window of attention."""
 
 
-def codec_graphs(codec: WaveformCodec) -> dict[str, OnnxGraph]:
+def codec_graphs(codec: BlockCodec) -> dict[str, OnnxGraph]:
     metadata = {
         "sample_rate": codec.sample_rate,
         "hop": codec.hop,

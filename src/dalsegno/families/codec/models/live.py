@@ -1,24 +1,18 @@
 """Encodes and decodes a chunk at a time, in constant memory, as the whole-file calls would."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import numpy as np
 import torch
 from torch import Tensor
 
 from dalsegno.errors import InputError
+from dalsegno.families.codec.models.blocks import BlockCodec
 from dalsegno.families.codec.networks.causal import Memory
 from dalsegno.families.codec.networks.quantizer import ABSENT
 from dalsegno.media.audio.streams import as_waveform, resampler_between
 
-if TYPE_CHECKING:
-    from dalsegno.families.codec.models.waveform import WaveformCodec
-
 
 class _Stream:
-    def __init__(self, codec: WaveformCodec) -> None:
+    def __init__(self, codec: BlockCodec) -> None:
         self._codec = codec
         self._memory: Memory = {}
         self._fewest_frames = codec.startup_frames
@@ -33,10 +27,10 @@ class StreamEncoder(_Stream):
     """Samples in, (frames, stages) tokens out. Chunks may have any length.
 
     >>> stream = codec.stream_encoder(rate=16_000)
-    >>> tokens = np.concatenate([*map(stream.push, chunks), stream.finish()])
+    >>> tokens = stream.push(microphone.read(320))
     """
 
-    def __init__(self, codec: WaveformCodec, rate: int, stages: int) -> None:
+    def __init__(self, codec: BlockCodec, rate: int, stages: int) -> None:
         super().__init__(codec)
         self._stages = stages
         self._resample = resampler_between(rate, codec.sample_rate)
@@ -88,10 +82,10 @@ class StreamDecoder(_Stream):
     """(frames, stages) tokens in, samples out: one hop for each frame, as soon as it arrives.
 
     >>> stream = codec.stream_decoder()
-    >>> audio = np.concatenate([*map(stream.push, chunks), stream.finish()])
+    >>> speaker.write(stream.push(tokens))
     """
 
-    def __init__(self, codec: WaveformCodec, rate: int, timbre: Tensor | None) -> None:
+    def __init__(self, codec: BlockCodec, rate: int, timbre: Tensor | None) -> None:
         super().__init__(codec)
         self._timbre = timbre
         self._resample = resampler_between(codec.sample_rate, rate)

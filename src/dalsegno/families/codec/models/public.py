@@ -21,7 +21,11 @@ _UNBOUNDED = 1 << 40
 
 class PublicCodec(HuggingFaceModel, WaveformCodec):
     """Its codebooks never learn. Its fingerprint leaves out the decoder, so code files stay valid
-    for as long as the tokens mean the same."""
+    for as long as the tokens mean the same.
+
+    >>> codes = dalsegno.load("kyutai/mimi").encode("talk.flac", bitrate=1100)
+    >>> audio = dalsegno.load("runs/mimi").decode(codes)
+    """
 
     preset = "codec/mimi"
 

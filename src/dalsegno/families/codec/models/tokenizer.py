@@ -28,7 +28,11 @@ _FRAMES_PER_SECOND = 50
 
 
 class Tokenizer(Codec):
-    """Features are (frames, columns), with each kind in its `columns`."""
+    """Features are (frames, columns), with each kind in its `columns`.
+
+    >>> tokenizer = dalsegno.load("runs/repcoco")
+    >>> chroma = tokenizer.decode(tokenizer.encode("song.flac"))[:, tokenizer.columns["chroma"]]
+    """
 
     config: StoredTokenizerConfig
     mean: Tensor
@@ -66,11 +70,18 @@ class Tokenizer(Codec):
         return self.network(features, valid)
 
     def features(self, audio: Audio, *, rate: int | None = None) -> np.ndarray:
-        """What `encode` quantizes and `decode` estimates."""
+        """What `encode` quantizes and `decode` estimates.
+
+        >>> features = tokenizer.features("talk.flac")
+        """
         _, pieces = open_audio(audio, rate, self.sample_rate)
         return np.concatenate(list(self._feature_pieces(pieces)))
 
     def encode_features(self, features: np.ndarray) -> Codes:
+        """`encode` for (frames, columns) features that are computed already.
+
+        >>> tokens = tokenizer.encode_features(features).tokens
+        """
         original = AudioInfo(len(features) * self.frame_hop, self.sample_rate)
         return self._signed(self._tokens([np.asarray(features, np.float32)]), None, original)
 

@@ -15,16 +15,13 @@ from torch.nn.utils.rnn import pad_sequence
 from dalsegno.data.driver.batching import batches_by_length
 from dalsegno.engine.export import OnnxGraph
 from dalsegno.errors import InputError
-from dalsegno.families.codec.models.codec import Codec
+from dalsegno.families.codec.models.blocks import BlockCodec, no_timbre
 from dalsegno.families.codec.models.codes import Codes
 from dalsegno.families.codec.models.graphs import codec_graphs
 from dalsegno.families.codec.models.live import StreamDecoder, StreamEncoder
 from dalsegno.families.codec.networks.causal import Memory
 from dalsegno.families.codec.networks.predictors import Factors
 from dalsegno.media.audio.streams import OpenAudio, exactly, resampled, windows
-from dalsegno.nn.spectral import reflect_pad
-
-BLOCK_SECONDS = 20
 
 
 class Reconstruction(NamedTuple):
@@ -37,38 +34,32 @@ class Reconstruction(NamedTuple):
     factors: Factors | None = None
 
 
-class WaveformCodec(Codec):
-    is_causal = True
-    margin = 0
-    """The samples of context on each side of a block."""
-    startup_frames = 1
-    """A causal codec's first frames depend on this many, where it mirrors the start."""
-    timbre_width = 0
+class WaveformCodec(BlockCodec):
+    """A codec that decodes to audio.
 
-    def encode_batch(self, waveform: Tensor, *, bitrate: float | None = None) -> Tensor:
-        """(batch, samples) at `sample_rate` -> (batch, frames, stages), in one pass."""
-        with torch.no_grad():
-            block = self._with_margins(waveform)
-            return self._encode_block(block, self.stages_within(bitrate), None)
-
-    def decode_batch(self, tokens: Tensor, *, timbre: Tensor | None = None) -> Tensor:
-        """(batch, frames, stages) -> (batch, frames * hop), in one pass."""
-        if self.timbre_width and timbre is None:
-            raise _no_timbre(None)
-        with torch.no_grad():
-            return self._decode_block(tokens.long(), timbre, None)
+    >>> codec = dalsegno.load("kyutai/mimi")
+    >>> audio = codec.decode(codec.encode("talk.flac", bitrate=1100))
+    """
 
     def stream_encoder(
         self, *, rate: int | None = None, bitrate: float | None = None
     ) -> StreamEncoder:
-        """Takes samples at `rate` a chunk at a time, and gives the tokens of `encode`."""
+        """Takes samples at `rate` a chunk at a time, and gives the tokens of `encode`.
+
+        >>> stream = codec.stream_encoder(rate=16_000)
+        >>> tokens = np.concatenate([*map(stream.push, chunks), stream.finish()])
+        """
         self._require_causal()
         return StreamEncoder(self, rate or self.sample_rate, self.stages_within(bitrate))
 
     def stream_decoder(
         self, *, rate: int | None = None, timbre: np.ndarray | None = None
     ) -> StreamDecoder:
-        """Takes tokens a chunk at a time, and gives the audio of `decode`, at `rate`."""
+        """Takes tokens a chunk at a time, and gives the audio of `decode`, at `rate`.
+
+        >>> stream = codec.stream_decoder()
+        >>> audio = np.concatenate([*map(stream.push, chunks), stream.finish()])
+        """
         self._require_causal()
         return StreamDecoder(self, rate or self.sample_rate, self._checked_timbre(timbre, None))
 
@@ -77,29 +68,6 @@ class WaveformCodec(Codec):
 
     def blocks(self) -> Sequence[nn.Module]:
         raise NotImplementedError
-
-    def _encode_block(self, block: Tensor, stages: int, memory: Memory | None) -> Tensor:
-        """Whole frames between margins -> (batch, frames, stages)."""
-        raise NotImplementedError
-
-    def _decode_block(self, tokens: Tensor, timbre: Tensor | None, memory: Memory | None) -> Tensor:
-        raise NotImplementedError
-
-    def _block_timbre(self, block: Tensor) -> Tensor:
-        raise NotImplementedError
-
-    @property
-    def _block_frames(self) -> int:
-        return max(BLOCK_SECONDS * self.sample_rate // self.hop, self.startup_frames)
-
-    def _with_margins(self, waveform: Tensor, before: int = 0, after: int = 0) -> Tensor:
-        """Whole frames between margins. `before` and `after` samples of those are there already."""
-        length = waveform.shape[1] - before - after
-        frames = (length + self.hop - 1) // self.hop
-        waveform = nn.functional.pad(waveform, (0, frames * self.hop - length))
-        if not self.margin:
-            return waveform
-        return reflect_pad(waveform, self.margin - before, self.margin - after)
 
     def _audio_blocks(self, pieces: Iterable[np.ndarray]) -> Iterator[Tensor]:
         for values, before, after in windows(pieces, self._block_frames * self.hop, self.margin):
@@ -166,7 +134,7 @@ class WaveformCodec(Codec):
         if not self.timbre_width:
             return None
         if timbre is None or timbre.shape != (self.timbre_width,) or not np.isfinite(timbre).all():
-            raise _no_timbre(codes)
+            raise no_timbre(codes)
         return self._as_batch(np.array(timbre, np.float32))
 
     def _require_causal(self) -> None:
@@ -180,11 +148,3 @@ class WaveformCodec(Codec):
 def mean_timbre(blocks: Sequence[tuple[np.ndarray, int]]) -> np.ndarray:
     timbres, frames = zip(*blocks, strict=True)
     return np.average(timbres, axis=0, weights=frames).astype(np.float32)
-
-
-def _no_timbre(codes: Codes | None) -> InputError:
-    return InputError(
-        "FAcodec needs a timbre beside the tokens",
-        path=codes.path if codes else None,
-        remedy="Pass --voice with a recording (`with_timbre` or `timbre=` in Python).",
-    )

@@ -48,9 +48,8 @@ class PublicCodecRecipe(WaveformRecipe):
     def __init__(self, config: PublicConfig, facts: Facts) -> None:
         super().__init__(config, facts, PublicCodec(HuggingFaceConfig(**facts["model"])))
         model = self.model
-        self.stages = max(
-            min(config.task.stages or model.stages, model.stages), model.fewest_stages
-        )
+        wanted = config.task.stages or model.stages
+        self.heard_stages = max(min(wanted, model.stages), model.fewest_stages)
         self.keeps_tokens = any(fnmatch.fnmatch(_ENCODER, each) for each in config.train.freeze)
         model.network.encoder.requires_grad_(not self.keeps_tokens)
         for name, buffer in model.network.quantizer.named_buffers():
@@ -72,11 +71,12 @@ class PublicCodecRecipe(WaveformRecipe):
                 _ENCODER,
             )
         model = self.model
-        return DacSource(self.config, split, model.sample_rate, model.hop, self.stages).or_none()
+        source = DacSource(self.config, split, model.sample_rate, model.hop, self.heard_stages)
+        return source.or_none()
 
     def reconstruct(self, batch: DacBatch, step: Step) -> Reconstruction:
         """What follows a clip that is shorter than its crop is cut off, as `decode` does."""
-        result = step.shared(self.model, batch.waveform, self.stages, batch.stage_counts)
+        result = step.shared(self.model, batch.waveform, self.heard_stages, batch.stage_counts)
         is_before_end = (batch.waveform != 0).flip(-1).cumsum(-1).flip(-1) > 0
         return result._replace(waveform=result.waveform * is_before_end)
 
@@ -87,7 +87,7 @@ class PublicCodecRecipe(WaveformRecipe):
 
     @property
     def scored_bitrate(self) -> float:
-        return self.config.evaluate.bitrate or self.model.bitrate(self.stages)
+        return self.config.evaluate.bitrate or self.model.bitrate(self.heard_stages)
 
     def unfreezing_order(self) -> Sequence[str]:
         return ["network.decoder", _ENCODER]

@@ -45,7 +45,8 @@ class TokenizerRecipe(Recipe):
         self.model = Tokenizer(StoredTokenizerConfig(**config.model.model_dump(), **heard))
         self.mel_bands = 0
         if config.augment.mel_stretch and self.model.teacher is not None:
-            self.mel_bands = require_whisper(self.model.teacher.network).filters.shape[1]
+            whisper = require_whisper(self.model.teacher.network)
+            self.mel_bands = whisper.front_end.filters.shape[1]
 
     @classmethod
     def survey(cls, config: TokenizerConfig, origin: Model | None) -> Facts:
