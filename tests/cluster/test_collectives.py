@@ -108,6 +108,7 @@ def test_numbers_observations_and_gradients_arrive_as_they_were():
     processes.run(check_parts, ranks=2)
 
 
+@pytest.mark.slow
 def test_an_ordinary_step_pickles_nothing(tmp_path):
     cases = [
         (GAN, "model.batch_norm=true"),
@@ -119,6 +120,7 @@ def test_an_ordinary_step_pickles_nothing(tmp_path):
     processes.run(forbid_pickles_in_ordinary_steps, *jobs, ranks=2)
 
 
+@pytest.mark.slow
 def test_the_trace_shows_sums_that_start_within_the_backward_pass(tmp_path):
     settings = ["train.profile=true", "train.batch_size=4", "model.width=400", *QUIET]
     processes.run(job(tmp_path / "run", *settings, config=REGRESSION), ranks=2)
@@ -132,6 +134,7 @@ def test_the_trace_shows_sums_that_start_within_the_backward_pass(tmp_path):
     assert sum(first_pass < start < last_layer for start in starts("c10d::allreduce_")) >= 2
 
 
+@pytest.mark.slow
 def test_four_ranks_with_many_buckets_resume_exactly(tmp_path):
     stopped, unbroken = (job(tmp_path / name, "data.ragged=true") for name in "ab")
     faults = {3: partial(processes.signal_at_step, 7, signal.SIGUSR1)}
@@ -152,6 +155,7 @@ def require_half_weights_in_blocks():
     Block.forward = checked
 
 
+@pytest.mark.slow
 def test_fsdp_gathers_matrices_in_half_precision_and_learns_the_same(tmp_path):
     settings = ["train.precision=bf16", "model.batch_norm=true"]
     whole, sharded = (
@@ -178,6 +182,7 @@ def move_recurrent_weights_as_cudnn_does():
     nn.GRU.flatten_parameters, nn.GRU.forward = flatten, forward
 
 
+@pytest.mark.slow
 def test_recurrent_layers_learn_under_fsdp_although_their_weights_move(sample_data, tmp_path):
     def gru(strategy):
         overrides = ["train.steps=4", "log.every=1", "log.level=error"]

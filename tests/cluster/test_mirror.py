@@ -181,6 +181,7 @@ def on_s3(environment, name=None, number=None):
         processes.die_at_call(Remote, name, number)
 
 
+@pytest.mark.slow
 def test_kills_during_uploads_to_s3(train, tmp_path, s3, bucket):
     """Each kill takes the disk too. The last machine has two processes and shards."""
     keys = ["train.micro_batch_size=4", "train.strategy=fsdp", "checkpoint.every=1"]

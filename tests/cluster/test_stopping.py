@@ -48,6 +48,7 @@ def test_a_batch_that_cannot_be_loaded_saves_the_last_step(
     assert_same_result(train("run"), train("unbroken"))
 
 
+@pytest.mark.slow
 def test_all_ranks_stop_with_the_error_of_the_one_that_cannot_load(tmp_path):
     run = job(tmp_path / "run")
     ranks = processes.start(run, ranks=2, faults={1: partial(lose_the_file_at_batch, 3)})

@@ -35,6 +35,7 @@ OPTIONS = {
 LINE = "actor exp/checkpoint_0100.pth.tar"
 
 
+@pytest.mark.slow
 def test_a_killed_run_continues_with_the_same_command(compat, tmp_path, sample_data, tiny_run):
     write(tmp_path / "exp/opt.yaml", {**OPTIONS, "datapath": str(sample_data("motion/actor"))})
     shutil.copytree(tiny_run("motion/actor") / "model", tmp_path / "exp/checkpoint_0100")

@@ -48,6 +48,7 @@ def _configs(tmp_path):
     write(tmp_path / "egs/exp.json", VQVAE)
 
 
+@pytest.mark.slow
 def test_a_killed_run_resumes_and_another_fine_tunes_it(compat, tmp_path, sample_data):
     (tmp_path / "speech").symlink_to(sample_data("codec/vqvae"))
     line = f"{LINE} --set teacher.name=untrained --set teacher.layer=2"

@@ -30,6 +30,7 @@ def test_each_launcher_has_help(compat, launcher):
     assert "Show the native config" in shown
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("line", "file", "config"),
     [

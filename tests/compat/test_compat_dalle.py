@@ -44,6 +44,7 @@ def _configs(tmp_path):
     write(tmp_path / "configs.yml", CONFIGS)
 
 
+@pytest.mark.slow
 def test_a_killed_run_resumes_from_its_checkpoint(compat, tmp_path, sample_data, tiny_run):
     (tmp_path / "pictures").symlink_to(sample_data("image/dalle"))
     line = f"dalle --config little --vqgan_model_path {tiny_run('image/vqgan')}"

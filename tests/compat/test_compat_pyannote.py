@@ -37,6 +37,7 @@ def folders(compat, line):
     return re.findall(r"--out (\S+)", compat(f"{line} --print").out)
 
 
+@pytest.mark.slow
 def test_a_killed_run_continues_with_the_same_command(compat, registry, tmp_path):
     line = f"{LITTLE} trainer.max_epochs=2"
     compat(f"{line} hydra.run.dir=unbroken")
@@ -60,12 +61,14 @@ def test_the_folder_is_named_after_what_shapes_the_result(compat):
     assert folders(compat, f"{BARE} {custom}") == [f"out/5.0/{name[-10:]}"]
 
 
+@pytest.mark.slow
 def test_multirun_trains_each_combination_in_a_numbered_folder(compat, registry):
     line = f"{LITTLE} trainer.max_steps=1 optimizer=Adam,Adan hydra.sweep.dir=grid --multirun"
     runs = compat(f"{line} --json").json["runs"]
     assert [(run["run"], run["finished"]) for run in runs] == [("grid/0", True), ("grid/1", True)]
 
 
+@pytest.mark.slow
 def test_multirun_with_an_interval_is_a_search(compat, registry):
     line = f"{LITTLE} -m trainer.max_steps=1 'scheduler.max_lr=tag(log,interval(1e-4,1e-2))'"
     trials = compat(f"{line} +hydra.sweeper.n_trials=2 --json").json["trials"]

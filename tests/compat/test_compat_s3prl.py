@@ -74,6 +74,7 @@ def corpus(tmp_path, sample_data):
         write(tmp_path / "lengths" / f"{name}.csv", "\n".join([",file_path,length,label", *rows]))
 
 
+@pytest.mark.slow
 def test_a_killed_run_resumes_by_either_flag(compat, corpus, tmp_path):
     compat(f"{TERA} -p unbroken")
     for name, resume in {"a": f"{TERA} -n a -a", "e": "s3prl -e result/pretrain/e"}.items():

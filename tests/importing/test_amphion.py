@@ -108,6 +108,7 @@ def test_facodec(imported, facodec, tmp_path):
     assert_same(torch.from_numpy(model.decode(codes)), decoded[0])
 
 
+@pytest.mark.slow
 def test_facodec_is_evaluated_and_fine_tuned(imported, fine_tuned, facodec, sample_data, tmp_path):
     imported(tmp_path)
     light = ["teacher.name=untrained", "discriminator.period_width=1", "data.crop_seconds=0.1"]

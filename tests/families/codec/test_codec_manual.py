@@ -1,9 +1,11 @@
 import numpy as np
+import pytest
 import soundfile
 
 from tests.test_docs import code_blocks, commands
 
 
+@pytest.mark.slow
 def test_the_manual_works_from_top_to_bottom(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for command in commands("codec.md"):
@@ -15,6 +17,7 @@ def test_the_manual_works_from_top_to_bottom(cli, tmp_path, monkeypatch):
     assert len(names["audio"]) == len(names["converted"]) == original.frames
 
 
+@pytest.mark.slow
 def test_the_page_on_public_codecs_works_from_top_to_bottom(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for command in commands("codec-mimi.md"):

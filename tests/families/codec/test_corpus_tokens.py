@@ -55,6 +55,7 @@ def test_a_segment_keeps_its_own_length_and_rate(cli, model, listing, tmp_path):
     assert (original.frames, original.rate) == (1764, 11_025)
 
 
+@pytest.mark.slow
 def test_datasets_opens_the_parts_of_several_jobs(cli, model, listing, tmp_path):
     import datasets
 

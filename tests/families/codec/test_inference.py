@@ -153,6 +153,7 @@ def test_the_fingerprint_follows_the_weights():
         model.decode(codes)
 
 
+@pytest.mark.slow
 def test_an_hour_passes_through_in_bounded_memory(tmp_path):
     model = model_of("dac", {**SPECTRAL, "model.strides": [400], "model.layers": 1})
     minute = np.tile(speech(8000, 8000), 60)

@@ -160,6 +160,7 @@ def test_the_alias_free_activation_matches_scipys_filtering():
     np.testing.assert_allclose(ours[0, 0].detach(), expected, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_mel_spectrogram_and_energy_are_librosas():
     librosa = pytest.importorskip("librosa")
     waveform = speech(6100, 24_000)
@@ -173,6 +174,7 @@ def test_mel_spectrogram_and_energy_are_librosas():
     np.testing.assert_allclose(log_energy(ours), expected_energy, atol=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:Empty filters")
 def test_mel_distance_is_librosas():
     librosa = pytest.importorskip("librosa")

@@ -7,12 +7,11 @@ import pytest
 from dalsegno.engine.export import export_model
 from tests.families.codec.builders import speech, waveform_codec
 
-OTHERS = ["own-dac", "own-spectral-facodec", "mimi", "encodec", "dac"]
+CODECS = ["own-dac", "own-spectral-dac", "own-spectral-facodec", "mimi", "encodec", "dac"]
 
 
-@pytest.mark.parametrize(
-    "name", ["own-spectral-dac", *(pytest.param(name, marks=pytest.mark.slow) for name in OTHERS)]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("name", CODECS)
 def test_both_graphs_work_at_any_length_and_bitrate(name, tmp_path):
     codec = waveform_codec(name)
     export_model(codec, tmp_path, "onnx")

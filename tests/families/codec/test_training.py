@@ -110,6 +110,7 @@ def test_accumulation_changes_only_rounding(preset, data, tmp_path):
         assert row == pytest.approx(other, rel=2e-3)
 
 
+@pytest.mark.slow
 def test_two_processes_keep_the_same_codebook_as_one(data, tmp_path):
     settings = {"train.micro_batch_size": 2, "train.reduction": "ordered", "train.threads": 1}
     command = [sys.executable, "-m", "dalsegno", "train", "codec/vqvae-ema", "--size", "tiny"]
@@ -119,6 +120,7 @@ def test_two_processes_keep_the_same_codebook_as_one(data, tmp_path):
     assert_same_result(tmp_path / "two", train("vqvae-ema", data, tmp_path / "one", settings))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("preset", ["repcoco", "facodec"])
 def test_cache_hits_give_the_same_run_as_misses(preset, data, tmp_path, monkeypatch):
     monkeypatch.setenv("DALSEGNO_CACHE", str(tmp_path / "cache"))
@@ -184,7 +186,8 @@ def test_batches_keep_to_the_frame_budget(data):
     plans = [source.plan(epoch, 8, keyed_rng(epoch)) for epoch in range(2)]
     assert len(plans[0]) == len(plans[1]) < 8 and plans[0] != plans[1]
     assert sorted(index for batch in plans[0] for index in batch) == list(range(16))
-    assert all(len(batch) * source.frames[batch].max() <= 160 for batch in plans[0])
+    frames = np.array([clip.frames(24_000, 480) for clip in source.clips])
+    assert all(len(batch) * frames[batch].max() <= 160 for batch in plans[0])
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Iterator, Mapping
 from functools import cached_property
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -16,7 +15,7 @@ from dalsegno.engine.contract.modules import Frozen
 from dalsegno.engine.contract.recipe import Facts
 from dalsegno.engine.contract.step import Step
 from dalsegno.families.codec.config.waveform import FaCodecConfig
-from dalsegno.families.codec.data.clips import Clip
+from dalsegno.families.codec.data.clips import Clip, ClipSource
 from dalsegno.families.codec.data.examples import UNLABELLED, FaCodecBatch, FaCodecSource
 from dalsegno.families.codec.evaluate.scores import score_conversions
 from dalsegno.families.codec.models.facodec import FaCodec
@@ -60,7 +59,7 @@ class FaCodecRecipe(NativeRecipe):
     def data(self, split: Split) -> FaCodecSource | None:
         return FaCodecSource(self.config, split, self.facts["speakers"]).or_none()
 
-    def before_loading(self, source: Any) -> None:
+    def before_loading(self, source: FaCodecSource) -> None:
         source.cache = self._cache
 
     def counts(self, batch: FaCodecBatch) -> dict[str, float]:
@@ -100,7 +99,7 @@ class FaCodecRecipe(NativeRecipe):
         counts = batch.has_residual[:, None] | is_magnitude
         return super().spectrum_errors(batch, decoded, original) * counts[:, None, :, None]
 
-    def evaluate(self, source: Any) -> Metrics:
+    def evaluate(self, source: ClipSource) -> Metrics:
         return {**super().evaluate(source), **score_conversions(self.model, source.clips)}
 
     def samples(self, batch: FaCodecBatch) -> Iterator[Sample]:

@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -63,14 +62,14 @@ class TokenizerRecipe(Recipe):
         model = self.model
         return TokenizerSource(self.config, split, model.sample_rate, model.frame_hop).or_none()
 
-    def initialize(self, source: Any) -> None:
+    def initialize(self, source: TokenizerSource) -> None:
         clips = stable_choice(source.clips, self.config.teacher.statistics_clips)
         key = ["statistics", [clip.key for clip in clips]]
         statistics = self._cache.get(key, lambda: self._measure(clips))
         self.model.mean.copy_(statistics["mean"])
         self.model.deviation.copy_(statistics["deviation"])
 
-    def before_loading(self, source: Any) -> None:
+    def before_loading(self, source: TokenizerSource) -> None:
         source.cache = self._cache
 
     def counts(self, batch: list[FeatureCrop]) -> dict[str, float]:
@@ -93,7 +92,7 @@ class TokenizerRecipe(Recipe):
     def summarize(self, tally: Tally) -> dict[str, float]:
         return {**tally.means(), **codebook_health(tally.sum("codes"))}
 
-    def evaluate(self, source: Any) -> Metrics:
+    def evaluate(self, source: TokenizerSource) -> Metrics:
         return score_tokenizer(self.model, (self._features(clip) for clip in source.clips))
 
     def samples(self, batch: list[FeatureCrop]) -> Iterator[Sample]:

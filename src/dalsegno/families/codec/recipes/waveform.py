@@ -10,7 +10,7 @@ from dalsegno.engine.contract.loss import Loss, Tally, Term
 from dalsegno.engine.contract.recipe import Facts, Recipe
 from dalsegno.engine.contract.step import Step
 from dalsegno.families.codec.config.waveform import AudioRunConfig, WaveformRunConfig
-from dalsegno.families.codec.data.clips import Clip
+from dalsegno.families.codec.data.clips import Clip, ClipSource
 from dalsegno.families.codec.evaluate.scores import score_waveform_codec
 from dalsegno.families.codec.models.waveform import Reconstruction, WaveformCodec
 from dalsegno.families.codec.networks.discriminators import Discriminators
@@ -91,7 +91,7 @@ class WaveformRecipe(Recipe):
     def summarize(self, tally: Tally) -> dict[str, float]:
         return {**tally.means(), **codebook_health(tally.sum("codes"))}
 
-    def evaluate(self, source: Any) -> Metrics:
+    def evaluate(self, source: ClipSource) -> Metrics:
         return score_waveform_codec(self.model, source.clips, self.scored_bitrate)
 
     def samples(self, batch: Any) -> Iterator[Sample]:
