@@ -24,7 +24,7 @@ def commands(page):
     return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("dalsegno ")]
 
 
-@pytest.mark.parametrize("page", ["resuming.md", "scaling.md", "performance.md"])
+@pytest.mark.parametrize("page", ["resuming.md", "reports.md", "scaling.md", "performance.md"])
 def test_the_commands_of_a_page_work_in_order(cli, page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert commands(page)
@@ -45,7 +45,7 @@ def test_the_worked_example_learns_its_curve(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(REPOSITORY / "examples", tmp_path / "examples"))
     assert [cli(*command).status for command in commands("own-recipe.md")] == [0, 0]
     names = {}
-    exec(code_blocks("own-recipe.md", "python")[-1], names)
+    exec(code_blocks("own-recipe.md", "python")[0], names)
     assert names["status"]["metrics"]["loss"] < 0.01
     assert dalsegno.evaluate("runs/curve", trust_code=True)["examples"] == 50
 
