@@ -164,7 +164,7 @@ def test_two_audio_columns_are_not_chosen_between_in_silence(tmp_path):
     assert (content_of(row), passed_over) == (b"1", {"the column `clean_audio` of a shard": 1})
 
 
-@pytest.mark.parametrize("is_remote", [False, True])
+@pytest.mark.parametrize("is_remote", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_a_file_a_folder_a_glob_and_a_range(tmp_path, request, is_remote):
     names = ["dev/s-08.tar", "train/s-08.tar", "train/s-09.tar", "train/s-10.tar"]
     for name in [*names, "train/.s-11.tar"]:

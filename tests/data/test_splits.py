@@ -138,7 +138,7 @@ LAYOUTS = {
         },
     ),
     "no header": (FLAT, {"splits.txt": "a.wav train\nb.wav train\nc.wav val\nd.wav test"}),
-    "flags": (FLAT, {"all.csv": "id,is_val,is_test\na,0,no\nb,0,no\nc,1,no\nd,0,yes"}),
+    "flags": (FLAT, {"all.csv": "id,is_train,is_val\na,1,no\nb,1,no\nc,0,yes\nd,0,no"}),
 }
 for words in [
     "clean_trainset_wav clean_devset_wav clean_testset_wav",

@@ -70,6 +70,7 @@ def stamped(place):
     return Blob(place, stores.status(place).stamp)
 
 
+@pytest.mark.slow
 def test_an_object_is_fetched_once_however_many_ask(s3, bucket, fetched):
     s3.files.pipe(f"{bucket}/a/é #1.wav", b"content")
     [(name, found)] = stores.list_objects(bucket).items()
@@ -82,7 +83,7 @@ def test_an_object_is_fetched_once_however_many_ask(s3, bucket, fetched):
 
 
 @pytest.mark.parametrize("name", ["a.wav", "a.tar", "a.tgz", "a.parquet"])
-@pytest.mark.parametrize("is_remote", [False, True])
+@pytest.mark.parametrize("is_remote", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_a_change_is_never_a_bad_item(tmp_path, request, name, is_remote):
     def write(content):
         path = tmp_path / name
@@ -134,6 +135,7 @@ def test_failures_are_retried_with_longer_and_longer_pauses(tmp_path, web, caplo
         Blob(f"{web.url}/missing.wav").open()
 
 
+@pytest.mark.slow
 def test_an_answer_that_is_cut_short_is_asked_for_again(s3, bucket, monkeypatch):
     s3.files.pipe(f"{bucket}/a.wav", b"content")
     store = stores.ask(bucket, lambda store, path: store)
@@ -142,6 +144,7 @@ def test_an_answer_that_is_cut_short_is_asked_for_again(s3, bucket, monkeypatch)
     assert Blob(f"{bucket}/a.wav").read_bytes() == b"content"
 
 
+@pytest.mark.slow
 def test_keys_that_are_refused_never_make_an_item_bad(s3, bucket, monkeypatch):
     s3.files.pipe(f"{bucket}/a.wav", b"content")
     with monkeypatch.context() as patch:
@@ -197,6 +200,7 @@ def test_a_listing_and_a_single_look_agree(tmp_path, scheme):
     assert stores.list_objects(url) == {"a.wav": stores.status(f"{url}/a.wav")}
 
 
+@pytest.mark.slow
 def test_a_forked_worker_leaves_its_parents_client_alone(s3, bucket):
     s3.files.pipe(f"{bucket}/a.wav", b"content")
     client = weakref.ref(stores.connect(bucket)[0])

@@ -209,6 +209,12 @@ def test_integers_saved_as_floats_are_refused_and_an_overshoot_is_not(tmp_path):
             read(tmp_path / "loud.wav")
 
 
+def test_amr_from_a_phone():
+    frame = b"\x3c" + bytes(range(31))  # 20 ms at 12.2 kbit/s
+    info = inspect_audio(io.BytesIO(b"#!AMR\n" + 50 * frame))
+    assert (info.frames, info.rate, info.warning) == (8000, 8000, None)
+
+
 def recorded(container_format, codec, tracks=1, gap=0):
     """Three seconds at 48 kHz. After the first, the timestamps jump by `gap` samples."""
     content = io.BytesIO()

@@ -19,7 +19,7 @@ from dalsegno.errors import InputError
 
 _CHANNELS = {"a": 0, "b": 1, "l": 0, "r": 1, "left": 0, "right": 1}
 _UNCLEAR_CHANNEL = r"(?i)^((ch|chan|channel|mic)[ _.-]?\d+|\[\d+\]|\[?\d+([\s,;+-]+\d+)+\]?)$"
-_FLAGS: dict[str, object] = {
+_FLAGS = {
     **dict.fromkeys(("true", "1", "1.0", "yes", "y"), True),
     **dict.fromkeys(("false", "0", "0.0", "no", "n"), False),
 }
@@ -81,7 +81,9 @@ def _labels(rows: Rows) -> pa.Array | None:
 
 def _splits(rows: Rows, complaints: Complaints, notes: Notes) -> pa.Array | None:
     if (words := rows.cells.get("split")) is None:
-        stated = (_stated_by(name, cells, notes) for name, cells in rows.cells.items())
+        # What `is_train` leaves out is for testing only if no other column places it.
+        names = sorted(rows.cells, key=lambda name: "train" in name)
+        stated = (_stated_by(name, rows.cells[name], notes) for name in names)
         return most_held_out(*(each for each in stated if each is not None))
     splits = translated(words, split_of_word)
     for row in np.flatnonzero(pc.and_(words.is_valid(), splits.is_null())).tolist():
@@ -103,7 +105,8 @@ def _stated_by(name: str, cells: pa.Array, notes: Notes) -> pa.Array | None:
             notes.warn(f"The column {name} is not read as splits: {_NAME_THEM}")
             return None
         meanings = {True: split, False: "test" if split == "train" else None}
-        return translated(cells, lambda text: meanings.get(_FLAGS.get(text.lower(), "")))
+        by_text = {text: meanings[is_set] for text, is_set in _FLAGS.items()}
+        return translated(cells, lambda text: by_text.get(text.lower()))
     if name in _CONTENT_COLUMNS or not any(len(each) < 30 and is_sure(each) for each in {*sample}):
         return None
     words = pc.unique(cells).drop_null().to_pylist()

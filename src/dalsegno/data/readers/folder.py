@@ -146,7 +146,7 @@ class FolderReader:
         read = self._read_names()
         names = [name for name in self.lists.further if name not in read] if lacking else []
         names.sort(key=lambda name: name.count("/"))
-        tables = {}
+        tables: dict[str, Manifest] = {}
         for name in names[:_MOST_FURTHER_LISTS]:
             blob = self._folder.blob(name)
             with suppress(InputError):  # `require_placed` stops at one that matters
@@ -230,10 +230,11 @@ class FolderReader:
 
         def is_below(batch: Batch) -> pa.Array:
             parents = parents_of(batch["file"]).dictionary_encode()
-            answers = [composed(each).startswith(starts) for each in parents.dictionary.to_pylist()]
+            own = map(composed, parents.dictionary.to_pylist())
+            answers = [folder_of(each, starts) is not None for each in own]
             return pa.array(answers).take(parents.indices)
 
-        starts = tuple(composed(self._folder.prefix + each) for each in folders)
+        starts = {composed(self._folder.prefix + each).rstrip("/") for each in folders}
         return items.compute(is_below)
 
 

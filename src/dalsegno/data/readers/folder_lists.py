@@ -78,7 +78,7 @@ def find_lists(files: FolderFiles) -> FolderLists:
         and _folder(name) not in known
         and not name.lower().endswith(PLAIN_SUFFIXES)
     ]
-    further = [name for name in rest if name not in known.values()]
+    further = [name for name in rest if known.get(_folder(name)) != name]
     return FolderLists(of_splits, sorted(known.values()), others, further)
 
 

@@ -26,7 +26,7 @@ _NEUTRAL_NAMES = ("bytes", "content", "data")
 def media_columns(schema: pa.Schema) -> dict[str, str | None]:
     """The columns that hold files, each with its type where that can be told."""
     features = _features(schema)
-    columns = {}
+    columns: dict[str, str | None] = {}
     for column in schema:
         parts = {part.name for part in column.type} if pa.types.is_struct(column.type) else set()
         words = set(re.findall(r"[a-z0-9]+", column.name.lower()))

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pyarrow as pa
-from braceexpand import UnbalancedBracesError, braceexpand
+from braceexpand import braceexpand
 
 from dalsegno.data import stores
 from dalsegno.data.blob import Blob
@@ -191,7 +191,7 @@ def _without_braces(pattern: str) -> list[str]:
         raise InputError(cause, path=pattern, remedy="Check the range, or name the folder.")
     try:
         return list(braceexpand(pattern, escape=False))
-    except UnbalancedBracesError as error:
+    except ValueError as error:
         remedy = "Write a range like shard-{000..099}.tar."
         raise InputError("its braces do not match", path=pattern, remedy=remedy) from error
 

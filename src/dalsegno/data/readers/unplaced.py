@@ -122,7 +122,7 @@ def _held_out_lines(name: str, folder: Folder) -> list[str]:
 
 def _named(lines: list[str], suffixes: tuple[str, ...]) -> set[str]:
     """The stems of the items' files, and each line's first word, which may be an id or a folder."""
-    found = set()
+    found: set[str] = set()
     for line in lines:
         words = [posixpath.basename(each.replace("\\", "/")) for each in _TOKEN.findall(line)]
         found.update(stem_of(word) for word in words if word.lower().endswith(suffixes))

@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, cast
 
 import numpy as np
 import pyarrow as pa
@@ -24,7 +24,8 @@ def open_tar(place: str) -> Iterator[BinaryIO]:
     """The tar's bytes, uncompressed, to be read from front to back."""
     file: Any
     with io.BufferedReader(_open(place), _READ_AHEAD_BYTES) as file:
-        yield gzip.GzipFile(fileobj=file) if place.lower().endswith(GZIPPED_SUFFIXES) else file
+        is_gzipped = place.lower().endswith(GZIPPED_SUFFIXES)
+        yield cast(BinaryIO, gzip.GzipFile(fileobj=file) if is_gzipped else file)
 
 
 @contextmanager

@@ -134,7 +134,8 @@ class FFmpegDecoder:
         self._left_over = np.zeros((0, self.channels), np.float32)
 
     def count_seconds(self) -> float:
-        ticks, times = 0, []
+        ticks = 0
+        times: list[int] = []  # of the first packet and the latest
         for packet in self._container.demux(self._stream):
             # An Ogg stream's last packet may have a negative duration, which comes wrapped around.
             if not packet.is_discard and 0 < (packet.duration or 0) < 2**31:

@@ -53,7 +53,7 @@ def clips_of_batch(audio: Any) -> list[Audio] | None:
     """None if it is one clip. A narrow array is more likely (samples, channels) than a batch."""
     if isinstance(audio, list | tuple) and not isinstance(audio, OpenAudio):
         return list(audio) if audio and not isinstance(audio[0], numbers.Number) else None
-    shape = getattr(audio, "shape", ())
+    shape: tuple[int, ...] = getattr(audio, "shape", ())
     return list(audio) if len(shape) == 2 and shape[1] > _MOST_CHANNELS else None
 
 
