@@ -234,3 +234,10 @@ def test_training_leaves_the_callers_torch_as_it_was(train):
     before = state(), torch.get_num_threads(), signal.getsignal(signal.SIGINT)
     train("run", "train.threads=2")
     assert (state(), torch.get_num_threads(), signal.getsignal(signal.SIGINT)) == before
+
+
+@pytest.mark.parametrize("without_gradients", [torch.no_grad, torch.inference_mode])
+def test_it_learns_where_the_caller_has_turned_gradients_off(train, without_gradients):
+    with without_gradients():
+        run = train("run")
+    assert_same_result(run, train("plain"))

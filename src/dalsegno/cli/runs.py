@@ -296,7 +296,10 @@ def print_summary(result: Mapping[str, Any]) -> None:
         )
         print(f"  validation {name}: {start}{format_value(value)}{' after' if start else ''}")
     if kept_start:
+        metric = result["monitor"]["metric"]
+        last = format_value(result["metrics"].get(metric))
         print("No step scored better than the start, so the model has the starting weights.")
+        print(f"  validation {metric} at the last step: {last}")
     if result["exact"] is False:
         print("A restart was not exact; `dalsegno status` gives the cause.")
     print(f"Model: {result['model']} (step {result['exported_step']:,})")

@@ -90,7 +90,9 @@ def torch_settings(
         setattr(owner, name, value)
     torch.use_deterministic_algorithms(train.deterministic and not is_mps)
     try:
-        with using_threads(threads), _using_tf32(train.tf32):
+        # A caller may have turned gradients off, and then nothing would be learned.
+        gradients = torch.inference_mode(False)
+        with using_threads(threads), _using_tf32(train.tf32), gradients, torch.enable_grad():
             yield
     finally:
         torch.use_deterministic_algorithms(was_deterministic)
