@@ -1,7 +1,8 @@
 """What every preset must do, at the tiny size, on its own generated data."""
 
-import math
 import shutil
+import signal
+from functools import partial
 from statistics import mean
 
 import pytest
@@ -11,11 +12,21 @@ import dalsegno
 from dalsegno.engine.building import parameter_names_by_group, rebuild_recipe
 from dalsegno.runs.checkpoint import Checkpoint
 from dalsegno.runs.folder import RunFolder
+from tests import processes
 from tests.helpers import assert_same_result, interrupted_after, rows_with
 
+ONE_OF_EACH_FAMILY = ["speech/ctc", "codec/dac", "diarization/segmentation"]
+ONE_OF_EACH_FAMILY += ["image/dalle", "motion/actor"]
+NAMES = dalsegno.presets()["presets"]
 PRESETS = [
-    pytest.param(name, marks=pytest.mark.xdist_group(name))
-    for name in dalsegno.presets()["presets"]
+    pytest.param(
+        name,
+        marks=[
+            pytest.mark.xdist_group(name),
+            *[pytest.mark.slow] * (name not in ONE_OF_EACH_FAMILY),
+        ],
+    )
+    for name in NAMES
 ]
 
 # Rows span the interruption, so that the checkpoint must hold a partial mean.
@@ -37,8 +48,8 @@ def unbroken(preset, sample_data, tmp_path_factory):
     return folder / "run"
 
 
-def test_every_optimizer_moves_its_weights(unbroken):
-    folder = RunFolder(unbroken)
+def assert_every_optimizer_moved_its_weights(run):
+    folder = RunFolder(run)
     record = folder.read_record()
     first = Checkpoint.open(folder.checkpoint_path(0)).tensors("weights")
     last = folder.newest_checkpoint().tensors("weights")
@@ -46,6 +57,10 @@ def test_every_optimizer_moves_its_weights(unbroken):
     for group, names in parameter_names_by_group(recipe).items():
         moved = [name for name in names if not torch.equal(first[name], last[name])]
         assert len(moved) > len(names) / 2, group
+
+
+def test_every_optimizer_moves_its_weights(unbroken):
+    assert_every_optimizer_moved_its_weights(unbroken)
 
 
 def test_the_loss_falls(unbroken):
@@ -70,6 +85,20 @@ def test_an_interrupted_run_ends_the_same_with_more_workers(
     assert_same_result(tmp_path, unbroken)
 
 
+@pytest.mark.parametrize(
+    "preset", [each for each in PRESETS if each.values[0] in ONE_OF_EACH_FAMILY], indirect=True
+)
+def test_a_killed_run_ends_the_same(preset, unbroken, sample_data, tmp_path):
+    total = RunFolder(unbroken).read_record().timeline.total_steps
+    job = {"target": preset, "size": "tiny", "data": sample_data(preset), "out": tmp_path}
+    job["overrides"] = {**SETTINGS, "checkpoint.every": 3}
+    kill = partial(processes.signal_at_step, total // 2 // 3 * 3 + 3)  # two steps are lost
+    assert processes.exit_statuses(processes.start(job, faults={0: kill})) == [-signal.SIGKILL]
+
+    assert dalsegno.train(**job)["exact"] is True
+    assert_same_result(tmp_path, unbroken)
+
+
 def test_the_model_loads_with_no_data_and_no_run(unbroken, tmp_path):
     step = dalsegno.status(unbroken)["exported_step"]
     from_checkpoint = dalsegno.load(dalsegno.export(unbroken, out=tmp_path / "a", step=step))
@@ -78,11 +107,24 @@ def test_the_model_loads_with_no_data_and_no_run(unbroken, tmp_path):
     torch.testing.assert_close(model.state_dict(), from_checkpoint.state_dict(), rtol=0, atol=0)
 
 
-def test_evaluate_gives_finite_numbers(preset, unbroken, sample_data, cli):
-    result = cli("evaluate", unbroken / "model", "--data", sample_data(preset), "--json").json
-    numbers = [value for value in result.values() if isinstance(value, float)]
-    assert numbers
-    assert all(math.isfinite(number) for number in numbers)
+def test_evaluate_repeats_the_validation_and_prefers_the_trained_model(
+    preset, unbroken, sample_data, cli, tmp_path
+):
+    def scores(model, split):
+        return cli(
+            "evaluate", model, "--data", sample_data(preset), "--split", split, "--json"
+        ).json
+
+    logged = dalsegno.status(unbroken)["exported_metrics"]
+    again = scores(unbroken / "model", "val")
+    assert {name: again[name] for name in logged} == pytest.approx(logged, rel=1e-3, abs=1e-5)
+
+    last = dalsegno.status(unbroken)["step"]
+    untrained, trained = (
+        scores(dalsegno.export(unbroken, out=tmp_path / str(step), step=step), "train")
+        for step in (0, last)
+    )
+    assert trained["loss"] < untrained["loss"]
 
 
 def test_check_accepts_the_sample_data_in_bf16(preset, sample_data, cli):
@@ -92,6 +134,22 @@ def test_check_accepts_the_sample_data_in_bf16(preset, sample_data, cli):
     assert result["parameters"] > 0
 
 
-@pytest.mark.parametrize("size", ["full", "small"])
-def test_the_other_sizes_are_valid(preset, size):
-    assert dalsegno.presets(preset, size=size)["size"] == size
+def needs_no_download(preset):
+    config = dalsegno.presets(preset, size="small")
+    return not (config["start_from"] or (config.get("teacher") or {}).get("name"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [name for name in NAMES if needs_no_download(name)])
+def test_the_small_size_trains_too(name, sample_data, tiny_run, tmp_path):
+    """It often has other networks than the tiny one. The families' tests pin the full size."""
+    short = {"train.steps": 3, "train.batch_size": 2, "train.micro_batch_size": 2}
+    short |= {"validate.max_examples": 2, "validate.samples_every": None, "data.workers": 0}
+    config = dalsegno.presets(name, size="small")
+    if "discriminator" in config:
+        short["discriminator.start"] = 0
+    if "vqgan" in config:
+        short["vqgan.path"] = str(tiny_run("image/vqgan"))
+    data = sample_data(name)
+    dalsegno.train(name, size="small", data=data, out=tmp_path, overrides={**SETTINGS, **short})
+    assert_every_optimizer_moved_its_weights(tmp_path)

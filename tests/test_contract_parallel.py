@@ -16,6 +16,7 @@ ONE_FOR_EACH_RECIPE = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("preset", sorted(ONE_FOR_EACH_RECIPE.values()))
 def test_two_processes_learn_what_one_does(preset, sample_data, tmp_path):
     micro_batch_size = dalsegno.presets(preset, size="tiny")["train"]["batch_size"] // 2
