@@ -37,9 +37,10 @@ if TYPE_CHECKING:
     )
     from dalsegno.errors import DalsegnoError, InputError, Interrupted
     from dalsegno.fitting.recipe import Callback
-    from dalsegno.media.samples import Audio, Picture, Sample
+    from dalsegno.media.samples import Animation, Audio, Picture, Sample, Table
 
 __all__ = [
+    "Animation",
     "Audio",
     "AudioSource",
     "Callback",
@@ -57,6 +58,7 @@ __all__ = [
     "Source",
     "Split",
     "Step",
+    "Table",
     "Tally",
     "Term",
     "check",

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import redirect_stdout
 from typing import NoReturn, TextIO, cast
 
-from cyclopts import App, CycloptsError, Parameter
+from cyclopts import App, CycloptsError, Group, Parameter
 from rich.console import Console
 
 from dalsegno import catalog
@@ -17,9 +17,9 @@ from dalsegno.messages import EscapingStream, print_message, printing_messages
 _HELP = """Train speech, audio and generative models. Stop a run at any moment, give the same
 command, and get the same model bit for bit.
 
-Your own model trains the same way: call dalsegno.fit in Python, or write a recipe.
+Example: dalsegno train speech/ctc --size small --data my-recordings --out runs/mine
 
-Example: dalsegno train speech/tera --size small --data my-recordings --out runs/tera
+You can train your own model too: call dalsegno.fit in Python, or write a recipe.
 
 Add --debug to any command to see the traceback of an error.
 """
@@ -34,12 +34,16 @@ def build_app() -> App:
         default_parameter=Parameter(negative=()),
         result_action="return_value",
     )
-    for command in [*runs.COMMANDS, sweep.sweep]:
-        app.command(command)
-    app.command(compat.app)
-    app.command(importing.import_weights, name="import")
+    training, using, moving = (
+        Group(name, sort_key=place)
+        for place, name in enumerate(["Train", "Use a model", "Come from another tool"])
+    )
+    for place, command in enumerate([*runs.COMMANDS, sweep.sweep]):
+        app.command(command, group=training, sort_key=place)
+    app.command(importing.import_weights, name="import", group=moving)
+    app.command(_in_group(compat.app, moving))
     for family in catalog.families():
-        app.command(importlib.import_module(f"dalsegno.cli.{family}").app)
+        app.command(_in_group(importlib.import_module(f"dalsegno.cli.{family}").app, using))
     return app
 
 
@@ -68,6 +72,11 @@ def main() -> NoReturn:
         sys.exit(run(sys.argv[1:]))
     except KeyboardInterrupt:
         sys.exit(130)
+
+
+def _in_group(app: App, group: Group) -> App:
+    app.group = group
+    return app
 
 
 def _fail(message: str, status: int) -> int:

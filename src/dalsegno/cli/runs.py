@@ -36,7 +36,9 @@ def train(
 ) -> None:
     """Start a run, or continue the one in --out.
 
-    Example: dalsegno train speech/tera --size small --data audio --out runs/tera train.seed=1
+    Example: dalsegno train speech/ctc --size small --data audio --out runs/ctc train.seed=1
+
+    `dalsegno presets` lists the presets, and `dalsegno presets NAME` the keys of one.
 
     Args:
         target_and_settings: A preset or a config file, then any key=value.
@@ -158,7 +160,7 @@ def evaluate(
         model: A run, a model or transformers folder, or a Hub name.
         settings: Any key=value.
         data: A folder, a list file, shards or a URL. For a run, its own data by default.
-        split: By default test; or else val of the training data, and all of other data.
+        split: By default test. With no test split: val for the run's own data, otherwise all.
     """
     result = dalsegno.evaluate(
         model, data=data, split=split, overrides=settings, trust_code=trust_code

@@ -24,7 +24,7 @@ def sweep(
 ) -> None:
     """Search settings for the best validation score. The same command continues a sweep.
 
-    Example: dalsegno sweep speech/apc --data audio --out sweeps/apc optim.model.lr=1e-4..1e-2:log
+    Example: dalsegno sweep speech/apc --size tiny --data audio --out sweep train.batch_size=4,8
 
     Args:
         target: A preset or a config file.

@@ -244,14 +244,14 @@ def _announce(prepared: Prepared, cluster: Cluster) -> None:
         logger.info("Passed over: %s.", "; ".join(counts))
     if prepared.validation_data is not None:
         warn_if_small(prepared.validation_data)
+    threads = f"{record.threads} thread{'s' * (record.threads > 1)}"
     examples = " and ".join(f"{data.examples:,} {split}" for split, data in record.data.items())
     logger.info(
-        "Training %s on %s examples, for %s steps of %d, on %d x %s with %d threads.",
+        "Training %s on %s examples: %s steps, batch size %d, on %s (%s).",
         record.config["preset"] or record.config["recipe"],
         examples,
         f"{record.timeline.total_steps:,}",
         record.config["train"]["batch_size"],
-        cluster.size,
         cluster.device.type,
-        record.threads,
+        f"{cluster.size} x {threads}" if cluster.size > 1 else threads,
     )

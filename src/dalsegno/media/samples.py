@@ -51,6 +51,11 @@ class Picture:
 
 @dataclass(frozen=True)
 class Animation:
+    """Moving pictures for `Recipe.samples`, which the report plays.
+
+    >>> fade = Animation("fade", [np.full((8, 8, 3), v, np.uint8) for v in (0, 128, 255)], 10)
+    """
+
     caption: str
     frames: Sequence[np.ndarray]  # each (height, width, 3) uint8
     frames_per_second: float
@@ -68,6 +73,11 @@ class Animation:
 
 @dataclass(frozen=True)
 class Table:
+    """Text for `Recipe.samples`, which the report lays out in columns.
+
+    >>> heard = Table("transcripts", ["reference", "hypothesis"], [["one two", "one too"]])
+    """
+
     caption: str
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
