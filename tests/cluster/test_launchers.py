@@ -44,6 +44,13 @@ def test_a_shell_in_an_allocation_trains_alone_and_says_so(slurm, train, capsys,
     assert "has 8 tasks, and only this one trains" in capsys.readouterr().err
 
 
+def test_a_login_node_gets_no_advice_from_lightning(train, tmp_path, monkeypatch, recwarn):
+    (tmp_path / "srun").touch(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    train("run", "train.steps=1")
+    assert not [each for each in recwarn if "srun" in str(each.message)]
+
+
 def test_nodes_with_different_numbers_of_tasks(slurm):
     slurm(LAST_TASK)
     srun = outer_launcher()

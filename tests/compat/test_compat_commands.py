@@ -64,3 +64,8 @@ def test_any_value_of_a_known_key_gives_a_config_or_our_error(tmp_path, line, fi
             assert error.remedy
 
     check()
+
+
+def test_data_may_be_a_url(native):
+    config = native("s3prl -u tera -n x --data memory://corpus/shard-{0..3}.tar")
+    assert config["data"]["path"] == "memory://corpus/shard-{0..3}.tar"

@@ -75,6 +75,7 @@ def test_an_optimizer_of_another_model_is_left_out(cli, tmp_path):
     assert not safetensors.torch.load_file("out/optimizer.safetensors")
 
 
+@pytest.mark.slow
 def test_s3prl_goes_on_from_the_checkpoint_alone(compat, native, tmp_path, sample_data):
     network, states = apc_states()
     runner = {
@@ -128,6 +129,13 @@ def test_dalle_trains_the_remaining_epochs_at_its_rate(compat, tmp_path, sample_
     start = RunFolder(tmp_path / "run").checkpoint_path(4)
     moments = Checkpoint.open(start).tensors("training")
     assert_has_the_moments(dalsegno.load(start), moments, "optimizer/model/model.")
+
+
+def test_dalle_keeps_the_loss_weight_that_it_was_begun_with(compat, tmp_path):
+    file = save_dalle(tmp_path, loss_img_weight=3)[1]
+    result = compat(f"dalle --pretrained-checkpoint {file} --loss-img-weight 7 --print --json")
+    includes(result.json, {"task.image_weight": 3})
+    assert "the checkpoint's loss_img_weight is used: 3" in result.err
 
 
 def test_amphion_resumes_repcoco_at_its_step_and_epoch(compat, tmp_path, sample_data):

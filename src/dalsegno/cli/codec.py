@@ -84,7 +84,7 @@ def decode(
         model: The model that made the codes.
         codes: A code file, .npy tokens, or a folder of them.
         out: The file to write, or the folder.
-        voice: FAcodec: a recording to take the voice from. Tokens need one.
+        voice: FAcodec: a recording to take the timbre from, not the pitch. Tokens need one.
     """
     from dalsegno.families.codec.infer.files import decode_files, load_codec
 

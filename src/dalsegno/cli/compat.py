@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from cyclopts import App, Parameter
 
-from dalsegno.cli.common import Json, Size, print_json, print_result
+from dalsegno.cli.common import Json, Place, Size, print_json, print_result
 from dalsegno.cli.runs import print_summary
 
 app = App(
@@ -59,7 +59,7 @@ def _command(launcher: str) -> Callable[..., None]:
         *arguments: Annotated[str, Parameter(allow_leading_hyphen=True)],
         only_print: Annotated[bool, Parameter(name="--print")] = False,
         settings: Annotated[list[str] | None, Parameter(name="--set")] = None,
-        data: Path | None = None,
+        data: Place | None = None,
         out: Path | None = None,
         size: Size | None = None,
         amend: bool = False,
@@ -70,7 +70,7 @@ def _command(launcher: str) -> Callable[..., None]:
             arguments: The launcher's own.
             only_print: Show the native config and stop. It needs no data.
             settings: A native key=value, laid over the translation. Repeat it for more.
-            data: A folder or a list file, in place of the config's.
+            data: A folder, a list file, shards or a URL, in place of the config's.
             out: The run's folder, in place of the launcher's.
             size: The preset's size, for what the config leaves open; full by default.
             amend: Apply changed settings or data from the current step on.

@@ -13,6 +13,8 @@ from dalsegno.compat.origins import needs_import
 from dalsegno.compat.translation import Options, Translation, Weights
 from dalsegno.config.layers import COMMAND_LINE
 from dalsegno.errors import InputError, suggest
+from dalsegno.importing.stated import Stated
+from dalsegno.importing.torch_files import open_weights_file
 
 _VALUES = """config config-file batch-size gradient-accumulation replication-factor
     device-iterations epochs random-seed optimizer learning-rate lr-scheduler weight-decay
@@ -83,9 +85,11 @@ def translate(arguments: Sequence[str], options: Options) -> list[Translation]:
     preset = "image/dalle" if foreign.get("bpe_path", Text) else "image/dalle-clip-vocab"
     translation = Translation(foreign, options, {"preset": preset})
     _folder(translation)
-    if foreign.get("pretrained_checkpoint", Text, "").endswith(".pt"):
+    if (checkpoint := foreign.get("pretrained_checkpoint", Text, "")).endswith(".pt"):
         keys = (*_SHAPES, "sandwich_norm", "attn_types", "*_dropout")
         foreign.ignore("the checkpoint gives the architecture", *keys)
+        if Path(checkpoint).is_file() and not options.legacy:
+            _lay_stored_weight(translation, Path(checkpoint))
     else:
         _model(translation)
     _training(translation)
@@ -145,6 +149,17 @@ def _folder(translation: Translation) -> None:
         f"checkpoint_output_dir is empty, so the run is in the temporary folder {translation.out}, "
         "and the same command starts a new one. To keep and continue it, name a folder."
     )
+
+
+def _lay_stored_weight(translation: Translation, checkpoint: Path) -> None:
+    """Graphcore's code keeps the loss's weight with the architecture, so the file's one wins."""
+    key = "loss_img_weight"
+    with open_weights_file(checkpoint) as content:
+        stored = Stated(content, checkpoint)["hparams"].get(key, float, 7.0)
+    if translation.foreign.get(key, Number, stored) != stored:
+        note = f"As in Graphcore's code, the checkpoint's {key} is used: {stored:g}."
+        translation.notes.append(note)
+    translation.foreign.lay({key: stored}, checkpoint)
 
 
 def _model(translation: Translation) -> None:

@@ -23,7 +23,7 @@ class Options:
     """Our own flags, which every launcher takes beside its own. They have the last word."""
 
     out: Path | None = None
-    data: Path | None = None
+    data: str | None = None
     size: str | None = None
     overrides: Sequence[str] = ()
     amend: bool = False
@@ -110,8 +110,7 @@ class Translation:
         return merge([Layer(config), overrides]), full
 
     def _translated(self) -> dict[str, Any]:
-        data, size = self.options.data, self.options.size
-        flags = {"size": size, "data.path": None if data is None else str(data)}
+        flags = {"size": self.options.size, "data.path": self.options.data}
         given = {key: value for key, value in flags.items() if value is not None}
         return merge([Layer(self.start), Layer(nest(self.values)), Layer(nest(given))])
 

@@ -1,4 +1,4 @@
-description: FAcodec, which splits speech into prosody, content, residual and timbre, and converts voices
+description: FAcodec, which splits speech into prosody, content, residual and timbre. Conversion swaps the timbre, not the pitch
 recipe: codec/facodec
 data: {crop_seconds: 1.0, workers: 4}
 model:
