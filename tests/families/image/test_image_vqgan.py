@@ -203,6 +203,14 @@ def test_evaluate_agrees_with_the_reconstructed_files(
         assert metrics[name] == pytest.approx(distance(features("input"), features("file")), 0.01)
 
 
+def test_a_batch_gets_the_codes_and_pixels_of_its_files(tiny_run, sample_data):
+    vqgan, files = dalsegno.load(tiny_run(PRESET)), sorted(sample_data(PRESET).glob("val/*.png"))
+    pixels = torch.from_numpy(np.stack([read_picture(file, 16) for file in files]))
+    codes = vqgan.encode_batch(to_signal(pixels))
+    assert torch.equal(codes, torch.stack([vqgan.encode(file) for file in files]))
+    torch.testing.assert_close(vqgan.decode_batch(codes), vqgan(to_signal(pixels)).pictures)
+
+
 def test_inputs_with_one_stem_do_not_collide(tiny_run, sample_data, cli, tmp_path):
     inputs = [sample_data(PRESET) / split / "red-circle-0.png" for split in ("val", "test")]
     assert cli("image", "reconstruct", tiny_run(PRESET), *inputs, "--out", tmp_path).status == 0

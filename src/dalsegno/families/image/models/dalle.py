@@ -51,9 +51,8 @@ class Generated(NamedTuple):
 class Dalle(Model):
     """Draws pictures for captions. It holds its VQGAN, its tokenizer and any text encoder.
 
-    Example:
-        dalle = dalsegno.load("runs/dalle")
-        hearts, faces = dalle.generate("red heart", "grinning face")
+    >>> dalle = dalsegno.load("runs/dalle")
+    >>> hearts, faces = dalle.generate("red heart", "grinning face")
     """
 
     config: DalleConfig
@@ -109,9 +108,8 @@ class Dalle(Model):
     ) -> list[list[Generated]]:
         """`count` pictures for each prompt. `dalsegno image generate --help` has the options.
 
-        Example:
-            (row,) = dalle.generate("red heart", count=2, seed=1)
-            PIL.Image.fromarray(row[0].pixels).save("heart.png")
+        >>> (row,) = dalle.generate("red heart", count=2, seed=1)
+        >>> PIL.Image.fromarray(row[0].pixels).save("heart.png")
         """
         temperature = self.usual_sampling.temperature if temperature is None else temperature
         guidance = self.usual_sampling.guidance if guidance is None else guidance

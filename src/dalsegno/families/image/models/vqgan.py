@@ -30,9 +30,8 @@ class Reconstruction(NamedTuple):
 class Vqgan(Model):
     """Turns a picture into a grid of codes, and codes into a picture.
 
-    Example:
-        vqgan = dalsegno.load("runs/vqgan")
-        pixels = vqgan.decode(vqgan.encode("cat.png"))
+    >>> vqgan = dalsegno.load("runs/vqgan")
+    >>> pixels = vqgan.decode(vqgan.encode("cat.png"))
     """
 
     config: VqganConfig
@@ -52,31 +51,42 @@ class Vqgan(Model):
         return Reconstruction(pictures, features, quantized)
 
     @torch.no_grad()
+    def encode_batch(self, pictures: Tensor) -> Tensor:
+        """(batch, 3, size, size) in [-1, 1] -> (batch, grid, grid) codes.
+
+        >>> codes = vqgan.encode_batch(torch.zeros(4, 3, 64, 64))
+        """
+        return self._quantize(pictures).codes
+
+    @torch.no_grad()
+    def decode_batch(self, codes: Tensor) -> Tensor:
+        """(batch, grid, grid) codes -> (batch, 3, size, size), about [-1, 1] but not clipped.
+
+        >>> pictures = vqgan.decode_batch(codes)
+        """
+        return self._decode(self.quantizer.decode(codes))[0]
+
     def encode(self, picture: PictureLike) -> Tensor:
         """The (grid, grid) codes of a picture's central square.
 
-        Example:
-            codes = vqgan.encode("cat.png")
+        >>> codes = vqgan.encode("cat.png")
         """
         pixels = torch.tensor(self._pixels(picture), device=self.device)
-        return self._quantize(to_signal(pixels[None])).codes[0]
+        return self.encode_batch(to_signal(pixels[None]))[0]
 
-    @torch.no_grad()
     def decode(self, codes: Tensor) -> np.ndarray:
         """(..., grid, grid) codes as (..., size, size, 3) uint8 pixels.
 
-        Example:
-            PIL.Image.fromarray(vqgan.decode(codes)).save("decoded.png")
+        >>> PIL.Image.fromarray(vqgan.decode(codes)).save("decoded.png")
         """
         batch = codes.to(self.device).reshape(-1, *codes.shape[-2:])
-        pixels = to_pixels(self._decode(self.quantizer.decode(batch))[0])
+        pixels = to_pixels(self.decode_batch(batch))
         return pixels.reshape(*codes.shape[:-2], *pixels.shape[1:]).cpu().numpy()
 
     def reconstruct(self, picture: PictureLike) -> np.ndarray:
         """The picture after a trip through its codes, as (size, size, 3) uint8 pixels.
 
-        Example:
-            pixels = vqgan.reconstruct("cat.png")
+        >>> pixels = vqgan.reconstruct("cat.png")
         """
         return self.decode(self.encode(picture))
 

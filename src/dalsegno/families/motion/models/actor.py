@@ -33,9 +33,8 @@ _SHARE_OF_FRAMES_ON_THE_FLOOR = 0.2
 class Actor(Model):
     """Makes motions of the actions that it was trained on.
 
-    Example:
-        actor = dalsegno.load("runs/actor")
-        actor.save(actor.generate("kick", seconds=2), "motions", "kick")
+    >>> actor = dalsegno.load("runs/actor")
+    >>> actor.save(actor.generate("kick", seconds=2), "motions", "kick")
     """
 
     config: ActorConfig
@@ -92,9 +91,8 @@ class Actor(Model):
         `interpolate`, the motions lead step by step from the seed's first code to its second.
         `lock_feet` holds each foot still while it is on the floor.
 
-        Example:
-            (walk,) = actor.generate("walk", seconds=2, lock_feet=True)
-            joints = walk.positions()  # (frames, joints, 3)
+        >>> (walk,) = actor.generate("walk", seconds=2, lock_feet=True)
+        >>> joints = walk.positions()  # (frames, joints, 3)
         """
         _check_request(count, spread, least=1 + interpolate)
         if interpolate:
@@ -120,8 +118,7 @@ class Actor(Model):
 
         A part that is longer than the training windows is made of several, so it stays lively.
 
-        Example:
-            (routine,) = actor.generate_sequence([("walk", 3), ("kick", 1.5)])
+        >>> (routine,) = actor.generate_sequence([("walk", 3), ("kick", 1.5)])
         """
         _check_request(count, spread, least=1)
         pieces = []
@@ -152,8 +149,7 @@ class Actor(Model):
     def latents(self, count: int, seed: int = 0) -> Tensor:
         """(count, width) Gaussian codes for `decode`. More of them begin with the same ones.
 
-        Example:
-            first, second = actor.latents(2, seed=7)
+        >>> first, second = actor.latents(2, seed=7)
         """
         draws = keyed_rng("latents", seed).standard_normal((count, self.config.width))
         return torch.from_numpy(draws).float()
@@ -161,8 +157,7 @@ class Actor(Model):
     def decode(self, action: str, latents: Tensor, seconds: float | None = None) -> list[Motion]:
         """One motion for each row of `latents`.
 
-        Example:
-            typical_walks = actor.decode("walk", 0.5 * actor.latents(4), seconds=2)
+        >>> typical_walks = actor.decode("walk", 0.5 * actor.latents(4), seconds=2)
         """
         number, frames = self._action_number(action), self._frames(seconds)
         self._check_trained_length(frames)
@@ -173,9 +168,8 @@ class Actor(Model):
     ) -> list[dict[str, Path]]:
         """Write each motion as BVH in the data's unit, as `.npz` and as GIF, replacing nothing.
 
-        Example:
-            (files,) = actor.save(actor.generate("kick"), "motions", "kick")
-            print(files["bvh"])
+        >>> (files,) = actor.save(actor.generate("kick"), "motions", "kick")
+        >>> print(files["bvh"])
         """
         return save_motions(motions, Path(folder), name, self.config.body.unit_metres, gif=gif)
 
