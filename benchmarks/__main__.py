@@ -72,6 +72,8 @@ def _describe(case: str, result: dict[str, Any]) -> str:
         share = f"{ours['operations'] / ours['seconds'] / ours['matrix_rate']:.0%}"
     ratio, target = f"{result['ratio']:.2f}", f"{CASES[case].target:g}"
     lines = [_ROW.format(case, CASES[case].peer, *times, ratio, target, memory, share)]
+    for name, score in ours["scores"].items():
+        lines.append(f"  {name}: {peer['scores'][name]:.4f} / {score:.4f}")
     for side in ("peer", "ours"):
         if shares := result[side].get("profile"):
             listed = (f"{name.removeprefix('aten::')} {each:.0%}" for name, each in shares.items())

@@ -45,6 +45,7 @@ def _answer(request: str, bench: Bench, work: Work) -> Any:
         "parameters": work.parameters,
         "peak_megabytes": limits.peak_megabytes(bench.device),
         "torch": torch.__version__,
+        "scores": work.scores,
     }
     if work.step is not None:
         from dalsegno.engine.environment import describe_environment

@@ -41,6 +41,8 @@ class Work:
     """The two sides must agree on it."""
     step: Callable[[], object] | None = None
     """One training step, if that is the work. Its matrix products are counted."""
+    scores: dict[str, float] = field(default_factory=dict)
+    """How well the work was done, such as its word error. `measure` fills it."""
 
 
 def count_parameters(model: nn.Module) -> int:

@@ -16,6 +16,9 @@ class Case(NamedTuple):
 CASES = {
     "tera": Case("speech", "s3prl", 1.5),
     "apc": Case("speech", "s3prl", 1.6),
+    "ctc": Case("speech_public", "transformers", 1.3, is_long=True),
+    "transcribe": Case("speech_public", "transformers", 1.0, is_long=True),
+    "whisper": Case("speech_public", "transformers", 1.0, is_long=True),
     "pyannet": Case("diarization", "pyannote.audio", 1.6),
     "diarize": Case("diarization", "pyannote.audio", 6.0, is_long=True),
     "vqvae": Case("codec", "baseline", 3.0),

@@ -6,7 +6,6 @@ audio is noise, and there are times but no word errors.
 
 import csv
 import os
-import shutil
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -31,18 +30,18 @@ def ctc_ours(bench: Bench) -> Work:
 
     listing, out = _write_clips(bench.folder), bench.folder.with_name("run")
     settings = {
-        "train": {"epochs": 1, "batch_size": BATCH, "micro_batch_size": None},
+        "train.epochs": 1,
+        "train.batch_size": BATCH,
         "train.threads": bench.threads,
         "train.device": bench.device.type,
         "data": {"holdout": 0, "speeds": [1], "workers": 0},
         # As the checkpoint's config has them, which is what the Trainer uses.
-        "encoder": {"frozen_share": 0, "layer_drop": 0.1, "mask_share": 0.05, "mask_span": 10},
+        "encoder": {"layer_drop": 0.1, "mask_share": 0.05, "mask_span": 10},
         "checkpoint.export": "last",
     }
 
     def epoch() -> None:
-        shutil.rmtree(out, ignore_errors=True)
-        dalsegno.train("speech/ctc", size="small", data=listing, out=out, overrides=settings)
+        dalsegno.train("speech/ctc", from_model=CTC, data=listing, out=out, overrides=settings)
 
     return Work(bench.timed(epoch), _count(dalsegno.load(CTC)))
 
@@ -113,17 +112,17 @@ def _peer(bench: Bench, name: str, **options: Any) -> Work:
 
 
 def _transcribing(bench: Bench, transcribe: Callable[[Path], str], parameters: int) -> Work:
-    path, facts = bench.folder / "long.flac", {}
+    import jiwer
+
+    path, scores = bench.folder / "long.flac", {}
     said = _write_long_recording(path)
 
     def work() -> None:
         heard = transcribe(path)
         if said:
-            import jiwer
+            scores["wer"] = jiwer.wer(_plain(said), _plain(heard))
 
-            facts["wer"] = jiwer.wer(_plain(said), _plain(heard))
-
-    return Work(bench.timed(work), parameters, facts=facts)
+    return Work(bench.timed(work), parameters, scores=scores)
 
 
 def _write_clips(folder: Path) -> Path:
