@@ -3,6 +3,7 @@
 import math
 from typing import Literal
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -62,6 +63,18 @@ def spectrum(
 
 def power(spectrum: Tensor) -> Tensor:
     return spectrum.real.square() + spectrum.imag.square()
+
+
+def spectrogram(waveform: Tensor, window: Tensor, hop: int) -> Tensor:
+    """The power of a centred STFT of the window's own size."""
+    size = len(window)
+    if not torch.compiler.is_exporting():
+        return power(spectrum(waveform, window, size, hop))
+    # Unless the size is a power of two, onnxruntime's DFT is 50 times less accurate than this.
+    frames = reflect_pad(waveform, size // 2, size // 2).unfold(-1, size, hop) * window
+    basis = np.fft.rfft(np.eye(size))
+    real, imaginary = (frames @ torch.tensor(each).float() for each in (basis.real, basis.imag))
+    return real.square() + imaginary.square()
 
 
 def hz_to_mel(hz: Tensor, scale: MelScale = "htk") -> Tensor:

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from dalsegno.nn.spectral import mel_filters, power, spectrum
+from dalsegno.nn.spectral import mel_filters, spectrogram
 
 
 class WhisperLogMel(nn.Module):
@@ -25,6 +25,6 @@ class WhisperLogMel(nn.Module):
     def forward(self, waveforms: Tensor) -> Tensor:
         padded = nn.functional.pad(waveforms, (0, self.window_samples - waveforms.shape[1]))
         with torch.autocast(waveforms.device.type, enabled=False):
-            energies = power(spectrum(padded, self.taper, self._FFT_SIZE, self.HOP))[:, :-1]
+            energies = spectrogram(padded, self.taper, self.HOP)[:, :-1]
             levels = (energies @ self.filters).clamp(min=1e-10).log10()
         return (torch.maximum(levels, levels.amax((1, 2), keepdim=True) - 8) + 4) / 4

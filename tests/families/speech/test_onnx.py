@@ -17,7 +17,7 @@ def session_of(model, folder):
 
 
 def assert_near(found, expected):
-    np.testing.assert_allclose(found, expected, atol=2e-3 * np.abs(expected).max())
+    np.testing.assert_allclose(found, expected, atol=1e-3 * np.abs(expected).max(), equal_nan=False)
 
 
 @torch.no_grad()
@@ -29,14 +29,18 @@ def test_the_traceable_pass_equals_the_plain_one(recipe, architecture):
         torch.testing.assert_close(model.run(waveforms).states, expected, atol=2e-4, rtol=0)
 
 
-@pytest.mark.parametrize("method", ["tera", "apc"])
+@pytest.mark.slow
+@pytest.mark.parametrize("method", ["tera", "mockingjay", "apc", "npc", "best-rq", "distiller"])
 def test_our_encoders_run_at_any_length(recipe, clips, tmp_path, method):
     model = recipe(method, "model.layers=1").model
     run, speech = session_of(model, tmp_path), np.concatenate(list(clips.values()))
     for samples in (300, 16_000, len(speech)):
         assert_near(run(speech[None, :samples])[0], model.features(speech[:samples]))
+    silence = np.zeros(4000, np.float32)
+    assert_near(run(silence[None])[0], model.features(silence))
 
 
+@pytest.mark.slow
 @torch.no_grad()
 def test_a_ctc_head_gives_the_same_logits(public, clips, tmp_path):
     model = dalsegno.load(public("Wav2Vec2ForCTC", num_hidden_layers=1))

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from dalsegno.families.speech.config.networks import FeatureConfig
-from dalsegno.nn.spectral import KaldiFilterbank, mel_filters, power, spectrum
+from dalsegno.nn.spectral import KaldiFilterbank, mel_filters, spectrogram
 
 SAMPLE_RATE = 16_000
 HOP = 160
@@ -35,11 +35,11 @@ class LogSpectrum(nn.Module):
     def forward(self, waveform: Tensor) -> Tensor:
         if self.level_db is not None:
             level = waveform.square().mean(-1, keepdim=True).sqrt()
-            waveform = waveform * (10 ** (self.level_db / 20) / (level + _EPSILON))
-        energies = power(spectrum(waveform, self.window, _FFT_SIZE, HOP))
+            waveform = waveform * (10 ** (self.level_db / 20) / _plus_epsilon(level))
+        energies = spectrogram(waveform, self.window, HOP)
         if self.filters is not None:
             energies = energies @ self.filters
-        return (energies + _EPSILON).log()
+        return _plus_epsilon(energies).log()
 
 
 class FrontEnd(nn.Module):
@@ -89,7 +89,11 @@ class Mfcc(nn.Module):
 
 
 def long_enough(waveform: Tensor) -> Tensor:
-    return nn.functional.pad(waveform, (0, torch.sym_max(SHORTEST_INPUT - waveform.shape[-1], 0)))
+    samples = waveform.shape[-1]
+    if torch.compiler.is_exporting():  # in this form, tracing knows that there are several frames
+        places = torch.arange(torch.sym_max(samples, SHORTEST_INPUT))
+        return nn.functional.pad(waveform, (0, SHORTEST_INPUT)).index_select(-1, places)
+    return nn.functional.pad(waveform, (0, max(SHORTEST_INPUT - samples, 0)))
 
 
 def delta(features: Tensor) -> Tensor:
@@ -104,4 +108,10 @@ def normalized(features: Tensor) -> Tensor:
     shifted = features - features[..., :1, :]
     centred = shifted - shifted.mean(-2, keepdim=True)
     deviation = (centred.square().sum(-2, keepdim=True) / (features.shape[-2] - 1)).sqrt()
-    return centred / (deviation + _EPSILON)
+    return centred / _plus_epsilon(deviation)
+
+
+def _plus_epsilon(x: Tensor) -> Tensor:
+    if torch.compiler.is_exporting():  # the ONNX exporter takes a constant below 1e-8 for zero
+        return (x / _EPSILON + 1) * _EPSILON
+    return x + _EPSILON
