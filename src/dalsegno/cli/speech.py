@@ -25,7 +25,7 @@ app = App(
     name="speech",
     help="""Use a speech model: transcribe, classify, extract features or probe them.
 
-Example: dalsegno speech extract runs/tera talk.flac --out features""",
+Example: dalsegno speech transcribe openai/whisper-tiny talk.flac --out transcripts""",
 )
 
 
@@ -54,6 +54,7 @@ def transcribe(
         task: Whisper: translate gives English.
     """
     from dalsegno.engine.load.loading import load_model_of_kind
+    from dalsegno.families.speech.infer.transcription import transcribe_files
     from dalsegno.families.speech.models.recognizer import Recognizer
     from dalsegno.families.speech.models.whisper import Whisper
 
@@ -66,7 +67,9 @@ def transcribe(
             path=model,
             remedy="Leave them out.",
         )
-    result = recognizer.transcribe_files(*audio, out=out, skip_existing=skip_existing, shard=shard)
+    result = transcribe_files(
+        recognizer, audio, out.expanduser(), skip_existing=skip_existing, shard=shard
+    )
     if as_json:
         print_json(result)
     else:
@@ -94,10 +97,12 @@ def classify(
         out: A .csv file, or a folder for a NAME.json with every class. By default they are printed.
     """
     from dalsegno.engine.load.loading import load_model_of_kind
+    from dalsegno.families.speech.infer.labelling import label_files
     from dalsegno.families.speech.models.classifier import Classifier
 
     classifier = load_model_of_kind(model, Classifier, device)
-    result = classifier.classify_files(*audio, out=out, skip_existing=skip_existing, shard=shard)
+    out = out and out.expanduser()
+    result = label_files(classifier, audio, out, skip_existing=skip_existing, shard=shard)
     if as_json:
         print_json(result)
     elif out is None:

@@ -111,6 +111,7 @@ def test_a_layer_that_the_teacher_lacks_is_refused(recipe):
         recipe("distiller", "teacher.layers=[4, 12]")
 
 
+@pytest.mark.slow
 @torch.no_grad()
 def test_the_real_teacher_is_copied_and_predicted(recipe, batch_of, real_data):
     try:

@@ -6,7 +6,7 @@ import soundfile
 import torch
 
 import dalsegno
-from dalsegno.families.speech.infer import extraction
+from dalsegno.families.speech.models import extraction
 from dalsegno.media.audio.files import read_audio, write_audio
 
 

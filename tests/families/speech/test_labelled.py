@@ -67,6 +67,20 @@ def test_a_clip_that_cannot_be_learned_is_named_and_is_still_scored(
     assert len(built.data("all")) == 2
 
 
+def test_long_clips_come_in_smaller_batches_and_in_as_many_each_epoch(recipe, tmp_path):
+    seconds = [0.2] * 8 + [0.9, 0.8, 0.7, 1.0, 3.0]
+    for number, length in enumerate(seconds):
+        write_noise(tmp_path / f"{number:02}.flac", length)
+        (tmp_path / f"{number:02}.txt").write_text("a")
+    source = recipe("ctc", NOTHING_HELD, "data.batch_seconds=2", data=tmp_path).data("train")
+    plans = [source.plan(epoch, 4, keyed_rng(epoch)) for epoch in range(3)]
+    for plan in plans:
+        assert sorted(index for batch in plan for index in batch) == list(range(13))
+        shapes = sorted((len(batch), max(seconds[each] for each in batch)) for batch in plan)
+        assert shapes == [(1, 3.0), (2, 0.8), (2, 1.0), (4, 0.2), (4, 0.2)]
+    assert plans[0] != plans[1]
+
+
 def test_a_changed_transcript_changes_the_data(recipe, clips, tmp_path):
     def fingerprint(text):
         listing = tmp_path / f"{text}.csv"

@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dalsegno
-from dalsegno.families.speech.evaluate.probe import untrained
-from dalsegno.families.speech.evaluate.probe.classes import ClassProbe
-from dalsegno.families.speech.evaluate.probe.lists import Labelled
-from dalsegno.families.speech.evaluate.probe.transcripts import TranscriptProbe, edit_distance
+from dalsegno.families.speech.models.base import untrained
+from dalsegno.families.speech.models.probe.classes import ClassProbe
+from dalsegno.families.speech.models.probe.lists import Labelled
+from dalsegno.families.speech.models.probe.transcripts import TranscriptProbe, edit_distance
 
 
 def labelled(labels, speakers=None):
@@ -71,6 +71,7 @@ def lists(folder):
     return ["--train", folder / "train.csv", "--test", folder / "test.csv"]
 
 
+@pytest.mark.slow
 def test_probing_is_repeatable_and_leaves_the_encoder_alone(cli, tiny_run, speech_data):
     run = tiny_run("speech/npc")  # its batch norms would show a pass in training mode
     result = cli("speech", "probe", run, *lists(speech_data), "--label", "Word", "--json").json

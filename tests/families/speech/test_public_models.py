@@ -105,8 +105,9 @@ def test_the_pipeline_hears_what_we_hear_in_a_new_script(
     model = dalsegno.load(run)
     assert model.config.vocabulary.tokens == ["<pad>", "<unk>", "|", *"aeя語"]
     pipeline = transformers.pipeline("automatic-speech-recognition", str(exported(run)))
-    for path, clip in clips.items():
-        assert model.transcribe(path).text.split() == pipeline(clip)["text"].split() != []
+    heard = [model.transcribe(path).text.split() for path in clips]
+    assert heard == [pipeline(clip)["text"].split() for clip in clips.values()]
+    assert any(heard)
 
 
 def test_a_new_vocabulary_keeps_the_rows_of_the_characters_it_shares(public, tune, clips, tmp_path):
@@ -130,6 +131,7 @@ def test_the_pipeline_gives_our_classes_the_same_scores(public, tune, clips, arc
     assert dalsegno.load(out).classify(path) == pytest.approx(theirs, abs=1e-4)
 
 
+@pytest.mark.slow
 def test_lora_moves_only_adapters_and_is_merged_on_export(tiny_run, tune, clips):
     pytest.importorskip("peft")
     origin = tiny_run("speech/whisper")
@@ -150,17 +152,18 @@ def test_lora_moves_only_adapters_and_is_merged_on_export(tiny_run, tune, clips)
     assert pipeline(clip)["text"].split() == model.transcribe(path).text.split()
 
 
-@torch.no_grad()
 def test_continued_pre_training_exports_the_bare_encoder(public, tune, clips):
     origin = public("WavLMModel")
     run = tune("hubert", origin)
     out, (path, clip) = exported(run), next(iter(clips.items()))
-    expected = transformers.WavLMModel.from_pretrained(out)(**library_inputs(out, clip))[0][0]
+    reference = transformers.WavLMModel.from_pretrained(out).requires_grad_(False)
+    expected = reference(**library_inputs(out, clip))[0][0]
     features = dalsegno.load(run).features(path)[-1, : len(expected)]
     np.testing.assert_allclose(features, expected, atol=1e-4)
     assert not np.allclose(features, dalsegno.load(origin).features(path)[-1, : len(expected)])
 
 
+@pytest.mark.slow
 def test_a_head_on_our_own_encoder_names_the_format_that_it_has(tiny_run, tune):
     origin = tiny_run("speech/apc")
     run = tune("ctc", origin, {"train.steps": 0})

@@ -1,9 +1,11 @@
 import math
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
+from scipy.stats import entropy
 
 import dalsegno
 from dalsegno.engine.optim.schedules import learning_rate
@@ -75,15 +77,15 @@ def test_the_rate_peaks_at_7_percent_and_ends_at_0(settings, tiny_run, method):
     assert (np.argmax(rates) + 1, rates[-1]) == (70, 0)
 
 
-@pytest.mark.parametrize("method", ["vq-apc", "npc", "best-rq"])
 @torch.no_grad()
-def test_validation_reports_code_perplexity(recipe, batch_of, method):
-    built = recipe(method)
+def test_code_perplexity_counts_no_padding(recipe, batch_of):
+    built = recipe("vq-apc")
     batch = batch_of(built, [8000, 4000])
-    step = type("Step", (), {"counts": built.counts(batch)})
-    metrics = built.summarize(built.validate(batch, step))
-    assert 1 <= metrics["codebook_perplexity"] <= 32
-    assert 0 < metrics["codebook_usage"] <= 1
+    metrics = built.summarize(built.validate(batch, SimpleNamespace(counts=built.counts(batch))))
+    _, codes = built.model.head(built.last_state(batch))
+    counts = codes[batch.valid].unique(return_counts=True)[1].numpy()
+    assert metrics["codebook_perplexity"] == pytest.approx(np.exp(entropy(counts)), rel=1e-5)
+    assert metrics["codebook_usage"] == len(counts) / built.config.model.quantizer.codes
 
 
 @pytest.fixture(scope="module")

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -13,7 +14,7 @@ from hypothesis.extra.numpy import arrays
 import dalsegno
 from dalsegno import Tally
 from dalsegno.families.speech.evaluate.scoring import add_errors, normalized
-from dalsegno.families.speech.models.base import Encoded
+from dalsegno.families.speech.models.frames import Encoded
 from dalsegno.families.speech.models.pauses import cut_at_pauses
 from dalsegno.families.speech.models.transcript import Piece, text_of, words_of
 from dalsegno.families.speech.networks.alignment import best_monotonic_path
@@ -54,6 +55,16 @@ def test_evaluate_scores_what_transcribe_writes(cli, public, speech_data, tmp_pa
         content["words"][0]["start"],
         content["words"][-1]["end"],
     )
+
+
+def test_a_users_own_subtitles_are_never_replaced(cli, public, clips, tmp_path):
+    audio, subtitles = shutil.copy(min(clips), tmp_path / "talk.flac"), tmp_path / "talk.srt"
+    command = ["speech", "transcribe", public("Wav2Vec2ForCTC"), audio, "--out", tmp_path]
+    subtitles.write_text("mine")
+    result = cli(*command)
+    assert (result.status, "talk.srt" in result.err, subtitles.read_text()) == (2, True, "mine")
+    subtitles.unlink()
+    assert [cli(*command).status, cli(*command).status] == [0, 0]
 
 
 def test_ctc_times_equal_the_pipelines(public, clips):
@@ -120,6 +131,7 @@ def test_words_in_scripts_with_and_without_spaces():
     assert text_of(words) == "Hello, 你好。 안녕"
 
 
+@pytest.mark.slow
 def test_whisper_tiny_times_the_words_of_a_long_recording(real_data, hub_model):
     folder = real_data("read-speech") / "test" / "1688"
     first, second = (read_audio(folder / f"1688-142285-000{n}.flac", 16_000) for n in (2, 3))

@@ -54,7 +54,7 @@ def holder_class(settings: Mapping[str, Any], name: str) -> Any:
 
 
 def _holders() -> dict[str, str]:
-    holders = {}
+    holders: dict[str, str] = {}
     for family in catalog.families():
         table = getattr(importlib.import_module(catalog.family_package(family)), "HUGGING_FACE", {})
         holders |= {kind: f"{family}/{model}" for kind, model in table.items()}

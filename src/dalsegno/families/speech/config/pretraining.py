@@ -1,4 +1,4 @@
-"""The keys of each speech recipe. Those under `model` are in `models.config`."""
+"""The keys of the recipes that pre-train our own encoders. `networks` has those under `model`."""
 
 from typing import Annotated, Literal, Self
 

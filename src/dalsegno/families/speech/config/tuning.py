@@ -9,7 +9,6 @@ from dalsegno.config.schema import RunConfig
 from dalsegno.config.section import FIXED, FREE, BelowOne, Section, Share
 from dalsegno.data.augmentation import AugmentConfig
 from dalsegno.families.speech.config.pretraining import SpeechConfig
-from dalsegno.families.speech.networks.lora import LoraConfig
 from dalsegno.nn.teachers import TeacherName
 
 Speed = Annotated[float, Field(ge=0.5, le=2)]
@@ -52,6 +51,8 @@ class EncoderTuning(Section):
 class LabelledDataConfig(DataConfig):
     longest_seconds: float = Field(default=30.0, ge=0.1)
     """The longest training clip. A longer one is cropped for a label, and otherwise passed over."""
+    batch_seconds: PositiveFloat | None = None
+    """Long clips come in smaller batches, of at most this much audio or else of one clip."""
     speeds: list[Speed] = Field(default=[1.0], min_length=1)
     """Each training clip is played at one of these speeds, drawn afresh in each epoch."""
 
@@ -81,6 +82,17 @@ class WhisperTask(Section):
     """What is spoken, or `auto`. By default a `language` column, the model's own, or English."""
     clips_in_a_window: PositiveInt = 1
     """Join up to this many training clips, as a window costs 30 s whatever it holds."""
+
+
+class LoraConfig(Section):
+    rank: PositiveInt | None = None
+    """Train adapters of this rank, and no other weight. They need a learning rate near 1e-3."""
+    alpha: PositiveFloat | None = None
+    """An adapter's output is scaled by alpha / rank. By default twice the rank."""
+    dropout: BelowOne = 0.0
+    """On an adapter's input."""
+    modules: list[str] = Field(default=["q_proj", "v_proj"], min_length=1)
+    """The linear layers that get one: q_proj, k_proj, v_proj, out_proj, fc1, fc2."""
 
 
 class WhisperRunConfig(TranscriptConfig):

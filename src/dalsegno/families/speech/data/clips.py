@@ -98,6 +98,8 @@ class ClipBatch(NamedTuple):
 class LabelledClips(CorpusSource):
     """Held-out clips are whole and unchanged, and none is left out for being hard."""
 
+    batches_like_lengths = True
+
     def __init__(
         self,
         corpus: Corpus,
@@ -109,6 +111,7 @@ class LabelledClips(CorpusSource):
         self.is_training = split == "train"
         super().__init__(_without_faults(corpus, targets) if self.is_training else corpus)
         self.targets, self.speeds = targets, config.data.speeds
+        self.batch_seconds = config.data.batch_seconds
         self.masks = masks if self.is_training and masks.share else None
         if refused := config.augment.names() & set(targets.refused_transforms):
             raise InputError(
@@ -157,7 +160,19 @@ class LabelledClips(CorpusSource):
         )
 
     def listed_plan(self, epoch: int, batch_size: int, rng: np.random.Generator) -> Plan:
-        return bucketed_plan(self.corpus.seconds(), batch_size, rng)
+        seconds = self.corpus.seconds()
+        heard = np.minimum(seconds, self.targets.longest_seconds)
+        if self.batch_seconds is None or heard.max() * batch_size <= self.batch_seconds:
+            return bucketed_plan(seconds, batch_size, rng)
+        # A clip's length alone sets the size of its batch, so every epoch has as many batches.
+        sizes = (self.batch_seconds // heard).clip(1, batch_size)
+        batches = []
+        for size in np.unique(sizes):
+            rows = np.flatnonzero(sizes == size)
+            batches += [
+                rows[each] for each in bucketed_plan(heard[rows], min(int(size), len(rows)), rng)
+            ]
+        return [batches[number].tolist() for number in rng.permutation(len(batches))]
 
     def fingerprint(self) -> str:
         audio = self.corpus.fingerprint("digest")

@@ -94,6 +94,7 @@ def _features(file: BinaryIO, feature_width: int | None) -> np.ndarray:
     if feature_width is None:
         cause = "it holds precomputed features, and this needs the waveform"
         raise InputError(cause, path=path, remedy="List the audio files instead.")
+    array: np.ndarray
     try:
         if os.path.isfile(path):  # noqa: PTH113 (it may be a URL)
             array = np.lib.format.open_memmap(path, mode="r")

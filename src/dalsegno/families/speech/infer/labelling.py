@@ -1,13 +1,11 @@
 """Labels files with a classifier."""
 
-from __future__ import annotations
-
 import csv
 import io
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -16,12 +14,10 @@ from torch.nn.utils.rnn import pad_sequence
 from dalsegno.data.audio import AUDIO, Recording
 from dalsegno.data.driver import Driver, Task
 from dalsegno.data.outputs import protect_inputs, require_folder, require_one_file_job
-from dalsegno.families.speech.infer.extraction import evaluating, run_in_batches
+from dalsegno.families.speech.models.classifier import Classifier
+from dalsegno.families.speech.models.extraction import evaluating, run_in_batches
 from dalsegno.families.speech.networks.features import SAMPLE_RATE
 from dalsegno.storage import versioned_json, write_atomically
-
-if TYPE_CHECKING:
-    from dalsegno.families.speech.models.classifier import Classifier
 
 _FORMAT_VERSION = 1
 
@@ -30,9 +26,12 @@ def label_files(
     model: Classifier,
     places: Sequence[str | os.PathLike[str]],
     out: Path | None,
+    *,
     skip_existing: bool,
     shard: str | None,
 ) -> dict[str, Any]:
+    """`out` is a `.csv` file, or a folder for `NAME.json` files."""
+
     def work(tasks: Sequence[Task]) -> list[dict[str, Any]]:
         with evaluating(model), torch.no_grad():
             logits = _logits(model, [Recording(task.item) for task in tasks])

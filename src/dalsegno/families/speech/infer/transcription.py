@@ -1,25 +1,22 @@
 """Transcribes files, and writes each as text, as subtitles and as timed words."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
 from dalsegno.data.audio import AUDIO, Recording
 from dalsegno.data.driver import Driver, Task
 from dalsegno.data.outputs import require_folder
-from dalsegno.families.speech.infer.extraction import evaluating, run_in_batches
+from dalsegno.errors import InputError
+from dalsegno.families.speech.models.extraction import evaluating, run_in_batches
+from dalsegno.families.speech.models.recognizer import Recognizer
 from dalsegno.families.speech.models.transcript import Transcript, Word, text_of
 from dalsegno.families.speech.networks.features import SAMPLE_RATE
 from dalsegno.media.turns.subtitles import Cue, format_srt
 from dalsegno.storage import versioned_json, write_atomically
-
-if TYPE_CHECKING:
-    from dalsegno.families.speech.models.recognizer import Recognizer
 
 _FORMAT_VERSION = 1
 _SUFFIXES = (".txt", ".srt", ".json")
@@ -33,6 +30,7 @@ def transcribe_files(
     model: Recognizer,
     places: Sequence[str | os.PathLike[str]],
     out: Path,
+    *,
     skip_existing: bool,
     shard: str | None,
 ) -> dict[str, Any]:
@@ -50,6 +48,8 @@ def transcribe_files(
         skip_existing=skip_existing,
         shard=shard,
     )
+    for task in driver.tasks():
+        _protect_references(task)
     seconds = run_in_batches(driver, model, work)
     driver.finish()
     return {"files": driver.written, "skipped": driver.skipped, "seconds": sum(seconds)}
@@ -70,6 +70,19 @@ def cues_of(words: Sequence[Word]) -> Iterator[Cue]:
         shown.append(word)
     if shown:
         yield Cue(shown[0].start, shown[-1].end, text_of(shown))
+
+
+def _protect_references(task: Task) -> None:
+    """A transcript beside its recording is the user's own, unless our words lie there too."""
+    *transcripts, words_file = task.outputs
+    for path in filter(Path.exists, transcripts):
+        is_beside = path.parent.resolve() == Path(task.item.blob.file).parent.resolve()
+        if is_beside and not words_file.exists():
+            raise InputError(
+                "it would be replaced, and this command did not write it",
+                path=path,
+                remedy="Choose another --out.",
+            )
 
 
 def _transcripts(model: Recognizer, recordings: Sequence[Recording]) -> list[Transcript]:
@@ -97,6 +110,7 @@ def _write(task: Task, transcript: Transcript) -> None:
         "words": [{"word": each.word, "start": each.start, "end": each.end} for each in words],
     }
     text_file, subtitle_file, words_file = task.outputs
+    # The words come first, as they mark the other two as ours.
+    write_atomically(words_file, versioned_json(content, _FORMAT_VERSION))
     write_atomically(text_file, f"{transcript.text}\n".encode())
     write_atomically(subtitle_file, format_srt(cues_of(words)).encode())
-    write_atomically(words_file, versioned_json(content, _FORMAT_VERSION))

@@ -1,4 +1,4 @@
-"""What every speech model does: turn audio into frames of features."""
+"""What every speech model offers its user: features of tensors, arrays and files."""
 
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -10,13 +10,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
-from dalsegno.engine.contract.model import Model
 from dalsegno.engine.export import OnnxGraph
+from dalsegno.engine.randomness import seeded
 from dalsegno.errors import InputError
-from dalsegno.families.speech.evaluate import probe
-from dalsegno.families.speech.infer import extraction
+from dalsegno.families.speech.models import extraction, probe
+from dalsegno.families.speech.models.frames import FrameModel
 from dalsegno.families.speech.networks.features import SAMPLE_RATE
-from dalsegno.families.speech.networks.framing import Framing
 from dalsegno.families.speech.networks.layer_drop import LayerDrop
 from dalsegno.media.audio.streams import Audio
 
@@ -30,46 +29,16 @@ class Features(NamedTuple):
     """Each utterance's frames: its samples divided by `hop`, rounded up."""
 
 
-class Encoded(NamedTuple):
-    """A padded batch in the network's own frames. What lies past `frames(length)` means nothing."""
-
-    states: list[Tensor]
-    output: Tensor
-    """What a head reads: the last layer, after any closing norm."""
-    convolved: Tensor | None = None
-    """The output of the convolutions over samples, where there are any."""
-
-
-class SpeechModel(Model):
+class SpeechModel(FrameModel):
     """Turns 16 kHz speech into frames of features, at each of its layers.
 
     It is an ordinary module: put it in a network of your own and train it further.
+
+    >>> encoder = dalsegno.load("facebook/wav2vec2-base-960h")
+    >>> states, lengths = encoder(torch.randn(2, 16_000))
+    >>> len(states), states[-1].shape
+    (13, torch.Size([2, 50, 768]))
     """
-
-    sample_rate = SAMPLE_RATE
-    framing: Framing
-    state_widths: list[int]
-    feature_width: int | None = None
-    """The width of the precomputed features that it takes in place of audio, if it does."""
-    window_samples: int | None = None
-    """The most that it hears at once, if it cuts longer audio up."""
-    fills_windows = False
-    """Whether it pads every clip to a whole window, as Whisper does."""
-
-    @property
-    def hop(self) -> int:
-        """Samples in each frame."""
-        return self.framing.hop
-
-    def run(
-        self, waveforms: Tensor, lengths: Sequence[int] | None = None, masked: Tensor | None = None
-    ) -> Encoded:
-        """The pass that training and export share. `masked` is (batch, frames), true to hide."""
-        raise NotImplementedError
-
-    def frames(self, samples: int) -> int:
-        """How many frames `run` gives an utterance."""
-        return self.framing.frames(samples)
 
     def bare_encoder(self) -> "Backbone":
         """The part that another task can put its head on."""
@@ -81,6 +50,9 @@ class SpeechModel(Model):
         """Encode (batch, samples). An utterance's states do not depend on the rest of the batch.
 
         A path, or an array with its `rate`, gives `features` as a batch of one.
+
+        >>> states, lengths = encoder(waveforms, torch.tensor([16_000, 12_000]))
+        >>> states, lengths = encoder("talk.flac")
         """
         if rate is not None or not isinstance(waveforms, Tensor):
             states = torch.from_numpy(self.features(waveforms, rate=rate)).to(self.device)
@@ -94,19 +66,14 @@ class SpeechModel(Model):
         frames = torch.tensor([len(each) for each in encoded], device=waveforms.device)
         return Features(list(padded.unbind(2)), frames)
 
-    def encode(self, utterances: Sequence[Tensor]) -> list[Tensor]:
-        """(frames, layers, width) for each of a list of (samples,)."""
-        lengths = [len(each) for each in utterances]
-        states = self.run(pad_sequence(list(utterances), batch_first=True), lengths).states
-        return [
-            fitted(row[: self.frames(length)], -(-length // self.hop))
-            for row, length in zip(torch.stack(states, dim=2), lengths, strict=True)
-        ]
-
     def features(
         self, audio: Audio | Tensor, *, rate: int | None = None, layers: Sequence[int] | None = None
     ) -> np.ndarray:
-        """(layers, frames, width) of a file, or of mono samples at `rate`, as `extract` writes."""
+        """(layers, frames, width) of a file, or of mono samples at `rate`, as `extract` writes.
+
+        >>> encoder.features("talk.flac", layers=[-1])
+        >>> encoder.features(samples, rate=44_100)
+        """
         return extraction.features_of(self, audio, rate, layers)
 
     def extract(
@@ -120,6 +87,8 @@ class SpeechModel(Model):
         """Write a (layers, frames, width) `.npy` file under `out` for each recording.
 
         `audio` is files, or what `--data` takes. `layers` may count back from -1; all by default.
+
+        >>> encoder.extract("recordings", out="features", layers=[6])["files"]
         """
         return extraction.extract(self, audio, as_path(out), layers, skip_existing, shard)
 
@@ -135,8 +104,11 @@ class SpeechModel(Model):
         """Score a linear head on the frozen states, beside two baselines.
 
         `label` is a column of both lists: a class or, with `ctc`, a transcript.
+
+        >>> encoder.probe(train="train.csv", test="test.csv", label="digit")["accuracy"]
         """
-        return probe.probe(self, as_path(train), as_path(test), label, ctc=ctc, epochs=epochs)
+        lists = as_path(train), as_path(test)
+        return probe.probe(self, untrained(self), *lists, label, ctc=ctc, epochs=epochs)
 
     def usage(self) -> Sequence[str]:
         return ["speech", "extract", "MODEL", "AUDIO", "--out", "features"]
@@ -162,13 +134,16 @@ class SpeechModel(Model):
         reference: Callable[[Tensor], Tensor],
         **metadata: Any,
     ) -> OnnxGraph:
+        def noise_after_silence(batch: int, length: int) -> list[Tensor]:
+            return [0.1 * torch.randn(batch, length) * (torch.arange(length) > length // 4)]
+
         # Traced and checked past one window, so that the cutting into windows is in the graph.
         window = self.window_samples or SAMPLE_RATE
         return OnnxGraph(
             function=function,
             inputs={"waveforms": ("batch", "samples")},
             outputs=[output],
-            example=lambda batch, length: [0.1 * torch.randn(batch, length)],
+            example=noise_after_silence,
             lengths=(2 * window + 7_001, window + 9_777, 5_003),
             metadata={"sample_rate": self.sample_rate, "hop": self.hop, **metadata},
             reference=reference,
@@ -201,11 +176,12 @@ class Backbone(SpeechModel):
         raise NotImplementedError
 
 
-def fitted(states: Tensor, frames: int) -> Tensor:
-    """Trim, or repeat the last frame."""
-    if len(states) >= frames:
-        return states[:frames]
-    return torch.cat([states, states[-1:].expand(frames - len(states), -1, -1)])
+def untrained(model: SpeechModel) -> SpeechModel:
+    """The model with the random weights that its run drew first."""
+    seed = model.provenance.config["train"].get("seed", 0) if model.provenance else 0
+    with seeded(seed, "build"):
+        encoder = model.bare_encoder()
+        return type(encoder)(encoder.config).to(model.device)
 
 
 def checked_lengths(waveforms: Tensor, lengths: Tensor | None) -> list[int]:

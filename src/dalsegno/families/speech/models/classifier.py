@@ -10,15 +10,12 @@ import torch
 from torch import Tensor, nn
 
 from dalsegno.engine.export import OnnxGraph
-from dalsegno.families.speech.infer import labelling
-from dalsegno.families.speech.infer.extraction import evaluating, samples_of
 from dalsegno.families.speech.models.base import (
     Backbone,
-    Encoded,
-    PathLike,
-    as_path,
     checked_lengths,
 )
+from dalsegno.families.speech.models.extraction import evaluating, samples_of
+from dalsegno.families.speech.models.frames import Encoded
 from dalsegno.families.speech.models.headed import HeadedConfig, HeadedModel, with_shared_rows
 from dalsegno.families.speech.models.wav2vec2 import CLASS_PREFIXES, Wav2Vec2Encoder
 from dalsegno.families.speech.models.whisper_encoder import WhisperEncoder
@@ -59,6 +56,13 @@ class ClassifierHead(nn.Module):
 
 
 class Classifier(HeadedModel):
+    """Gives a clip one of its `classes`.
+
+    >>> classifier = dalsegno.load("runs/commands")
+    >>> classifier.classes
+    ['no', 'yes']
+    """
+
     config: ClassifierConfig
     head: ClassifierHead
 
@@ -92,12 +96,16 @@ class Classifier(HeadedModel):
         return model.eval()
 
     def logits(self, waveforms: Tensor, lengths: Tensor | None = None) -> Tensor:
-        """(batch, samples) -> (batch, classes)"""
+        """(batch, samples) -> (batch, classes)
+
+        >>> classifier.logits(waveforms, lengths).argmax(-1)
+        """
         return self.score(waveforms, checked_lengths(waveforms, lengths))
 
     def score(
         self, waveforms: Tensor, lengths: Sequence[int], masked: Tensor | None = None
     ) -> Tensor:
+        """`logits` as training calls it: with masks, and with lengths that need no check."""
         encoded = self.run(waveforms, lengths, masked)
         if self.fills_windows and (window := self.window_samples):
             # transformers' classifier averages the frames of the padding too.
@@ -115,22 +123,14 @@ class Classifier(HeadedModel):
         return total / samples
 
     def classify(self, audio: Audio | Tensor, *, rate: int | None = None) -> dict[str, float]:
-        """Each class's probability, the likeliest first, for a file or mono samples at `rate`."""
+        """Each class's probability, the likeliest first, for a file or mono samples at `rate`.
+
+        >>> classifier.classify("clip.flac")
+        {'yes': 0.97, 'no': 0.03}
+        """
         with evaluating(self), torch.no_grad():
             probabilities = self.score_stream(samples_of(audio, rate)).softmax(0).tolist()
         return dict(sorted(zip(self.classes, probabilities, strict=True), key=lambda x: -x[1]))
-
-    def classify_files(
-        self,
-        *audio: PathLike,
-        out: PathLike | None = None,
-        skip_existing: bool = False,
-        shard: str | None = None,
-    ) -> dict[str, Any]:
-        """Label each recording. `out` is a `.csv` file, or a folder for `NAME.json` files."""
-        return labelling.label_files(
-            self, audio, None if out is None else as_path(out), skip_existing, shard
-        )
 
     def usage(self) -> Sequence[str]:
         return ["speech", "classify", "MODEL", "AUDIO", "--out", "labels.csv"]
@@ -156,7 +156,8 @@ class Classifier(HeadedModel):
         }
         classes = dict.fromkeys(CLASS_PREFIXES, "ForSequenceClassification")
         classes["whisper"] = "ForAudioClassification"
-        parts = dict([*self.head.named_children(), *self.head.named_parameters(recurse=False)])
+        parts: dict[str, nn.Module | nn.Parameter] = dict(self.head.named_children())
+        parts.update(self.head.named_parameters(recurse=False))
         self.save_with_head(folder, classes, parts, settings, {})
 
     def onnx_graphs(self) -> Mapping[str, OnnxGraph]:

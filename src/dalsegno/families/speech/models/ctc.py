@@ -32,6 +32,11 @@ class CtcConfig(HeadedConfig):
 
 
 class CtcRecognizer(HeadedModel, Recognizer):
+    """Decodes greedily, with no language model.
+
+    >>> dalsegno.load("facebook/wav2vec2-base-960h").transcribe("talk.flac").text
+    """
+
     config: CtcConfig
     head: nn.Linear
 
@@ -57,7 +62,11 @@ class CtcRecognizer(HeadedModel, Recognizer):
         return model.eval()
 
     def logits(self, waveforms: Tensor, lengths: Tensor | None = None) -> Tensor:
-        """(batch, samples) -> (batch, frames, tokens). `frames(length)` of each row are real."""
+        """(batch, samples) -> (batch, frames, tokens). `frames(length)` of each row are real.
+
+        >>> path = recognizer.logits(waveforms)[0].argmax(-1)
+        >>> recognizer.words_on_path(path.tolist())
+        """
         counts = checked_lengths(waveforms, lengths)
         return self.head(self.run(waveforms, counts).output[:, : self.frames(max(counts))])
 
@@ -97,9 +106,12 @@ class CtcRecognizer(HeadedModel, Recognizer):
 
     def save_pretrained(self, folder: Path) -> None:
         vocabulary = self.config.vocabulary
-        settings = {"vocab_size": len(vocabulary.tokens), "pad_token_id": self.blank}
-        settings |= {"bos_token_id": vocabulary.numbers.get("<s>")}
-        settings |= {"eos_token_id": vocabulary.numbers.get("</s>")}
+        settings = {
+            "vocab_size": len(vocabulary.tokens),
+            "pad_token_id": self.blank,
+            "bos_token_id": vocabulary.numbers.get("<s>"),
+            "eos_token_id": vocabulary.numbers.get("</s>"),
+        }
         classes = dict.fromkeys(CLASS_PREFIXES, "ForCTC")
         parts = {"lm_head": self.head}
         self.save_with_head(folder, classes, parts, settings, vocabulary.tokenizer_files())

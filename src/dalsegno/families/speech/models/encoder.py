@@ -8,7 +8,8 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from dalsegno.families.speech.config.networks import EncoderConfig, WaveformConfig
-from dalsegno.families.speech.models.base import Backbone, Encoded, fitted
+from dalsegno.families.speech.models.base import Backbone
+from dalsegno.families.speech.models.frames import Encoded, fitted
 from dalsegno.families.speech.networks import build_networks
 from dalsegno.families.speech.networks.encoder import pad_inputs, without_padding
 from dalsegno.families.speech.networks.features import HOP, SAMPLE_RATE, FrontEnd, long_enough
@@ -17,7 +18,10 @@ from dalsegno.families.speech.networks.waveform import Waveform
 
 
 class SpeechEncoder(Backbone):
-    """`head` is what pre-training predicted with."""
+    """`head` is what pre-training predicted with.
+
+    >>> dalsegno.load("runs/tera").features("talk.flac")
+    """
 
     config: EncoderConfig
 

@@ -13,8 +13,9 @@ from dalsegno.engine.load.loading import require_kind
 from dalsegno.errors import InputError
 from dalsegno.families.speech.config.networks import EncoderConfig
 from dalsegno.families.speech.models import whisper_encoder
-from dalsegno.families.speech.models.base import Backbone, Encoded, SpeechModel
+from dalsegno.families.speech.models.base import Backbone, SpeechModel
 from dalsegno.families.speech.models.encoder import SpeechEncoder
+from dalsegno.families.speech.models.frames import Encoded
 from dalsegno.families.speech.models.wav2vec2 import CLASS_PREFIXES, Wav2Vec2Encoder
 from dalsegno.nn.hugging_face import HuggingFaceConfig, HuggingFaceModel, without_initial_weights
 
@@ -76,7 +77,7 @@ class HeadedModel(SpeechModel):
     ) -> None:
         """Save the encoder inside the transformers class that has these `parts` for its head."""
         encoder = self.encoder
-        kind = encoder.network.config.model_type if isinstance(encoder, HuggingFaceModel) else None
+        kind = encoder.network.config.model_type if isinstance(encoder, HuggingFaceModel) else ""
         if kind not in class_endings or not isinstance(encoder, HuggingFaceModel):
             raise InputError(
                 f"transformers has no class for this head on {kind or 'one of our encoders'}",

@@ -43,6 +43,11 @@ class UnitHead(nn.Module):
 
 
 class UnitPredictor(HeadedModel):
+    """What `speech/hubert` trains. Its features are its encoder's.
+
+    >>> dalsegno.load("runs/hubert").features("talk.flac")
+    """
+
     config: UnitsConfig
     head: UnitHead
 

@@ -17,7 +17,8 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from dalsegno.errors import InputError
-from dalsegno.families.speech.models.base import Backbone, Encoded
+from dalsegno.families.speech.models.base import Backbone
+from dalsegno.families.speech.models.frames import Encoded
 from dalsegno.families.speech.networks.encoder import without_padding
 from dalsegno.families.speech.networks.features import SAMPLE_RATE
 from dalsegno.families.speech.networks.framing import Framing
@@ -32,7 +33,10 @@ _DROPOUTS = ("hidden_dropout", "attention_dropout", "activation_dropout", "feat_
 
 
 class Wav2Vec2Encoder(HuggingFaceModel, Backbone):
-    """Its states are transformers' `hidden_states`."""
+    """Its states are transformers' `hidden_states`.
+
+    >>> dalsegno.load("microsoft/wavlm-base-plus").features("talk.flac")
+    """
 
     config: HuggingFaceConfig
     companions = ("preprocessor_config.json",)

@@ -15,6 +15,7 @@ from torch.nn.utils.rnn import pad_sequence
 from dalsegno.engine.contract.model import Model
 from dalsegno.engine.load.loading import require_kind
 from dalsegno.errors import InputError
+from dalsegno.families.speech.config.tuning import LoraConfig
 from dalsegno.families.speech.data.whisper_text import WhisperText
 from dalsegno.families.speech.models.base import Backbone
 from dalsegno.families.speech.models.pauses import cut_at_pauses, without_quiet_edges
@@ -38,7 +39,7 @@ _SURE_ABOVE = -1.0
 
 
 class WhisperConfig(HuggingFaceConfig):
-    adapters: lora.LoraConfig | None = None
+    adapters: LoraConfig | None = None
 
     @property
     def generation(self) -> dict[str, Any]:
@@ -50,7 +51,10 @@ class WhisperConfig(HuggingFaceConfig):
 
 
 class Whisper(WhisperEncoder, Recognizer):
-    """`language` is a code such as `fr`, or None if it is detected. See `listen_for`."""
+    """`language` is a code such as `fr`, or None if it is detected. See `listen_for`.
+
+    >>> dalsegno.load("openai/whisper-tiny").transcribe("talk.flac").text
+    """
 
     config: WhisperConfig
     companions = HuggingFaceModel.companions
@@ -88,7 +92,10 @@ class Whisper(WhisperEncoder, Recognizer):
         return super().from_transformers(folder, settings, name)
 
     def listen_for(self, language: str | None = None, task: Task | None = None) -> None:
-        """Set the language (a code, a name or `auto`) and the task. None changes nothing."""
+        """Set the language (a code, a name or `auto`) and the task. None changes nothing.
+
+        >>> whisper.listen_for("French", "translate")
+        """
         if task == "translate" and not self.text.languages:
             raise InputError(
                 "the model knows only English, so it cannot translate",
@@ -155,7 +162,9 @@ class Whisper(WhisperEncoder, Recognizer):
         heard = self._hear(clips)
         prompts = self._prompts(heard)
         rows = zip(clips, heard, prompts, self.continuations(heard, prompts), strict=True)
-        return [self._timed(clip.cpu().numpy(), *row) for clip, *row in rows]
+        return [
+            self._timed(clip.cpu().numpy(), own, prompt, text) for clip, own, prompt, text in rows
+        ]
 
     def words_in_stream(self, blocks: Iterable[np.ndarray]) -> list[Word]:
         words: list[Word] = []
@@ -244,7 +253,8 @@ class Whisper(WhisperEncoder, Recognizer):
             or self.network.proj_out(opening).softmax(0)[no_speech] < _SILENT_ABOVE
         ):
             return False
-        return -nn.functional.cross_entropy(self.network.proj_out(states), written) < _SURE_ABOVE
+        surprise = nn.functional.cross_entropy(self.network.proj_out(states), written)
+        return -float(surprise) < _SURE_ABOVE
 
     def _alignment_heads(self) -> list[list[int]]:
         """Those that the checkpoint names, or else all in the upper half of the decoder."""

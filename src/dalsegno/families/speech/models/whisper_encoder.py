@@ -4,12 +4,13 @@ import json
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
 
-from dalsegno.families.speech.models.base import Backbone, Encoded
+from dalsegno.families.speech.models.base import Backbone
+from dalsegno.families.speech.models.frames import Encoded
 from dalsegno.families.speech.networks.features import SAMPLE_RATE
 from dalsegno.families.speech.networks.framing import Framing
 from dalsegno.nn.hugging_face import HuggingFaceConfig, HuggingFaceModel, import_transformers
@@ -21,10 +22,13 @@ _DROPOUTS = ("dropout", "attention_dropout", "activation_dropout")
 
 
 class WhisperEncoder(HuggingFaceModel, Backbone):
-    """Its states are transformers' `hidden_states`. `run` keeps the frames of the padding."""
+    """Its states are transformers' `hidden_states`. `run` keeps the frames of the padding.
+
+    >>> dalsegno.load("openai/whisper-tiny").bare_encoder().features("talk.flac")
+    """
 
     config: HuggingFaceConfig
-    companions: tuple[str, ...] = ("preprocessor_config.json",)
+    companions: ClassVar[tuple[str, ...]] = ("preprocessor_config.json",)
     framing = Framing(2 * WhisperLogMel.HOP)
     fills_windows = True
     window_samples: int

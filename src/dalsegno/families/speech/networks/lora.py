@@ -3,24 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
-from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
-from dalsegno.config.section import BelowOne, Section
 from dalsegno.errors import InputError, import_extra
+from dalsegno.families.speech.config.tuning import LoraConfig
 
 _ADAPTED = ".base_layer"
-
-
-class LoraConfig(Section):
-    rank: PositiveInt | None = None
-    """Train adapters of this rank, and no other weight. They need a learning rate near 1e-3."""
-    alpha: PositiveFloat | None = None
-    """An adapter's output is scaled by alpha / rank. By default twice the rank."""
-    dropout: BelowOne = 0.0
-    """On an adapter's input."""
-    modules: list[str] = Field(default=["q_proj", "v_proj"], min_length=1)
-    """The linear layers that get one: q_proj, k_proj, v_proj, out_proj, fc1, fc2."""
 
 
 def add_adapters(network: nn.Module, config: LoraConfig) -> None:

@@ -18,7 +18,7 @@ validate: {every: 500}
 sizes:
   small:
     start_from: facebook/wav2vec2-base-960h
-    data: {longest_seconds: 4, workers: 0}
+    data: {longest_seconds: 4, batch_seconds: 16, workers: 0}
     encoder: {frozen_share: 0.25, mask_share: 0}
     task: {label_smoothing: 0.1}
     train: {steps: 160, batch_size: 8, micro_batch_size: null}

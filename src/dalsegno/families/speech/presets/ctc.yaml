@@ -18,12 +18,12 @@ validate: {every: 1000}
 sizes:
   small:
     start_from: facebook/wav2vec2-base-960h
-    data: {workers: 0}
+    data: {batch_seconds: 12, workers: 0}
     encoder: {frozen_share: 0.25, mask_share: 0}
-    train: {steps: 200, batch_size: 8, micro_batch_size: null}
-    optim: {model: {lr: 1.0e-4}}
-    checkpoint: {every: 160}
-    validate: {every: 160, samples_every: 100%}
+    train: {steps: 280, batch_size: 8, micro_batch_size: null}
+    optim: {model: {lr: 1.5e-4}}
+    checkpoint: {every: 140}
+    validate: {every: 280, max_examples: 48, samples_every: 100%}
     log: {every: 10}
   tiny:
     start_from: null

@@ -19,9 +19,10 @@ checkpoint: {every: 10000, keep: 5}
 validate: {every: 5000}
 
 sizes:
-  # Minutes cannot train this network from scratch. The size is for continuing one, with --from.
+  # For continuing an encoder, with --from. Minutes cannot train one from scratch.
   small:
     data: {crop_seconds: 1.5, workers: 0}
+    model: {width: 256, layers: 4, heads: 4, inner_width: 1024, channels: 128}
     encoder: {convolution_gradient: 0, mask_share: 0.5, mask_span: 5}
     task: {units: 50, clustered_seconds: 90, convolution_penalty: 0}
     train: {steps: 120, batch_size: 8, micro_batch_size: null}

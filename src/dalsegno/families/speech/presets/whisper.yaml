@@ -17,13 +17,13 @@ validate: {every: 500}
 sizes:
   small:
     start_from: openai/whisper-tiny
-    data: {speeds: [0.9, 1.0, 1.1], workers: 0}
+    data: {batch_seconds: 80, speeds: [0.9, 1.0, 1.1], workers: 0}
     encoder: {mask_share: 0}
     task: {clips_in_a_window: 6}
-    train: {steps: 50, batch_size: 8, micro_batch_size: null}
+    train: {steps: 60, batch_size: 8, micro_batch_size: null}
     optim: {model: {lr: 4.0e-5}}
-    checkpoint: {every: 25}
-    validate: {every: 50, max_examples: 48, samples_every: 100%}
+    checkpoint: {every: 30}
+    validate: {every: 60, max_examples: 48, samples_every: 100%}
     log: {every: 5}
   tiny:
     start_from: null

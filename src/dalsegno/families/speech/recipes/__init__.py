@@ -1,1 +1,1 @@
-"""One recipe for each kind of pre-training task. The presets vary them."""
+"""One recipe for each task, in pre-training or in fine-tuning. The presets vary them."""

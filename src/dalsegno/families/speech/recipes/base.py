@@ -1,4 +1,4 @@
-"""What the speech recipes have in common."""
+"""What the recipes that pre-train our own encoders have in common."""
 
 from collections.abc import Sequence
 

@@ -56,7 +56,7 @@ class Classify(Tuning):
 
     @classmethod
     def survey(cls, config: ClassifyConfig, origin: Model | None) -> Facts:
-        encoder = starting_encoder(origin, config.model)
+        encoder = starting_encoder(origin, config)
         corpus = open_classified(config.data, "train")
         classes = sorted(corpus.label_values(*label_columns(config.data)))
         if len(classes) < 2:
@@ -65,8 +65,12 @@ class Classify(Tuning):
                 path=config.data.path,
                 remedy="Name a column with at least two classes in data.label_column.",
             )
-        head = {"width": config.task.head_width, "mixes_layers": config.task.mixes_layers}
-        model = ClassifierConfig(encoder=encoder, classes=classes, **head)
+        model = ClassifierConfig(
+            encoder=encoder,
+            classes=classes,
+            width=config.task.head_width,
+            mixes_layers=config.task.mixes_layers,
+        )
         return {"model": model.model_dump(mode="json")}
 
     def data(self, split: Split) -> LabelledClips:

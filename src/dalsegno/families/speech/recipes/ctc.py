@@ -64,7 +64,7 @@ class Ctc(Transcribing):
 
     @classmethod
     def survey(cls, config: TranscriptConfig, origin: Model | None) -> Facts:
-        encoder = starting_encoder(origin, config.model)
+        encoder = starting_encoder(origin, config)
         texts = open_transcribed(config.data, "train").label_values(*text_columns(config.data))
         characters: set[str] = set()
         for text in texts:

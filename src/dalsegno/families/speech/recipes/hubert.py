@@ -51,7 +51,7 @@ class Hubert(Tuning):
     @classmethod
     def survey(cls, config: HubertConfig, origin: Model | None) -> Facts:
         task, facts, width = config.task, {}, Mfcc.WIDTH
-        encoder = starting_encoder(origin, config.model)
+        encoder = starting_encoder(origin, config)
         name = config.teacher.name
         source = None if task.targets == "mfcc" else load_model(Path(name)) if name else origin
         if source is not None:

@@ -21,7 +21,8 @@ _CLIPS_PLAYED = 2
 class Transcribing(Tuning):
     config: TranscriptConfig
     model: Recognizer
-    monitor = Monitor(metric="wer", direction="min")
+    # Word error stays near 1 in a script without spaces, and while a new head learns to spell.
+    monitor = Monitor(metric="cer", direction="min")
 
     def targets(self) -> Targets:
         raise NotImplementedError

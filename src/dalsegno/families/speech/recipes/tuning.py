@@ -1,5 +1,6 @@
 """What the recipes that start from any encoder have in common."""
 
+import logging
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,7 +8,7 @@ from torch import nn
 
 from dalsegno.engine.contract.model import Model
 from dalsegno.engine.contract.recipe import Recipe
-from dalsegno.families.speech.config.tuning import ScratchConfig
+from dalsegno.families.speech.config.tuning import HubertConfig, LabelledConfig
 from dalsegno.families.speech.data.masking import SpanMasks
 from dalsegno.families.speech.models.base import Backbone
 from dalsegno.families.speech.models.encoder import SpeechEncoder
@@ -20,11 +21,15 @@ from dalsegno.families.speech.models.headed import (
 from dalsegno.families.speech.models.untrained import untrained_hubert
 from dalsegno.families.speech.networks.layer_drop import LayerDrop
 
+logger = logging.getLogger(__name__)
+
+TuningConfig = LabelledConfig | HubertConfig
+
 
 class Tuning(Recipe):
-    """Its config has an `encoder` section. Facts hold the model's whole config, as `model`."""
+    """Facts hold the model's whole config, as `model`."""
 
-    config: Any
+    config: TuningConfig
 
     @property
     def backbone(self) -> Backbone:
@@ -79,8 +84,13 @@ class Tuning(Recipe):
         return parts[::-1]
 
 
-def starting_encoder(origin: Model | None, shape: ScratchConfig) -> AnyEncoderConfig:
-    if origin is None:
-        return untrained_hubert(shape)
-    config: Any = as_speech_model(origin).bare_encoder().config
-    return config
+def starting_encoder(origin: Model | None, config: TuningConfig) -> AnyEncoderConfig:
+    if origin is not None:
+        layout: Any = as_speech_model(origin).bare_encoder().config
+        return layout
+    if config.encoder.frozen_share or not config.encoder.convolution_gradient:
+        logger.warning(
+            "There are no starting weights, so the frozen part of the encoder stays random. Pass "
+            "--from, or set encoder.convolution_gradient=0.1 and encoder.frozen_share=0."
+        )
+    return untrained_hubert(config.model)

@@ -1,7 +1,5 @@
 """Runs an encoder over files, in batches and in bounded memory, and writes its features."""
 
-from __future__ import annotations
-
 import logging
 import os
 import time
@@ -10,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from itertools import groupby, pairwise
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -28,11 +26,9 @@ from dalsegno.families.speech.data.utterances import (
     sample_count,
     utterance_kind,
 )
+from dalsegno.families.speech.models.frames import FrameModel
 from dalsegno.families.speech.networks.features import SAMPLE_RATE
 from dalsegno.media.audio.streams import Audio, open_audio
-
-if TYPE_CHECKING:
-    from dalsegno.families.speech.models.base import SpeechModel
 
 logger = logging.getLogger(__name__)
 
@@ -60,7 +56,7 @@ def segments(utterances: Sequence[Utterance], hop: int) -> Iterator[Segment]:
 
 
 def encode_utterances(
-    model: SpeechModel, utterances: Sequence[Utterance]
+    model: FrameModel, utterances: Sequence[Utterance]
 ) -> Iterator[tuple[int, Tensor]]:
     """An utterance's number with (frames, layers, width), for each of its segments in turn."""
     total, done = sum(map(sample_count, utterances)), 0
@@ -78,7 +74,7 @@ def encode_utterances(
 
 
 def extract(
-    model: SpeechModel,
+    model: FrameModel,
     places: Sequence[str | os.PathLike[str]],
     out: Path,
     layers: Sequence[int] | None,
@@ -117,7 +113,7 @@ def extract(
 
 
 def features_of(
-    model: SpeechModel, audio: Audio | Tensor, rate: int | None, layers: Sequence[int] | None
+    model: FrameModel, audio: Audio | Tensor, rate: int | None, layers: Sequence[int] | None
 ) -> np.ndarray:
     chosen = _chosen_layers(layers, len(model.state_widths))
     samples = torch.from_numpy(np.concatenate(list(samples_of(audio, rate)))).to(model.device)
@@ -139,7 +135,7 @@ def samples_of(audio: Audio | Tensor, rate: int | None) -> Iterator[np.ndarray]:
 
 
 def run_in_batches(
-    driver: Driver, model: SpeechModel, work: Callable[[Sequence[Task]], list[ResultT]]
+    driver: Driver, model: FrameModel, work: Callable[[Sequence[Task]], list[ResultT]]
 ) -> list[ResultT]:
     def cost(task: Task) -> int:
         return _cost(model, sample_count(as_utterance(task.item, model.feature_width)))
@@ -147,11 +143,11 @@ def run_in_batches(
     return driver.run_in_batches(work, length=cost, budget=_budget(model))
 
 
-def _cost(model: SpeechModel, samples: int) -> int:
+def _cost(model: FrameModel, samples: int) -> int:
     return max(samples, model.window_samples or 0) if model.fills_windows else samples
 
 
-def _budget(model: SpeechModel) -> int:
+def _budget(model: FrameModel) -> int:
     return _BATCH_SAMPLES.get(model.device.type, _BATCH_SAMPLES["cpu"])
 
 
@@ -171,7 +167,7 @@ def evaluating(model: nn.Module) -> Iterator[None]:
             module.training = was_training
 
 
-def _batches(segments: Iterable[Segment], model: SpeechModel) -> Iterator[list[Segment]]:
+def _batches(segments: Iterable[Segment], model: FrameModel) -> Iterator[list[Segment]]:
     batch: list[Segment] = []
     for segment in segments:
         longest = max(each.length for each in [*batch, segment])

@@ -15,8 +15,8 @@ from torch.nn.utils.rnn import pad_sequence
 
 from dalsegno.engine.randomness import keyed_rng
 from dalsegno.errors import InputError
-from dalsegno.families.speech.evaluate.probe.head import LinearProbe, standardized
-from dalsegno.families.speech.evaluate.probe.lists import Labelled, validation_folds
+from dalsegno.families.speech.models.probe.head import LinearProbe, standardized
+from dalsegno.families.speech.models.probe.lists import Labelled, validation_folds
 from dalsegno.storage import cache_folder
 
 logger = logging.getLogger(__name__)

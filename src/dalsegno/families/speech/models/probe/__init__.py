@@ -4,27 +4,22 @@ The same probe runs on the encoder untrained and on a plain filterbank. A result
 without those two: random networks make good features, and a low pre-training loss may not.
 """
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from torch import Tensor
 
-from dalsegno.engine.randomness import seeded
 from dalsegno.errors import InputError
 from dalsegno.families.speech.config.networks import FeatureConfig
 from dalsegno.families.speech.data.utterances import Utterance, read_samples
-from dalsegno.families.speech.evaluate.probe.classes import ClassProbe
-from dalsegno.families.speech.evaluate.probe.lists import read_labelled
-from dalsegno.families.speech.evaluate.probe.transcripts import TranscriptProbe
-from dalsegno.families.speech.infer.extraction import encode_utterances, segments
+from dalsegno.families.speech.models.extraction import encode_utterances, segments
+from dalsegno.families.speech.models.frames import FrameModel
+from dalsegno.families.speech.models.probe.classes import ClassProbe
+from dalsegno.families.speech.models.probe.lists import read_labelled
+from dalsegno.families.speech.models.probe.transcripts import TranscriptProbe
 from dalsegno.families.speech.networks.features import HOP, FrontEnd
-
-if TYPE_CHECKING:
-    from dalsegno.families.speech.models.base import SpeechModel
 
 logger = logging.getLogger(__name__)
 
@@ -32,7 +27,14 @@ CTC_EPOCHS = 20
 
 
 def probe(
-    model: SpeechModel, train: Path, test: Path, label: str, *, ctc: bool, epochs: int
+    model: FrameModel,
+    untrained: FrameModel,
+    train: Path,
+    test: Path,
+    label: str,
+    *,
+    ctc: bool,
+    epochs: int,
 ) -> dict[str, Any]:
     if epochs < 1:
         raise InputError(f"the probe cannot train for {epochs} epochs", remedy="Pass 1 or more.")
@@ -46,7 +48,7 @@ def probe(
     logger.info("Probing the encoder.")
     score, layer_weights = task.score(encode_utterances(model, utterances))
     logger.info("Probing the same encoder untrained.")
-    untrained_score, _ = task.score(encode_utterances(untrained(model), utterances))
+    untrained_score, _ = task.score(encode_utterances(untrained, utterances))
     logger.info("Probing the filterbank.")
     filterbank_score, _ = task.score(_filterbanks(utterances))
     return {
@@ -58,14 +60,6 @@ def probe(
         "train_examples": len(training.labels),
         "test_examples": len(testing.labels),
     }
-
-
-def untrained(model: SpeechModel) -> SpeechModel:
-    """The model with the random weights that its run drew first."""
-    seed = model.provenance.config["train"].get("seed", 0) if model.provenance else 0
-    with seeded(seed, "build"):
-        encoder = model.bare_encoder()
-        return type(encoder)(encoder.config).to(model.device)
 
 
 def _filterbanks(utterances: Sequence[Utterance]) -> Iterator[tuple[int, Tensor]]:

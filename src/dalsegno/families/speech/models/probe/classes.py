@@ -13,8 +13,8 @@ import torch
 from torch import Tensor, nn
 
 from dalsegno.errors import InputError
-from dalsegno.families.speech.evaluate.probe.head import LinearProbe, standardized
-from dalsegno.families.speech.evaluate.probe.lists import Labelled, validation_folds
+from dalsegno.families.speech.models.probe.head import LinearProbe, standardized
+from dalsegno.families.speech.models.probe.lists import Labelled, validation_folds
 
 logger = logging.getLogger(__name__)
 
