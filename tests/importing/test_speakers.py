@@ -1,16 +1,19 @@
 """WeSpeaker's layout, and pyannote's without pyannote. `test_peers.py` has the real thing."""
 
+import shutil
 import sys
 import types
 from dataclasses import make_dataclass
 from enum import Enum
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
 
 import dalsegno
 from dalsegno.errors import InputError
+from dalsegno.importing.speakers import open_model
 from tests.importing.common import Parts, assert_same, disturbed, sound
 
 
@@ -134,3 +137,65 @@ def test_fine_tuning_keeps_a_powerset_of_another_size(imported, fine_tuned, pyan
 def test_other_pyannote_models_are_refused_by_name(imported, pyannet, changes, complaint):
     with pytest.raises(InputError, match=complaint):
         imported(pyannet(**changes))
+
+
+PIPELINE = """
+pipeline:
+  name: pyannote.audio.pipelines.SpeakerDiarization
+  params:
+    clustering: VBxClustering
+    segmentation: $model/segmentation
+    embedding: $model/embedding
+    embedding_exclude_overlap: true
+    plda: $model/plda
+params:
+  clustering: {threshold: 0.6, Fa: 0.07, Fb: 0.8}
+  segmentation: {min_duration_off: 0.0}
+"""
+
+
+@pytest.fixture
+def pipeline_folder(pyannet, wespeaker, tmp_path):
+    """Laid out as speaker-diarization-community-1 is."""
+    folder, rng = tmp_path / "community", np.random.default_rng(0)
+    for part, file in (("segmentation", "pytorch_model.bin"), ("embedding", "avg_model.pt")):
+        (folder / part).mkdir(parents=True)
+        shutil.copy(pyannet() / file, folder / part)
+    (folder / "plda").mkdir()
+    transform = {"mean1": 12, "lda": (12, 6), "mean2": 6}
+    np.savez(
+        folder / "plda/xvec_transform.npz",
+        **{name: rng.normal(size=size) for name, size in transform.items()},
+    )
+    psi = np.arange(6.0, 0, -1)
+    np.savez(folder / "plda/plda.npz", mu=rng.normal(size=6), tr=rng.normal(size=(6, 6)), psi=psi)
+    (folder / "config.yaml").write_text(PIPELINE)
+    return folder
+
+
+def test_a_pyannote_pipeline_imports_whole(pipeline_folder, wespeaker, cli, tmp_path):
+    result = cli("import", pipeline_folder, "--out", tmp_path / "pipeline")
+    assert "diarization run" in result.out and "Fine-tune" not in result.out
+    pipeline, waveform = dalsegno.load(tmp_path / "pipeline"), sound(48_000)
+    settings = pipeline.config.thresholds
+    assert (settings.method, settings.clustering, settings.fa) == ("vbx", 0.6, 0.07)
+    embedder = pipeline.embedder
+    assert_same(embedder(waveform[None]), wespeaker(embedder.encoder(waveform[None])))
+    assert pipeline.run(waveform.numpy()) == open_model(pipeline_folder).run(waveform.numpy())
+
+    def scaled(x):
+        return x / np.sqrt(np.square(x).mean(1, keepdims=True))
+
+    first, second = (np.load(pipeline_folder / f"plda/{n}.npz") for n in ("xvec_transform", "plda"))
+    vectors = np.random.default_rng(1).normal(size=(5, 12))
+    projected = scaled(scaled(vectors - first["mean1"]) @ first["lda"] - first["mean2"])
+    features, between = pipeline.plda.project(vectors)
+    np.testing.assert_allclose(features, (projected - second["mu"]) @ second["tr"].T, atol=1e-5)
+    np.testing.assert_allclose(between, second["psi"])
+
+
+def test_a_plda_of_another_embedding_is_refused(pipeline_folder, imported):
+    transform = {"mean1": np.zeros(8), "lda": np.eye(8, 6), "mean2": np.zeros(6)}
+    np.savez(pipeline_folder / "plda/xvec_transform.npz", **transform)
+    with pytest.raises(InputError, match="not a PLDA for the embedding's 12 dimensions"):
+        imported(pipeline_folder)

@@ -270,6 +270,7 @@ VALUES = st.recursive(
 )
 
 
+@pytest.mark.slow
 @given(
     database=st.sampled_from(["X", "Talks"]), audio=VALUES, protocol=st.dictionaries(KEYS, VALUES)
 )
@@ -285,6 +286,7 @@ def test_any_registry_gives_a_result_or_our_error(talks, write, database, audio,
         assert re.search(r"database\.yml|\.lst|\.rttm|held out", str(error))
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(("split", "subset"), [("train", "train"), ("val", "development")])
 def test_the_meetings_read_as_pyannote_database_reads_them(real_data, split, subset):

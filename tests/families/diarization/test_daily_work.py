@@ -143,6 +143,7 @@ def saves_and_loads(embedder, tiny_run, talk, folder):
     )
 
 
+@pytest.mark.slow
 def test_a_transformers_x_vector(tiny_run, talk, tmp_path):
     transformers = pytest.importorskip("transformers")
     sizes = {

@@ -126,6 +126,7 @@ def test_one_to_one_assignment():
     assert assign(embeddings, is_active, np.eye(2), one_to_one=True).tolist() == [[0, 1, -1]]
 
 
+@pytest.mark.slow
 def test_two_hours_of_embeddings_cluster_in_little_memory():
     embeddings = blobs(12_000, 9000, 600)
     tracemalloc.start()
@@ -193,13 +194,12 @@ def test_a_file_and_its_waveform_give_the_same_turns(tuned, talks):
         pipeline.run(np.zeros((2, 100), np.float32))
 
 
+@pytest.mark.slow
 def test_a_shorter_window_is_used(tuned, talks):
     (analysis,) = dalsegno.load(tuned).analyse(talks / "test/test-0.flac", [0.5], 1.0)
-    assert analysis.is_speaking.shape == (29, 35, 3)
-    scores = [
-        dalsegno.evaluate(tuned, data=talks, overrides=each)["der"]
-        for each in ([], ["thresholds.window_seconds=1"])
-    ]
+    assert analysis.is_speaking.shape == (29, 35, 3)  # steps of a quarter of a second
+    settings = ([f"thresholds.window_seconds={seconds}"] for seconds in (1, 2))
+    scores = [dalsegno.evaluate(tuned, data=talks, overrides=each)["der"] for each in settings]
     assert scores[0] != scores[1]
 
 
@@ -228,6 +228,7 @@ def test_odd_recordings_and_names(tuned, talks, tmp_path, cli):
     assert cli(*command, "--overwrite").status == 0
 
 
+@pytest.mark.slow
 def test_a_detector_writes_its_classes(tiny_run, sample_data, tmp_path, cli):
     model, data = tiny_run("diarization/multilabel"), sample_data("diarization/multilabel") / "test"
     assert (
@@ -241,6 +242,7 @@ def test_a_detector_writes_its_classes(tiny_run, sample_data, tmp_path, cli):
     assert (result.status, "--speakers is for a pipeline" in result.err) == (2, True)
 
 
+@pytest.mark.slow
 def test_a_sigmoid_segmenter_trains_and_has_its_threshold_tuned(tiny_run, talks, tmp_path, cli):
     overrides = {"task.speakers_per_frame": None, "validate.samples_every": None}
     status = dalsegno.train(

@@ -25,13 +25,15 @@ from dalsegno.families.diarization.models.pieces import (
     samples_of,
 )
 from dalsegno.families.diarization.models.segmenter import Segmenter
-from dalsegno.families.diarization.models.windows import AudioInput
+from dalsegno.families.diarization.models.windows import BATCH_SECONDS, AudioInput
 from dalsegno.storage import digest_bytes
 
 logger = logging.getLogger(__name__)
 
 _SHORTEST_LONE_SECONDS = 0.2
 _REPORT_EVERY_SECONDS = 30
+# An LSTM is faster on a large batch, which fits in memory if no large network sees it too.
+_LSTM_BATCH_SECONDS = 320
 # Change it with anything that changes what an analysis holds.
 _CACHE_VERSION = 1
 # An hour takes 4 MB. The limit is on all cached features together, so it is training's usual one.
@@ -94,7 +96,9 @@ class Listener:
         segmenter, windows = self._segmenter, self._windows
         thresholds = torch.tensor(levels, device=segmenter.device)[:, None, None]
         reported = time.monotonic()
-        for batch, samples in windows.batches(audio):
+        is_light = self._kind is PieceAnalysis and segmenter.config.network.encoder != "ssl"
+        seconds = _LSTM_BATCH_SECONDS if is_light else BATCH_SECONDS
+        for batch, samples in windows.batches(audio, seconds):
             waveforms = torch.from_numpy(batch).to(segmenter.device)
             is_speaking = segmenter.activity(segmenter(waveforms))[:, None] > thresholds
             if samples < windows.length:  # the rest of the window is padding

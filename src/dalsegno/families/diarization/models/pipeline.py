@@ -219,13 +219,11 @@ def _diarize(
     found = analysis.diarize(
         assignment, min_gap_seconds=thresholds.min_gap_seconds, exclusive=exclusive
     )
-    if 1 < count.fewest > len(found.vectors):
+    if count != SpeakerCount() and len(found.vectors) < count.fewest:
         stretches = len(analysis.voices.vectors)
-        reason = (
-            f"it has only {stretches} stretches of one voice"
-            if stretches < count.fewest
-            else "the other clusters lose every moment to a likelier speaker"
-        )
+        reason = "the other clusters lose every moment to a likelier speaker"
+        if stretches < count.fewest:
+            reason = f"it has {f'only {stretches}' if stretches else 'no'} stretches of one voice"
         numbers = f"{len(found.vectors)} of the {count.fewest} speakers"
         logger.warning("Found %s in %s: %s.", numbers, analysis.name, reason)
     return found

@@ -19,7 +19,7 @@ from dalsegno.media.audio.files import resample, stream_audio
 AudioInput = str | os.PathLike[str] | Recording | np.ndarray
 """A file, an item of a corpus, or a mono waveform."""
 
-_BATCH_SECONDS = 80
+BATCH_SECONDS = 80
 
 
 class Windows(NamedTuple):
@@ -33,9 +33,9 @@ class Windows(NamedTuple):
     def hop(self) -> int:
         return self.length // self.hops
 
-    def batches(self, audio: AudioInput) -> Iterator[tuple[np.ndarray, int]]:
+    def batches(self, audio: AudioInput, seconds: int = BATCH_SECONDS) -> Iterator[tuple[np.ndarray, int]]:
         """(windows, length) at a time, and how many samples the audio has had so far."""
-        batch_size = max(_BATCH_SECONDS * RATE // self.length, 1)
+        batch_size = max(seconds * RATE // self.length, 1)
         needed = self.length + (batch_size - 1) * self.hop
         pending, samples = np.zeros(0, np.float32), 0
         for block in blocks_of(audio):

@@ -13,7 +13,12 @@ from dalsegno.engine.contract.step import Step
 from dalsegno.engine.validate.validation import finite_or_none
 from dalsegno.families.diarization.config.recipes import EmbeddingRun
 from dalsegno.families.diarization.data.held_out_voices import HeldOutVoices
-from dalsegno.families.diarization.data.voices import Voices, training_voices
+from dalsegno.families.diarization.data.voices import (
+    BalancedVoices,
+    LazyVoices,
+    Voices,
+    training_voices,
+)
 from dalsegno.families.diarization.evaluate.ranking import equal_error_rate, score_trials
 from dalsegno.families.diarization.models.embedder import Embedder
 from dalsegno.families.diarization.networks.arcface import ArcFace
@@ -61,8 +66,8 @@ class Embedding(Recipe):
         parts = (tally.collected(name).numpy() for name in ("embeddings", "speakers", "trials"))
         return {"eer": equal_error_rate(*score_trials(*parts))}
 
-    def evaluate(self, source: Source) -> Metrics:
-        """Whole utterances replace the crops, unless no speaker has two."""
+    def evaluate(self, source: HeldOutVoices | BalancedVoices | LazyVoices) -> Metrics:
+        """Whole utterances replace the crops, unless no speaker has two, or it is training data."""
         if not isinstance(source, HeldOutVoices):
             return {"scored": "crops"}
         speakers = np.array([source.speaker_number(each) for each in source.utterances])
