@@ -37,10 +37,12 @@ class Thresholds(Section):
     """vbx: the probability that a speaker is kept for another second."""
     by_duration: bool = True
     """vbx: if false, `fa` and `loop` are for each vector and not each second, as in pyannote."""
-    same_speaker: NonNegativeFloat | None = 0.73
+    same_speaker: NonNegativeFloat | None = 0.58
     """vbx: clusters whose cosine, corrected for noise, reaches this are joined. null: plain VBx."""
     min_speaker_seconds: NonNegativeFloat = 2.2
-    """vbx, with `same_speaker`: a cluster of less speech is no speaker."""
+    """vbx, with `same_speaker`: a speaker must once say this much within 15 s of speech."""
+    min_speaker_share: float = Field(default=0.02, ge=0, le=1)
+    """vbx, with `same_speaker`: a speaker must have this share of the speech, or else 15 s."""
     known_speaker: float = Field(default=0.55, ge=-1, le=1)
     """The cosine with a known voice from which a speaker gets its name."""
     one_to_one: bool = False

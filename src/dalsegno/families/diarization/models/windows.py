@@ -33,7 +33,9 @@ class Windows(NamedTuple):
     def hop(self) -> int:
         return self.length // self.hops
 
-    def batches(self, audio: AudioInput, seconds: int = BATCH_SECONDS) -> Iterator[tuple[np.ndarray, int]]:
+    def batches(
+        self, audio: AudioInput, seconds: int = BATCH_SECONDS
+    ) -> Iterator[tuple[np.ndarray, int]]:
         """(windows, length) at a time, and how many samples the audio has had so far."""
         batch_size = max(seconds * RATE // self.length, 1)
         needed = self.length + (batch_size - 1) * self.hop

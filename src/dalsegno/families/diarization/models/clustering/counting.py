@@ -21,16 +21,20 @@ from dalsegno.families.diarization.models.clustering.agglomerative import (
 from dalsegno.families.diarization.models.clustering.plda import MOST_DIMENSIONS, Plda
 
 _MOST_STARTING_CLUSTERS = 200
-# The mean of t seconds is about t / (t + _NOISE_SECONDS) voice. Speech past the cap adds little.
+# The mean of t seconds is about t / (t + _NOISE_SECONDS) voice.
 _NOISE_SECONDS = 1.5
-_SETTLED_SECONDS = 10.0
-# How far the segmenter's opinion moves a cosine, and the pairs of seconds that earn it half.
-_SEGMENTER_WEIGHT = 0.2
+# A cluster is judged by its part in this much speech, at its busiest. Scattered laughs and coughs
+# then weigh no more in an hour than in a minute.
+_STRETCH_SECONDS = 15.0
+# How far a cosine moves if the segmenter took two clusters for one voice, or for two. It often
+# misses a change of speaker, and seldom invents one.
+_WEIGHT_OF_SAME = 0.05
+_WEIGHT_OF_APART = 0.15
 _HALF_TRUSTED_PAIRS = 8.0
-# Laughs and coughs add up to a cluster in any long recording.
-_SMALLEST_SHARE = 0.004
-# The thresholds suit vectors of different speakers that are at most this alike.
-_STRANGERS_COSINE = 0.3
+# The thresholds suit vectors of two speakers that are at most this alike.
+_STRANGERS_COSINE = 0.1
+# Those of one speaker must stay this alike, or what is taken away is the voice itself.
+_OWN_COSINE = 0.3
 _FEWEST_STRANGERS_SHARE = 0.1
 _SPLIT_ITERATIONS = 10
 
@@ -43,13 +47,21 @@ class Hearing(NamedTuple):
     by_window: csr_array
     """(windows, vectors): the same, summed over each window's speakers."""
 
-    def pairs(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The products of `values` (vectors, width), over pairs of seconds that share a window.
+    def pairs(self, members: csr_array) -> tuple[np.ndarray, np.ndarray]:
+        """The pairs of seconds that share a window, for each two of the (vectors, clusters).
 
-        Both are (width, width): for pairs that it gave one speaker, and for those it gave two.
+        Both are (clusters, clusters): the pairs that it gave one speaker, and those it gave two.
         """
-        same, every = (part.T @ part for part in (each @ values for each in self))
+        same, every = ((part.T @ part).toarray() for part in (each @ members for each in self))
         return same, every - same
+
+    def products(self, points: np.ndarray) -> np.ndarray:
+        """The dot products of different vectors, summed over those two kinds of pairs."""
+        same, every = (np.square(each @ points).sum() for each in self)
+        with_itself, with_itself_at_all = (
+            each.power(2).sum(0) @ np.square(points).sum(1) for each in self
+        )
+        return np.array([same - with_itself, every - with_itself_at_all - (same - with_itself)])
 
 
 class Voices:
@@ -59,25 +71,24 @@ class Voices:
         self, vectors: np.ndarray, seconds: np.ndarray, hearing: Hearing | None = None
     ) -> None:
         self.vectors, self.seconds, self._hearing = vectors, seconds, hearing
+        self._starts = np.cumsum(seconds) - seconds
         self._dendrograms: dict[Linkage, Dendrogram] = {}
         self._latest: tuple[object, np.ndarray] | None = None
 
     def cluster(self, thresholds: Thresholds, count: SpeakerCount, plda: Plda | None) -> np.ndarray:
         """Each vector's speaker, counted from 0."""
         # Tuning tries many of the later settings in a row.
-        key = (
-            thresholds.changed(same_speaker=None, min_speaker_seconds=0, min_gap_seconds=0),
-            plda,
-        )
+        later = ("same_speaker", "min_speaker_seconds", "min_speaker_share", "min_gap_seconds")
+        key = thresholds.model_dump(exclude=set(later)), plda
         if self._latest is None or self._latest[0] != key:
             self._latest = key, self._refined(thresholds, plda)
         labels = self._latest[1].copy()
         if thresholds.same_speaker is not None:
-            labels = self._steadied(labels, thresholds.same_speaker, thresholds.min_speaker_seconds)
+            labels = self._steadied(labels, thresholds.same_speaker, thresholds)
         while labels.max() + 1 > count.most:
             labels = self._with_one_fewer(labels)
         while labels.max() + 1 < min(count.fewest, len(labels)):
-            labels = self._with_one_more(labels)
+            labels = self._with_one_more(labels, self._latest[1])
         return labels
 
     def centroids(self, labels: np.ndarray) -> np.ndarray:
@@ -90,15 +101,19 @@ class Voices:
         points = units(self.vectors.astype(float))
         if self._hearing is None:
             return points
-        same, apart = (each.item() for each in self._hearing.pairs(np.ones((len(points), 1))))
-        if apart <= _FEWEST_STRANGERS_SHARE * (same + apart):
+        pairs = same, apart = self._hearing.products(np.ones((len(points), 1)))
+        if min(same, apart) <= _FEWEST_STRANGERS_SHARE * (same + apart):
             return points
-        mean = np.average(points, axis=0, weights=self.seconds)
-        for share in 1 - np.geomspace(1, 0.01, 30):
+        mean, best = np.average(points, axis=0, weights=self.seconds), points
+        for share in 1 - np.geomspace(1, 0.01, 50):
             centred = units(points - share * mean)
-            if np.trace(self._hearing.pairs(centred)[1]) <= _STRANGERS_COSINE * apart:
+            own, strangers = self._hearing.products(centred) / pairs
+            if own < _OWN_COSINE:
                 break
-        return centred
+            best = centred
+            if strangers <= _STRANGERS_COSINE:
+                break
+        return best
 
     def _refined(self, thresholds: Thresholds, plda: Plda | None) -> np.ndarray:
         """VBx's clusters, from agglomerative ones."""
@@ -126,36 +141,43 @@ class Voices:
         return vbx.Observations(self._units * np.sqrt(2 * width), np.ones(width), weights)
 
     def _steadied(
-        self, labels: np.ndarray, same_speaker: float, fewest_seconds: float
+        self, labels: np.ndarray, same_speaker: float, thresholds: Thresholds
     ) -> np.ndarray:
         """Joins clusters that are one voice, and shares out those too brief to be a speaker."""
-        fewest_seconds = max(fewest_seconds, _SMALLEST_SHARE * self.seconds.sum())
+        fewest = min(thresholds.min_speaker_share * self.seconds.sum(), _STRETCH_SECONDS)
         while labels.max():
-            seconds, centroids = np.bincount(labels, self.seconds), units(self._sums(labels))
-            likeness = self._likeness(labels, centroids, seconds)
+            seconds = np.bincount(labels, self.seconds)
+            busiest = np.array([self._busiest(rows) for rows in _rows_by_label(labels)])
+            is_brief = (busiest < thresholds.min_speaker_seconds) | (seconds < fewest)
+            centroids = units(self._sums(labels))
+            likeness = self._likeness(labels, centroids, busiest)
             if likeness.max() >= same_speaker:
                 first, second = np.unravel_index(likeness.argmax(), likeness.shape)
                 labels = np.where(labels == first, second, labels)
-            elif seconds.min() < fewest_seconds:
-                is_brief = labels == seconds.argmin()
-                cosines = self._units[is_brief] @ centroids.T
-                cosines[:, seconds.argmin()] = -np.inf
-                labels[is_brief] = cosines.argmax(1)
+            elif is_brief.any():
+                briefest = np.where(is_brief, seconds, np.inf).argmin()
+                cosines = self._units[labels == briefest] @ centroids.T
+                cosines[:, briefest] = -np.inf
+                labels[labels == briefest] = cosines.argmax(1)
             else:
                 break
             labels = _renumbered(labels)
         return labels
 
+    def _busiest(self, rows: np.ndarray) -> float:
+        """The most seconds that these vectors have in any stretch of the speech."""
+        starts, own = self._starts[rows], np.append(0, np.cumsum(self.seconds[rows]))
+        return (own[np.searchsorted(starts, starts + _STRETCH_SECONDS)] - own[:-1]).max()
+
     def _likeness(
         self, labels: np.ndarray, centroids: np.ndarray, seconds: np.ndarray
     ) -> np.ndarray:
-        """The cosines that the clusters would have with no noise, moved by the segmenter's view."""
-        settled = np.minimum(seconds, _SETTLED_SECONDS)
-        purity = np.sqrt(settled / (settled + _NOISE_SECONDS))
-        likeness = centroids @ centroids.T / np.outer(purity, purity)
+        """The clusters' corrected cosines, moved by the segmenter's view."""
+        likeness = _corrected_cosines(centroids, seconds)
         if self._hearing is not None:
-            same, apart = (each.toarray() for each in self._hearing.pairs(_members(labels)))
-            likeness += _SEGMENTER_WEIGHT * (same - apart) / (same + apart + _HALF_TRUSTED_PAIRS)
+            same, apart = self._hearing.pairs(_members(labels))
+            view = (same - apart) / (same + apart + _HALF_TRUSTED_PAIRS)
+            likeness += view * np.where(view > 0, _WEIGHT_OF_SAME, _WEIGHT_OF_APART)
         np.fill_diagonal(likeness, -np.inf)
         return likeness
 
@@ -168,32 +190,54 @@ class Voices:
         first, second = np.unravel_index(costs.argmin(), costs.shape)
         return _renumbered(np.where(labels == first, second, labels))
 
-    def _with_one_more(self, labels: np.ndarray) -> np.ndarray:
-        """Halves the cluster whose halves explain the most variance."""
-        members = (np.flatnonzero(labels == label) for label in range(labels.max() + 1))
-        halves = (self._halved(rows) for rows in members if len(rows) > 1)
+    def _with_one_more(self, labels: np.ndarray, finer: np.ndarray) -> np.ndarray:
+        """Splits off the likeliest other voice: half of a cluster, or one of VBx's within it."""
+        splits = [
+            (rows[is_apart], rows[~is_apart])
+            for rows in _rows_by_label(labels)
+            for is_apart in (self._half(rows), *(finer[rows] == np.unique(finer[rows])[:, None]))
+            if not is_apart.all()
+        ]
         labels = labels.copy()
-        labels[max(halves, key=lambda half: half[0])[1]] = labels.max() + 1
+        labels[max(splits, key=self._distinctness)[0]] = labels.max() + 1
         return labels
 
-    def _halved(self, rows: np.ndarray) -> tuple[float, np.ndarray]:
-        """Two-means from the principal axis: the variance that it explains, and one half."""
+    def _distinctness(self, sides: tuple[np.ndarray, np.ndarray]) -> float:
+        """Ward's measure without the noise, and without the weight that length alone gives."""
+        busiest = np.array([self._busiest(rows) for rows in sides])
+        centroids = units(np.stack([self.seconds[rows] @ self._units[rows] for rows in sides]))
+        return (1 - _corrected_cosines(centroids, busiest)[0, 1]) / (1 / busiest).sum()
+
+    def _half(self, rows: np.ndarray) -> np.ndarray:
+        """Which of the vectors are on one side, by two-means from their principal axis."""
         seconds = self.seconds[rows]
         points = self._units[rows] - np.average(self._units[rows], axis=0, weights=seconds)
-        along = points @ np.linalg.eigh((points.T * seconds) @ points)[1][:, -1]
-        is_apart, gain = np.arange(len(rows)) == along.argmax(), 0.0
+        axis = np.linalg.svd(points * np.sqrt(seconds)[:, None], full_matrices=False)[2][0]
+        along = points @ axis
+        is_apart = np.arange(len(rows)) == along.argmax()
         for _ in range(_SPLIT_ITERATIONS):
             if not 0 < np.count_nonzero(along > 0) < len(rows):
                 break
             is_apart = along > 0
-            sides = (is_apart, ~is_apart)
-            first, second = (np.average(points[side], 0, seconds[side]) for side in sides)
+            first, second = (
+                np.average(points[side], 0, seconds[side]) for side in (is_apart, ~is_apart)
+            )
             along = (points - (first + second) / 2) @ (first - second)
-            gain = np.square(first - second).sum() / sum(1 / seconds[side].sum() for side in sides)
-        return gain, rows[is_apart]
+        return is_apart
 
     def _sums(self, labels: np.ndarray, points: np.ndarray | None = None) -> np.ndarray:
         return _members(labels, self.seconds).T @ (self._units if points is None else points)
+
+
+def _corrected_cosines(centroids: np.ndarray, seconds: np.ndarray) -> np.ndarray:
+    """What the cosines would be with no noise, for means of this many seconds."""
+    seconds = np.maximum(seconds, _NOISE_SECONDS)
+    purity = np.sqrt(seconds / (seconds + _NOISE_SECONDS))
+    return centroids @ centroids.T / np.outer(purity, purity)
+
+
+def _rows_by_label(labels: np.ndarray) -> list[np.ndarray]:
+    return [np.flatnonzero(labels == label) for label in range(labels.max() + 1)]
 
 
 def _members(labels: np.ndarray, weights: np.ndarray | None = None) -> csr_array:
