@@ -68,6 +68,8 @@ def test_hover_zoom_and_log_scale(browser, run, tmp_path):
         x, y = ticks(chart, "x"), ticks(chart, "y")
         assert hover(page, x["2k"], y["40"], "validation") == ["validation", "40 at step 2,000"]
         assert hover(page, x["6k"], y["80"] - 20, "90") == ["training", "90 at step 6,000"]
+        nearest = hover(page, x["8k"], y["40"], "8,000")
+        assert nearest == ["validation", "20 at step 8,000"]
 
         page.mouse.move(x["4k"], y["60"])
         page.mouse.down()

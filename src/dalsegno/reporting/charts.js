@@ -6,16 +6,17 @@ const MOST_MARKERS = 60;
 const dataOf = (element) => JSON.parse(element.querySelector(":scope > script").textContent);
 const color = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`);
 const runColor = (number) => color(`run${number % 8}`);
+// One run has a colour for each split. Several have a colour each, and a line style for each split.
+const isAlone = (runs) => Object.keys(runs).length === 1;
 
 // Plotly reads tags and entities in its labels.
 const asText = (text) => text.replace(/[&<>%$]/g, (character) => `&#${character.charCodeAt(0)};`);
 
 function tracesOf(line, runs) {
-  const isAlone = Object.keys(runs).length === 1;
   const isValidation = line.split === "validation";
   const { points, extremes, group_size: groupSize } = line.curve;
-  const hue = isAlone && isValidation ? color("validation") : runColor(line.run);
-  const name = isAlone ? line.split : `${asText(runs[line.run].name)}, ${line.split}`;
+  const hue = isAlone(runs) ? color(line.split) : runColor(line.run);
+  const name = isAlone(runs) ? line.split : `${asText(runs[line.run].name)}, ${line.split}`;
   const trace = ({ steps, values }, note, style) => ({
     x: steps,
     y: values,
@@ -29,13 +30,13 @@ function tracesOf(line, runs) {
   const traces = [
     trace(points, extremes ? `<br>mean of ${groupSize.toLocaleString("en")} rows` : "", {
       mode: hasMarkers ? "lines+markers" : "lines",
-      line: { color: hue, width: 1.6, dash: isValidation && !isAlone ? "dot" : "solid" },
+      line: { color: hue, width: 1.6, dash: isValidation && !isAlone(runs) ? "dot" : "solid" },
       marker: { color: hue, size: 6 },
       zorder: isValidation ? 2 : 1,
     }),
   ];
   if (extremes) {
-    traces.push(trace(extremes, "", { line: { color: hue, width: 1 }, opacity: 0.3 }));
+    traces.push(trace(extremes, "", { line: { color: hue, width: 1 }, opacity: 0.4 }));
   }
   if (line.best) {
     const [step, score] = line.best;
@@ -47,13 +48,13 @@ function tracesOf(line, runs) {
   return traces;
 }
 
-function restartsOf(number, run) {
+function restartsOf(run, hue) {
   return {
     type: "path",
     path: run.restarts.map((step) => `M${step},0L${step},1`).join(""),
     yref: "paper",
     layer: "below",
-    line: { color: runColor(number), width: 1, dash: "dash" },
+    line: { color: hue, width: 1, dash: "dash" },
   };
 }
 
@@ -78,7 +79,9 @@ function draw(figure) {
       minexponent: 4,
       minorloglabels: "complete",
     },
-    shapes: restarted.map(([number, run]) => restartsOf(number, run)),
+    shapes: restarted.map(([key, run]) =>
+      restartsOf(run, isAlone(runs) ? color("soft") : runColor(key)),
+    ),
     // One label for all the lines would put sparse validation scores under the wrong step.
     hovermode: "closest",
     hoverdistance: -1,
