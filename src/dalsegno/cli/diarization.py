@@ -72,7 +72,10 @@ def run(
 ) -> None:
     """Write who speaks when as RTTM, or what a detection model finds.
 
-    Example: dalsegno diarization run SEGMENTATION talk.wav --embedding EMBEDDING --out turns
+    Example: dalsegno diarization run pyannote/segmentation-3.0 talk.wav --out turns
+    --embedding pyannote/wespeaker-voxceleb-resnet34-LM
+
+    The first of those needs a Hugging Face token. docs/diarization.md lists more models.
 
     Args:
         model: A pipeline, or a segmentation, vad, overlap or multilabel model: a model folder, a
@@ -149,6 +152,8 @@ def combine(
 
     Example: dalsegno diarization combine SEGMENTATION --embedding EMBEDDING --out pipeline
 
+    docs/diarization.md lists released models of both kinds.
+
     Args:
         model: A segmentation model, or a pipeline to save with other thresholds.
         settings: Any thresholds.key=value.
@@ -210,6 +215,7 @@ def tune(
 @app.command
 def simulate(
     data: Place,
+    /,
     *settings: str,
     out: Path,
     count: int = 100,

@@ -37,7 +37,7 @@ class Thresholds(Section):
     """vbx: the probability that a speaker is kept for another second."""
     by_duration: bool = True
     """vbx: if false, `fa` and `loop` are for each vector and not each second, as in pyannote."""
-    same_speaker: NonNegativeFloat | None = 0.58
+    same_speaker: NonNegativeFloat | None = 0.57
     """vbx: clusters whose cosine, corrected for noise, reaches this are joined. null: plain VBx."""
     min_speaker_seconds: NonNegativeFloat = 2.2
     """vbx, with `same_speaker`: a speaker must once say this much within 15 s of speech."""

@@ -215,7 +215,7 @@ def _known_voices(
     """A name's vector is the mean over its recordings of whoever speaks most in each."""
     remedy = "Give --known a folder with a subfolder of audio for each name."
     places = sorted(folder.iterdir()) if folder.is_dir() else []
-    voices = {}
+    voices: dict[str, list[np.ndarray]] = {}
     for place in places:
         if is_clutter(place.name) or not (place.is_dir() or place.suffix.lower() in AUDIO.suffixes):
             continue
@@ -230,10 +230,10 @@ def _known_voices(
             raise problems.as_error()
         if not vectors:
             raise InputError("no speech was found in it", path=place, remedy=remedy)
-        voices[recording_id(place.name)] = units(np.mean(vectors, axis=0))
+        voices.setdefault(recording_id(place.name), []).extend(vectors)
     if not voices:
         raise InputError("it holds no voices", path=folder, remedy=remedy)
-    return voices
+    return {name: units(np.mean(vectors, axis=0)) for name, vectors in voices.items()}
 
 
 def _report(recording: Recording, found: Diarization) -> dict[str, Any]:

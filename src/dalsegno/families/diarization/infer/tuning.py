@@ -28,7 +28,7 @@ _LEVELS = (0.5, 0.4, 0.6, 0.3, 0.7, 0.2, 0.8)
 _CUTS = np.arange(0.3, 1.45, 0.03).round(3)
 _CLUSTER_SIZES = (12, 30, 4, 1)
 _VBX_CUTS = (1.0, 0.9, 1.1, 0.8, 1.2, 0.6, 1.3, 0.4)
-_SAME_SPEAKER = (0.58, 0.65, 0.5, 0.73, 0.8, 0.4, 0.9, 1.0, 1.2)
+_SAME_SPEAKER = (0.57, 0.65, 0.5, 0.73, 0.8, 0.4, 0.9, 1.0, 1.2)
 _FACTORS = (0.5, 2, 0.25, 4, 8, 16)
 # The usual settings were chosen on many conversations, and do not give way to less than this.
 _SMALLEST_GAIN = 0.002

@@ -26,6 +26,8 @@ _NOISE_SECONDS = 1.5
 # A cluster is judged by its part in this much speech, at its busiest. Scattered laughs and coughs
 # then weigh no more in an hour than in a minute.
 _STRETCH_SECONDS = 15.0
+# More such stretches than this do not make its mean any surer.
+_MOST_STRETCHES = 3
 # How far a cosine moves if the segmenter took two clusters for one voice, or for two. It often
 # misses a change of speaker, and seldom invents one.
 _WEIGHT_OF_SAME = 0.05
@@ -150,7 +152,8 @@ class Voices:
             busiest = np.array([self._busiest(rows) for rows in _rows_by_label(labels)])
             is_brief = (busiest < thresholds.min_speaker_seconds) | (seconds < fewest)
             centroids = units(self._sums(labels))
-            likeness = self._likeness(labels, centroids, busiest)
+            heard = np.minimum(seconds, np.minimum(_MOST_STRETCHES * busiest, _STRETCH_SECONDS))
+            likeness = self._likeness(labels, centroids, heard)
             if likeness.max() >= same_speaker:
                 first, second = np.unravel_index(likeness.argmax(), likeness.shape)
                 labels = np.where(labels == first, second, labels)
