@@ -215,7 +215,6 @@ def tune(
 @app.command
 def simulate(
     data: Place,
-    /,
     *settings: str,
     out: Path,
     count: int = 100,

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy.cluster.hierarchy import fcluster, linkage
 
+from benchmarks import x_vectors
 from dalsegno.families.diarization.config.thresholds import USUAL
 from dalsegno.families.diarization.models.analysis import PieceAnalysis
 from dalsegno.families.diarization.models.clustering import vbx
@@ -42,7 +43,11 @@ def test_the_count_does_not_grow_with_length_as_plain_vbxs_does():
         assert len(set(zip(labels, who, strict=True))) == labels.max() + 1 == 4
     plain = USUAL.changed(same_speaker=None, clustering=0.85)
     assert voices.cluster(plain, SpeakerCount(), None).max() + 1 > 4
-    assert voices.cluster(plain.changed(same_speaker=0.73), SpeakerCount(), None).max() + 1 == 4
+    assert (
+        voices.cluster(plain.changed(same_speaker=USUAL.same_speaker), SpeakerCount(), None).max()
+        + 1
+        == 4
+    )
 
 
 @pytest.mark.parametrize("wanted", [1, 3, 5, 32, 40])
@@ -65,6 +70,27 @@ def test_vbx_gives_its_authors_result_on_their_meeting(real_data):
     theirs = read_rttm(folder / "ES2005a.vbx.rttm", Problems())["ES2005a"].turns
     assert len(set(labels)) == 5
     assert count_errors(theirs, found).der < 0.005
+
+
+def test_the_usual_settings_find_that_meetings_four_speakers(real_data):
+    for _, speakers, der in x_vectors.scores(real_data("x-vectors"), SpeakerCount()):
+        assert speakers == 4 and der < 0.071  # VBx's authors publish 5 and 0.0706
+
+
+@pytest.mark.parametrize(("in_a_row", "expected"), [(False, 4), (True, 5)])
+def test_scattered_noises_are_no_speaker_but_a_guest_is(in_a_row, expected):
+    voices, _ = talk(400)
+    rows = 100 + np.arange(16) * (1 if in_a_row else 16)
+    voices.vectors[rows] = np.eye(128)[0] + 0.03 * np.random.default_rng(1).normal(size=(16, 128))
+    assert voices.cluster(USUAL, SpeakerCount(), None).max() + 1 == expected
+
+
+def test_one_speaker_more_is_the_brief_one_and_not_half_of_a_talkative_one():
+    voices, _ = talk(400)
+    voices.vectors[100:103] = np.eye(128)[0]
+    assert voices.cluster(USUAL, SpeakerCount(), None).max() + 1 == 4
+    labels = voices.cluster(USUAL, SpeakerCount(5, 5), None)
+    assert np.flatnonzero(labels == labels[100]).tolist() == [100, 101, 102]
 
 
 def test_a_fitted_plda_whitens_each_speakers_vectors():

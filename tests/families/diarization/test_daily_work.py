@@ -53,6 +53,16 @@ def test_clustering_again_runs_no_network(run, talk, tmp_path, monkeypatch, capl
     assert "thresholds.fb" in run(talk, "thresholds.fbb=2", "--out", tmp_path / "d").err
 
 
+def test_a_combined_pipeline_gives_what_its_models_give(run, tiny_run, talk, cli, tmp_path):
+    models = [tiny_run(f"diarization/{name}") for name in ("segmentation", "embedding")]
+    setting, saved = "thresholds.same_speaker=1.2", tmp_path / "pipeline"
+    cli("diarization", "combine", models[0], "--embedding", models[1], setting, "--out", saved)
+    assert dalsegno.load(saved).config.thresholds.same_speaker == 1.2
+    cli("diarization", "run", saved, talk, "--out", tmp_path / "a.rttm")
+    run(talk, setting, "--out", tmp_path / "b.rttm")
+    assert (tmp_path / "a.rttm").read_text() == (tmp_path / "b.rttm").read_text() != ""
+
+
 def test_names_and_words(run, talk, write, tmp_path):
     (tmp_path / "known/Ann Lee").mkdir(parents=True)
     shutil.copy(talk, tmp_path / "known/Ann Lee")
@@ -65,6 +75,16 @@ def test_names_and_words(run, talk, write, tmp_path):
     assert run(talk, *options, "--out", tmp_path).status == 0
     assert (tmp_path / "test-0.txt").read_text() == "Ann_Lee: Hello there.\n"
     assert "00:00:01,000 --> 00:00:02,000\nAnn_Lee: Hello" in (tmp_path / "test-0.srt").read_text()
+
+
+def test_the_words_of_a_listed_part_count_from_its_start(run, talk, write, tmp_path):
+    words = [{"word": word, "start": at, "end": at + 1} for word, at in (("no", 0), ("yes", 3))]
+    write("words/part.json", json.dumps({"words": words}))
+    listed = write("parts.csv", f"id,path,start,end\npart,{talk},2,7\n")
+    result = run(listed, "--words", tmp_path / "words", "--speakers", 1, "--out", tmp_path)
+    assert result.status == 0, result.err
+    cue = "1\n00:00:01,000 --> 00:00:02,000\nSPEAKER_00: yes"
+    assert (tmp_path / "part.srt").read_text().strip() == cue
 
 
 def test_a_voice_unlike_every_known_one_keeps_its_number(tiny_run, talk):
@@ -80,14 +100,14 @@ def test_a_voice_unlike_every_known_one_keeps_its_number(tiny_run, talk):
 
 def test_a_bad_file_is_passed_and_any_name_can_be_scored(run, talk, write, tmp_path, cli):
     write("in/broken.flac", "not audio")
-    for name in ("#a;;b.flac", "c.wav.flac"):
+    for name in ("#a;;b.flac", "c.wav.flac", "caf\udce9.flac"):
         shutil.copy(talk, tmp_path / "in" / name)
     result = run(tmp_path / "in", "--out", tmp_path / "out")
     assert result.status == 2 and "broken.flac" in result.err
     (tmp_path / "in/broken.flac").unlink()
-    assert run(tmp_path / "in", "--out", tmp_path / "out", "--skip-existing").json["skipped"] == 2
+    assert run(tmp_path / "in", "--out", tmp_path / "out", "--skip-existing").json["skipped"] == 3
     scored = cli("diarization", "score", tmp_path / "out", tmp_path / "out", "--picture", "--json")
-    assert set(scored.json["files"]) == {"#a;;b", "c"} and scored.json["speech_seconds"]
+    assert set(scored.json["files"]) == {"#a;;b", "c", "café"} and scored.json["speech_seconds"]
     assert Image.open(scored.json["files"]["c"]["picture"]).width == 1000
 
 

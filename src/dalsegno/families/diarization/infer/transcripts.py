@@ -69,12 +69,20 @@ def find_words(folder: Path, task: Task, name: str) -> list[Said]:
         stems += [PurePosixPath(each).name for each in (task.stem, task.item.name)]
     for path in (folder / f"{stem}.json" for stem in stems):
         if path.is_file():
-            return read_words(path)
+            return _within_part(read_words(path), task.item.start, task.item.end)
     raise InputError(
         "there is no such transcript",
         path=folder / f"{task.stem}.json",
         remedy="Give --words the folder that `dalsegno speech transcribe` or Whisper wrote.",
     )
+
+
+def _within_part(words: list[Said], start: float | None, end: float | None) -> list[Said]:
+    """A transcript's times count from the file's start, and turns from that of a listed part."""
+    if start is None:
+        return words
+    inside = (word for word in words if start <= word.start and (end is None or word.start < end))
+    return [Said(word.text, word.start - start, word.end - start) for word in inside]
 
 
 def _readable_parts(remark: Remark) -> Iterator[Remark]:

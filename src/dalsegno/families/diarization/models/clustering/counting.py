@@ -57,6 +57,15 @@ class Hearing(NamedTuple):
         same, every = ((part.T @ part).toarray() for part in (each @ members for each in self))
         return same, every - same
 
+    def pairs_of_vectors(self, members: csr_array) -> tuple[np.ndarray, np.ndarray]:
+        """The same as (vectors, clusters), without a vector's pairs with itself."""
+        same, every = (
+            (each.T @ (each @ members)).toarray()
+            - each.power(2).sum(0)[:, None] * members.toarray()
+            for each in self
+        )
+        return same, every - same
+
     def products(self, points: np.ndarray) -> np.ndarray:
         """The dot products of different vectors, summed over those two kinds of pairs."""
         same, every = (np.square(each @ points).sum() for each in self)
@@ -86,7 +95,7 @@ class Voices:
             self._latest = key, self._refined(thresholds, plda)
         labels = self._latest[1].copy()
         if thresholds.same_speaker is not None:
-            labels = self._steadied(labels, thresholds.same_speaker, thresholds)
+            labels = self._reassigned(self._steadied(labels, thresholds.same_speaker, thresholds))
         while labels.max() + 1 > count.most:
             labels = self._with_one_fewer(labels)
         while labels.max() + 1 < min(count.fewest, len(labels)):
@@ -167,6 +176,17 @@ class Voices:
             labels = _renumbered(labels)
         return labels
 
+    def _reassigned(self, labels: np.ndarray) -> np.ndarray:
+        """Each vector goes to the speaker whose other vectors it is most like."""
+        if self._hearing is None or not labels.max():
+            return labels
+        members, sums = _members(labels), self._sums(labels)
+        cosines = self._units @ units(sums).T
+        others = units(sums[labels] - self.seconds[:, None] * self._units)
+        cosines[np.arange(len(labels)), labels] = (self._units * others).sum(1)
+        view = _view(*self._hearing.pairs_of_vectors(members))
+        return _renumbered((cosines + _WEIGHT_OF_SAME * view).argmax(1))
+
     def _busiest(self, rows: np.ndarray) -> float:
         """The most seconds that these vectors have in any stretch of the speech."""
         starts, own = self._starts[rows], np.append(0, np.cumsum(self.seconds[rows]))
@@ -178,8 +198,7 @@ class Voices:
         """The clusters' corrected cosines, moved by the segmenter's view."""
         likeness = _corrected_cosines(centroids, seconds)
         if self._hearing is not None:
-            same, apart = self._hearing.pairs(_members(labels))
-            view = (same - apart) / (same + apart + _HALF_TRUSTED_PAIRS)
+            view = _view(*self._hearing.pairs(_members(labels)))
             likeness += view * np.where(view > 0, _WEIGHT_OF_SAME, _WEIGHT_OF_APART)
         np.fill_diagonal(likeness, -np.inf)
         return likeness
@@ -230,6 +249,11 @@ class Voices:
 
     def _sums(self, labels: np.ndarray, points: np.ndarray | None = None) -> np.ndarray:
         return _members(labels, self.seconds).T @ (self._units if points is None else points)
+
+
+def _view(same: np.ndarray, apart: np.ndarray) -> np.ndarray:
+    """From 1, where the segmenter surely heard one voice, to -1 for two."""
+    return (same - apart) / (same + apart + _HALF_TRUSTED_PAIRS)
 
 
 def _corrected_cosines(centroids: np.ndarray, seconds: np.ndarray) -> np.ndarray:
