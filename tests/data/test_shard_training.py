@@ -135,6 +135,7 @@ def test_each_family_trains_from_shards(shards, tmp_path, preset, packing):
 
 
 @pytest.mark.parametrize("packing", ["tar", "parquet"])
+@pytest.mark.slow
 def test_the_names_of_shards_state_the_splits(cli, shards, packing):
     check = cli(
         "check", "speech/tera", "--size", "tiny", "--data", shards / "audio" / packing, "--json"

@@ -89,7 +89,7 @@ def _blocks(path: Path) -> Iterator[pa.Table]:
             try:
                 yield pyarrow.json.read_json(pa.BufferReader(content))
             except pa.ArrowInvalid:  # a kill tore a row, or a live run is writing one
-                if whole := b"\n".join(filter(_is_row, content.splitlines())):
+                if whole := b"\n".join(line for line in content.splitlines() if _is_row(line)):
                     yield pyarrow.json.read_json(pa.BufferReader(whole))
 
 
