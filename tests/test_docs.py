@@ -33,12 +33,15 @@ def test_the_commands_of_a_page_work_in_order(cli, page, tmp_path, monkeypatch):
         assert result.status == 0, (command, result.err)
 
 
-def test_the_readmes_command_works_on_a_plain_folder(cli, sample_data, tmp_path, monkeypatch):
+def test_the_readmes_commands_work(cli, sample_data, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    shutil.copytree(sample_data("speech/tera") / "train", "my-recordings")
-    (command,) = commands("../README.md")
-    assert cli(*("tiny" if word == "small" else word for word in command)).status == 0
-    assert (tmp_path / "runs" / "tera" / "report.html").exists()
+    shutil.copytree(sample_data("speech/ctc"), "my-recordings")
+    shutil.copy(next(Path("my-recordings").rglob("*.wav")), "talk.wav")
+    for command in commands("../README.md"):
+        result = cli(*("tiny" if word == "small" else word for word in command))
+        assert result.status == 0, (command, result.err)
+    assert Path("runs/mine/report.html").exists()
+    assert Path("transcripts/talk.srt").exists()
 
 
 def test_the_worked_example_learns_its_curve(cli, tmp_path, monkeypatch):
