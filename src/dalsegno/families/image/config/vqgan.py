@@ -68,6 +68,8 @@ class DiscriminatorConfig(Section):
     """The channels of its first layer."""
     layers: PositiveInt = 3
     """How many of its layers halve the resolution."""
+    clip_input: bool = False
+    """Show it pictures clipped as they are when saved, so that pure white can be matched."""
 
 
 class VqganTask(Section):

@@ -1,6 +1,6 @@
 """The PatchGAN discriminator (Isola et al., 2017): one score for each overlapping patch."""
 
-from torch import nn
+from torch import Tensor, nn
 
 from dalsegno.families.image.config.vqgan import DiscriminatorConfig
 
@@ -22,8 +22,12 @@ class PatchDiscriminator(nn.Sequential):
                 nn.LeakyReLU(0.2),
             ]
         super().__init__(*layers, nn.Conv2d(widths[-1], 1, 4, padding=1))
+        self.clips_input = config.clip_input
         for layer in self:
             if isinstance(layer, nn.Conv2d):
                 nn.init.normal_(layer.weight, std=0.02)
             elif isinstance(layer, nn.BatchNorm2d):
                 nn.init.normal_(layer.weight, mean=1.0, std=0.02)
+
+    def forward(self, pictures: Tensor) -> Tensor:
+        return super().forward(pictures.clamp(-1, 1) if self.clips_input else pictures)
