@@ -178,6 +178,7 @@ def test_the_paths_in_one_list_may_state_splits(tmp_path):
         "bo/a.wav testa/b.wav train_station/c.wav",
         "things/car/a.wav things/plane/b.wav things/train/c.wav",
         "de/a.wav et/b.wav tr/c.wav",
+        "test-voice-0/a.wav test-voice-0/b.wav test-voice-1/c.wav",
     ],
 )
 def test_speakers_and_classes_are_no_splits(tmp_path, names):

@@ -135,9 +135,10 @@ def test_a_later_format_is_refused_not_misread(train):
 
 
 def test_a_damaged_model_is_refused(train):
-    flip_a_bit(train("run") / "model" / "model.safetensors")
+    run = train("run")
+    flip_a_bit(run / "model" / "model.safetensors")
     with pytest.raises(InputError, match=r"model\.safetensors: it does not match"):
-        dalsegno.load(train("run"), trust_code=True)
+        dalsegno.load(run, trust_code=True)
 
 
 def test_a_folder_that_is_not_a_run_is_never_written(train, tmp_path):

@@ -22,7 +22,17 @@ class Recurrent(Model):
     def onnx_graphs(self):
         inputs = {"waveform": ("batch", "samples")}
         graph = OnnxGraph(self, inputs, ["states"], noise, (30, 11, 70), {"rate": 8000})
-        return {"first": graph, "model": graph}  # a second trace meets what the first has cached
+        return {"model": graph}
+
+
+class StackWithState(Recurrent):
+    def __init__(self, kind, **options):
+        super().__init__()
+        self.lstm = kind(4, 3, 2, **options)
+
+    def forward(self, waveform):
+        frames = self.conv(waveform[:, None]).permute(2, 0, 1)
+        return self.lstm(frames, self.lstm(frames)[1])[0].transpose(0, 1)
 
 
 class DependsOnTracedLength(Recurrent):
@@ -34,8 +44,17 @@ def noise(batch, length):
     return [torch.randn(batch, length)]
 
 
-def test_the_file_runs_at_shapes_that_the_export_never_saw(tmp_path):
-    model = Recurrent()
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "build",
+    [
+        Recurrent,
+        lambda: StackWithState(nn.LSTM, bias=False),
+        lambda: StackWithState(nn.GRU, bidirectional=True),
+    ],
+)
+def test_the_file_runs_at_shapes_that_the_export_never_saw(tmp_path, build):
+    model = build()
     export_model(model, tmp_path / "out", "onnx")
     session = onnxruntime.InferenceSession(tmp_path / "out/model.onnx")
     (waveform,) = noise(5, 123)

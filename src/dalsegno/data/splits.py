@@ -133,7 +133,8 @@ def split_folders(names: Iterable[str]) -> dict[str, Split]:
     The outermost counts, unless it only wraps splits, as in `training_data/test`.
     """
     children: dict[str, set[str]] = defaultdict(set)
-    for folder in {name.rpartition("/")[0] for name in names}:
+    folders = {name.rpartition("/")[0] for name in names}
+    for folder in folders:
         while folder:
             parent, _, child = folder.rpartition("/")
             children[parent].add(child)
@@ -142,6 +143,8 @@ def split_folders(names: Iterable[str]) -> dict[str, Split]:
     parents = [""]
     for parent in parents:
         splits = _split_siblings(children[parent], is_top=not parent)
+        if not parent and "" not in folders and _are_named_alike(children[parent]):
+            splits = {}
         for child in sorted(children[parent]):
             folder = f"{parent}/{child}" if parent else child
             if child not in splits:
@@ -165,6 +168,13 @@ def folder_of(name: str, folders: Collection[str]) -> str | None:
     while name and name not in folders:
         name = name.rpartition("/")[0]
     return name or None
+
+
+def _are_named_alike(folders: set[str]) -> bool:
+    """As the speakers `test-voice-0` and `test-voice-1` are, which divide nothing."""
+    splits = set(map(split_of_word, folders))
+    is_one_split = len(splits) == 1 and None not in splits
+    return len(folders) > 1 and is_one_split and not any(map(is_sure, folders))
 
 
 def _split_siblings(folders: set[str], *, is_top: bool) -> dict[str, Split]:

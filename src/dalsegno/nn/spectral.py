@@ -106,7 +106,9 @@ def mel_filters(
     """(bins, bands) triangles: of peak 1 on the HTK scale, and of unit area on Slaney's."""
     limits = torch.tensor([low, high or rate / 2], dtype=torch.float64, device="cpu")
     lowest, highest = hz_to_mel(limits, scale).tolist()
-    edges = torch.linspace(lowest, highest, bands + 2, dtype=torch.float64)
+    # Once transformers has loaded a model, linspace ignores `with torch.device(...)`.
+    device = torch.get_default_device()
+    edges = torch.linspace(lowest, highest, bands + 2, dtype=torch.float64, device=device)
     bins = torch.arange(fft_size // 2 + 1, dtype=torch.float64)[:, None] * rate / fft_size
     if linear_in_mel:
         bins = hz_to_mel(bins, scale)

@@ -79,12 +79,12 @@ def test_names_and_words(run, talk, write, tmp_path):
 
 def test_the_words_of_a_listed_part_count_from_its_start(run, talk, write, tmp_path):
     words = [{"word": word, "start": at, "end": at + 1} for word, at in (("no", 0), ("yes", 3))]
-    write("words/part.json", json.dumps({"words": words}))
-    listed = write("parts.csv", f"id,path,start,end\npart,{talk},2,7\n")
+    write("words/test-0@2.000-7.000.json", json.dumps({"words": words}))
+    listed = write("parts.csv", f"path,start,end\n{talk},2,7\n")
     result = run(listed, "--words", tmp_path / "words", "--speakers", 1, "--out", tmp_path)
     assert result.status == 0, result.err
     cue = "1\n00:00:01,000 --> 00:00:02,000\nSPEAKER_00: yes"
-    assert (tmp_path / "part.srt").read_text().strip() == cue
+    assert [each.read_text().strip() for each in tmp_path.glob("*.srt")] == [cue]
 
 
 def test_a_voice_unlike_every_known_one_keeps_its_number(tiny_run, talk):

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from dalsegno.engine.export.recurrence import onnx_recurrences
 from dalsegno.engine.randomness import seeded
 from dalsegno.errors import DalsegnoError, import_extra
 
@@ -84,11 +85,8 @@ def _trace(model: nn.Module, graph: OnnxGraph, inputs: Sequence[Tensor], name: s
         {axis: label for axis, label in enumerate(labels) if label is not None}
         for labels in graph.inputs.values()
     )
-    # An earlier trace leaves torch's unrolling kernels cached, which would fix the length.
-    for recurrence in (torch.ops.aten.lstm.input, torch.ops.aten.gru.input):
-        recurrence._dispatch_cache.clear()
     try:
-        with _quietly():
+        with _quietly(), onnx_recurrences(model):
             return torch.onnx.export(
                 _Traced(model, graph.function).eval(),
                 tuple(inputs),

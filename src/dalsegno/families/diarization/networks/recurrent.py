@@ -11,7 +11,6 @@ from dalsegno.nn.dropout import Dropout
 
 # torch keeps the gates as input, forget, cell, output. Here the three sigmoids come together.
 _GATE_ORDER = [3, 0, 1, 2]
-_ONNX_GATE_ORDER = [0, 3, 1, 2]
 
 
 class RecurrentLayer(nn.Module):
@@ -24,8 +23,6 @@ class RecurrentLayer(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         """(batch, frames, in_width) -> (batch, frames, 2 * width)"""
-        if torch.onnx.is_in_onnx_export():
-            return _onnx_lstm(self.lstm, x)
         # Many CPUs have no half-precision LSTM.
         with torch.autocast("cpu", enabled=False) if x.is_cpu else nullcontext():
             x = self.dropout(x).float()
@@ -37,7 +34,7 @@ class RecurrentLayer(nn.Module):
 
 def plain_lstm(lstm: nn.LSTM, x: Tensor) -> Tensor:
     """Both directions as one batch, with the weights' gradients formed once for all frames."""
-    both = partial(_both_directions, lstm, _GATE_ORDER)
+    both = partial(_both_directions, lstm)
     x = x.transpose(0, 1)
     inputs = torch.stack([x, x.flip(0)]).flatten(1, 2)
     bias = both("bias_ih") + both("bias_hh")
@@ -47,24 +44,10 @@ def plain_lstm(lstm: nn.LSTM, x: Tensor) -> Tensor:
     return torch.cat([onward, backward.flip(1)], -1)
 
 
-def _onnx_lstm(lstm: nn.LSTM, x: Tensor) -> Tensor:
-    """ONNX's own operator. Tracing torch's LSTM over a window's frames takes many minutes."""
-    both = partial(_both_directions, lstm, _ONNX_GATE_ORDER)
-    bias = torch.cat([both("bias_ih"), both("bias_hh")], 1)
-    states = torch.onnx.ops.symbolic(
-        "LSTM",
-        (x.transpose(0, 1), both("weight_ih"), both("weight_hh"), bias),
-        {"direction": "bidirectional", "hidden_size": lstm.hidden_size},
-        dtype=x.dtype,
-        shape=(x.shape[1], 2, x.shape[0], lstm.hidden_size),
-    )
-    return states.permute(2, 0, 1, 3).flatten(2)
-
-
-def _both_directions(lstm: nn.LSTM, gate_order: list[int], kind: str) -> Tensor:
+def _both_directions(lstm: nn.LSTM, kind: str) -> Tensor:
     pair = torch.stack([getattr(lstm, f"{kind}_l0{end}") for end in ("", "_reverse")])
     gates = pair.chunk(4, 1)
-    return torch.cat([gates[number] for number in gate_order], 1)
+    return torch.cat([gates[number] for number in _GATE_ORDER], 1)
 
 
 class _Recurrence(torch.autograd.Function):

@@ -69,31 +69,11 @@ class _Recurrence(torch.autograd.Function):
 @torch.compiler.disable
 def run_gru(gru: nn.GRU, x: Tensor) -> Tensor:
     """`gru(x)[0]` for one layer, and faster on a CPU."""
-    if torch.onnx.is_in_onnx_export():
-        return _onnx_gru(gru, x)
     if x.device.type != "cpu" or torch.compiler.is_exporting():
         return gru(x)[0]
     input_weight, state_weight, input_bias, state_bias = gru.parameters()
     from_inputs = nn.functional.linear(x, input_weight, input_bias)
     return _Recurrence.apply(from_inputs.to(state_weight.dtype), state_weight, state_bias)
-
-
-def _onnx_gru(gru: nn.GRU, x: Tensor) -> Tensor:
-    """ONNX's own operator, since torch cannot trace a GRU of unknown length."""
-
-    def reordered(gates: Tensor) -> Tensor:
-        reset, update, new = gates.chunk(3)
-        return torch.cat([update, reset, new])[None]
-
-    input_weight, state_weight, *biases = map(reordered, gru.parameters())
-    states = torch.onnx.ops.symbolic(
-        "GRU",
-        [x, input_weight, state_weight, torch.cat(biases, dim=1)],
-        {"hidden_size": gru.hidden_size, "linear_before_reset": 1},
-        dtype=x.dtype,
-        shape=[x.shape[0], 1, x.shape[1], gru.hidden_size],
-    )
-    return states[:, 0]
 
 
 class RecurrentLayer(nn.Module):
