@@ -1,19 +1,38 @@
+import pytest
+
 from dalsegno.config.yaml_files import parse_yaml
 from dalsegno.engine.prepare.job import resolve_settings
 from tests.test_docs import code_blocks, commands
 
-PAGE = "diarization.md"
+PAGE = "diarization-training.md"
 
 
-def test_the_manual_works_in_order(cli, tmp_path, monkeypatch):
+@pytest.fixture
+def follow(cli, tmp_path, monkeypatch):
+    """Runs a page's commands and its Python example, whose names it returns."""
     monkeypatch.chdir(tmp_path)
-    for command in commands(PAGE):
-        result = cli(*command)
-        assert result.status == 0, (command, result.err)
-    names = {}
-    exec(code_blocks(PAGE, "python")[0], names)
-    assert names["speech"] and names["turn"].label.startswith("SPEAKER_")
+
+    def run(page):
+        for command in commands(page):
+            result = cli(*command)
+            assert result.status == 0, (command, result.err)
+        exec(code_blocks(page, "python")[0], names := {})
+        return names
+
+    return run
+
+
+@pytest.mark.slow
+def test_the_page_on_training_works_in_order(follow, tmp_path):
+    assert follow(PAGE)["speech"]
     assert len(list(tmp_path.glob("turns/*.png"))) == 3
+
+
+@pytest.mark.slow
+def test_the_page_on_running_works_in_order(follow, tmp_path):
+    names = follow("diarization.md")
+    assert list(names["vectors"]) == ["SPEAKER_00", "SPEAKER_01"]
+    assert (tmp_path / "turns/test-0.npz").exists()
 
 
 def test_its_augmentation_config_is_valid():
