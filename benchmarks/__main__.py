@@ -11,8 +11,8 @@ from benchmarks.cases import CASES
 from benchmarks.comparison import BenchmarkError, Comparison
 from benchmarks.peer_environment import ROOT, peer_python
 
-_COLUMNS = ("case", "peer", "peer's time", "our time", "ratio", "target", "peak MB", "of the limit")
-_ROW = "{:<9} {:<15} {:>15} {:>15} {:>6} {:>6} {:>12} {:>12}"
+_COLUMNS = ("case", "peer", "peer's time", "our time", "ratio", "target", "peak MB", "MFU")
+_ROW = "{:<9} {:<15} {:>15} {:>15} {:>6} {:>6} {:>12} {:>5}"
 
 
 def main() -> None:
@@ -32,7 +32,7 @@ def main() -> None:
         rates = sorted(round(each["matrix_rate"] / 1e9) for each in steps)
         print(
             f"{steps[0]['hardware']}, {options.threads} thread(s), torch {steps[0]['torch']}. "
-            f"The limit is the fp32 matrix rate: {rates[0]} to {rates[-1]} GFLOP/s.",
+            f"MFU is against the fp32 matrix rate: {rates[0]} to {rates[-1]} GFLOP/s.",
             file=table,
         )
     if options.device == "cuda":
@@ -70,7 +70,7 @@ def _describe(case: str, result: dict[str, Any]) -> str:
     share = ""
     if "operations" in ours:
         share = f"{ours['operations'] / ours['seconds'] / ours['matrix_rate']:.0%}"
-    ratio, target = f"{result['ratio']:.2f}", f"{CASES[case].target:g}"
+    ratio, target = f"{result['ratio']:.2f}", str(CASES[case].target or "")
     lines = [_ROW.format(case, CASES[case].peer, *times, ratio, target, memory, share)]
     for name, score in ours["scores"].items():
         lines.append(f"  {name}: {peer['scores'][name]:.4f} / {score:.4f}")

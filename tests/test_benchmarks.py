@@ -10,6 +10,7 @@ import torch
 
 from benchmarks import accelerator, limits
 from benchmarks.cases import CASES, image, speech
+from benchmarks.comparison import BenchmarkError, Comparison
 from benchmarks.peer_environment import ROOT
 from benchmarks.work import Bench, count_parameters
 from dalsegno.families.speech.networks.recurrent import run_gru
@@ -17,13 +18,40 @@ from dalsegno.families.speech.networks.recurrent import run_gru
 CPU = torch.device("cpu")
 
 
-def test_the_command_compares_actor_with_its_baseline():
+SIDES_OF_KNOWN_SPEED = """#!{python}
+import json, sys
+is_peer = "peer" in sys.argv
+times = iter([90, 90, 6, 4, 50] if is_peer else [90, 90, 2, 2, 1])  # two rounds warm up
+for request in sys.stdin:
+    facts = {{"parameters": {peer_parameters} if is_peer else 10}}
+    print(json.dumps(next(times) if request == "seconds\\n" else facts), flush=True)
+"""
+
+
+def compare_known_sides(folder, peer_parameters):
+    sides = folder / "sides"
+    sides.write_text(
+        SIDES_OF_KNOWN_SPEED.format(python=sys.executable, peer_parameters=peer_parameters)
+    )
+    sides.chmod(0o755)
+    return Comparison(sides, rounds=3).run("actor")
+
+
+def test_the_ratio_is_of_the_medians_after_warming_up(tmp_path):
+    assert compare_known_sides(tmp_path, 10)["ratio"] == 3
+
+
+def test_models_of_different_sizes_are_not_compared(tmp_path):
+    with pytest.raises(BenchmarkError, match="10 and 11 parameters"):
+        compare_known_sides(tmp_path, 11)
+
+
+@pytest.mark.slow
+def test_both_sides_of_actor_are_the_published_model():
     command = ["-m", "benchmarks", "actor", "--json", "--rounds=2", "--python", sys.executable]
     output = subprocess.run([sys.executable, *command], cwd=ROOT, check=True, capture_output=True)
-    result = json.loads(output.stdout)
-    ours, peer = (result["cases"]["actor"][side] for side in ("ours", "peer"))
-    assert ours["parameters"] == peer["parameters"] == 14_832_022
-    assert result["ratios"] == {"actor": peer["seconds"] / ours["seconds"]}
+    sides = json.loads(output.stdout)["cases"]["actor"]
+    assert sides["ours"]["parameters"] == sides["peer"]["parameters"] == 14_832_022
 
 
 @pytest.mark.parametrize("name", CASES)

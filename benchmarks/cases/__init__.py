@@ -7,7 +7,7 @@ class Case(NamedTuple):
     module: str
     peer: str
     """`baseline` is the same model from stock `torch.nn` parts, where there is no package."""
-    target: float
+    target: float | None
     """The ratio that we aim for on one CPU core."""
     is_long: bool = False
     """It takes minutes, so it is timed once, with no warm-up."""
@@ -26,5 +26,5 @@ CASES = {
     "dalle": Case("image", "dalle-pytorch", 2.5),
     "generate": Case("image", "dalle-pytorch", 3.0),
     "actor": Case("motion", "baseline", 1.3),
-    "loop": Case("loop", "lightning", 4.0),
+    "loop": Case("loop", "lightning", None),
 }

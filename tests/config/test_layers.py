@@ -31,6 +31,13 @@ def test_later_layers_win_and_one_length_clears_the_other(tmp_path):
     assert config.log.every == 7
 
 
+def test_the_length_that_is_typed_last_wins():
+    train = with_overrides("train.epochs=20", "train.steps=100").train
+    assert (train.steps, train.epochs) == (100, None)
+    train = with_overrides("train.steps=100", "train.epochs=20").train
+    assert (train.steps, train.epochs) == (None, 20)
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_files_as_editors_save_them(tmp_path, encoding):
     text = "optim:\r\n  model: {lr: 1e-4}\r\ntrain: {steps: 1e3}\r\nlog: {wandb_project: no}\r\n"

@@ -188,6 +188,7 @@ def pyannote_cases(folder):
         "xvector-mfcc": (embedding.XVectorMFCC(), voices),
         "xvector-sincnet": (embedding.XVectorSincNet(), voices),
         "resnet34": (embedding.WeSpeakerResNet34(), voices),
+        "resnet152": (embedding.WeSpeakerResNet152(), voices),
     }
     for name, (model, specifications) in cases.items():
         model.specifications = specifications

@@ -79,7 +79,7 @@ def test_pyannote_segmentation(peers, imported, name, preset):
     assert_same(scores, torch.load(peers / f"{name}.out"))
 
 
-@pytest.mark.parametrize("name", ["xvector-mfcc", "xvector-sincnet", "resnet34"])
+@pytest.mark.parametrize("name", ["xvector-mfcc", "xvector-sincnet", "resnet34", "resnet152"])
 def test_pyannote_embedding(peers, imported, name):
     assert_same(imported(peers / f"{name}.ckpt")(WAVEFORM), torch.load(peers / f"{name}.out"))
 

@@ -123,7 +123,8 @@ def test_pyannet_gives_the_same_logits_from_its_frames(imported, pyannet):
 def test_fine_tuning_keeps_a_powerset_of_another_size(imported, fine_tuned, pyannet):
     imported(pyannet())
     settings = {"task.chunk_seconds": 1.5, "task.speakers_per_chunk": 2}
-    assert imported.result["fine_tuning_settings"] == settings
+    settings |= {"train.epochs": 20, "optim.model.lr": 1e-4}
+    assert settings.items() <= imported.result["fine_tuning_settings"].items()
     fine_tuned(**{"validate.samples_every": None})
 
 

@@ -39,7 +39,7 @@ def file_layer(path: Path) -> Layer:
 
 def override_layer(overrides: Overrides, schema: type[Section]) -> Layer:
     if isinstance(overrides, Mapping):
-        return Layer(nest(overrides), "the overrides")
+        return Layer(nest(_with_last_length(overrides)), "the overrides")
     values = {}
     for override in overrides:
         key, equals, text = override.partition("=")
@@ -48,7 +48,7 @@ def override_layer(overrides: Overrides, schema: type[Section]) -> Layer:
                 f"{override!r} is not a setting", remedy="Write key=value, as in train.steps=100."
             )
         values[key.strip()] = parse_value(schema, key.strip(), text)
-    return Layer(nest(values))
+    return Layer(nest(_with_last_length(values)))
 
 
 def parse_value(schema: type[Section], key: str, text: str) -> Any:
@@ -96,6 +96,13 @@ def _merge_mappings(lower: Mapping[str, Any], upper: Mapping[str, Any]) -> dict[
             value = _merge_mappings(merged[key], value)
         merged[key] = value
     return merged
+
+
+def _with_last_length(overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """So that `train.steps=100` can be added to a command that has `train.epochs=20`."""
+    lengths = ("train.steps", "train.epochs")
+    given = [key for key, value in overrides.items() if key in lengths and value is not None]
+    return {key: value for key, value in overrides.items() if key not in given[:-1]}
 
 
 def _with_one_length(values: dict[str, Any]) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from dalsegno.families.diarization.models.clustering.agglomerative import (
     SpeakerCount,
     assign,
 )
-from dalsegno.families.diarization.models.segmenter import hysteresis
+from dalsegno.families.diarization.models.segmenter import Segmenter, hysteresis
 from dalsegno.families.diarization.models.windows import Windows
 from dalsegno.families.diarization.networks.frames import Frames
 from dalsegno.media.audio.files import read_audio, write_audio
@@ -195,12 +195,16 @@ def test_a_file_and_its_waveform_give_the_same_turns(tuned, talks):
 
 
 @pytest.mark.slow
-def test_a_shorter_window_is_used(tuned, talks):
+def test_a_shorter_window_is_used(tuned, talks, tmp_path, monkeypatch):
     (analysis,) = dalsegno.load(tuned).analyse(talks / "test/test-0.flac", [0.5], 1.0)
     assert analysis.is_speaking.shape == (29, 35, 3)  # steps of a quarter of a second
-    settings = ([f"thresholds.window_seconds={seconds}"] for seconds in (1, 2))
-    scores = [dalsegno.evaluate(tuned, data=talks, overrides=each)["der"] for each in settings]
-    assert scores[0] != scores[1]
+
+    heard, forward = set(), Segmenter.forward
+    monkeypatch.setattr(Segmenter, "forward", lambda *of: heard.add(of[1].shape[1]) or forward(*of))
+    monkeypatch.setenv("DALSEGNO_CACHE", str(tmp_path))
+    for seconds in (1, 2):
+        dalsegno.evaluate(tuned, data=talks, overrides=[f"thresholds.window_seconds={seconds}"])
+    assert heard == {16_000, 32_000}
 
 
 def test_odd_recordings_and_names(tuned, talks, tmp_path, cli):
