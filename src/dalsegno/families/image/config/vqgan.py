@@ -87,8 +87,6 @@ class VqganTask(Section):
     """Of the pull of each code towards the encoder's output."""
     adversarial_weight: NonNegativeFloat = 0.8
     """The adversarial gradient's size at the last layer, relative to the reconstruction's."""
-    feature_weight: NonNegativeFloat = 0.0
-    """Of matching the discriminator's hidden layers, as a part of the adversarial loss."""
 
     @model_validator(mode="after")
     def _check_perceptual(self) -> Self:

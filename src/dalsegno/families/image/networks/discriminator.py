@@ -30,13 +30,4 @@ class PatchDiscriminator(nn.Sequential):
                 nn.init.normal_(layer.weight, mean=1.0, std=0.02)
 
     def forward(self, pictures: Tensor) -> Tensor:
-        return self.activations(pictures)[-1]
-
-    def activations(self, pictures: Tensor) -> list[Tensor]:
-        """Each hidden layer's output, and then the scores."""
-        x, hidden = pictures.clamp(-1, 1) if self.clips_input else pictures, []
-        for layer in self:
-            x = layer(x)
-            if isinstance(layer, nn.LeakyReLU):
-                hidden.append(x)
-        return [*hidden, x]
+        return super().forward(pictures.clamp(-1, 1) if self.clips_input else pictures)

@@ -36,7 +36,7 @@ sizes:
       code_width: 16
       codebook_size: 512
       codebook_decay: 0.95
-    discriminator: {start: 90%, width: 16, layers: 2}
+    discriminator: {start: 40%, width: 16, layers: 2, clip_input: true}
     task:
       squared_weight: 3.0
       perceptual_weight: 0.0
@@ -45,7 +45,7 @@ sizes:
       adversarial_weight: 0.1
     augment: {flip: true, smallest_crop: null}
     evaluate: {feature_network: null}
-    train: {steps: 3200, batch_size: 16, micro_batch_size: null}
+    train: {steps: 4500, batch_size: 16, micro_batch_size: null}
     optim:
       discriminator: {lr: 5.0e-4}
       generator:

@@ -162,16 +162,6 @@ class TrainVqgan(Recipe):
             "hinge_fake": Term(_sum_of_means((1 + fake).relu()), 0.5),
         }
 
-    def _adversarial_loss(self, pictures: Tensor, targets: Tensor) -> Tensor:
-        *hidden, scores = self.discriminator.activations(pictures)
-        loss = -_sum_of_means(scores)
-        if weight := self.config.task.feature_weight:
-            with torch.no_grad():
-                wanted = self.discriminator.activations(targets)[:-1]
-            for found, real in zip(hidden, wanted, strict=True):
-                loss = loss + weight * _sum_of_means((found - real).abs())
-        return loss
-
     def _balanced_loss(self, output: Reconstruction, targets: Tensor) -> dict[str, Term]:
         """Reconstruction, plus the adversarial loss scaled to a set share of its gradient.
 
@@ -181,7 +171,7 @@ class TrainVqgan(Recipe):
         pictures = output.pictures.detach().float().requires_grad_()
         loss = self._reconstruction_loss(pictures, targets)
         reconstruction = torch.stack([term.weight * term.total for term in loss.values()]).sum()
-        adversarial = self._adversarial_loss(pictures, targets)
+        adversarial = -_sum_of_means(self.discriminator(pictures))
         with torch.autocast(pictures.device.type, enabled=False):
             gradients = [_gradient(total, pictures) for total in (reconstruction, adversarial)]
             features = output.features.detach()
