@@ -7,6 +7,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+import soundfile
 
 import dalsegno
 
@@ -36,7 +37,7 @@ def test_the_commands_of_a_page_work_in_order(cli, page, tmp_path, monkeypatch):
 def test_the_readmes_commands_work(cli, sample_data, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(sample_data("speech/ctc"), "my-recordings")
-    shutil.copy(next(Path("my-recordings").rglob("*.wav")), "talk.wav")
+    soundfile.write("talk.wav", *soundfile.read(next(Path("my-recordings").rglob("*.flac"))))
     for command in commands("../README.md"):
         result = cli(*("tiny" if word == "small" else word for word in command))
         assert result.status == 0, (command, result.err)
