@@ -31,6 +31,8 @@ PRESETS = [
 
 # Rows span the interruption, so that the checkpoint must hold a partial mean.
 SETTINGS = {"log.every": 2, "checkpoint.keep": 1000, "log.level": "warning"}
+# Validation takes these on crops, and `evaluate` does not.
+SCORED_ON_WHOLE_RECORDINGS = {"codebook_usage", "codebook_perplexity", "eer"}
 
 
 @pytest.fixture(scope="module", params=PRESETS)
@@ -115,7 +117,8 @@ def test_evaluate_repeats_the_validation_and_prefers_the_trained_model(
             "evaluate", model, "--data", sample_data(preset), "--split", split, "--json"
         ).json
 
-    logged = dalsegno.status(unbroken)["exported_metrics"]
+    metrics = dalsegno.status(unbroken)["exported_metrics"]
+    logged = {name: metrics[name] for name in metrics.keys() - SCORED_ON_WHOLE_RECORDINGS}
     again = scores(unbroken / "model", "val")
     assert {name: again[name] for name in logged} == pytest.approx(logged, rel=1e-3, abs=1e-5)
 
@@ -124,7 +127,8 @@ def test_evaluate_repeats_the_validation_and_prefers_the_trained_model(
         scores(dalsegno.export(unbroken, out=tmp_path / str(step), step=step), "train")
         for step in (0, last)
     )
-    assert trained["loss"] < untrained["loss"]
+    error = "loss" if "loss" in trained else "eer"
+    assert trained[error] < untrained[error]
 
 
 def test_check_accepts_the_sample_data_in_bf16(preset, sample_data, cli):

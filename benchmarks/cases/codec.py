@@ -1,6 +1,6 @@
 """The ConvNeXt VQ-VAE on 2 x 8 s, with a teacher of HuBERT Large's shape up to its layer 18.
 
-Amphion is not on PyPI. The baseline is its model from stock parts, and runs the teacher at every
+Amphion has no package. The baseline is its model from stock parts, and runs the teacher at every
 step as it does. Ours finds the teacher's features in the cache, as it does from the second epoch.
 """
 

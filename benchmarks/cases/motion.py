@@ -1,6 +1,6 @@
 """ACTOR with 8 layers on 20 clips of 60 frames.
 
-ACTOR is not on PyPI. It is made of torch's own transformer layers, and so is the baseline. On both
+ACTOR has no package. It is made of torch's own transformer layers, and so is the baseline. On both
 sides the position loss is on SMPL's 24 joints, not on its mesh.
 """
 
