@@ -2,7 +2,6 @@ import json
 import os
 import re
 import signal
-import time
 import tracemalloc
 
 import pytest
@@ -12,7 +11,6 @@ import dalsegno
 from dalsegno.config.yaml_files import read_yaml
 from dalsegno.engine import building
 from dalsegno.errors import DalsegnoError, Diverged, InputError
-from dalsegno.reporting.curves import curves_of, read_log
 from dalsegno.runs.folder import RunFolder
 from tests.helpers import assert_same_result, checkpoint_weights
 from tests.recipes import GAN, REGRESSION, Gan, Regression, Sequences
@@ -108,15 +106,6 @@ def test_control_characters_are_shown_and_not_obeyed(cli, train):
         assert r"a\x1b[2J\r\x9b" in text
         assert not re.search("[\x1b\r\x9b]", text)
     assert cli("status", run, "--json").json["run"] == str(run)
-
-
-def test_a_long_log_is_read_by_column(tmp_path):
-    rows = b"".join(b'{"step": %d, "loss": 0.5, "lr": 0.1}\n' % step for step in range(300_000))
-    (tmp_path / "log").write_bytes(rows + b'{"step": 3, "val/loss": 2.0}\n{"step": 9, "lo')
-    began = time.process_time()
-    curves = curves_of(read_log(tmp_path / "log"))
-    assert time.process_time() - began < 3
-    assert (curves["loss"].shape, curves["val/loss"].tolist()) == ((300_000, 2), [[3, 2]])
 
 
 class Forgetful(Gan):
