@@ -247,11 +247,12 @@ def _announce(prepared: Prepared, cluster: Cluster) -> None:
     threads = f"{record.threads} thread{'s' * (record.threads > 1)}"
     examples = " and ".join(f"{data.examples:,} {split}" for split, data in record.data.items())
     logger.info(
-        "Training %s on %s examples: %s steps, batch size %d, on %s (%s).",
+        "Training %s on %s examples: %s steps, batch size %d, on %d x %s with %s.",
         record.config["preset"] or record.config["recipe"],
         examples,
         f"{record.timeline.total_steps:,}",
         record.config["train"]["batch_size"],
+        cluster.size,
         cluster.device.type,
-        f"{cluster.size} x {threads}" if cluster.size > 1 else threads,
+        threads,
     )
