@@ -87,6 +87,7 @@ def test_a_depthwise_convolutions_two_gradients_each_cost_its_forward_pass():
     assert limits.count_operations(lambda: layer(x).sum().backward()) == 3 * 2 * (2 * 8 * 10) * 3
 
 
+@pytest.mark.slow
 def test_the_resume_check_tells_a_faithful_run_from_a_drifting_one(tmp_path, monkeypatch):
     def check(name):
         return accelerator.resumes_exactly(CPU, tmp_path / name, "motion/actor", "tiny", None, {})

@@ -25,6 +25,7 @@ def commands(page):
     return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("dalsegno ")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", ["resuming.md", "reports.md", "scaling.md", "performance.md"])
 def test_the_commands_of_a_page_work_in_order(cli, page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -45,6 +46,7 @@ def test_the_readmes_commands_work(cli, sample_data, tmp_path, monkeypatch):
     assert Path("transcripts/talk.srt").exists()
 
 
+@pytest.mark.slow
 def test_the_worked_example_learns_its_curve(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(REPOSITORY / "examples", tmp_path / "examples"))
     assert [cli(*command).status for command in commands("own-recipe.md")] == [0, 0]

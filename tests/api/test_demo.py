@@ -1,8 +1,11 @@
+import pytest
+
 from dalsegno import catalog
 from dalsegno.api import demonstration
 from dalsegno.runs.status import read_rows
 
 
+@pytest.mark.slow
 def test_the_demo_shows_every_family_and_really_resumes(cli, tmp_path, monkeypatch):
     brief = {**dict.fromkeys(demonstration.STEPS, 4), "speech/tera": 60}
     monkeypatch.setattr(demonstration, "STEPS", brief)

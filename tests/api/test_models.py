@@ -80,6 +80,7 @@ def test_each_refusal_of_the_hub_is_told_apart(tmp_path, monkeypatch, status, co
         server.shutdown()
 
 
+@pytest.mark.slow
 def test_a_run_starts_from_a_hub_name_and_refuses_another(tiny_run, sample_data, hub, cli):
     hub("someone/apc", tiny_run("speech/apc") / "model")
     hub("someone/tera", tiny_run("speech/tera") / "model")

@@ -63,6 +63,7 @@ def test_a_grid_is_ranked_and_its_best_config_reproduces_the_best_run(tmp_path, 
     assert printed.split()[:5] == ["trial", "loss", "state", "optim.model.lr", "train.seed"]
 
 
+@pytest.mark.slow
 def test_trials_behind_the_others_are_pruned_and_diverged_ones_fail(tmp_path):
     rates = "optim.model.lr=0.05,0.04,0.03,1e-6,1e30"
     result = sweep(tmp_path, rates, "train.max_skipped=2")
@@ -71,6 +72,7 @@ def test_trials_behind_the_others_are_pruned_and_diverged_ones_fail(tmp_path):
     assert dalsegno.status(tmp_path / "trial-0003")["step"] == 4
 
 
+@pytest.mark.slow
 def test_a_killed_and_moved_sweep_continues_its_unfinished_trial(tmp_path):
     expected = sweep(tmp_path / "unbroken", *RANGES, trials=8)
     killed = partial(sweep, tmp_path / "killed", *RANGES, trials=8)
@@ -102,6 +104,7 @@ def test_mistakes_are_refused_before_any_trial(tmp_path, overrides, message):
     assert not (tmp_path / "sweep").exists()
 
 
+@pytest.mark.slow
 def test_a_sweep_may_grow_but_not_change(tmp_path):
     sweep(tmp_path, *RANGES, trials=1)
     before = snapshot(tmp_path)

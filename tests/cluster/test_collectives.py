@@ -104,6 +104,7 @@ def check_parts():
         check(cluster)
 
 
+@pytest.mark.slow
 def test_numbers_observations_and_gradients_arrive_as_they_were():
     processes.run(check_parts, ranks=2)
 

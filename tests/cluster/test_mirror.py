@@ -64,6 +64,7 @@ def test_a_fresh_machine_continues_with_the_best_weights_too(
     assert capsys.readouterr().err.count("Continuing from step 12") == 2
 
 
+@pytest.mark.slow
 def test_another_runs_mirror_is_refused_and_nothing_changes(train, tmp_path, store, mirror):
     train("owner", mirror)
     train("rival")
@@ -160,6 +161,7 @@ def test_an_upload_outlives_the_pruning_of_its_checkpoint(train, store, mirror, 
     assert whole_steps(store) == [9, 12]
 
 
+@pytest.mark.slow
 def test_a_checkpoint_from_before_an_amendment_is_not_continued(train, tmp_path, store, mirror):
     with interrupted_after(3):
         train("first", mirror)

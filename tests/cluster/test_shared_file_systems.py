@@ -19,6 +19,7 @@ def failure(number):
     return OSError(number, os.strerror(number))
 
 
+@pytest.mark.slow
 def test_folders_that_cannot_be_removed_yet_go_later(train, tmp_path, monkeypatch):
     def not_empty(*_arguments, **_options):
         raise failure(errno.ENOTEMPTY)

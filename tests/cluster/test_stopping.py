@@ -37,6 +37,7 @@ def lose_the_file_at_batch(number, patch=setattr):
     patch(Sequences, "collate", failing)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("batch", "step"), [(2, 1), (7, 4)], ids=["training", "validation"])
 def test_a_batch_that_cannot_be_loaded_saves_the_last_step(
     train, tmp_path, monkeypatch, batch, step

@@ -231,6 +231,7 @@ def test_a_long_chain_of_bases_is_refused(tmp_path):
 PIECES = [*"{}[]:,'\"\\/*\n1e-", "base_config:", "a:", "\\u0000", "NaN", "0x"]
 
 
+@pytest.mark.slow
 @given(st.lists(st.sampled_from(PIECES) | st.text(max_size=3)))
 def test_any_file_gives_a_result_or_our_error(tmp_path, pieces):
     text = "".join(pieces)

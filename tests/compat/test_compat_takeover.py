@@ -114,6 +114,7 @@ def test_s3prls_own_checkpoint(compat, real_data, tmp_path, sample_data):
     assert [row["step"] for row in rows_with(run.path, "loss")] == [3]
 
 
+@pytest.mark.slow
 def test_dalle_trains_the_remaining_epochs_at_its_rate(compat, tmp_path, sample_data):
     network, file = save_dalle(tmp_path)
     trained = [

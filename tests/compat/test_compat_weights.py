@@ -60,6 +60,7 @@ def test_pyannote_fine_tunes_a_checkpoint(compat, tmp_path, sample_data, pyannet
     assert_has_weights(result, file, tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_resumed", [True, False])
 def test_dalle_takes_a_whole_model_or_a_vqgan(compat, tmp_path, sample_data, is_resumed):
     line = f"dalle --input-folder {sample_data('image/dalle')} --truncate-captions --batch-size 8"

@@ -370,6 +370,7 @@ WORDS = st.sampled_from(["r", "u", FILES[0], "0", "1.5", "-1", "1e308", "nan", "
 LINES = st.lists(st.lists(WORDS | st.text(max_size=4), max_size=5).map(" ".join)).map("\n".join)
 
 
+@pytest.mark.slow
 @given(wav_scp=LINES, segments=st.none() | LINES)
 def test_any_kaldi_folder_gives_recordings_or_a_refusal(folder, wav_scp, segments):
     (folder / "segments").unlink(missing_ok=True)

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -12,6 +13,7 @@ def test_a_permutation_has_every_example_once(count, seed):
     assert Permutation(count, seed)(np.array([count - 1])) == order[-1]
 
 
+@pytest.mark.slow
 def test_every_example_is_as_likely_at_every_position():
     orders = np.array([Permutation(5, seed)(np.arange(5)) for seed in range(1000)])
     counts = np.array([np.bincount(position) for position in orders.T])

@@ -157,6 +157,7 @@ def test_keys_that_are_refused_never_make_an_item_bad(s3, bucket, monkeypatch):
             type(s3.files).clear_instance_cache()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", [".tar", ".parquet"])
 def test_a_cache_of_a_tenth_fetches_an_epoch_about_once(
     tmp_path, monkeypatch, cache, fetched, suffix

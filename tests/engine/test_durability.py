@@ -28,6 +28,7 @@ def job(out, *overrides, config=GAN):
     return {"target": config, "out": out, "overrides": [*overrides, "log.level=error"]}
 
 
+@pytest.mark.slow
 def test_kills_at_random_moments(train, tmp_path):
     settings = ["train.steps=150", "model.batch_norm=true", "checkpoint.every=2"]
     run, rng = tmp_path / "killed", random.Random(0)
@@ -43,6 +44,7 @@ def test_kills_at_random_moments(train, tmp_path):
     assert not list(run.rglob("*.partial"))
 
 
+@pytest.mark.slow
 def test_a_kill_at_every_durable_write(train, tmp_path):
     """From the first file of a new run, through two checkpoints, to the exported model."""
     settings = ["train.steps=3", "checkpoint.every=2", "validate.samples_every=null"]
@@ -58,6 +60,7 @@ def test_a_kill_at_every_durable_write(train, tmp_path):
     assert 30 < number < 99
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("background", ["true", "false"])
 def test_a_full_disk(train, tmp_path, monkeypatch, background):
     write = checkpointing.write_synced
@@ -87,6 +90,7 @@ def truncate(path):
     path.write_bytes(path.read_bytes()[:-7])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("damage", [flip_a_bit, truncate, os.unlink])
 def test_damage_to_any_file_of_the_newest_checkpoint(train, tmp_path, capsys, damage):
     unbroken = train("unbroken")
@@ -116,6 +120,7 @@ def test_with_no_usable_checkpoint_the_run_does_not_start_afresh(train, tmp_path
     assert snapshot(tmp_path / "run") == before
 
 
+@pytest.mark.slow
 def test_deleted_logs_and_a_moved_folder(train, tmp_path):
     with interrupted_after(7):
         train("before")
@@ -152,6 +157,7 @@ def test_a_folder_that_is_not_a_run_is_never_written(train, tmp_path):
     assert snapshot(tmp_path) == before
 
 
+@pytest.mark.slow
 def test_a_second_trainer_is_refused_and_no_worker_outlives_the_first(train, tmp_path):
     run = tmp_path / "run"
     (first,) = processes.start(job(run, *ENDLESS, "data.workers=2", config=REGRESSION))
@@ -179,6 +185,7 @@ def test_a_signal_to_the_workers_too_still_saves(tmp_path):
     assert dalsegno.status(run)["step"] == rows_with(run, "loss")[-1]["step"]
 
 
+@pytest.mark.slow
 def test_training_goes_on_while_a_checkpoint_is_written(train, monkeypatch):
     """The write of step 3 cannot end until step 5 has begun, and still holds step 3's state."""
     reached_step_five = threading.Event()

@@ -89,6 +89,7 @@ def test_yaml_that_aliases_one_long_key(tmp_path):
     tracemalloc.stop()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["model/model.safetensors", "model/config.json", "run.json"])
 def test_the_same_command_mends_a_finished_run(train, name):
     whole, run = train("whole"), train("a")
@@ -154,6 +155,7 @@ class Clocked(Regression):
         return super().forward(batch._replace(x=batch.x + os.getpid() * 1e-5), phase, step)
 
 
+@pytest.mark.slow
 def test_check_rehearses_a_resume_in_a_fresh_process(capsys):
     assert dalsegno.check(REGRESSION)["exact"] is True
     result = dalsegno.check({**REGRESSION, "recipe": "tests.engine.test_failing_well:Clocked"})

@@ -21,6 +21,7 @@ def moved_modules(run, first, last):
     return {name.split(".")[1] for name in before if not torch.equal(before[name], after[name])}
 
 
+@pytest.mark.slow
 def test_it_takes_weights_and_architecture_and_validates_first(train):
     origin = train("origin", "model.width=9")
     run = train("run", *KEEP_ALL, from_model=origin / "model", trust_code=True)
@@ -30,6 +31,7 @@ def test_it_takes_weights_and_architecture_and_validates_first(train):
     assert dalsegno.load(run, trust_code=True).provenance.origin.step == 12
 
 
+@pytest.mark.slow
 def test_a_head_of_another_shape_starts_afresh(train, capsys):
     origin = train("origin")
     run = train("run", *KEEP_ALL, "task.outputs=2", from_model=origin, trust_code=True)
@@ -38,12 +40,14 @@ def test_a_head_of_another_shape_starts_afresh(train, capsys):
     assert torch.equal(checkpoint_weights(run, 0)[name], checkpoint_weights(origin, 12)[name])
 
 
+@pytest.mark.slow
 def test_a_run_brings_its_discriminator(train):
     origin = train("origin", config=GAN)
     run = train("run", *KEEP_ALL, config=GAN, from_model=origin, trust_code=True)
     torch.testing.assert_close(checkpoint_weights(run, 0), checkpoint_weights(origin, 12))
 
 
+@pytest.mark.slow
 def test_the_same_command_continues_with_the_origin_gone_but_not_with_another(train):
     origin, other = train("origin"), train("other", "train.seed=1")
     unbroken = train("unbroken", from_model=origin, trust_code=True)

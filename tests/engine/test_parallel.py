@@ -47,6 +47,7 @@ def assert_close_result(run, other):
             assert row == pytest.approx(expected, rel=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ranks", [2, 4])
 def test_processes_match_one_process(train, tmp_path, ranks):
     cases = [
@@ -65,6 +66,7 @@ def test_processes_match_one_process(train, tmp_path, ranks):
         assert_close_result(tmp_path / str(number), alone)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("ranks", "config", "keys"),
     [
@@ -99,6 +101,7 @@ def stop_at(step, *jobs, ranks):
         assert dalsegno.status(each["out"])["step"] == step
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("config", "keys"), [(GAN, []), (REGRESSION, ["data.ragged=true", "train.ema_decay=0.9"])]
 )
@@ -110,6 +113,7 @@ def test_ordered_reduction_is_identical_from_four_to_two_to_one(train, tmp_path,
     assert_same_result(tmp_path / "elastic", train("alone", MICRO, ORDERED, *keys, config=config))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("strategy", [FSDP, PIPELINE])
 def test_split_checkpoints_load_at_any_process_count(train, tmp_path, strategy):
     keys = [strategy, "model.dropout=0", "train.ema_decay=0.9"]
@@ -187,6 +191,7 @@ def trainers_under(launcher):
     return [child for child in children if "resource_tracker" not in " ".join(child.cmdline())]
 
 
+@pytest.mark.slow
 def test_the_built_in_launcher_passes_on_signals_and_leaves_no_process(command, tmp_path):
     run = tmp_path / "run"
 
@@ -211,6 +216,7 @@ def test_the_built_in_launcher_passes_on_signals_and_leaves_no_process(command, 
     processes.wait_until(lambda: all(map(processes.is_gone, ranks)), seconds=5)
 
 
+@pytest.mark.slow
 def test_two_torchrun_nodes_train_one_model(train, command, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
@@ -222,6 +228,7 @@ def test_two_torchrun_nodes_train_one_model(train, command, tmp_path):
     assert_close_result(tmp_path / "run", train("alone", MICRO))
 
 
+@pytest.mark.slow
 def test_torchrun_restarts_after_a_rank_dies(command, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]

@@ -23,6 +23,7 @@ def test_profiling_writes_a_trace_and_leaves_the_result_alone(train):
     assert sum(name.startswith("ProfilerStep#") for name in names) == 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("owner", "name", "verdict"),
     [(stream, "load_order", "Data is the limit"), (Learner, "update", "Compute is the")],

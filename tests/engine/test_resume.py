@@ -55,6 +55,7 @@ def test_interrupted_runs_end_the_same_on_cuda(train, precision):
     assert_same_result(train("broken", *overrides, config=GAN), train("a", *overrides, config=GAN))
 
 
+@pytest.mark.slow
 def test_cadences_and_workers_leave_the_weights_alone(train):
     cadences = ["validate.every=1", "validate.samples_every=2", "log.every=5", "data.workers=2"]
     other = model_weights(train("other", *cadences, "checkpoint.background=false"))
@@ -227,6 +228,7 @@ def test_resuming_at_step_one_million_does_no_more_work_than_at_step_ten(
     assert work_to_resume(1_000_000) == work_to_resume(10)
 
 
+@pytest.mark.slow
 def test_training_leaves_the_callers_torch_as_it_was(train):
     def state():
         return torch.get_rng_state().tolist(), torch.are_deterministic_algorithms_enabled()

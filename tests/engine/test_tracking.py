@@ -50,6 +50,7 @@ def test_tensorboard_holds_the_rows_across_a_restart(train):
     assert logged == pytest.approx({row["step"]: row["loss"] for row in rows_with(run, "loss")})
 
 
+@pytest.mark.slow
 def test_a_continued_run_stays_one_wandb_run(train, tmp_path, monkeypatch):
     wandb = pytest.importorskip("wandb")
     monkeypatch.setenv("WANDB_MODE", "offline")
@@ -69,6 +70,7 @@ def test_a_continued_run_stays_one_wandb_run(train, tmp_path, monkeypatch):
     assert all(repr(row["loss"]).encode() in content for row in rows_with(run, "loss"))
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_a_bar_and_no_plain_lines(tmp_path):
     (tmp_path / "config.yaml").write_text(dump_yaml(REGRESSION))
     terminal, child_end = pty.openpty()

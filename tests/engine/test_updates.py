@@ -117,6 +117,7 @@ def test_activation_checkpointing_changes_nothing(train):
     assert_same_result(recomputed, train("b", "model.batch_norm=true"))
 
 
+@pytest.mark.slow
 def test_a_compiled_run_resumes_exactly_and_is_close_to_a_plain_one(train):
     settings = ["model.dropout=0", "train.steps=4", "validate.samples_every=null"]
     with interrupted_after(2):

@@ -185,6 +185,7 @@ class OwnRecipe(Regression):
         return super().forward(batch._replace(x=batch.x * self.gain), phase, step)
 
 
+@pytest.mark.slow
 def test_through_a_recipe_class(tmp_path):
     config = {**REGRESSION, "recipe": OwnRecipe}
     dalsegno.train(config, out=tmp_path / "whole")
@@ -311,6 +312,7 @@ def run_script(folder, source, kill_at, hash_seed):
     return subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("git"), reason="git is not installed")
 def test_real_kills_with_an_edit_between_them(tmp_path):
     identity = ["-c", "user.name=test", "-c", "user.email=test@example.org"]
@@ -330,6 +332,7 @@ def test_real_kills_with_an_edit_between_them(tmp_path):
     assert dalsegno.status(tmp_path / "run")["exact"] is False
 
 
+@pytest.mark.slow
 def test_class_numbers_from_a_set(tmp_path):
     script = SCRIPT.replace("sorted(", "list(")
     assert run_script(tmp_path, script, 3, 1).returncode == -9

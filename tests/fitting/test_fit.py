@@ -260,6 +260,7 @@ class Swap:
             model.body.requires_grad_(True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_optimizer", [False, True])
 def test_freezing_and_releasing_in_mid_run(tmp_path, has_optimizer):
     def setup():

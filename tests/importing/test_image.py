@@ -73,6 +73,7 @@ def test_a_missing_or_foreign_yaml_is_refused(imported, tmp_path):
         imported(file, config=tmp_path / "other.yaml")
 
 
+@pytest.mark.slow
 def test_fine_tuning_keeps_the_codebook(imported, fine_tuned, sample_data, tmp_path):
     imported(save_vqgan(tmp_path)[1])
     assert dalsegno.evaluate(imported.folder, data=sample_data("image/vqgan"))["examples"] > 0

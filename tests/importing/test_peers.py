@@ -30,6 +30,7 @@ def peers(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "preset"),
     [
@@ -57,6 +58,7 @@ def test_s3prl(peers, imported, name, preset):
         assert_same(predicted[0] if isinstance(predicted, tuple) else predicted, theirs["head"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "preset"),
     [
@@ -79,17 +81,20 @@ def test_pyannote_segmentation(peers, imported, name, preset):
     assert_same(scores, torch.load(peers / f"{name}.out"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["xvector-mfcc", "xvector-sincnet", "resnet34", "resnet152"])
 def test_pyannote_embedding(peers, imported, name):
     assert_same(imported(peers / f"{name}.ckpt")(WAVEFORM), torch.load(peers / f"{name}.out"))
 
 
+@pytest.mark.slow
 def test_a_student_is_evaluated_against_the_teacher_that_is_named(peers, imported, sample_data):
     imported(peers / "distiller.ckpt")
     data, teacher = sample_data("speech/distiller"), ["teacher.name=untrained"]
     assert dalsegno.evaluate(imported.folder, data=data, split="val", overrides=teacher)["loss"] > 0
 
 
+@pytest.mark.slow
 def test_sseriouss_is_fine_tuned_with_its_own_encoder(peers, imported, fine_tuned):
     imported(peers / "wavlm.ckpt")
     fine_tuned(**{"validate.samples_every": None})

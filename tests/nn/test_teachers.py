@@ -79,6 +79,7 @@ def test_a_folder_without_a_speech_model_is_refused(tmp_path):
         describe_teacher(str(tmp_path))
 
 
+@pytest.mark.slow
 def test_wav2vec2_gives_the_librarys_logits():
     transformers = pytest.importorskip("transformers")
     name = downloaded("facebook/wav2vec2-base-960h")
@@ -88,6 +89,7 @@ def test_wav2vec2_gives_the_librarys_logits():
     torch.testing.assert_close(load(name, logits=True)(VOWELS).logits, expected, atol=1e-2, rtol=0)
 
 
+@pytest.mark.slow
 def test_whisper_gives_the_librarys_states():
     transformers = pytest.importorskip("transformers")
     name = downloaded("openai/whisper-tiny")

@@ -29,7 +29,7 @@ def browser():
 def opened(browser, report, **device):
     """The page, which must ask for nothing but itself, and must log no error."""
     page, requests, errors = browser.new_page(offline=True, **device), [], []
-    page.set_default_timeout(120_000)
+    page.set_default_timeout(60_000)
     page.on("request", lambda request: requests.append(request.url))
     page.on("console", lambda message: errors.append(message.text))
     page.on("pageerror", errors.append)
@@ -84,7 +84,8 @@ def test_hover_zoom_and_log_scale(browser, run, tmp_path):
         assert y["20"] - y["40"] == pytest.approx(y["40"] - y["80"], abs=1)
         assert ticks(chart, "x").keys() == zoomed.keys(), "the zoom stays"
 
-        page.mouse.dblclick(x["6k"], y["40"], delay=20)
+        page.mouse.move(x["6k"], y["40"])
+        chart.locator('[data-title="Autoscale"]').click()
         chart.locator(".xtick", has_text="2k").wait_for()
         assert chart.locator(".point").count() == 3
         page.get_by_label("validation").uncheck()

@@ -100,6 +100,7 @@ function draw(figure) {
     displaylogo: false,
     showTips: false,
     doubleClick: "autosize",
+    doubleClickDelay: 500,
     // Named one by one, because Plotly's own set has a button that uploads the chart.
     modeBarButtons: [["zoom2d", "pan2d", "autoScale2d"]],
   });

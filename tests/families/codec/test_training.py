@@ -46,6 +46,7 @@ def weights(run, step):
     return Checkpoint.open(RunFolder(run).checkpoint_path(step)).tensors("weights")
 
 
+@pytest.mark.slow
 def test_the_discriminator_joins_late_and_a_resume_crosses_its_start(dac_run, data, tmp_path):
     assert [row["step"] for row in rows_with(dac_run, "train/adversarial")] == [3, 4]
     with interrupted_after(1):

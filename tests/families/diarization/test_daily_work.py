@@ -40,6 +40,7 @@ def run(tiny_run, cli):
     return call
 
 
+@pytest.mark.slow
 def test_clustering_again_runs_no_network(run, talk, tmp_path, monkeypatch, caplog):
     assert run(talk, "--out", tmp_path / "a").status == 0
     for network in (Segmenter, Embedder):

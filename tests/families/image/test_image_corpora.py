@@ -74,6 +74,7 @@ def test_packed_pictures_give_the_examples_of_their_folder(open_source, folder, 
     assert found.codes.missing_keys == expected.codes.missing_keys
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("preset", [VQGAN, DALLE])
 def test_a_mix_resumes_exactly_and_scores_each_corpus(train, folder, preset):
     mix = [{"path": str(folder), "weight": 3}, {"path": str(packed(folder, "tar")), "name": "tar"}]

@@ -154,6 +154,7 @@ def test_two_stages_give_a_model_folder_that_stands_alone(train, tiny_run, cli, 
         assert dalle.extra_files()["tokenizer.json"] == (model / "tokenizer.json").read_bytes()
 
 
+@pytest.mark.slow
 def test_codes_are_computed_once_and_the_cache_changes_nothing(train, monkeypatch, tmp_path):
     monkeypatch.setenv("DALSEGNO_CACHE", str(tmp_path / "cache"))
     encoded, encode = [], Vqgan.encode
@@ -210,6 +211,7 @@ def test_two_processes_match_one(train, sample_data, tmp_path, strategy):
     assert_close_result(tmp_path / "split", train("single", {"train.micro_batch_size": 2}))
 
 
+@pytest.mark.slow
 def test_evaluate_scores_true_captions_above_shuffled_ones(train, sample_data, clip_folder):
     run = train("run", {"train.steps": 60, "optim.model.schedule.name": "constant"})
     settings = {"evaluate.feature_network": str(clip_folder), "evaluate.clip": str(clip_folder)}

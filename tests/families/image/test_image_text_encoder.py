@@ -78,6 +78,7 @@ def test_features_are_the_librarys_own(tmp_path, clip_folder, kind, caption):
     assert not features[len(states) :].any()
 
 
+@pytest.mark.slow
 def test_it_learns_from_captions_and_the_model_folder_stands_alone(
     train, encoder, sample_data, tmp_path
 ):

@@ -1,3 +1,4 @@
+import pytest
 import torch
 
 from dalsegno.engine import Step
@@ -11,6 +12,7 @@ def test_an_untrained_flow_is_the_gaussian():
     assert torch.equal(FlowPrior(3, 8, 2)(noise, torch.zeros(5, dtype=torch.int64)), noise)
 
 
+@pytest.mark.slow
 def test_the_flow_learns_each_actions_ring_and_leaves_its_middle_empty():
     torch.manual_seed(0)
     prior, radii = FlowPrior(2, 48, 2), torch.tensor([1.0, 2.0])
