@@ -41,18 +41,19 @@ sizes:
       inner_width: 256
       attention: [conv_like, full, full]
       embedding_scale: 0.05
-    task: {caption_dropout: 0.1, code_noise: 0.5}
+      dropout: 0.25
+    task: {caption_dropout: 0.1, code_noise: 0.25}
     augment: {smallest_crop: 0.95, views: 4}
     # Guidance pushes a model that has learned a small set by heart towards unlikely codes.
     generate: {temperature: 0.6, guidance: 1.0}
     evaluate: {feature_network: null}
-    train: {steps: 1500, batch_size: 16, micro_batch_size: null, precision: fp32}
+    train: {steps: 2000, batch_size: 16, micro_batch_size: null, precision: fp32}
     optim:
       model:
         name: adamw
         lr: 4.0e-3
         betas: [0.9, 0.98]
-        weight_decay: 0.05
+        weight_decay: 0.5
         clip_norm: 1.0
         schedule: {name: linear, per_epoch: false, warmup: 100, milestones: []}
     validate: {every: 500}

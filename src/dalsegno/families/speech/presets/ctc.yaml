@@ -18,12 +18,12 @@ validate: {every: 1000}
 sizes:
   small:
     start_from: facebook/wav2vec2-base-960h
-    data: {batch_seconds: 12, workers: 0}
-    encoder: {frozen_share: 0.25, mask_share: 0}
-    train: {steps: 280, batch_size: 8, micro_batch_size: null}
-    optim: {model: {lr: 1.5e-4}}
-    checkpoint: {every: 140}
-    validate: {every: 280, max_examples: 48, samples_every: 100%}
+    data: {batch_seconds: 12, speeds: [0.8, 0.9, 1.0, 1.1, 1.2], workers: 0}
+    encoder: {mask_share: 0.25, mask_span: 3}
+    train: {steps: 260, batch_size: 8, micro_batch_size: null}
+    optim: {model: {lr: 7.0e-5}}
+    checkpoint: {every: 130}
+    validate: {every: 260, max_examples: 48, samples_every: 100%}
     log: {every: 10}
   tiny:
     start_from: null
