@@ -47,7 +47,7 @@ sizes:
     # Guidance pushes a model that has learned a small set by heart towards unlikely codes.
     generate: {temperature: 0.6, guidance: 1.0}
     evaluate: {feature_network: null}
-    train: {steps: 2000, batch_size: 16, micro_batch_size: null, precision: fp32}
+    train: {steps: 2300, batch_size: 16, micro_batch_size: null, precision: fp32}
     optim:
       model:
         name: adamw
