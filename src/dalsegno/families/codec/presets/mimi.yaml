@@ -21,7 +21,7 @@ sizes:
     task: {stages: 8, quantizer_dropout: 0, feature_weight: 0.2}
     discriminator:
       {start: 60%, warmup: 20%, periods: [2, 3], period_width: 2, windows: [512], band_width: 4}
-    train: {steps: 480, batch_size: 4, micro_batch_size: null}
+    train: {steps: 300, batch_size: 4, micro_batch_size: null}
     optim:
       discriminator: {lr: 1.0e-3}
       generator: {lr: 1.0e-4, clip_norm: 50, schedule: {name: linear, warmup: 10}}
