@@ -1,5 +1,6 @@
 """From frames and tokens to timed words, files and error rates."""
 
+import csv
 import itertools
 import json
 import shutil
@@ -141,3 +142,16 @@ def test_whisper_tiny_times_the_words_of_a_long_recording(real_data, hub_model):
     times = {normalized(word.word): word for word in words}
     assert 2 <= times["you"].start < times["silly"].start < times["silly"].end <= 4.9
     assert 33 <= times["really"].start < times["anything"].start < words[-1].end <= 38.1
+
+
+@pytest.mark.slow
+def test_sentences_that_whisper_tiny_skips_are_heard_again(real_data, hub_model):
+    """In one window of this recording it leaves out 19 s of speech."""
+    folder = real_data("read-speech")
+    rows = list(csv.DictReader((folder / "test.csv").read_text().splitlines()))[:25]
+    recording = np.concatenate([read_audio(folder / row["path"], 16_000) for row in rows])
+    text, words, _ = dalsegno.load(hub_model("openai/whisper-tiny")).transcribe(recording)
+    said = " ".join(row["transcript"] for row in rows)
+    assert jiwer.process_words(normalized(said), normalized(text)).deletions < 10
+    assert [word.start for word in words] == sorted(word.start for word in words)
+    assert max(word.end - word.start for word in words) < 3

@@ -37,6 +37,8 @@ Task = Literal["transcribe", "translate"]
 _SILENT_ABOVE = 0.6
 _SURE_ABOVE = -1.0
 
+_LONGEST_WORD_SECONDS = 3
+
 
 class WhisperConfig(HuggingFaceConfig):
     adapters: LoraConfig | None = None
@@ -175,14 +177,12 @@ class Whisper(WhisperEncoder, Recognizer):
             heard = self._hear([torch.from_numpy(samples)])
             if prompts is None or not words:  # the first speech decides the language
                 prompts = self._prompts(heard)
+            is_long = len(opening) > 1
             (tokens,) = self.continuations(heard, prompts)
-            timed = self._timed(
-                samples, heard[0], prompts[0], tokens, skips_silence=len(opening) > 1
-            )
-            offset = start / self.sample_rate
-            words += [
-                word._replace(start=word.start + offset, end=word.end + offset) for word in timed
-            ]
+            timed = self._timed(samples, heard[0], prompts[0], tokens, skips_silence=is_long)
+            if is_long:
+                timed = [each for word in timed for each in self._unskipped(word, samples, prompts)]
+            words += _later(timed, start / self.sample_rate)
         return words
 
     def save_pretrained(self, folder: Path) -> None:
@@ -246,6 +246,16 @@ class Whisper(WhisperEncoder, Recognizer):
         words = words_of(Piece(text, times[start], times[end]) for text, start, end in spans)
         return without_quiet_edges(words, samples)
 
+    def _unskipped(self, word: Word, samples: np.ndarray, prompts: Tensor) -> list[Word]:
+        """Whisper can skip whole sentences. A word then takes their time, which is heard again."""
+        if word.end - word.start <= _LONGEST_WORD_SECONDS:
+            return [word]
+        stretch = samples[round(word.start * self.sample_rate) : round(word.end * self.sample_rate)]
+        heard = self._hear([torch.from_numpy(stretch)])
+        (tokens,) = self.continuations(heard, prompts)
+        found = self._timed(stretch, heard[0], prompts[0], tokens, skips_silence=True)
+        return _later(found, word.start) or [word]
+
     def _is_silence(self, opening: Tensor, states: Tensor, written: Tensor) -> bool:
         no_speech = self.text.no_speech
         if (
@@ -263,3 +273,7 @@ class Whisper(WhisperEncoder, Recognizer):
         every = [[each, head] for each in upper for head in range(settings.decoder_attention_heads)]
         named = self.config.generation.get("alignment_heads") or []
         return [pair for pair in named if pair[0] < settings.decoder_layers] or every
+
+
+def _later(words: Sequence[Word], seconds: float) -> list[Word]:
+    return [word._replace(start=word.start + seconds, end=word.end + seconds) for word in words]
