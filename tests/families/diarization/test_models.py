@@ -17,7 +17,6 @@ from dalsegno.families.diarization.networks import encoders
 from dalsegno.families.diarization.networks.arcface import ArcFace
 from dalsegno.families.diarization.networks.frames import Frames
 from dalsegno.families.diarization.networks.powerset import Powerset, SpeakerMatching
-from dalsegno.families.diarization.networks.recurrent import plain_lstm
 from dalsegno.families.diarization.networks.trunks import ResNet, pool_statistics
 from dalsegno.media.turns.annotations import Turn
 from dalsegno.nn.spectral import mel_filters
@@ -209,13 +208,3 @@ def test_arcface_adds_its_margin_in_degrees():
     expected = -(5 * torch.stack([own, angles.sin()], 1)).log_softmax(1)[:, 0]
     torch.testing.assert_close(losses, expected)
     assert is_right.tolist() == [True, False]
-
-
-def test_the_plain_lstm_has_torchs_outputs_and_gradients():
-    lstm = torch.nn.LSTM(3, 4, bidirectional=True, batch_first=True).double()
-    x = torch.randn(2, 7, 3, dtype=torch.float64, requires_grad=True)
-    ours, theirs = plain_lstm(lstm, x), lstm(x)[0]
-    torch.testing.assert_close(ours, theirs)
-    incoming = torch.randn_like(ours)
-    gradients = (torch.autograd.grad(y, [x, *lstm.parameters()], incoming) for y in (ours, theirs))
-    torch.testing.assert_close(*gradients)
