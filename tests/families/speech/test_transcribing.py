@@ -96,7 +96,7 @@ def test_windows_of_a_long_recording_join_without_a_lost_or_doubled_frame(
     words = model.transcribe(path.repeat(320)[:samples].astype(np.float32)).words
     expected = model.words_on_path(path[: model.frames(samples)].tolist())
     assert [(w.word, w.start) for w in words] == [(w.word, round(w.start, 3)) for w in expected]
-    assert max(heard) <= 32 * 16_000
+    assert (heard == [samples]) if seconds < 30 else (max(heard) <= 20 * 16_000)
 
 
 def test_whispers_windows_end_in_pauses_and_lose_nothing():

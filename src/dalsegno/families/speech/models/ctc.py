@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import groupby
+from itertools import chain, groupby, islice
 from pathlib import Path
 from typing import Any, Self
 
@@ -22,7 +22,9 @@ from dalsegno.families.speech.networks.features import SAMPLE_RATE
 from dalsegno.media.audio.streams import windows
 from dalsegno.nn.hugging_face import HuggingFaceModel, public_provenance, reading
 
-_WINDOW_SECONDS = 30
+_CLIP_SECONDS = 30
+_WINDOW_SECONDS = 16
+"""Of a longer recording. It is near the length of the utterances that such models learn from."""
 _CONTEXT_SECONDS = 2
 """At each edge of a window of a long recording. It is heard, and its frames are not used."""
 
@@ -45,7 +47,7 @@ class CtcRecognizer(HeadedModel, Recognizer):
         vocabulary = config.vocabulary
         self.head = nn.Linear(self.state_widths[-1], len(vocabulary.tokens))
         self.blank = vocabulary.numbers[vocabulary.blank]
-        self.longest_clip = _WINDOW_SECONDS * SAMPLE_RATE
+        self.longest_clip = _CLIP_SECONDS * SAMPLE_RATE
 
     @classmethod
     def from_transformers(cls, folder: Path, settings: Mapping[str, Any], name: str) -> Any:
@@ -74,7 +76,11 @@ class CtcRecognizer(HeadedModel, Recognizer):
         return [self.words_on_path(path) for path in self._best_paths(clips)]
 
     def words_in_stream(self, blocks: Iterable[np.ndarray]) -> list[Word]:
-        return self.words_on_path(self._path_through(blocks))
+        clips = (window.values for window in windows(blocks, self.longest_clip))
+        opening = list(islice(clips, 2))
+        if len(opening) == 1:
+            return self.words_in_clips([torch.from_numpy(opening[0])])[0]
+        return self.words_on_path(self._path_through(chain(opening, clips)))
 
     def words_on_path(self, path: Iterable[int]) -> list[Word]:
         """From each frame's best token."""
@@ -134,10 +140,9 @@ class CtcRecognizer(HeadedModel, Recognizer):
 
     def _path_through(self, blocks: Iterable[np.ndarray]) -> Iterator[int]:
         context = _CONTEXT_SECONDS * SAMPLE_RATE // self.hop * self.hop
-        # Only the first window has no context before it, so the others have more than one clip's.
-        size = self.longest_clip // self.hop * self.hop - context
-        if self.fills_windows:  # Whisper would pay for a second window
-            size -= context
+        size = _WINDOW_SECONDS * SAMPLE_RATE // self.hop * self.hop
+        if self.fills_windows:  # Whisper pays for a whole clip, however little it holds
+            size = self.longest_clip // self.hop * self.hop - 2 * context
         for window in windows(blocks, size, context):
             (path,) = self._best_paths([torch.from_numpy(window.values)])
             first = window.before // self.hop
