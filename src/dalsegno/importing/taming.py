@@ -7,7 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from dalsegno.errors import InputError
-from dalsegno.importing.conversion import Conversion, Format, Request, build_recipe
+from dalsegno.families.image.models.vqgan import Vqgan
+from dalsegno.importing.conversion import Conversion, Format, Request
 from dalsegno.importing.stated import Stated
 from dalsegno.importing.weights import Made, Rules, Weights
 
@@ -115,7 +116,7 @@ def _convert(content: Stated, request: Request) -> Conversion:
     # The preset's discriminator must leave a small picture at least three cells a side.
     halvings = min((settings["picture_size"] // 3).bit_length() - 1, 3)
     config = request.configure("image/vqgan", {"model": settings, "discriminator.layers": halvings})
-    model = build_recipe(config, {}).model
+    model = Vqgan(config.model)  # the whole recipe would look up its perceptual network
     weights.fill(model, vqgan.rules(), unused=["loss"])
     step, epochs = (content.get(key, int, 0) for key in ("global_step", "epoch"))
     return Conversion(model, config, {}, step, epochs, [_GUMBEL_NOTE] if vqgan.is_gumbel else [])
