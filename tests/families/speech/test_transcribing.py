@@ -15,6 +15,7 @@ from hypothesis.extra.numpy import arrays
 import dalsegno
 from dalsegno import Tally
 from dalsegno.families.speech.evaluate.scoring import add_errors, normalized
+from dalsegno.families.speech.models import whisper
 from dalsegno.families.speech.models.frames import Encoded
 from dalsegno.families.speech.models.pauses import cut_at_pauses
 from dalsegno.families.speech.models.transcript import Piece, text_of, words_of
@@ -155,3 +156,19 @@ def test_sentences_that_whisper_tiny_skips_are_heard_again(real_data, hub_model)
     assert jiwer.process_words(normalized(said), normalized(text)).deletions < 10
     assert [word.start for word in words] == sorted(word.start for word in words)
     assert max(word.end - word.start for word in words) < 3
+
+
+@pytest.mark.slow
+def test_hearing_a_noisy_pause_again_changes_no_word(real_data, hub_model, monkeypatch):
+    folder = real_data("read-speech")
+    rows = list(csv.DictReader((folder / "test.csv").read_text().splitlines()))[:8]
+    seconds = np.arange(8 * 16_000) / 16_000
+    chord = 0.03 * sum(np.sin(2 * np.pi * hertz * seconds) for hertz in (220, 277, 330))
+    parts = [each for row in rows for each in (read_audio(folder / row["path"], 16_000), chord)]
+    recording = np.concatenate(parts).astype(np.float32)
+    model = dalsegno.load(hub_model("openai/whisper-tiny"))
+    text = model.transcribe(recording).text
+    monkeypatch.setattr(whisper, "_LONGEST_WORD_SECONDS", 30)
+    heard_once = model.transcribe(recording)
+    assert max(word.end - word.start for word in heard_once.words) > 3
+    assert text == heard_once.text

@@ -38,6 +38,8 @@ _SILENT_ABOVE = 0.6
 _SURE_ABOVE = -1.0
 
 _LONGEST_WORD_SECONDS = 3
+_FEWEST_SKIPPED_WORDS = 4
+"""A word also takes the time of a noisy pause, and is often misheard without its sentence."""
 
 
 class WhisperConfig(HuggingFaceConfig):
@@ -173,11 +175,11 @@ class Whisper(WhisperEncoder, Recognizer):
         prompts = None
         pieces = cut_at_pauses(blocks, self.window_samples)
         opening = list(islice(pieces, 2))
+        is_long = len(opening) > 1
         for start, samples in chain(opening, pieces):
             heard = self._hear([torch.from_numpy(samples)])
             if prompts is None or not words:  # the first speech decides the language
                 prompts = self._prompts(heard)
-            is_long = len(opening) > 1
             (tokens,) = self.continuations(heard, prompts)
             timed = self._timed(samples, heard[0], prompts[0], tokens, skips_silence=is_long)
             if is_long:
@@ -254,7 +256,7 @@ class Whisper(WhisperEncoder, Recognizer):
         heard = self._hear([torch.from_numpy(stretch)])
         (tokens,) = self.continuations(heard, prompts)
         found = self._timed(stretch, heard[0], prompts[0], tokens, skips_silence=True)
-        return _later(found, word.start) or [word]
+        return _later(found, word.start) if len(found) >= _FEWEST_SKIPPED_WORDS else [word]
 
     def _is_silence(self, opening: Tensor, states: Tensor, written: Tensor) -> bool:
         no_speech = self.text.no_speech
