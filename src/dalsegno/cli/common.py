@@ -16,6 +16,7 @@ TrustCode = Annotated[
 Device = Annotated[Literal["auto", "cpu", "cuda", "mps"], Parameter(help="Where to run the model.")]
 Place = str
 """Whatever `--data` takes. It is no `Path`, which would spoil a URL."""
+Overwrite = Annotated[bool, Parameter(help="Replace files that are already there, but no input.")]
 SkipExisting = Annotated[
     bool, Parameter(help="Leave out what is written already, to continue a job that was stopped.")
 ]

@@ -18,6 +18,7 @@ from dalsegno.data.manifest import BATCH_ROWS
 from dalsegno.data.readers.lines import read_blocks, read_lines
 from dalsegno.data.readers.rows import Rows, on_one_line, require_few_columns, text_column
 from dalsegno.errors import InputError
+from dalsegno.outputs.spreadsheet import ESCAPED, unescape_cell
 
 _DELIMITERS = ",\t;|"
 _MOST_LINES_ABOVE_HEADER = 20
@@ -79,7 +80,9 @@ def read_delimited(blob: Blob, header: Header) -> Iterator[Rows]:
             first = after
             columns = [on_one_line(pa.array(cells)) for cells in zip(*rows, strict=True)]
         texts = {
-            name: text_column(cells) for name, cells in zip(names, columns, strict=True) if name
+            name: _unescaped(text_column(cells))
+            for name, cells in zip(names, columns, strict=True)
+            if name
         }
         is_row = pc.and_not(pc.coalesce(*texts.values()).is_valid(), _repeats_header(texts))
         if is_row.true_count:
@@ -135,6 +138,12 @@ class _Dialect(NamedTuple):
                 cause = f"a cell passes {csv.field_size_limit():,} characters, or a quote is open"
             remedy = 'Put quotes around the whole cell, and write a quote inside it as "".'
             raise InputError(cause, path=self.path, line=line, remedy=remedy) from error
+
+
+def _unescaped(cells: pa.Array) -> pa.Array:
+    if not pc.match_substring_regex(cells, ESCAPED).true_count:
+        return cells
+    return pa.array([each and unescape_cell(each) for each in cells.to_pylist()], pa.string())
 
 
 def _repeats_header(columns: dict[str, pa.Array]) -> pa.Array:

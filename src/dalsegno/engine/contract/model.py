@@ -10,7 +10,10 @@ from torch import Tensor, nn
 from dalsegno.config.layers import Overrides
 from dalsegno.config.section import Section
 from dalsegno.data.splits import Split
+from dalsegno.engine.contract.modules import fingerprint_weights
+from dalsegno.engine.contract.state import tensor_state
 from dalsegno.runs.record import DataRecord, Metrics, Origin, Stored, Timeline
+from dalsegno.storage import digest_bytes, digest_json
 
 
 class Provenance(Stored):
@@ -63,6 +66,12 @@ class Model(nn.Module):
     def extra_files(self) -> Mapping[str, bytes]:
         """What the model folder holds beside config and weights, such as a tokenizer."""
         return {}
+
+    def identity(self) -> str:
+        """A short digest of the weights, config and extra files, wherever they were loaded from."""
+        files = {name: digest_bytes(content) for name, content in self.extra_files().items()}
+        weights = fingerprint_weights(tensor_state(self))
+        return digest_json([weights, self.config.model_dump(mode="json"), files])[:16]
 
     @classmethod
     def rebuild(cls, config: Any, files: Mapping[str, bytes]) -> Self:
