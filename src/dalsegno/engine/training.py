@@ -135,6 +135,7 @@ class _Training:
             self._folder,
             cluster,
             self._config.checkpoint,
+            resumed=checkpoint,
             is_split=learner.strategy.is_split,
             on_saved=self._mirror.notify,
         )

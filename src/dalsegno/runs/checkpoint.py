@@ -8,11 +8,14 @@
 
 A sharded run has one `weights-RANK` and one `training-RANK` file for each process. A tensor that
 is in several of them is split along its first dimension, in rank order.
+
+Where most weights do not train, they lie beside the checkpoints in `frozen-DIGEST.safetensors`. It
+counts among the files of each checkpoint that uses it, as `../frozen-DIGEST.safetensors`.
 """
 
 import gzip
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
@@ -29,6 +32,7 @@ FORMAT_VERSION = 1
 STATE_FILE = "state.json"
 METRICS_FILE = "metrics.jsonl.gz"
 CHECKSUMS_FILE = "checksums.sha256"
+FROZEN_FILE = re.compile(r"frozen-[0-9a-f]{16}\.safetensors")
 
 Part = Literal["weights", "training"]
 
@@ -37,10 +41,25 @@ class DamagedCheckpoint(InputError):
     pass
 
 
+class FrozenFile(Stored):
+    sha256: str
+    keys: dict[str, str]
+    """For each weight that the checkpoint takes from the file, its name there."""
+
+    @property
+    def name(self) -> str:
+        return f"frozen-{self.sha256[:16]}.safetensors"
+
+    @property
+    def relative_path(self) -> str:
+        return f"../{self.name}"
+
+
 class CheckpointState(Stored):
     progress: Progress
     record: RunRecord
     files: list[str]
+    frozen: FrozenFile | None = None
 
 
 def checkpoint_name(step: int) -> str:
@@ -58,6 +77,11 @@ def is_checkpoint(path: Path) -> bool:
 
 def checksum_listing(digests: Mapping[str, str]) -> bytes:
     return "".join(f"{digests[name]}  {name}\n" for name in sorted(digests)).encode()
+
+
+def frozen_files_in(listings: Iterable[bytes]) -> set[str]:
+    """The shared files that these checksum listings name."""
+    return {name for each in listings for name in FROZEN_FILE.findall(each.decode("latin-1"))}
 
 
 @dataclass(frozen=True)
@@ -107,10 +131,21 @@ class Checkpoint:
                 if name.startswith(prefix):
                     pieces.setdefault(name, []).append(piece)
         # The clone lets go of the mapped file, which retention will delete.
-        return {
+        own = {
             name: torch.cat(found) if len(found) > 1 else found[0].clone()
             for name, found in pieces.items()
         }
+        frozen = self.frozen_tensors() if part == "weights" else {}
+        return {**{name: each for name, each in frozen.items() if name.startswith(prefix)}, **own}
+
+    def frozen_tensors(self) -> dict[str, "Tensor"]:
+        """Mapped from the shared file, so that a large model is not in memory twice."""
+        import safetensors.torch
+
+        if (frozen := self.state.frozen) is None:
+            return {}
+        stored = read_patiently(safetensors.torch.load_file, self.path / frozen.relative_path)
+        return {name: stored[key] for name, key in frozen.keys.items()}
 
 
 def _verify(folder: Path, names: list[str]) -> None:
@@ -131,6 +166,8 @@ def _verify(folder: Path, names: list[str]) -> None:
         ) from error
     except OSError as error:
         name = Path(error.filename or "a file").name
+        if FROZEN_FILE.fullmatch(name):
+            remedy = "A run's checkpoints share that file. Copy it into the folder above this one."
         raise DamagedCheckpoint(
             f"{name} cannot be read: {error.strerror}", path=folder, remedy=remedy
         ) from error

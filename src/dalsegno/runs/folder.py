@@ -10,7 +10,15 @@ from pydantic import ValidationError
 
 from dalsegno.config.yaml_files import dump_yaml
 from dalsegno.errors import InputError
-from dalsegno.runs.checkpoint import Checkpoint, DamagedCheckpoint, checkpoint_name, step_of
+from dalsegno.runs.checkpoint import (
+    CHECKSUMS_FILE,
+    FROZEN_FILE,
+    Checkpoint,
+    DamagedCheckpoint,
+    checkpoint_name,
+    frozen_files_in,
+    step_of,
+)
 from dalsegno.runs.record import FORMAT_VERSION, RunRecord
 from dalsegno.storage import (
     Damaged,
@@ -124,6 +132,12 @@ class RunFolder:
                     remove_folder(self.checkpoint_path(step))
             except OSError as error:
                 logger.warning("An old checkpoint cannot be deleted for now: %s", error)
+        with suppress(OSError):  # where a checkpoint cannot say what it needs, all stay
+            kept = map(self.checkpoint_path, self.checkpoint_steps())
+            needed = frozen_files_in((path / CHECKSUMS_FILE).read_bytes() for path in kept)
+            for path in self.checkpoints.iterdir():
+                if FROZEN_FILE.fullmatch(path.name) and path.name not in needed:
+                    path.unlink()
 
     def forget_run(self) -> None:
         """Delete the record and the checkpoints of a run that has never trained here."""

@@ -13,10 +13,10 @@ from typing import NamedTuple, TypeVar
 
 from dalsegno.engine.mirror.remote import Remote, checkpoint_folder, describe_failure
 from dalsegno.errors import DalsegnoError, InputError
-from dalsegno.runs.checkpoint import CHECKSUMS_FILE, Checkpoint, DamagedCheckpoint
+from dalsegno.runs.checkpoint import CHECKSUMS_FILE, FROZEN_FILE, Checkpoint, DamagedCheckpoint
 from dalsegno.runs.folder import RunFolder
 from dalsegno.runs.record import RunRecord
-from dalsegno.storage import building_folder, sync_file
+from dalsegno.storage import building_folder, digest_file, replacing, sync_file
 
 logger = logging.getLogger(__name__)
 
@@ -26,7 +26,9 @@ RETRY_PAUSES: tuple[float, ...] = (1, 4)
 LOOK_SECONDS = 20.0
 """How long a run that can continue without its mirror waits for the mirror's first answer."""
 
-_LISTED_FILE = re.compile(r"^[0-9a-f]{64}  (\w[\w.-]*)$", re.MULTILINE)
+_LISTED_FILE = re.compile(
+    rf"^([0-9a-f]{{64}})  (\w[\w.-]*|\.\./{FROZEN_FILE.pattern})$", re.MULTILINE
+)
 
 
 class MirrorUnavailable(DalsegnoError):
@@ -115,14 +117,18 @@ def _download(url: str, step: int, destination: Path) -> Checkpoint:
     remote, source = Remote(url), checkpoint_folder(step)
 
     def download(name: str) -> None:
-        with suppress(FileNotFoundError):  # the checksums will tell
-            remote.download(f"{source}/{name}", destination / name)
-            sync_file(destination / name)
+        # The checksums will tell of a missing file.
+        with suppress(FileNotFoundError), replacing(destination / name) as hidden:
+            remote.download(f"{source}/{name}", hidden)
+            sync_file(hidden)
 
     _patiently(url, lambda: download(CHECKSUMS_FILE))
     with suppress(FileNotFoundError):
-        for name in _LISTED_FILE.findall((destination / CHECKSUMS_FILE).read_text("latin-1")):
-            _patiently(url, partial(download, name))
+        listed = _LISTED_FILE.findall((destination / CHECKSUMS_FILE).read_text("latin-1"))
+        for digest, name in listed:
+            path = destination / name  # frozen weights may have come with another checkpoint
+            if not path.is_file() or digest_file(path) != digest:
+                _patiently(url, partial(download, name))
     return Checkpoint.open(destination)
 
 

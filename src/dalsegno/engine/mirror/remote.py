@@ -3,7 +3,7 @@
 import hashlib
 import posixpath
 import shutil
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -92,6 +92,11 @@ class Remote:
         with suppress(FileNotFoundError):
             self._store.rm(folder, recursive=True)
 
+    def remove_frozen_files(self, needed: Collection[str]) -> None:
+        for name in self._names_in("checkpoints"):
+            if layout.FROZEN_FILE.fullmatch(name) and name not in needed:
+                self._store.rm_file(self._path(f"checkpoints/{name}"))
+
     def _create(self, name: str) -> Any:
         path = self._path(name)
         try:
@@ -109,7 +114,7 @@ class Remote:
         return [posixpath.basename(each) for each in found if each != path]
 
     def _path(self, name: str) -> str:
-        return posixpath.join(self._root, name)
+        return posixpath.join(self._root, posixpath.normpath(name) if name else name)
 
 
 def another_run(url: str) -> InputError:

@@ -24,6 +24,7 @@ from dalsegno.runs.checkpoint import (
     Checkpoint,
     DamagedCheckpoint,
     checksum_listing,
+    frozen_files_in,
 )
 from dalsegno.runs.folder import RunFolder
 from dalsegno.runs.progress import Progress
@@ -185,11 +186,15 @@ class Uploader:
         if step in listings:
             remote.remove_checkpoint(step)
         listings[step] = None
+        # Frozen weights that another whole checkpoint names are there already.
+        present = {line for each in listings.values() if each for line in each.splitlines(True)}
+        unsent = set(listing.splitlines(True)) - {line for line in present if b"  ../" in line}
         digests = {
             name: remote.upload(f"{folder}/{name}", self._chunks(file))
             for name, file in files.items()
+            if not name.startswith("../") or frozen_files_in(unsent)
         }
-        if checksum_listing(digests) != listing:
+        if set(checksum_listing(digests).splitlines(True)) != unsent:
             raise DamagedCheckpoint(f"step {step} is damaged in the run's own folder")
         if (owner := remote.record([])) is not None and owner.id != record.id:
             raise another_run(self._url)
@@ -208,6 +213,8 @@ class Uploader:
         for step in steps:
             if step not in kept:
                 remote.remove_checkpoint(step)
+        staying = (listings[step] for step in listings if step in kept or step > progress.step)
+        remote.remove_frozen_files(frozen_files_in(filter(None, staying)))
 
     def _send_model(self, remote: Remote) -> None:
         """Its config holds the other files' checksums, and so goes last."""

@@ -1,18 +1,20 @@
 """Writes checkpoints durably, in the background while training goes on."""
 
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from pathlib import Path
 
 from torch import Tensor
 
 from dalsegno.config.schema import CheckpointConfig
 from dalsegno.engine.parallel.cluster import Cluster
+from dalsegno.engine.save.frozen_weights import FrozenWeights
 from dalsegno.engine.save.tensor_files import safetensors_content
 from dalsegno.errors import DalsegnoError
 from dalsegno.runs import checkpoint as layout
-from dalsegno.runs.checkpoint import CheckpointState, Part
+from dalsegno.runs.checkpoint import Checkpoint, CheckpointState, FrozenFile, Part
 from dalsegno.runs.folder import RunFolder
 from dalsegno.runs.progress import Progress
 from dalsegno.runs.record import RunRecord
@@ -34,6 +36,7 @@ class CheckpointWriter:
         cluster: Cluster,
         config: CheckpointConfig,
         *,
+        resumed: Checkpoint | None,
         is_split: bool,
         on_saved: Callable[[], None],
     ) -> None:
@@ -45,10 +48,23 @@ class CheckpointWriter:
         self._group = cluster.new_host_group() if is_split else None
         self._thread = ThreadPoolExecutor(1, "checkpoint")
         self._pending: Future[None] | None = None
+        stores_frozen = cluster.is_main and not is_split
+        self._frozen = FrozenWeights(folder, resumed) if stores_frozen else None
+
+    def store_frozen(
+        self, weights: Mapping[str, Tensor], trained: Collection[Tensor]
+    ) -> FrozenFile | None:
+        """Which of these live weights the next checkpoint need not hold itself."""
+        self.wait()
+        try:
+            return self._frozen.store(weights, trained) if self._frozen else None
+        except OSError as error:
+            raise _unwritable(error, self._folder.checkpoints) from error
 
     def save(
         self,
         tensors: dict[Part, dict[str, Tensor]],
+        frozen: FrozenFile | None,
         progress: Progress,
         record: RunRecord,
         metrics_log: bytes,
@@ -56,7 +72,7 @@ class CheckpointWriter:
         """`tensors` are host copies, which the writer uses up."""
         self.wait()
         if self._cluster.is_main or self._is_split:
-            state = CheckpointState(progress=progress, record=record, files=[])
+            state = CheckpointState(progress=progress, record=record, files=[], frozen=frozen)
             state = state.model_copy(deep=True)
             self._pending = self._thread.submit(self._write, tensors, state, metrics_log)
             if not self._config.background:
@@ -99,6 +115,8 @@ class CheckpointWriter:
             if not self._cluster.is_main:
                 return
             write(layout.METRICS_FILE, metrics_log)
+            if state.frozen is not None:
+                digests[state.frozen.relative_path] = state.frozen.sha256
             state.files = sorted(digests)
             content = state.model_dump(mode="json")
             write(layout.STATE_FILE, versioned_json(content, layout.FORMAT_VERSION))
@@ -106,11 +124,15 @@ class CheckpointWriter:
             commit_folder(partial, destination)
         except OSError as error:
             shutil.rmtree(partial, ignore_errors=True)
-            raise DalsegnoError(
-                f"the checkpoint cannot be written: {error.strerror}",
-                path=destination,
-                remedy="Earlier checkpoints are intact. Make room, then give the same command.",
-            ) from error
+            raise _unwritable(error, destination) from error
         best = [step for _, step in state.progress.best]
         self._folder.prune_checkpoints(self._config.keep, also=best + state.progress.snapshots)
         self._on_saved()
+
+
+def _unwritable(error: OSError, path: Path) -> DalsegnoError:
+    return DalsegnoError(
+        f"the checkpoint cannot be written: {error.strerror}",
+        path=path,
+        remedy="Earlier checkpoints are intact. Make room, then give the same command.",
+    )

@@ -4,6 +4,7 @@ The library's own writer holds Python's global lock as it copies, which would st
 """
 
 import json
+from collections.abc import Iterator
 from functools import cache
 
 import numpy as np
@@ -16,6 +17,30 @@ _LENGTH_BYTES = 8
 
 def safetensors_content(tensors: dict[str, Tensor]) -> memoryview:
     """The file for these host tensors. It empties `tensors`, so memory holds each of them once."""
+    size = len(_layout(tensors)[0]) + sum(tensor.nbytes for tensor in tensors.values())
+    content, position = np.empty(size, np.uint8), 0
+    for chunk in safetensors_chunks(tensors):
+        content[position : position + len(chunk)] = np.frombuffer(chunk, np.uint8)
+        position += len(chunk)
+    return content.data
+
+
+def safetensors_chunks(tensors: dict[str, Tensor]) -> Iterator[bytes | memoryview]:
+    """The file in pieces, for tensors on any device. It empties `tensors` as it goes."""
+    header, names = _layout(tensors)
+    yield header
+    for name in names:
+        yield tensor_bytes(tensors.pop(name))
+
+
+def tensor_bytes(tensor: Tensor) -> memoryview:
+    if not tensor.nbytes:
+        return memoryview(b"")
+    return tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data
+
+
+def _layout(tensors: dict[str, Tensor]) -> tuple[bytes, list[str]]:
+    """The header, and the order of the tensors after it."""
     # Wide types come first, so that every tensor is aligned.
     names = sorted(tensors, key=lambda name: (-tensors[name].element_size(), name))
     entries, size = {}, 0
@@ -29,18 +54,7 @@ def safetensors_content(tensors: dict[str, Tensor]) -> memoryview:
         size += tensor.nbytes
     header = json.dumps(entries, separators=(",", ":")).encode()
     header += b" " * (-len(header) % _LENGTH_BYTES)
-    header = len(header).to_bytes(_LENGTH_BYTES, "little") + header
-
-    content = np.empty(len(header) + size, np.uint8)
-    position = len(header)
-    content[:position] = np.frombuffer(header, np.uint8)
-    for name in names:
-        tensor = tensors.pop(name)
-        if tensor.nbytes:
-            values = tensor.contiguous().view(-1).view(torch.uint8).numpy()
-            content[position : position + tensor.nbytes] = values
-            position += tensor.nbytes
-    return content.data
+    return len(header).to_bytes(_LENGTH_BYTES, "little") + header, names
 
 
 @cache

@@ -1,7 +1,7 @@
 """A recipe with its optimizers: takes one step at a time, and holds all of a run's tensors."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 
@@ -130,8 +130,13 @@ class Learner:
         """The whole recipe with the weights that would be exported."""
         return self.strategy.whole_recipe(self._average.weights if self._average else {})
 
-    def state_to_save(self) -> dict[Part, dict[str, Tensor]]:
-        """Host copies of this process's share of a checkpoint."""
+    def trained_parameters(self) -> list[Tensor]:
+        """Those that an optimizer would move now."""
+        held = (each for group in self._groups.values() for each in group.trainable())
+        return [each for each in held if each.requires_grad]
+
+    def state_to_save(self, stored: Collection[str] = ()) -> dict[Part, dict[str, Tensor]]:
+        """Host copies of this process's share of a checkpoint, without the `stored` weights."""
         training = [
             (f"optimizer/{group_name}/{key}", key.rpartition("/")[0], tensor)
             for group_name, group in self._groups.items()
@@ -140,7 +145,8 @@ class Learner:
         if self._average is not None:
             averages = self._average.weights.items()
             training += [(AVERAGE_PREFIX + name, name, tensor) for name, tensor in averages]
-        weights = [(name, name, tensor) for name, tensor in changing_state(self.recipe).items()]
+        state = changing_state(self.recipe)
+        weights = [(name, name, tensor) for name, tensor in state.items() if name not in stored]
         return {"weights": self._host_copies(weights), "training": self._host_copies(training)}
 
     def load_training_state(self, checkpoint: Checkpoint) -> None:

@@ -8,6 +8,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
+from dalsegno.engine.contract.modules import changing_state
 from dalsegno.engine.contract.source import Source
 from dalsegno.engine.contract.step import Step
 from dalsegno.engine.exactness.checks import ResumeChecks
@@ -136,9 +137,11 @@ class Loop:
     def save(self) -> None:
         self.writer.wait()  # before copying, so that host memory holds one copy at a time
         history = self.tracker.packed_history()
-        tensors = self.learner.state_to_save()
+        weights = changing_state(self.learner.recipe)
+        frozen = self.writer.store_frozen(weights, self.learner.trained_parameters())
+        tensors = self.learner.state_to_save(frozen.keys if frozen else ())
         tensors["training"].update(self.checks.state_to_save(self.progress.step))
-        self.writer.save(tensors, self.progress, self.record, history)
+        self.writer.save(tensors, frozen, self.progress, self.record, history)
         self._saved_at, self._saved_step = time.monotonic(), self.progress.step
         logger.debug("Saving step %d.", self.progress.step)
 
