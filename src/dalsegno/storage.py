@@ -213,7 +213,7 @@ def parse_versioned_json(text: bytes, path: Path | str, version: int) -> dict[st
         content = json.loads(text)
     except (ValueError, RecursionError) as error:
         raise _not_json(path, error) from error
-    found = content.pop("format_version", None) if isinstance(content, dict) else None
+    found = content.get("format_version") if isinstance(content, dict) else None
     if not isinstance(found, int):
         raise InputError(
             "it has no format version, so Dalsegno did not write it",

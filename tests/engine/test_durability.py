@@ -134,7 +134,7 @@ def test_deleted_logs_and_a_moved_folder(train, tmp_path):
 def test_a_later_format_is_refused_not_misread(train):
     run = train("run")
     for file in (run / "run.json", run / "model" / "config.json"):
-        file.write_text(file.read_text().replace('"format_version": 1', '"format_version": 2'))
+        file.write_text(file.read_text().replace('"format_version": ', '"format_version": 9'))
         with pytest.raises(InputError, match="Upgrade"):
             dalsegno.load(file.parent, trust_code=True)
 

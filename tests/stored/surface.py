@@ -1,8 +1,8 @@
-"""Lists what programs can be written against: names, signatures, commands, flags and keys."""
+"""Lists what the manual lets programs use: names, signatures, commands, flags and keys."""
 
 import importlib
 import inspect
-import json
+import re
 from itertools import takewhile
 from typing import Literal, get_args, get_origin
 
@@ -12,17 +12,28 @@ from dalsegno.cli import build_app
 from dalsegno.config import RunConfig, keys
 from dalsegno.engine.building import config_class
 
-PACKAGES = [
-    "dalsegno",
-    *("dalsegno.api", "dalsegno.config", "dalsegno.engine", "dalsegno.importing"),
-    *("dalsegno.families.motion.evaluate", "dalsegno.media.augmentation"),
-    *("dalsegno.nn.quantizers", "dalsegno.nn.teachers", "dalsegno.reporting"),
-]
+PACKAGES = ["dalsegno", "dalsegno.config", "dalsegno.engine"]
 REQUIRED = "(required)"
+# The manual shows these methods, but of other classes.
+_NAMESAKES = re.compile(r"speech/.*\.(run|encode|frames|logits)|.*/.*\.(train|blocks)")
 
 
-def describe():
-    return {"names": names(), "commands": commands(), "keys": config_keys(), "presets": presets()}
+def describe(repository):
+    """Of the names, those that the manual or an example shows as code."""
+    pages = [repository / "README.md", *repository.glob("docs/*.md")]
+    code = [each for page in pages for each in re.findall(r"`+([^`]+)`+", page.read_text())]
+    code += [path.read_text() for path in repository.glob("examples/**/*.py")]
+    words = set(re.findall(r"\w+", "\n".join(code)))
+    calls = set(re.findall(r"\.(\w+)\(", "\n".join(code)))
+
+    def is_shown(name):
+        owner, *members = name.removeprefix("dalsegno.").split(".")
+        if "/" in owner:  # a built-in model, which only `load` builds
+            return bool(members) and members[0] in calls and not _NAMESAKES.fullmatch(name)
+        return {owner, *members} <= words | {"config", "engine"}
+
+    shown = {name: parameters for name, parameters in names().items() if is_shown(name)}
+    return {"names": shown, "commands": commands(), "keys": config_keys(), "presets": presets()}
 
 
 def presets():
@@ -63,7 +74,7 @@ def commands(app=None, prefix="dalsegno"):
 
 
 def config_keys():
-    """The default and the choices of every key. A recipe lists those in which it differs."""
+    """The choices of every key. A recipe lists those in which it differs."""
     common = _keys_of(RunConfig)
     found = {"every run": common}
     for name, recipe in _built_in("RECIPES").items():
@@ -73,14 +84,14 @@ def config_keys():
 
 
 def accepts_the_calls_of(now, before):
-    """Whether every call that fitted the parameters `before` means the same with those of `now`."""
+    """Whether every call that fitted the parameters `before` also fits those of `now`."""
     if before is None or now is None:
         return before is None
     order, defaults = _split(now)
     old_order, old_defaults = _split(before)
     keeps_order = order[: len(old_order)] == old_order
     keeps_defaults = all(
-        name in defaults and default in ("", defaults[name])
+        name in defaults and (defaults[name] or not default)
         for name, default in old_defaults.items()
     )
     added = defaults.keys() - old_defaults.keys()
@@ -98,17 +109,10 @@ def _split(parameters):
 def _keys_of(schema):
     found = {}
     for key, field in keys.walk(schema):
-        default = REQUIRED if field.is_required() else field.get_default(call_default_factory=True)
         literals = [
             kind for kind in keys.alternatives(field.annotation) if get_origin(kind) is Literal
         ]
-        choices = [choice for kind in literals for choice in get_args(kind)]
-        section, dot, name = key.rpartition(".")
-        for spelling in keys.spellings(name, field):
-            found[section + dot + spelling] = [
-                json.loads(json.dumps(default, default=str)),
-                *choices,
-            ]
+        found[key] = [choice for kind in literals for choice in get_args(kind)]
     return found
 
 

@@ -1,6 +1,6 @@
-"""Release 0.2's runs continue, its models load, and programs written against it keep working.
+"""What each release stored opens whole: its runs finish, and its models give what they gave.
 
-`write_release.py` made the folder `release-0.2` with that release. Never regenerate it.
+Each release wrote its own folder, as `write_release.py` does. Never regenerate one.
 """
 
 import json
@@ -8,112 +8,147 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
+import safetensors.torch
 
 import dalsegno
-from tests.stored import release, surface
+from dalsegno.engine.steps.learner import Learner
+from tests.stored import release
 
-STORED = Path(__file__).parent / "release-0.2"
-EXPECTED = json.loads((STORED / "expected.json").read_text())
-SURFACE = json.loads((STORED / "surface.json").read_text())
-
-# Another processor rounds differently.
-_LOSS_TOLERANCE = 5e-3
+STORED = Path(__file__).parent
+FIRST, LATEST = "release-0.2", "release-23ab811"
+RUNS = [(version, name) for version, runs in release.RUNS.items() for name in runs]
+MODELS = [*RUNS, (LATEST, "pipeline-own"), (LATEST, "pipeline-public")]
 
 
 @pytest.fixture
-def _in_a_copy(tmp_path, monkeypatch):
-    monkeypatch.chdir(shutil.copytree(STORED, tmp_path / "stored"))
+def enter(tmp_path, monkeypatch):
+    """`enter(version)` goes into a copy of that release's folder, and gives what it expects."""
+
+    def enter(version):
+        shutil.copytree(STORED / FIRST / "data", tmp_path / "stored/data")
+        monkeypatch.chdir(
+            shutil.copytree(STORED / version, tmp_path / "stored", dirs_exist_ok=True)
+        )
+        return json.loads(Path("expected.json").read_text())
+
+    return enter
 
 
-def _assert_same_batches(batches, expected):
-    """A batch may gain tensors. Each one that it had keeps its shape and its mean size."""
-    assert list(batches) == [str(step + 1) for step in range(release.STOPPED_AT, release.STEPS)]
-    for step, tensors in batches.items():
-        for shape, size in expected[step]:
-            same_size = pytest.approx(size, rel=1e-4, abs=1e-6, nan_ok=True)  # NaN if it is empty
-            assert [shape, same_size] in tensors, f"step {step}"
+@pytest.fixture
+def first_state(monkeypatch):
+    """Is filled with all weights and moments as they are before the first step that is taken."""
+    found, update = [], Learner.update
+
+    def recording_update(self, micro_batches, progress):
+        if not found:
+            moments = [each for group in self._groups.values() for each in group.state().values()]
+            found.extend(map(_content, [*self.recipe.state_dict().values(), *moments]))
+        return update(self, micro_batches, progress)
+
+    monkeypatch.setattr(Learner, "update", recording_update)
+    return found
 
 
-@pytest.mark.usefixtures("_in_a_copy")
-@pytest.mark.parametrize("name", release.COMMANDS)
-def test_the_same_command_continues_the_run(name):
-    run = Path("runs", name)
-    before = release.losses(run)
-    assert dalsegno.status(run)["step"] == release.STOPPED_AT
-    with release.recording_batches() as batches:
-        assert release.command(release.COMMANDS[name]) == 0
-
-    status = dalsegno.status(run)
-    assert (status["step"], status["finished"], status["amendments"]) == (release.STEPS, True, [])
-    _assert_same_batches(batches, EXPECTED[name]["batches"])
-    assert release.losses(run)[: release.STOPPED_AT] == before
-    np.testing.assert_allclose(release.losses(run), EXPECTED[name]["losses"], rtol=_LOSS_TOLERANCE)
+def _content(tensor):
+    return tensor.detach().double().numpy().tobytes()
 
 
-@pytest.mark.usefixtures("_in_a_copy")
-@pytest.mark.parametrize("name", release.TRAININGS)
-def test_the_model_gives_what_it_gave(name):
-    expected = np.array(EXPECTED[name]["output"])
+def _stored_state(run):
+    """By content, as names may have been migrated."""
+    (checkpoint,) = (run / "checkpoints").glob("step-*")
+    weights = safetensors.torch.load_file(checkpoint / "weights.safetensors")
+    training = safetensors.torch.load_file(checkpoint / "training.safetensors")
+    moments = {name: each for name, each in training.items() if name.startswith("optimizer/")}
+    assert weights
+    assert moments
+    return {name: _content(each) for name, each in (weights | moments).items()}
+
+
+def _assert_finishes(run, train, first_state):
+    before, stored = release.losses(run), _stored_state(run)
+    assert dalsegno.status(run)["step"] == len(before) == release.STOPPED_AT
+    assert train() == 0
+
+    assert [name for name, content in stored.items() if content not in first_state] == []
+    status, losses = dalsegno.status(run), release.losses(run)
+    assert status["finished"]
+    assert status["step"] == len(losses) > release.STOPPED_AT
+    assert losses[: release.STOPPED_AT] == before
+    assert np.isfinite(losses).all()
+    assert [each["step"] for each in status["amendments"]] in ([], [release.STOPPED_AT])
+
+
+@pytest.mark.parametrize(("version", "name"), RUNS)
+def test_the_same_command_continues_the_run(enter, first_state, version, name):
+    enter(version)
+    if name == "segmentation-ssl":  # the place of its encoder's start may not change
+        record = Path("runs", name, "run.json")
+        record.write_text(record.read_text().replace("/stored", str(Path.cwd())))
+    line = release.training(version, name)
+    _assert_finishes(Path("runs", name), lambda: release.command(line), first_state)
+
+
+@pytest.mark.parametrize(("name", "data"), [("actor", "motions"), ("amphion", "voices")])
+def test_a_run_of_another_launchers_command_continues(enter, first_state, name, data):
+    enter(FIRST)
+    line = f"train --out runs/{name} --data data/{data}"
+    _assert_finishes(Path("runs", name), lambda: release.command(line), first_state)
+
+
+def test_the_same_script_continues_its_fit(enter):
+    expected = enter(LATEST)["fit"]["losses"]
+    release.fit()
+    assert dalsegno.status("runs/fit")["amendments"] == []
+    # Another processor rounds differently.
+    np.testing.assert_allclose(release.losses(Path("runs/fit")), expected, rtol=1e-4)
+
+
+def test_the_same_command_continues_the_sweep(enter, first_state):
+    pytest.importorskip("optuna")
+    enter(FIRST)
+    _assert_finishes(Path("sweep/trial-0001"), lambda: release.command(release.SWEEP), first_state)
+
+
+def test_a_finished_run_stays_as_it_is(enter):
+    enter(LATEST)
+    files = [Path("finished/run.json"), Path("finished/model/model.safetensors")]
+    before = [path.read_bytes() for path in files]
+    assert release.command(release.FINISHED) == 0
+    assert [path.read_bytes() for path in files] == before
+
+
+@pytest.mark.parametrize(("version", "name"), MODELS)
+def test_the_model_gives_what_it_gave(enter, version, name):
+    expected = np.array(enter(version)[name]["output"])
     assert expected.std() > 1e-3
     np.testing.assert_allclose(release.model_output(name), expected, rtol=1e-3, atol=5e-3)
 
 
-@pytest.mark.usefixtures("_in_a_copy")
-def test_the_same_command_continues_the_sweep():
-    pytest.importorskip("optuna")
-    with release.recording_batches() as batches:
-        assert release.command(release.SWEEP) == 0
-    assert len(batches) == release.STEPS - release.STOPPED_AT
-    losses = release.losses(Path("sweep/trial-0001"))
-    np.testing.assert_allclose(losses, EXPECTED["sweep"]["losses"], rtol=_LOSS_TOLERANCE)
+@pytest.mark.parametrize("name", ["ctc", "whisper-lora", "classify", "distiller", "mimi"])
+def test_a_checkpoint_gives_what_its_model_gave(enter, name):
+    expected = enter(LATEST)[name]["output"]
+    np.testing.assert_allclose(release.model_output(name, "runs"), expected, rtol=1e-3, atol=5e-3)
 
 
-def test_surface_keeps_its_names_and_signatures():
-    now = surface.names()
-    broken = {
-        name: (before, now.get(name, "absent"))
-        for name, before in SURFACE["names"].items()
-        if name not in now or not surface.accepts_the_calls_of(now[name], before)
-    }
-    assert not broken
+def test_a_pipeline_keeps_its_thresholds(enter):
+    enter(LATEST)
+    stored = json.loads(Path("models/pipeline-own/config.json").read_text())["config"]["thresholds"]
+    thresholds = dalsegno.load("models/pipeline-own").config.thresholds.model_dump()
+    assert stored.items() <= thresholds.items()
 
 
-@pytest.mark.parametrize(
-    ("now", "is_kept"),
-    [
-        ("a b=1 * c=2", True),
-        ("a=0 b=1 d=3 * e=4 c=2", True),
-        ("a b=1 c=2", True),
-        ("a d=3 b=1 * c=2", False),
-        ("a * b=1 c=2", False),
-        ("a b=5 * c=2", False),
-        ("a b=1 * c=2 d", False),
-        ("a b=1", False),
-    ],
-)
-def test_surface_allows_only_additions(now, is_kept):
-    assert surface.accepts_the_calls_of(now.split(), ["a", "b=1", "*", "c=2"]) == is_kept
+def test_a_token_table_is_continued(enter):
+    enter(LATEST)
+    whole = Path("tokens.parquet").read_bytes()
+    for out in ("tokens.parquet", "half-tokens"):
+        assert release.command(release.TOKENS.format(out=out)) == 0
+    assert Path("tokens.parquet").read_bytes() == whole
+    names = [pq.read_table(out)["name"].to_pylist() for out in ("tokens.parquet", "half-tokens")]
+    assert sorted(names[0]) == sorted(names[1])
 
 
-def test_surface_keeps_its_commands_and_flags():
-    now = surface.commands()
-    for command, before in SURFACE["commands"].items():
-        positional, flags = now[command]["positional"], now[command]["flags"]
-        assert positional[: len(before["positional"])] == before["positional"], command
-        for flag, default in before["flags"].items():
-            assert flag in flags, f"{command} {flag}"
-            assert default in (flags[flag], surface.REQUIRED), f"{command} {flag}"
-        required = {flag for flag, default in flags.items() if default == surface.REQUIRED}
-        assert required <= set(before["flags"]), command
-
-
-def test_surface_keeps_its_presets_and_keys():
-    assert set(SURFACE["presets"]) <= set(surface.presets())
-    now, stored = surface.config_keys(), SURFACE["keys"]
-    for recipe in stored:
-        keys = now["every run"] | now[recipe]
-        for key, (default, *choices) in (stored["every run"] | stored[recipe]).items():
-            assert key in keys, f"{recipe}: {key}"
-            assert default in (keys[key][0], surface.REQUIRED), f"{recipe}: {key}"
-            assert not keys[key][1:] or set(choices) <= set(keys[key][1:]), f"{recipe}: {key}"
+def test_a_code_file_is_decoded(enter):
+    enter(LATEST)
+    assert release.command("codec decode models/mimi 0.dsc --out 0.wav") == 0

@@ -25,13 +25,13 @@ from dalsegno.errors import Diverged, InputError
 from dalsegno.runs.changes import config_changes, describe
 from dalsegno.runs.folder import RunFolder
 from dalsegno.runs.lock import locked, require_unclaimed
-from dalsegno.runs.record import Monitor
+from dalsegno.runs.migrate import FORMAT_VERSION, migrate_config
+from dalsegno.runs.record import Monitor, RunRecord
 from dalsegno.runs.status import read_rows
 from dalsegno.storage import drop_torn_line, read_versioned_json, versioned_json, write_atomically
 
 logger = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
 _STUDY_NAME = "sweep"
 _DEFAULT_TRIALS = 20
 _TRIALS_BEFORE_PRUNING = 3
@@ -55,10 +55,16 @@ class Trials:
         return self.out / f"trial-{number:04d}"
 
     def settings(self, values: dict[str, Any]) -> Settings:
-        return resolve_settings(self.target, **self._options(values))
+        return resolve_settings(self.target, previous=self._first(), **self._options(values))
 
     def job(self, number: int, values: dict[str, Any]) -> Job:
-        return resolve_job(self.target, out=self.folder(number), **self._options(values))
+        out = self.folder(number)
+        return resolve_job(self.target, out=out, sibling=self._first(), **self._options(values))
+
+    def _first(self) -> RunRecord | None:
+        """All trials have its preset and defaults, whatever release trains them."""
+        folder = RunFolder(self.folder(0))
+        return folder.read_record() if folder.is_run() else None
 
     def _options(self, values: dict[str, Any]) -> dict[str, Any]:
         return {
@@ -114,7 +120,8 @@ def _record_or_compare(path: Path, first: Settings, space: Space) -> None:
         write_atomically(path, versioned_json(content, FORMAT_VERSION))
         return
     stored = read_versioned_json(path, FORMAT_VERSION)
-    changes = config_changes(stored["config"], first.config, resolved_too=True)
+    config = migrate_config(stored["config"], stored["format_version"])
+    changes = config_changes(config, first.config, resolved_too=True)
     if list(stored["space"].items()) != list(searched.items()):
         changes = {"the search": (stored["space"], searched)}
     if changes:

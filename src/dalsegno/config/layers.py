@@ -89,6 +89,20 @@ def build_config(schema: type[SectionT], layers: Sequence[Layer]) -> SectionT:
         raise _explain(first, schema, merged, layers) from None
 
 
+def with_defaults(base: Layer, config: Section, layers: Sequence[Layer]) -> dict[str, Any]:
+    """`base`, and under it the value that `config` has for each key that no layer sets."""
+    return _merge_mappings(_without(config.model_dump(mode="json"), merge(layers)), base.values)
+
+
+def _without(values: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    kept = {key: value for key, value in values.items() if key not in given}
+    for key in given:
+        is_section = isinstance(given[key], Mapping) and isinstance(values.get(key), Mapping)
+        if is_section and (inner := _without(values[key], given[key])):
+            kept[key] = inner
+    return kept
+
+
 def _merge_mappings(lower: Mapping[str, Any], upper: Mapping[str, Any]) -> dict[str, Any]:
     merged = dict(lower)
     for key, value in upper.items():

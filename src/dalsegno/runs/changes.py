@@ -57,16 +57,18 @@ def describe(changes: Changes) -> str:
     return "\n".join(f"  {key}: {before} -> {after}" for key, (before, after) in changes.items())
 
 
+def due_to_release(previous: RunRecord, changes: Changes) -> Changes:
+    """Those that may follow from nothing but how an earlier release read or pinned things."""
+    names = {f"the weights of {name}" for name in previous.unpinned}
+    if "data" in previous.unpinned:
+        names |= {"the train data", "the val data"}
+    return {name: change for name, change in changes.items() if name in names}
+
+
 def refusal(changes: Changes) -> InputError:
-    remedy = "Undo the change, choose another --out, or pass --amend to apply it from here on."
-    if any(key.endswith(" data") for key in changes):
-        remedy += (
-            " If the files are as they were, an earlier release misread their splits or columns:"
-            " `dalsegno check` shows how they are read now."
-        )
     return InputError(
         f"this would change the run:\n{describe(changes)}",
-        remedy=remedy,
+        remedy="Undo the change, choose another --out, or pass --amend to apply it from here on.",
     )
 
 

@@ -21,6 +21,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from dalsegno.errors import InputError
+from dalsegno.runs.migrate import FORMAT_VERSION, RunStep, migrate_weights
 from dalsegno.runs.progress import Progress
 from dalsegno.runs.record import Metrics, RunRecord, Stored
 from dalsegno.storage import digest_file, read_patiently, read_versioned_json
@@ -28,7 +29,6 @@ from dalsegno.storage import digest_file, read_patiently, read_versioned_json
 if TYPE_CHECKING:
     from torch import Tensor
 
-FORMAT_VERSION = 1
 STATE_FILE = "state.json"
 METRICS_FILE = "metrics.jsonl.gz"
 CHECKSUMS_FILE = "checksums.sha256"
@@ -94,6 +94,7 @@ class Checkpoint:
         """Read and verify the state alone."""
         _verify(path, [STATE_FILE])
         content = read_versioned_json(path / STATE_FILE, FORMAT_VERSION)
+        content["record"]["format_version"] = content["format_version"]
         return cls(path, CheckpointState.model_validate(content))
 
     @classmethod
@@ -125,9 +126,8 @@ class Checkpoint:
 
         pieces: dict[str, list[Tensor]] = {}
         for file in sorted(name for name in self.state.files if name.startswith(part)):
-            for name, piece in read_patiently(
-                safetensors.torch.load_file, self.path / file
-            ).items():
+            stored = read_patiently(safetensors.torch.load_file, self.path / file)
+            for name, piece in self._migrated(stored).items():
                 if name.startswith(prefix):
                     pieces.setdefault(name, []).append(piece)
         # The clone lets go of the mapped file, which retention will delete.
@@ -145,7 +145,11 @@ class Checkpoint:
         if (frozen := self.state.frozen) is None:
             return {}
         stored = read_patiently(safetensors.torch.load_file, self.path / frozen.relative_path)
-        return {name: stored[key] for name, key in frozen.keys.items()}
+        return self._migrated({name: stored[key] for name, key in frozen.keys.items()})
+
+    def _migrated(self, tensors: dict[str, "Tensor"]) -> dict[str, "Tensor"]:
+        record = self.state.record
+        return migrate_weights(tensors, record.format_version, RunStep, record.config["recipe"])
 
 
 def _verify(folder: Path, names: list[str]) -> None:

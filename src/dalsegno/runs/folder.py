@@ -19,7 +19,8 @@ from dalsegno.runs.checkpoint import (
     frozen_files_in,
     step_of,
 )
-from dalsegno.runs.record import FORMAT_VERSION, RunRecord
+from dalsegno.runs.migrate import FORMAT_VERSION
+from dalsegno.runs.record import RunRecord
 from dalsegno.storage import (
     Damaged,
     read_patiently,
@@ -82,6 +83,8 @@ class RunFolder:
     def write_record(self, record: RunRecord, *, with_config: bool = True) -> None:
         """`config.yaml` is slow to write, and does not change between two starts."""
         content = versioned_json(record.model_dump(mode="json"), FORMAT_VERSION)
+        if with_config:  # it has no version of its own, so it must never be older than the record
+            self.config_file.unlink(missing_ok=True)
         write_atomically(self.record_file, content)
         if with_config:
             write_atomically(self.config_file, dump_yaml(record.config).encode())

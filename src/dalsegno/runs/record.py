@@ -2,11 +2,10 @@
 
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from dalsegno.config.duration import Duration, Interval, in_steps
-
-FORMAT_VERSION = 1
+from dalsegno.runs.migrate import FORMAT_VERSION, migrate_record
 
 Metrics = dict[str, Any]
 
@@ -122,7 +121,7 @@ class Outcome(Stored):
 class RunRecord(Stored):
     id: str
     base: dict[str, Any]
-    """The preset as it was at the start, so that a later release cannot change a run."""
+    """The preset and the defaults as they were at the start, so that later ones change no run."""
     preset_config: dict[str, Any]
     """Every key as the preset alone would have it; empty without a preset."""
     config: dict[str, Any]
@@ -145,6 +144,17 @@ class RunRecord(Stored):
     started: bool = False
     """Whether a checkpoint was ever complete. From then on the run never starts afresh."""
     outcome: Outcome | None = None
+    unpinned: list[str] = []
+    """`data`, or frozen networks, which an earlier release fingerprinted in another way."""
+    format_version: int = Field(default=FORMAT_VERSION, exclude=True)
+    """Of the file that it was read from."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _migrate(cls, content: Any) -> Any:
+        if not isinstance(content, dict):
+            return content
+        return migrate_record(content, content.get("format_version", FORMAT_VERSION))
 
     @property
     def exact(self) -> bool | None:

@@ -111,7 +111,7 @@ def model_of_run(record: RunRecord, checkpoint: Checkpoint, *, trust_code: bool)
 
 def load_pinned(recipe: Recipe, names: list[str], pinned: dict[str, str]) -> None:
     for name, fingerprint in load_frozen(recipe, names).items():
-        if fingerprint != pinned.get(name):
+        if fingerprint != pinned.get(name, fingerprint):
             raise InputError(
                 f"the weights of {name} are not the ones that the model was trained with",
                 remedy="Put back the model that the config names for it.",

@@ -13,7 +13,8 @@ from pydantic import ValidationError
 from dalsegno.data.stores import connect
 from dalsegno.errors import InputError
 from dalsegno.runs import checkpoint as layout
-from dalsegno.runs.record import FORMAT_VERSION, RunRecord
+from dalsegno.runs.migrate import FORMAT_VERSION
+from dalsegno.runs.record import RunRecord
 from dalsegno.storage import PARTIAL_SUFFIX, LaterFormat, parse_versioned_json
 
 RECORD_FILE = "run.json"
@@ -42,10 +43,9 @@ class Remote:
         states = (f"{checkpoint_folder(step)}/{layout.STATE_FILE}" for step in sorted(steps)[::-1])
         for name in (RECORD_FILE, *states):
             if (content := self.read(name)) is not None:
-                version = FORMAT_VERSION if name == RECORD_FILE else layout.FORMAT_VERSION
                 try:
-                    values = parse_versioned_json(content, f"{self.url}/{name}", version)
-                    return RunRecord.model_validate(values.get("record", values))
+                    values = parse_versioned_json(content, f"{self.url}/{name}", FORMAT_VERSION)
+                    return RunRecord.model_validate(values | values.get("record", {}))
                 except LaterFormat:
                     raise
                 except (InputError, ValidationError):

@@ -27,8 +27,9 @@ from dalsegno.runs.checkpoint import (
     frozen_files_in,
 )
 from dalsegno.runs.folder import RunFolder
+from dalsegno.runs.migrate import FORMAT_VERSION
 from dalsegno.runs.progress import Progress
-from dalsegno.runs.record import FORMAT_VERSION, RunRecord
+from dalsegno.runs.record import RunRecord
 from dalsegno.storage import versioned_json
 
 logger = logging.getLogger(__name__)

@@ -68,6 +68,23 @@ def continued_timeline(
     return timeline, {}
 
 
+def rescaled_timeline(
+    config: RunConfig, before: Timeline, steps_per_epoch: int, step: int
+) -> Timeline:
+    """For the same data in other batches: the run stays as far into its epoch as it was.
+
+    `config` is the one that `before` was made for.
+    """
+    if steps_per_epoch == before.steps_per_epoch:
+        return before
+    epoch, batch = before.locate(step)
+    timeline = before.model_copy(update={"steps_per_epoch": steps_per_epoch, "first_epoch": epoch})
+    timeline.first_step = step - batch * steps_per_epoch // before.steps_per_epoch
+    timeline.total_steps = _last_step(config, timeline)
+    timeline.horizon = max(before.horizon * timeline.total_steps // before.total_steps, 1)
+    return timeline
+
+
 def other_environment(previous: RunRecord, record: RunRecord) -> list[str]:
     return [
         f"{name} was {previous.environment.get(name)} and is {value}"

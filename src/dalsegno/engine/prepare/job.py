@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from dalsegno.config.layers import (
     merge,
     nest,
     override_layer,
+    with_defaults,
 )
 from dalsegno.config.presets import preset_files, preset_layer
 from dalsegno.config.schema import RunConfig
@@ -27,6 +28,7 @@ from dalsegno.errors import InputError, suggest
 from dalsegno.runs.checkpoint import Checkpoint, is_checkpoint
 from dalsegno.runs.folder import RunFolder
 from dalsegno.runs.lock import require_unclaimed
+from dalsegno.runs.migrate import migrate_config
 from dalsegno.runs.record import RunRecord
 
 Target = str | os.PathLike[str] | Mapping[str, Any] | type[Recipe]
@@ -74,7 +76,9 @@ def resolve_job(
     branch: Path | None = None,
     amend: bool = False,
     trust_code: bool = False,
+    sibling: RunRecord | None = None,
 ) -> Job:
+    """A new run takes the preset and the defaults of `sibling`, as the trials of a sweep do."""
     if from_model is not None and branch is not None:
         raise InputError("--from and --branch exclude each other", remedy="Pass one of them.")
     folder = RunFolder(out)
@@ -86,6 +90,7 @@ def resolve_job(
         # Users may edit config.yaml; what they change is judged like any other change.
         if target is None and folder.config_file.exists():
             stored = file_layer(folder.config_file)
+            stored = replace(stored, values=migrate_config(stored.values, previous.format_version))
         if not previous.started and previous.origin and not (from_model or branch):
             origin = Path(previous.origin.path)
             from_model, branch = (
@@ -106,7 +111,7 @@ def resolve_job(
         data=data,
         size=size,
         overrides=overrides,
-        previous=previous,
+        previous=previous or sibling,
         stored=stored,
         from_model=from_model,
         trust_code=trust_code,
@@ -128,7 +133,10 @@ def resolve_settings(
     from_model: Path | None = None,
     trust_code: bool = False,
 ) -> Settings:
-    """Preset, size, the `--from` model's architecture, the user's file, then overrides."""
+    """Preset, size, the `--from` model's architecture, the user's file, then overrides.
+
+    A run that goes on has the preset and the defaults that it started with.
+    """
     known = previous.config if previous else {}
     stored = stored or Layer(known, "the run's config")
     own = stored if target is None else _target_layer(target)
@@ -165,7 +173,8 @@ def resolve_settings(
     elif known and not _names_data(layers[1:]):
         places = {key: known["data"][key] for key in _DATA_PLACES if key in known["data"]}
         layers.insert(1, Layer({"data": places}))
-    return Settings(recipe_class, build_config(schema, layers), base.values)
+    config = build_config(schema, layers)
+    return Settings(recipe_class, config, with_defaults(base, config, layers))
 
 
 def _mirror_url(target: Target | None, overrides: Overrides) -> str | None:

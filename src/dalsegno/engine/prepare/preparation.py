@@ -172,10 +172,18 @@ def carry_over(
     """Make the new record a continuation of `previous` from `step`, or refuse."""
     record = prepared.record
     changes = {**changes, **run_changes.content_changes(previous, record)}
+    excused = run_changes.due_to_release(previous, changes)
+    changes = {name: change for name, change in changes.items() if name not in excused}
+    timeline, steps_per_epoch = previous.timeline, record.timeline.steps_per_epoch
+    if "data" in previous.unpinned and "train.batch_size" not in changes:
+        began = type(job.settings.config).model_validate(previous.config)
+        timeline = continuity.rescaled_timeline(began, timeline, steps_per_epoch, step)
+        if timeline != previous.timeline:
+            excused["the steps of an epoch"] = (previous.timeline.steps_per_epoch, steps_per_epoch)
     record.timeline, length_changes = continuity.continued_timeline(
         job.settings.config,
-        previous.timeline,
-        record.timeline.steps_per_epoch,
+        timeline,
+        steps_per_epoch,
         step,
         restarts_epoch="the train data" in changes or "train.batch_size" in changes,
     )
@@ -185,9 +193,27 @@ def carry_over(
     record.restarts = [restart.model_copy() for restart in previous.restarts]
     record.base, record.origin = previous.base, previous.origin
     record.amendments = list(previous.amendments)
+    if excused:
+        _warn_of_other_release(excused, step)
     if changes:
         logger.info("Amended from step %d on:\n%s", step, run_changes.describe(changes))
-        record.amendments.append(Amendment(step=step, changes=changes))
+    if changes or excused:
+        record.amendments.append(Amendment(step=step, changes=excused | changes))
+
+
+def _warn_of_other_release(changes: run_changes.Changes, step: int) -> None:
+    logger.warning(
+        "An earlier release began this run, and read or pinned these differently. Check that they "
+        "are still the same files. The run is amended from step %d on:\n%s",
+        step,
+        run_changes.describe(changes),
+    )
+    if "the val data" in changes:
+        logger.warning(
+            "What is held out now may have been trained on before step %d, so validation scores "
+            "may flatter this run. Judge it on a test split.",
+            step,
+        )
 
 
 def _with_cause(refusal: InputError, job: Job, prepared: Prepared) -> InputError:

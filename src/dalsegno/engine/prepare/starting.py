@@ -113,8 +113,11 @@ class Starter:
         train, before = self._config.train, previous.config["train"]
         if (train.steps, train.epochs) != (before["steps"], before["epochs"]):
             return False
-        data = self._config.data.path
-        if self._config.data.is_gone and str(data) == previous.config["data"]["path"]:
+        is_moved = str(self._config.data.path) != str(previous.config["data"]["path"])
+        is_unpinned = bool(previous.unpinned) and not self._job.amend
+        if is_unpinned and is_moved:
+            logger.warning("An earlier release finished this run, so its data is not compared.")
+        if is_unpinned or (self._config.data.is_gone and not is_moved):
             return not run_changes.config_changes(previous.config, self._config)
         step = previous.outcome.step if previous.outcome else 0
         record = self._prepare_from(previous, step, amend=self._job.amend).record

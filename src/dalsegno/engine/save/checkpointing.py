@@ -16,6 +16,7 @@ from dalsegno.errors import DalsegnoError
 from dalsegno.runs import checkpoint as layout
 from dalsegno.runs.checkpoint import Checkpoint, CheckpointState, FrozenFile, Part
 from dalsegno.runs.folder import RunFolder
+from dalsegno.runs.migrate import FORMAT_VERSION
 from dalsegno.runs.progress import Progress
 from dalsegno.runs.record import RunRecord
 from dalsegno.storage import (
@@ -119,7 +120,7 @@ class CheckpointWriter:
                 digests[state.frozen.relative_path] = state.frozen.sha256
             state.files = sorted(digests)
             content = state.model_dump(mode="json")
-            write(layout.STATE_FILE, versioned_json(content, layout.FORMAT_VERSION))
+            write(layout.STATE_FILE, versioned_json(content, FORMAT_VERSION))
             write_synced(partial / layout.CHECKSUMS_FILE, layout.checksum_listing(digests))
             commit_folder(partial, destination)
         except OSError as error:

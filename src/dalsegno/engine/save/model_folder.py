@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 import safetensors.torch
-from pydantic import ValidationError
+from pydantic import Field, ValidationError, model_validator
 
 from dalsegno import catalog
 from dalsegno.config.keys import declared_config_class
@@ -15,6 +15,7 @@ from dalsegno.engine.contract.state import as_state_dict, make_room, tensor_stat
 from dalsegno.engine.randomness import seeded
 from dalsegno.engine.save.model_card import model_card
 from dalsegno.errors import InputError
+from dalsegno.runs.migrate import FORMAT_VERSION, ModelStep, migrate_description, migrate_weights
 from dalsegno.runs.record import Stored
 from dalsegno.storage import (
     Damaged,
@@ -25,7 +26,6 @@ from dalsegno.storage import (
     write_synced,
 )
 
-FORMAT_VERSION = 1
 CONFIG_FILE = "config.json"
 WEIGHTS_FILE = "model.safetensors"
 
@@ -35,6 +35,12 @@ class Description(Stored):
     config: dict[str, Any]
     checksums: dict[str, str]
     provenance: Provenance | None
+    format_version: int = Field(default=FORMAT_VERSION, exclude=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _migrate(cls, content: dict[str, Any]) -> dict[str, Any]:
+        return migrate_description(content, content.get("format_version", FORMAT_VERSION))
 
 
 def save_model(model: Model, folder: Path) -> None:
@@ -76,6 +82,7 @@ def read_model(folder: Path, *, trust_code: bool) -> Model:
     names = dict.fromkeys([WEIGHTS_FILE, *description.checksums])
     files = {name: _read_verified(folder, name, description) for name in names}
     weights = safetensors.torch.load(files.pop(WEIGHTS_FILE))
+    weights = migrate_weights(weights, description.format_version, ModelStep, description.kind)
     with seeded("load"):
         model = model_class.rebuild(config, files)
     make_room(model, weights)
