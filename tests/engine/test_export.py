@@ -40,6 +40,16 @@ class DependsOnTracedLength(Recurrent):
         return waveform * (2 if waveform.shape[1] > 20 else 1)
 
 
+class LogOfPower(Recurrent):
+    def forward(self, waveform):
+        return (waveform.square() + 1e-8).log()
+
+
+class LosesItsFloor(Recurrent):
+    def forward(self, waveform):
+        return (waveform.abs() + (1e-12 if torch.compiler.is_exporting() else 1e-8)).log()
+
+
 def noise(batch, length):
     return [torch.randn(batch, length)]
 
@@ -69,6 +79,18 @@ def test_a_graph_that_is_wrong_at_another_length_is_not_written(tmp_path):
     with pytest.raises(DalsegnoError, match="length 11 is off by"):
         export_model(DependsOnTracedLength(), tmp_path / "out", "onnx")
     assert not list(tmp_path.iterdir())
+
+
+def test_a_small_constant_stays_in_the_graph(tmp_path):
+    export_model(LogOfPower(), tmp_path / "out", "onnx")
+    session = onnxruntime.InferenceSession(tmp_path / "out/model.onnx")
+    (levels,) = session.run(None, {"waveform": np.zeros((1, 9), np.float32)})
+    np.testing.assert_allclose(levels, np.log(1e-8), rtol=1e-6)
+
+
+def test_a_graph_that_is_wrong_only_in_silence_is_not_written(tmp_path):
+    with pytest.raises(DalsegnoError, match="on silence and quiet speech is off by"):
+        export_model(LosesItsFloor(), tmp_path / "out", "onnx")
 
 
 def test_a_format_that_the_model_lacks_is_refused_with_those_that_it_has(tmp_path):

@@ -16,7 +16,9 @@ pytestmark = pytest.mark.slow
 
 @pytest.fixture
 def speech(sample_data):
-    return read_audio(sample_data("diarization/segmentation") / "test/test-0.flac", 16_000)[:52_345]
+    """Loud, then silent, then quiet: the last two reach the floor under a logarithm."""
+    audio = read_audio(sample_data("diarization/segmentation") / "test/test-0.flac", 16_000)
+    return audio[:52_344] * np.float32([1, 0, 0.003]).repeat(17_448)
 
 
 def test_a_segmenter(tiny_run, speech, cli, tmp_path):

@@ -1,10 +1,12 @@
-"""Traces a model's functions to ONNX, and checks the files with onnxruntime at other shapes."""
+"""Traces a model's functions to ONNX, and checks the files with onnxruntime on other inputs."""
 
 import logging
+import statistics
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import cycle
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
@@ -24,6 +26,9 @@ _TRACED_BATCH = 2
 _CHECKED_BATCHES = (1, 3)
 _MOST_FLIPS = 0.02
 """The share of integer outputs that may differ, as rounding can tip the choice of a code."""
+_USUAL_RATE = 16_000
+_QUIET_GAIN = 0.01
+_NUDGE = 1e-9
 _REMEDY = "Nothing was written. Please report this, with the model's config."
 
 
@@ -46,6 +51,8 @@ class OnnxGraph:
     """The largest error allowed in an output, as a share of its largest value."""
     reference: Callable[..., Tensor | Sequence[Tensor]] | None = None
     """What the file must agree with, if `function` is a rewrite for the sake of tracing."""
+    quiet_example: Callable[[int], Sequence[Tensor]] | None = None
+    """length -> the arguments for `quiet_audio`. An input of (batch, `samples`) needs none."""
 
 
 @runtime_checkable
@@ -71,13 +78,26 @@ def write_graph(model: nn.Module, graph: OnnxGraph, path: Path) -> None:
     traced_length, *checked_lengths = graph.lengths
     with torch.no_grad(), seeded("export"):
         program = _trace(model, graph, graph.example(_TRACED_BATCH, traced_length), path.name)
+        _simplify(program.model)
         program.model.metadata_props.update({k: str(v) for k, v in graph.metadata.items()})
         for node in program.model.graph.all_nodes():
             node.metadata_props.clear()  # stack traces, with the paths of this installation
         program.save(path)
-        _check(graph, path, checked_lengths)
+        _check(graph, path)
     lengths = " and ".join(f"{length:,}" for length in checked_lengths)
     logger.info("%s agrees with the model under onnxruntime at lengths %s.", path.name, lengths)
+
+
+def quiet_audio(samples: int, rate: int) -> Tensor:
+    """(2, samples): faint speech with a pause, and silence. Noise never reaches a log's floor."""
+    from dalsegno.media.audio import synthetic_speech  # scipy.signal is slow to import
+
+    rng = np.random.default_rng(0)
+    speech = synthetic_speech.speak("aeiou", synthetic_speech.Voice.draw(rng), rate, rng)
+    audio = np.zeros((2, samples), np.float32)
+    audio[0] = _QUIET_GAIN * np.resize(speech, samples)
+    audio[0, samples // 3 : samples // 2] = 0
+    return torch.from_numpy(audio)
 
 
 def _trace(model: nn.Module, graph: OnnxGraph, inputs: Sequence[Tensor], name: str) -> Any:
@@ -95,6 +115,7 @@ def _trace(model: nn.Module, graph: OnnxGraph, inputs: Sequence[Tensor], name: s
                 dynamic_shapes=(varying,),
                 opset_version=_OPSET,
                 dynamo=True,
+                optimize=False,
                 verbose=False,
             )
     except torch.onnx.OnnxExporterError as error:
@@ -102,27 +123,60 @@ def _trace(model: nn.Module, graph: OnnxGraph, inputs: Sequence[Tensor], name: s
         raise DalsegnoError(f"{name} cannot be traced: {reason}", remedy=_REMEDY) from error
 
 
-def _check(graph: OnnxGraph, path: Path, lengths: Sequence[int]) -> None:
+def _simplify(model: Any) -> None:
+    """Only in exact ways. onnxscript's full optimizer takes `x + 1e-8` for `x`, and drops it."""
+    from onnxscript import optimizer
+
+    optimizer.inline(model)
+    optimizer.fold_constants(model, onnx_shape_inference=True)
+    optimizer.remove_unused_nodes(model)
+
+
+def _cases(graph: OnnxGraph) -> Iterator[tuple[str, Sequence[Tensor]]]:
+    for batch, length in zip(cycle(_CHECKED_BATCHES), graph.lengths[1:]):
+        yield f"at batch size {batch} and length {length:,}", graph.example(batch, length)
+    case, length = "on silence and quiet speech", statistics.median_low(graph.lengths)
+    if graph.quiet_example is not None:
+        yield case, graph.quiet_example(length)
+    elif [tuple(axes) for axes in graph.inputs.values()] == [("batch", "samples")]:
+        yield case, [quiet_audio(length, int(graph.metadata.get("sample_rate", _USUAL_RATE)))]
+
+
+def _check(graph: OnnxGraph, path: Path) -> None:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
     options.log_severity_level = 4  # its errors are raised too
-    for number, length in enumerate(lengths):
-        batch = _CHECKED_BATCHES[number % len(_CHECKED_BATCHES)]
-        inputs = graph.example(batch, length)
+    for condition, inputs in _cases(graph):
         feed = {name: each.numpy() for name, each in zip(graph.inputs, inputs, strict=True)}
-        case = f"{path.name} at batch size {batch} and length {length:,}"
+        case = f"{path.name} {condition}"
         try:
             session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
             found = session.run(list(graph.outputs), feed)
         except Exception as error:  # onnxruntime's errors have no base class of their own
             raise DalsegnoError(f"onnxruntime fails on {case}: {error}", remedy=_REMEDY) from error
-        expected = (graph.reference or graph.function)(*inputs)
-        expected = [expected] if isinstance(expected, Tensor) else expected
-        for name, values, wanted in zip(graph.outputs, found, expected, strict=True):
-            if fault := _difference(values, wanted.numpy(), graph.tolerance):
+        expected = _expected(graph, inputs)
+        for number, (name, values) in enumerate(zip(graph.outputs, found, strict=True)):
+            wanted = expected[number]
+            if wanted.dtype.kind != "f" and values.shape == wanted.shape:
+                values = np.where(_is_tied(graph, inputs, number), wanted, values)
+            if fault := _difference(values, wanted, graph.tolerance):
                 raise DalsegnoError(f"the output {name} of {case} {fault}", remedy=_REMEDY)
+
+
+def _expected(graph: OnnxGraph, inputs: Sequence[Tensor]) -> list[np.ndarray]:
+    outputs = (graph.reference or graph.function)(*inputs)
+    return [each.numpy() for each in ([outputs] if isinstance(outputs, Tensor) else outputs)]
+
+
+def _is_tied(graph: OnnxGraph, inputs: Sequence[Tensor], output: int) -> np.ndarray:
+    """Where the model's own choice hangs on rounding, as when silence is as near to every code."""
+    above, below = (
+        _expected(graph, [x + nudge if x.is_floating_point() else x for x in inputs])[output]
+        for nudge in (_NUDGE, -_NUDGE)
+    )
+    return above != below
 
 
 def _difference(found: np.ndarray, expected: np.ndarray, tolerance: float) -> str | None:

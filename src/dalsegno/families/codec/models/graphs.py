@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from dalsegno.engine.export import OnnxGraph
+from dalsegno.engine.export.graphs import quiet_audio
 from dalsegno.families.codec.models.blocks import BlockCodec
 from dalsegno.families.codec.networks.quantizer import ABSENT
 
@@ -63,5 +64,6 @@ def codec_graphs(codec: BlockCodec) -> dict[str, OnnxGraph]:
             lengths=frames,
             metadata=metadata,
             reference=decode_as_usual,
+            quiet_example=lambda length: encode(quiet_audio(length * codec.hop, codec.sample_rate)),
         ),
     }
