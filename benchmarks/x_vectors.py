@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from dalsegno.families.diarization.config.thresholds import USUAL
+from dalsegno.families.diarization.config.thresholds import Thresholds
 from dalsegno.families.diarization.models.clustering.agglomerative import SpeakerCount
 from dalsegno.families.diarization.models.clustering.counting import Voices
 from dalsegno.families.diarization.models.clustering.plda import Plda
@@ -39,7 +39,7 @@ def scores(folder: Path, count: SpeakerCount) -> Iterator[tuple[str, int, float]
         between=stored["plda_psi"],
     )
     for name, key, model in (("no PLDA", "raw", None), ("their PLDA", "lda", plda)):
-        labels = Voices(stored[key], ends - starts).cluster(USUAL, count, model)
+        labels = Voices(stored[key], ends - starts).cluster(Thresholds(), count, model)
         found = [Turn(a, b, str(label)) for a, b, label in zip(starts, ends, labels, strict=True)]
         errors = count_errors(reference, found, collar=0.25, skip_overlap=True)
         yield name, labels.max() + 1, errors.der

@@ -135,8 +135,7 @@ def _data(translation: Translation) -> None:
         translation.set("data.length", "fixed")
         translation.set("evaluate.durations", [])
         return
-    is_legacy = translation.options.legacy
-    if frames > 0 and not is_legacy:
+    if frames > 0:
         translation.set("data.length", "fixed")
         translation.notes.append(
             f"num_frames is {frames}, so as in ACTOR every window has that length. To train on "
@@ -144,7 +143,7 @@ def _data(translation: Translation) -> None:
         )
         return
     translation.set("data.length", "whole" if frames == -1 else "random")
-    if "num_frames" in foreign.entries and not is_legacy:
+    if "num_frames" in foreign.entries:
         translation.set("data.max_frames", MAX_FRAMES)  # without max_len, the clip is the limit
     for key, native in {"min_len": "data.min_frames", "max_len": "data.max_frames"}.items():
         if (limit := foreign.get(key, Whole, -1)) > 0:

@@ -88,7 +88,7 @@ def translate(arguments: Sequence[str], options: Options) -> list[Translation]:
     if (checkpoint := foreign.get("pretrained_checkpoint", Text, "")).endswith(".pt"):
         keys = (*_SHAPES, "sandwich_norm", "attn_types", "*_dropout")
         foreign.ignore("the checkpoint gives the architecture", *keys)
-        if Path(checkpoint).is_file() and not options.legacy:
+        if Path(checkpoint).is_file():
             _lay_stored_weight(translation, Path(checkpoint))
     else:
         _model(translation)
@@ -139,7 +139,7 @@ def _folder(translation: Translation) -> None:
     foreign, options = translation.foreign, translation.options
     folder = foreign.get("checkpoint_output_dir", Text)
     translation.out = options.out or Path(folder or "output/ckpt")
-    if folder != "" or options.out or options.legacy or foreign.get("compile_only", bool):
+    if folder != "" or options.out or foreign.get("compile_only", bool):
         return
     if launched_processes() is not None:
         cause = "checkpoint_output_dir is empty, and several processes need a folder to share"

@@ -47,7 +47,7 @@ def plan_takeover(translation: Translation) -> None:
     origin = translation.origin
     if origin is None or not translation.resumes or not needs_import(origin):
         return
-    translation.set("train.take_over", not translation.options.legacy)
+    translation.set("train.take_over", True)
     if translation.native()[1].train.take_over:
         overrides = [*origin.import_options.get("overrides", ()), "train.take_over=true"]
         whole = Weights(origin.path, {**origin.import_options, "overrides": overrides})

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import dalsegno
-from dalsegno.compat.legacy import translate_as_begun
 from dalsegno.compat.origins import (
     needs_import,
     own_model,
@@ -29,15 +28,10 @@ logger = logging.getLogger(__name__)
 def translate(launcher: str, arguments: Sequence[str], options: Options) -> list[Translation]:
     """The runs that a command line asks for, validated. Keys without effect are listed."""
     module = importlib.import_module(f"dalsegno.compat.{launcher}")
-
-    def validated(options: Options) -> list[Translation]:
-        translations: list[Translation] = module.translate(arguments, options)
-        for translation in translations:
-            plan_takeover(translation)
-            translation.native()
-        return translations
-
-    translations = translate_as_begun(validated, options)
+    translations: list[Translation] = module.translate(arguments, options)
+    for translation in translations:
+        plan_takeover(translation)
+        translation.native()
     unused: dict[str, str] = {}
     for translation in translations:
         unused |= translation.foreign.unused()

@@ -27,8 +27,6 @@ class Options:
     size: str | None = None
     overrides: Sequence[str] = ()
     amend: bool = False
-    legacy: bool = False
-    """Read the command line as release 0.2 did, for a run that was begun so."""
 
 
 @dataclass(frozen=True)

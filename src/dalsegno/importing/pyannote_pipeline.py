@@ -80,6 +80,9 @@ def _thresholds(options: Stated, fitted: Stated) -> dict[str, Any]:
     clustering = fitted["clustering"]
     thresholds = {
         "window_hops": round(1 / step),
+        "embed": "windows",
+        "method": "agglomerative",
+        "linkage": "centroid",
         "segmentation": fitted["segmentation"].get("threshold", float, 0.5),
         "min_gap_seconds": fitted["segmentation"].get("min_duration_off", float, 0.0),
         "clustering": clustering.get("threshold", float),
@@ -91,9 +94,8 @@ def _thresholds(options: Stated, fitted: Stated) -> dict[str, Any]:
     ):
         scales = {name.lower(): clustering.get(name, float) for name in ("Fa", "Fb")}
         return {**thresholds, **scales, **_PLAIN_VBX}
-    linkage = clustering.choice("method", ["centroid"], "centroid")
-    size = clustering.get("min_cluster_size", int)
-    return {**thresholds, "linkage": linkage, "min_cluster_size": size}
+    clustering.choice("method", ["centroid"], "centroid")
+    return {**thresholds, "min_cluster_size": clustering.get("min_cluster_size", int)}
 
 
 def _part(options: Stated, key: str, home: Path) -> _Part:

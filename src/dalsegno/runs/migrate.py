@@ -82,6 +82,15 @@ _STEPS: dict[int, list[RunStep | ModelStep]] = {
         RunStep("*", edit=_keep_defaults),
         # The order, the holdout and the digests changed for all that reads a corpus.
         RunStep("*/* *:*", unpinned=["data"]),
+        ModelStep(
+            "diarization/pipeline",
+            new_keys={
+                "thresholds.window_hops": 10,
+                "thresholds.embed": "windows",
+                "thresholds.method": "agglomerative",
+                "thresholds.linkage": "centroid",
+            },
+        ),
     ],
 }
 

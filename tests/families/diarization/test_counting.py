@@ -5,7 +5,7 @@ import pytest
 from scipy.cluster.hierarchy import fcluster, linkage
 
 from benchmarks import x_vectors
-from dalsegno.families.diarization.config.thresholds import USUAL
+from dalsegno.families.diarization.config.thresholds import Thresholds
 from dalsegno.families.diarization.models.analysis import PieceAnalysis
 from dalsegno.families.diarization.models.clustering import vbx
 from dalsegno.families.diarization.models.clustering.agglomerative import (
@@ -39,12 +39,14 @@ def talk(pieces, speakers=4):
 def test_the_count_does_not_grow_with_length_as_plain_vbxs_does():
     for pieces in (32, 1200):
         voices, who = talk(pieces)
-        labels = voices.cluster(USUAL, SpeakerCount(), None)
+        labels = voices.cluster(Thresholds(), SpeakerCount(), None)
         assert len(set(zip(labels, who, strict=True))) == labels.max() + 1 == 4
-    plain = USUAL.changed(same_speaker=None, clustering=0.85)
+    plain = Thresholds().changed(same_speaker=None, clustering=0.85)
     assert voices.cluster(plain, SpeakerCount(), None).max() + 1 > 4
     assert (
-        voices.cluster(plain.changed(same_speaker=USUAL.same_speaker), SpeakerCount(), None).max()
+        voices.cluster(
+            plain.changed(same_speaker=Thresholds().same_speaker), SpeakerCount(), None
+        ).max()
         + 1
         == 4
     )
@@ -52,7 +54,7 @@ def test_the_count_does_not_grow_with_length_as_plain_vbxs_does():
 
 @pytest.mark.parametrize("wanted", [1, 3, 5, 32, 40])
 def test_a_count_that_is_given_is_met_while_there_are_pieces(wanted):
-    labels = talk(32)[0].cluster(USUAL, SpeakerCount(wanted, wanted), None)
+    labels = talk(32)[0].cluster(Thresholds(), SpeakerCount(wanted, wanted), None)
     assert len(set(labels)) == min(wanted, 32)
 
 
@@ -82,14 +84,14 @@ def test_scattered_noises_are_no_speaker_but_a_guest_is(in_a_row, expected):
     voices, _ = talk(400)
     rows = 100 + np.arange(16) * (1 if in_a_row else 16)
     voices.vectors[rows] = np.eye(128)[0] + 0.03 * np.random.default_rng(1).normal(size=(16, 128))
-    assert voices.cluster(USUAL, SpeakerCount(), None).max() + 1 == expected
+    assert voices.cluster(Thresholds(), SpeakerCount(), None).max() + 1 == expected
 
 
 def test_one_speaker_more_is_the_brief_one_and_not_half_of_a_talkative_one():
     voices, _ = talk(400)
     voices.vectors[100:103] = np.eye(128)[0]
-    assert voices.cluster(USUAL, SpeakerCount(), None).max() + 1 == 4
-    labels = voices.cluster(USUAL, SpeakerCount(5, 5), None)
+    assert voices.cluster(Thresholds(), SpeakerCount(), None).max() + 1 == 4
+    labels = voices.cluster(Thresholds(), SpeakerCount(5, 5), None)
     assert np.flatnonzero(labels == labels[100]).tolist() == [100, 101, 102]
 
 
@@ -127,6 +129,6 @@ def test_pieces_hold_one_voice_and_give_the_turns_back(merged):
         assert len(times) <= 2.02 * 16_000
         vectors.append(np.eye(16)["abc".index(own)])
     analysis = PieceAnalysis(WINDOWS, 30, is_speaking, pieces, np.array(vectors))
-    found = analysis.diarize(analysis.assign(USUAL, SpeakerCount(), None))
+    found = analysis.diarize(analysis.assign(Thresholds(), SpeakerCount(), None))
     assert [vector.argmax() for vector in found.vectors.values()] == [1, 0, 2]
     assert count_errors(TURNS, found.turns).der < (0.06 if merged else 0.01)

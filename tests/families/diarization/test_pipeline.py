@@ -10,8 +10,9 @@ from scipy.cluster.hierarchy import fcluster, linkage
 import dalsegno
 from dalsegno.errors import InputError
 from dalsegno.families.diarization.config.data import CorpusConfig
+from dalsegno.families.diarization.config.thresholds import Thresholds
 from dalsegno.families.diarization.data.conversations import held_out_conversations
-from dalsegno.families.diarization.models.analysis import Analysis
+from dalsegno.families.diarization.models.analysis import Analysis, Assignment
 from dalsegno.families.diarization.models.clustering.agglomerative import (
     Dendrogram,
     SpeakerCount,
@@ -42,6 +43,11 @@ def oracle(turns, seconds):
     return Analysis(WINDOWS, seconds, np.stack(speaking), np.stack(embeddings))
 
 
+def clustered(analysis, min_cluster_size):
+    settings = {"method": "agglomerative", "linkage": "centroid", "clustering": 0.7}
+    return analysis.assign(Thresholds(**settings, min_cluster_size=min_cluster_size), ANY, None)
+
+
 def blobs(*sizes):
     centres = np.repeat(np.eye(8)[: len(sizes)], sizes, axis=0)
     return centres + 0.05 * np.random.default_rng(0).standard_normal(centres.shape)
@@ -60,12 +66,12 @@ def test_windows_cover_the_audio_with_one_padded_at_most(samples):
 def test_perfect_networks_give_the_turns_back():
     turns = [Turn(1, 9, "b"), Turn(7.5, 14, "a"), Turn(16, 22, "c"), Turn(22.5, 30, "b")]
     analysis = oracle(turns, 30)
-    clusters = analysis.cluster(0.7, 3, ANY)
-    found = analysis.turns(clusters)
+    clusters = clustered(analysis, 3)
+    found = analysis.diarize(clusters).turns
     assert [turn.label[-1] for turn in found] == list("0120")
     assert 0 < count_errors(turns, found).der < 0.01
     assert found[-1].end <= 30
-    exclusive = analysis.turns(clusters, exclusive=True, min_gap_seconds=20)
+    exclusive = analysis.diarize(clusters, exclusive=True, min_gap_seconds=20).turns
     assert all(a.end <= b.start for a, b in pairwise(exclusive))
 
 
@@ -74,7 +80,8 @@ def test_perfect_networks_on_real_meetings(real_data):
     for split in ("val", "test"):
         for each in held_out_conversations(config, split, usual=split)[1]:
             analysis = oracle(each.turns, 30)
-            found = analysis.turns(analysis.embeddings.argmax(-1))
+            clusters = analysis.embeddings.argmax(-1)
+            found = analysis.diarize(Assignment(clusters, np.ones((clusters.max() + 1, 1)))).turns
             assert 0 < count_errors(each.turns, found, each.regions).der < 0.025
 
 
@@ -85,7 +92,7 @@ def test_silence_one_speaker_and_a_short_recording():
         ([Turn(0.1, 5, "a")], 0.7004, 1),
     ]:
         analysis = oracle(turns, seconds)
-        found = analysis.turns(analysis.cluster(0.7, 12, ANY))
+        found = analysis.diarize(clustered(analysis, 12)).turns
         assert len(found) == expected
         assert all(round(turn.end, 3) <= seconds for turn in found)
 

@@ -156,9 +156,7 @@ def _origin(translation: Translation, given: dict[str, Any]) -> None:
         raise InputError("there is nothing to fine-tune", remedy="Name a model with --checkpoint.")
     if named is not None:
         is_foreign = needs_import(Weights(named))
-        options = _import_options(translation)
-        if not translation.options.legacy:
-            options["config"] = Path(given["config"])
+        options = {**_import_options(translation), "config": Path(given["config"])}
         translation.origin = Weights(named, options if is_foreign else {})
 
 

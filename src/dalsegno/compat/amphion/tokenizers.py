@@ -39,18 +39,15 @@ _REASONS = {
 
 
 def translate_vqvae(foreign: Foreign, options: Options) -> Translation:
-    if options.legacy:
-        is_ema = foreign.get("model.repcodec_type", Text) == "vevo"
-    else:
-        is_ema = foreign.choice("model.repcodec.repcodec_type", _IS_VEVO, False)
-        foreign.ignore("Amphion reads model.repcodec.repcodec_type", "model.repcodec_type")
+    is_ema = foreign.choice("model.repcodec.repcodec_type", _IS_VEVO, False)
+    foreign.ignore("Amphion reads model.repcodec.repcodec_type", "model.repcodec_type")
     preset = "codec/vqvae-ema" if is_ema else "codec/vqvae"
     translation = Translation(foreign, options, {"preset": preset})
-    if is_ema and not options.legacy:
+    if is_ema:
         translation.set_all("model", vevo_settings(_vevo_layout(foreign)))
         foreign.ignore("the file at config_path lays out Vevo's network", "model.repcodec.*")
     else:
-        translation.copy("model.repcodec", _CODEBOOK if is_ema else _CODEBOOK | _STACK, Whole)
+        translation.copy("model.repcodec", _CODEBOOK | _STACK, Whole)
         translation.copy("model.repcodec", {"codebook_num": "model.stages"}, Whole)
         foreign.ignore("Amphion never uses these layers", "model.repcodec.downsample_scale")
     translation.copy("model", {"use_norm_feat": "model.standardize"}, bool)

@@ -33,7 +33,7 @@ def translate(arguments: Sequence[str], options: Options) -> list[Translation]:
     out, origin = _folder_and_origin(foreign, options)
     is_ours = origin is not None and (is_checkpoint(origin) or run_holding(origin) is not None)
     stored: set[str] = set()
-    if origin is not None and origin.is_file() and not options.legacy:
+    if origin is not None and origin.is_file():
         stored = lay_checkpoint(foreign, origin)
     for key, name in _FILES.items():
         if key in stored:

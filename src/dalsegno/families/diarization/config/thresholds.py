@@ -11,21 +11,19 @@ Linkage = Literal["centroid", "average"]
 
 
 class Thresholds(Section):
-    """The defaults are what a stored pipeline means by leaving a key out. New ones get `USUAL`."""
-
     window_seconds: ChunkSeconds | None = None
     """The sliding window's length. By default the chunk that the segmenter was trained on."""
-    window_hops: int = Field(default=10, ge=1, le=50)
+    window_hops: int = Field(default=4, ge=1, le=50)
     """The steps in which the window moves on by its own length."""
     segmentation: float = Field(default=0.5, gt=0, lt=1)
     """The score above which a speaker is active. A powerset needs none."""
-    embed: Literal["windows", "pieces"] = "windows"
+    embed: Literal["windows", "pieces"] = "pieces"
     """What gets a vector: each speaker in each window, or each few seconds of one voice, once."""
-    method: Literal["agglomerative", "vbx"] = "agglomerative"
+    method: Literal["agglomerative", "vbx"] = "vbx"
     """How vectors are clustered. VBx starts from agglomerative clusters."""
-    linkage: Linkage = "centroid"
+    linkage: Linkage = "average"
     """Whether clusters are as far apart as their centroids, or as their members on average."""
-    clustering: float = Field(default=0.7046, ge=0, le=2)
+    clustering: float = Field(default=1.0, ge=0, le=2)
     """The distance between unit vectors up to which clusters merge."""
     min_cluster_size: PositiveInt = 12
     """agglomerative: clusters of fewer embeddings join the nearest larger one."""
@@ -54,4 +52,4 @@ class Thresholds(Section):
         return self.model_copy(update=changes)
 
 
-USUAL = Thresholds(window_hops=4, embed="pieces", method="vbx", linkage="average", clustering=1.0)
+USUAL = Thresholds()

@@ -176,27 +176,6 @@ class Analysis(BaseAnalysis):
         )
         return Assignment(clusters, centroids)
 
-    def cluster(
-        self,
-        threshold: float,
-        min_size: int,
-        count: SpeakerCount,
-        *,
-        linkage: Linkage = "centroid",
-        one_to_one: bool = False,
-    ) -> np.ndarray:
-        """Agglomerative clusters, for `turns`."""
-        settings = Thresholds(linkage=linkage, one_to_one=one_to_one)
-        return self.assign(
-            settings.changed(clustering=threshold, min_cluster_size=min_size), count, None
-        ).clusters
-
-    def turns(
-        self, clusters: np.ndarray, *, min_gap_seconds: float = 0.0, exclusive: bool = False
-    ) -> list[Turn]:
-        assignment = Assignment(clusters, np.ones((clusters.max() + 1, 1)))
-        return self.diarize(assignment, min_gap_seconds=min_gap_seconds, exclusive=exclusive).turns
-
     @cached_property
     def _is_active(self) -> np.ndarray:
         return self.is_speaking.any(1) & np.isfinite(self.embeddings).all(-1)
