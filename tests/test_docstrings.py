@@ -16,7 +16,15 @@ import torch
 
 import dalsegno
 
-SUBPACKAGES = ["api", "config", "engine", "importing", "reporting", "nn.quantizers", "nn.teachers"]
+SUBPACKAGES = [
+    "api",
+    "config",
+    "engine",
+    "importing",
+    "reporting",
+    "nn.quantizers",
+    "pretrained.teachers",
+]
 PACKAGES = [dalsegno, *(importlib.import_module(f"dalsegno.{name}") for name in SUBPACKAGES)]
 PUBLIC = {name: getattr(package, name) for package in PACKAGES for name in package.__all__}
 USUAL = {"dalsegno": dalsegno, "np": np, "torch": torch, "nn": torch.nn}
@@ -28,7 +36,7 @@ NOT_RUN = {
     "import_weights": "it needs another tool's weights",
 }
 ON_THE_HUB = {
-    "Wav2Vec2Teacher": "facebook/wav2vec2-base-960h",
+    "PublicTeacher": "facebook/wav2vec2-base-960h",
     "WhisperTeacher": "openai/whisper-tiny",
 }
 

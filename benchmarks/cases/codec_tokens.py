@@ -26,7 +26,7 @@ STAGES = 8
 def tokenize_ours(bench: Bench) -> Work:
     from dalsegno.families.codec.infer.files import encode_files
     from dalsegno.families.codec.models.public import PublicCodec
-    from dalsegno.nn.hugging_face import HuggingFaceConfig
+    from dalsegno.pretrained.networks import HuggingFaceConfig
 
     network, folders = _mimi(bench), _folders(bench)
     codec = PublicCodec(HuggingFaceConfig(architecture="MimiModel", settings={}), network)

@@ -8,7 +8,7 @@ import torch
 
 import dalsegno
 from dalsegno.errors import InputError
-from dalsegno.nn.teachers import build_teacher, describe_teacher
+from dalsegno.pretrained.teachers import build_teacher, describe_teacher
 from tests.importing import plain_codecs
 from tests.importing.common import assert_same, disturbed, sound
 

@@ -19,7 +19,7 @@ from dalsegno.importing.moments import AdamState, read_adam_state
 from dalsegno.importing.stated import Stated
 from dalsegno.importing.torch_files import open_weights_file, reporting_damage
 from dalsegno.importing.weights import Made, Rules, Weights, under
-from dalsegno.nn.teachers import describe_teacher
+from dalsegno.pretrained.teachers import describe_teacher
 
 _FEATURES = {"speech": "whisper", "chroma": "chromagram"}
 _REPCOCO_PRESETS = {

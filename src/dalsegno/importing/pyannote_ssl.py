@@ -7,7 +7,7 @@ from torch import Tensor
 
 from dalsegno.importing.stated import Stated
 from dalsegno.importing.weights import Made, Rules, Weights, under
-from dalsegno.nn.teachers import Layout
+from dalsegno.pretrained.teachers import Layout
 
 _USUAL_STRIDES = [5, 2, 2, 2, 2, 2, 2]
 _BASE_WIDTH = 768

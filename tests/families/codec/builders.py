@@ -9,8 +9,8 @@ from dalsegno.engine.building import build_recipe, config_class, find_recipe
 from dalsegno.engine.randomness import seeded
 from dalsegno.families.codec.models.public import PublicCodec
 from dalsegno.media.audio.synthetic_speech import Voice, random_vowels, speak
-from dalsegno.nn.hugging_face import HuggingFaceConfig
-from dalsegno.nn.teachers import describe_teacher
+from dalsegno.pretrained.networks import HuggingFaceConfig
+from dalsegno.pretrained.teachers import describe_teacher
 
 
 def config_of(preset, size="tiny", overrides=()):

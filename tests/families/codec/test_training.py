@@ -127,7 +127,7 @@ def test_cache_hits_give_the_same_run_as_misses(preset, data, tmp_path, monkeypa
     monkeypatch.setenv("DALSEGNO_CACHE", str(tmp_path / "cache"))
     off = train(preset, data, tmp_path / "off", {"data.cache_gigabytes": 0})
     cold = train(preset, data, tmp_path / "cold")
-    monkeypatch.setattr("dalsegno.nn.teachers.own.UntrainedTeacher.forward", None)
+    monkeypatch.setattr("dalsegno.pretrained.teachers.own.UntrainedTeacher.forward", None)
     warm = train(preset, shutil.copytree(data, tmp_path / "moved"), tmp_path / "warm")
     assert_same_result(cold, off)
     assert_same_result(warm, off)

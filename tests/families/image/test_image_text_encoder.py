@@ -7,7 +7,7 @@ from tokenizers.processors import TemplateProcessing
 import dalsegno
 from dalsegno.errors import InputError
 from dalsegno.families.image.data.text import CaptionTokens, train_tokenizer
-from dalsegno.families.image.networks.text_encoder import (
+from dalsegno.pretrained.text import (
     TextEncoder,
     read_encoder_tokenizer,
     read_layout,

@@ -16,9 +16,9 @@ from dalsegno.families.image.config.vqgan import DiscriminatorConfig, VqganConfi
 from dalsegno.families.image.models.vqgan import Vqgan, to_pixels, to_signal
 from dalsegno.families.image.networks.autoencoder import AttentionBlock, Downsample
 from dalsegno.families.image.networks.discriminator import PatchDiscriminator
-from dalsegno.families.image.networks.pretrained import FeatureNetwork, network_layout
 from dalsegno.media.images.files import read_picture
 from dalsegno.nn.distances import frechet_distance, kernel_distance
+from dalsegno.pretrained.vision import FeatureNetwork, network_layout
 from dalsegno.runs.checkpoint import Checkpoint
 from dalsegno.runs.folder import RunFolder
 from tests.helpers import assert_same_result, interrupted_after, rows_with, snapshot
@@ -164,7 +164,7 @@ def test_a_network_is_never_filled_up_with_random_weights(resnet_folder, tmp_pat
     weights = safetensors.torch.load(weights_file.read_bytes())
     del weights["resnet.embedder.embedder.convolution.weight"]
     weights_file.write_bytes(safetensors.torch.save(weights))
-    with pytest.raises(InputError, match="lacks 1 of its weights"):
+    with pytest.raises(InputError, match="lacks 1 of the weights"):
         FeatureNetwork.named(str(folder))
     weights_file.write_bytes(b"damaged")
     with pytest.raises(InputError, match="cannot be loaded"):

@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 import torch
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 import dalsegno
 from dalsegno.engine import building
@@ -97,11 +98,28 @@ def public(tmp_path_factory):
             shape |= {"encoder_attention_heads": 1, "decoder_attention_heads": 1}
             shape |= {"encoder_layers": 2, "decoder_layers": 1}
             transformers.WhisperFeatureExtractor().save_pretrained(place)
+        elif architecture.startswith("Parakeet"):
+            shape = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2}
+            shape |= {"intermediate_size": 16, "subsampling_conv_channels": 4}
+            shape |= {"initializer_range": 0.3}
+            transformers.ParakeetFeatureExtractor().save_pretrained(place)
         else:
             shape = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2}
             shape |= {"intermediate_size": 16, "conv_dim": [8] * 7, "initializer_range": 0.3}
             transformers.Wav2Vec2FeatureExtractor().save_pretrained(place)
-        if architecture.endswith("ForCTC"):
+        if architecture == "ParakeetForCTC":
+            merges = [("▁", "a"), ("e", "i")]
+            tokens = ["<unk>", "▁a", "ei", *"▁aeiou", "<pad>"]
+            numbers = {token: number for number, token in enumerate(tokens)}
+            subwords = Tokenizer(models.BPE(numbers, merges, unk_token="<unk>"))
+            subwords.pre_tokenizer = pre_tokenizers.Metaspace()
+            subwords.decoder = decoders.Metaspace()
+            special = {"pad_token": "<pad>", "unk_token": "<unk>"}
+            tokenizer = transformers.ParakeetTokenizer(tokenizer_object=subwords, **special)
+            tokenizer.save_pretrained(place)
+            shape = {"encoder_config": shape, "vocab_size": 10, "pad_token_id": 9}
+            shape["initializer_range"] = 0.3
+        elif architecture.endswith("ForCTC"):
             tokens = ["<pad>", "<s>", "</s>", "<unk>", "|", *"UOIEA"]
             (place / "vocab.json").write_text(json.dumps({t: n for n, t in enumerate(tokens)}))
             transformers.Wav2Vec2CTCTokenizer(str(place / "vocab.json")).save_pretrained(place)

@@ -11,6 +11,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 import dalsegno
 from dalsegno import InputError
+from dalsegno.pretrained import lora
 from tests.helpers import model_weights
 
 transformers = pytest.importorskip("transformers")
@@ -37,6 +38,7 @@ def exported(run, file_format="transformers"):
         ("WavLMModel", {}),
         ("WavLMForSequenceClassification", LARGE),
         ("WhisperForConditionalGeneration", {}),
+        ("ParakeetEncoder", {}),
     ],
 )
 @torch.no_grad()
@@ -46,11 +48,12 @@ def test_a_padded_batch_has_the_states_of_each_clip_alone(public, clips, archite
     reference = reference.encoder if "Whisper" in architecture else reference
     waveforms = [torch.from_numpy(clip) for clip in clips.values()]
     lengths = torch.tensor([len(each) for each in waveforms])
-    states, frames = dalsegno.load(folder)(pad_sequence(waveforms, True, 0.5), lengths)
-    assert frames.tolist() == [-(-len(each) // 320) for each in waveforms]
+    model = dalsegno.load(folder)
+    states, frames = model(pad_sequence(waveforms, True, 0.5), lengths)
+    assert frames.tolist() == [-(-len(each) // model.hop) for each in waveforms]
     for row, clip in enumerate(clips.values()):
         expected = reference(**library_inputs(folder, clip), output_hidden_states=True)
-        shared = min(frames[row], expected.last_hidden_state.shape[1])
+        shared = min(model.frames(len(clip)), expected.last_hidden_state.shape[1])
         torch.testing.assert_close(
             torch.stack(states)[:, row, :shared],
             torch.cat(expected.hidden_states)[:, :shared],
@@ -59,8 +62,70 @@ def test_a_padded_batch_has_the_states_of_each_clip_alone(public, clips, archite
         )
 
 
-def test_a_clip_shorter_than_one_frame_has_a_frame(public):
-    assert dalsegno.load(public("HubertModel")).features(np.ones(10)).shape == (3, 1, 16)
+@pytest.mark.parametrize("architecture", ["HubertModel", "ParakeetForCTC"])
+def test_a_clip_shorter_than_one_frame_has_a_frame(public, architecture):
+    features = dalsegno.load(public(architecture)).features(np.ones(10))
+    assert features.shape == (3, 1, 16) and np.isfinite(features).all()
+
+
+def test_a_configs_own_way_of_running_is_ignored(public, tmp_path):
+    folder = shutil.copytree(public("HubertModel"), tmp_path / "model")
+    config = folder / "config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"gradient_checkpointing": True}))
+    assert not dalsegno.load(folder).network.encoder.layers[0].gradient_checkpointing
+
+
+def test_an_old_transformers_is_refused(public, monkeypatch):
+    folder = public("HubertModel")
+    monkeypatch.setattr("transformers.__version__", "5.17.0")
+    with pytest.raises(InputError, match=r"5\.17\.0 is installed.*5\.27 or later"):
+        dalsegno.load(folder)
+
+
+def test_parakeet_keeps_its_subwords_and_its_batch_statistics(public, tune, clips):
+    folder = public("ParakeetForCTC")
+    run = tune("ctc", folder)
+    model, out = dalsegno.load(run), exported(run)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    assert model.config.vocabulary.encode("AEI  ou") == tokenizer("aei ou").input_ids
+    before, after = (safetensors.torch.load_file(x / "model.safetensors") for x in (folder, out))
+    unchanged = {name for name in before if torch.equal(before[name], after[name])}
+    assert {name for name in before if "running_" in name} <= unchanged
+    assert "ctc_head.weight" not in unchanged
+    pipeline = transformers.pipeline("automatic-speech-recognition", str(out))
+    heard = [model.transcribe(path).text.split() for path in clips]
+    assert heard == [pipeline(clip)["text"].split() for clip in clips.values()] and any(heard)
+
+
+@pytest.mark.slow
+def test_parakeet_goes_out_to_onnx(public, clips, tmp_path):
+    onnxruntime = pytest.importorskip("onnxruntime")
+    folder, clip = public("ParakeetForCTC"), next(iter(clips.values()))
+    out = dalsegno.export(folder, out=tmp_path / "onnx", format="onnx")
+    (found,) = onnxruntime.InferenceSession(out / "model.onnx").run(None, {"waveforms": clip[None]})
+    reference = transformers.AutoModelForCTC.from_pretrained(folder).requires_grad_(False)
+    expected = reference(**library_inputs(folder, clip)).logits
+    np.testing.assert_allclose(found, expected[:, : found.shape[1]], atol=2e-3)
+
+
+@pytest.mark.parametrize(
+    "architecture", ["Wav2Vec2ForCTC", "WavLMForCTC", "ParakeetForCTC", "WhisperModel"]
+)
+def test_lora_and_the_top_layers_train_alone_in_any_architecture(public, tune, clips, architecture):
+    pytest.importorskip("peft")
+    folder, path = public(architecture), next(iter(clips))
+    start = dalsegno.load(folder)
+    run = tune(
+        "ctc", folder, {"lora.rank": 2, "encoder.frozen_share": 0.5, "encoder.layer_drop": 0}
+    )
+    model, before = dalsegno.load(run), start.bare_encoder().state_dict()
+    merged = model.bare_encoder()
+    changed = [name for name, x in merged.state_dict().items() if not torch.equal(x, before[name])]
+    assert changed and all("layers.1." in name and name.endswith("weight") for name in changed)
+    np.testing.assert_allclose(merged.features(path), model.features(path), atol=1e-4)
+    assert not np.allclose(model.features(path), start.features(path), atol=1e-5, rtol=0)
+    with lora.disabled(model):
+        np.testing.assert_allclose(model.features(path), start.features(path), atol=2e-6)
 
 
 @pytest.mark.parametrize(
@@ -70,6 +135,11 @@ def test_a_clip_shorter_than_one_frame_has_a_frame(public):
         ({"auto_map": {"AutoModel": "mine.Model"}}, "code of its own"),
         ({"num_hidden_layers": 3}, "lacks 16 of the weights"),
         ({"intermediate_size": 8}, "another shape"),
+        ({"architectures": "HubertModel"}, "no list of class names"),
+        ({"hidden_size": "wide"}, "cannot be loaded"),
+        ({"num_attention_heads": 0}, "cannot be loaded"),
+        ({"conv_stride": None}, "cannot be loaded"),
+        ({"hidden_act": "none"}, "cannot be loaded"),
     ],
 )
 def test_a_folder_that_is_not_what_it_should_be_is_refused(public, tmp_path, settings, message):
@@ -95,7 +165,7 @@ def test_a_covering_vocabulary_and_every_weight_come_back_out(public, tune):
     torch.testing.assert_close(after, before, rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("architecture", ["HubertForCTC", "WavLMModel"])
+@pytest.mark.parametrize("architecture", ["HubertForCTC", "WavLMModel", "ParakeetForCTC"])
 def test_the_pipeline_hears_what_we_hear_in_a_new_script(
     public, tune, clips, tmp_path, architecture
 ):

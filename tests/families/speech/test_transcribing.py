@@ -16,12 +16,12 @@ import dalsegno
 from dalsegno import Tally
 from dalsegno.families.speech.evaluate.scoring import add_errors, normalized
 from dalsegno.families.speech.models import whisper
-from dalsegno.families.speech.models.frames import Encoded
 from dalsegno.families.speech.models.pauses import cut_at_pauses
 from dalsegno.families.speech.models.transcript import Piece, text_of, words_of
 from dalsegno.families.speech.networks.alignment import best_monotonic_path
 from dalsegno.media.audio.files import read_audio
 from dalsegno.media.turns.subtitles import parse_cues
+from dalsegno.nn.framing import Encoded
 
 jiwer = pytest.importorskip("jiwer")
 

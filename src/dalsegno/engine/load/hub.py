@@ -9,13 +9,13 @@ from pathlib import Path
 from dalsegno.errors import InputError
 
 # A repository often holds the same weights for several frameworks, and code. These are left there.
-_DESCRIPTIONS = ["*.json", "*.txt"]
+_DESCRIPTIONS = ["*.json", "*.txt", "*piece.model"]
 _WEIGHTS = (["model.safetensors", "model-*.safetensors"], ["pytorch_model*.bin"])
 
 
 def is_hub_name(name: str | Path) -> bool:
-    """`owner/name`, unless `owner` is a folder here: a mistyped path must not fetch a model."""
-    match = re.fullmatch(r"(\w[\w.-]*)/\w[\w.-]*", str(name), re.ASCII)
+    """`owner/name[@REVISION]`, unless `owner` is a folder here: a typo must not fetch a model."""
+    match = re.fullmatch(r"(\w[\w.-]*)/\w[\w.-]*(@\w[\w./-]*)?", str(name), re.ASCII)
     return match is not None and not Path(match[1]).exists()
 
 
@@ -23,8 +23,9 @@ def download_config(name: str) -> Path:
     """`config.json` alone, which shows whether the rest is worth fetching."""
     import huggingface_hub
 
+    repository, revision = _split_revision(name)
     with _asking_hub(name):
-        return Path(huggingface_hub.hf_hub_download(name, "config.json"))
+        return Path(huggingface_hub.hf_hub_download(repository, "config.json", revision=revision))
 
 
 def download_files(
@@ -33,21 +34,27 @@ def download_files(
     """The repository's folder, with at least the files that match."""
     import huggingface_hub
 
+    repository, named = _split_revision(name)
     with _asking_hub(name):
         return Path(
             huggingface_hub.snapshot_download(
-                name, allow_patterns=list(patterns), revision=revision
+                repository, allow_patterns=list(patterns), revision=revision or named
             )
         )
 
 
-def download_transformers_model(name: str) -> Path:
+def download_transformers_model(name: str, *, weights: bool = True) -> Path:
     """The descriptions, and the weights in the first format that the repository has."""
-    for weights in _WEIGHTS:
-        folder = download_files(name, [*_DESCRIPTIONS, *weights])
-        if any(any(folder.glob(pattern)) for pattern in weights):
+    for patterns in _WEIGHTS if weights else [[]]:
+        folder = download_files(name, [*_DESCRIPTIONS, *patterns])
+        if any(any(folder.glob(pattern)) for pattern in patterns):
             break
     return folder
+
+
+def _split_revision(name: str) -> tuple[str, str | None]:
+    repository, _, revision = name.partition("@")
+    return repository, revision or None
 
 
 @contextmanager
@@ -62,13 +69,20 @@ def _asking_hub(name: str) -> Iterator[None]:
         raise InputError(
             "it is gated on the Hugging Face Hub, and you have no access",
             path=name,
-            remedy=f"Accept its terms at https://huggingface.co/{name}, and {log_in}.",
+            remedy=f"Accept its terms at https://huggingface.co/{_split_revision(name)[0]}, "
+            f"and {log_in}.",
         ) from error
     except errors.RepositoryNotFoundError as error:
         raise InputError(
             "it is missing: it is not a folder here, and was not found on the Hugging Face Hub",
             path=name,
             remedy=f"Check the name. For a private model, {log_in}.",
+        ) from error
+    except errors.RevisionNotFoundError as error:
+        raise InputError(
+            "its repository on the Hugging Face Hub has no such revision",
+            path=name,
+            remedy="After the @, name a branch, a tag or a commit.",
         ) from error
     except (OSError, ValueError, errors.EntryNotFoundError) as error:
         is_remote = not isinstance(error, errors.LocalEntryNotFoundError)

@@ -30,11 +30,17 @@ def read_settings(config_file: Path, name: str) -> dict[str, Any]:
             path=name,
             remedy="Check the name. `dalsegno import` reads other tools' weights.",
         )
+    classes = settings.get("architectures") or []
+    if not isinstance(classes, list) or not all(isinstance(each, str) for each in classes):
+        raise InputError(
+            f"its architectures are {classes!r}, which is no list of class names",
+            path=config_file,
+            remedy="Restore it from a copy.",
+        )
     return settings
 
 
-def holder_class(settings: Mapping[str, Any], name: str) -> Any:
-    """The subclass of `HuggingFaceModel` for a model with these settings."""
+def require_plain(settings: Mapping[str, Any], name: str) -> None:
     for key, cause in _REFUSED.items():
         if settings.get(key):
             raise InputError(
@@ -42,6 +48,11 @@ def holder_class(settings: Mapping[str, Any], name: str) -> Any:
                 path=name,
                 remedy="Name a plain transformers model. Code that comes with one is never run.",
             )
+
+
+def holder_class(settings: Mapping[str, Any], name: str) -> Any:
+    """The class whose `from_transformers` reads a model with these settings."""
+    require_plain(settings, name)
     holders = _holders()
     for kind in (*(settings.get("architectures") or ()), settings["model_type"]):
         if kind in holders:

@@ -1,5 +1,7 @@
 """Speech: pre-train encoders, fine-tune public ones, transcribe, classify and extract features."""
 
+from dalsegno.pretrained.speech import KINDS
+
 RECIPES = {
     "masked": "recipes.masked:MaskedReconstruction",
     "apc": "recipes.predictive:AutoregressivePrediction",
@@ -13,24 +15,16 @@ RECIPES = {
 }
 MODELS = {
     "encoder": "models.encoder:SpeechEncoder",
-    "wav2vec2": "models.wav2vec2:Wav2Vec2Encoder",
-    "whisper-encoder": "models.whisper_encoder:WhisperEncoder",
+    "pretrained-encoder": "models.pretrained_encoder:PretrainedEncoder",
     "hubert": "models.units:UnitPredictor",
     "ctc": "models.ctc:CtcRecognizer",
     "whisper": "models.whisper:Whisper",
     "classifier": "models.classifier:Classifier",
 }
 HUGGING_FACE = {
-    "wav2vec2": "wav2vec2",
-    "hubert": "wav2vec2",
-    "wavlm": "wav2vec2",
-    "Wav2Vec2ForCTC": "ctc",
-    "HubertForCTC": "ctc",
-    "WavLMForCTC": "ctc",
-    "Wav2Vec2ForSequenceClassification": "classifier",
-    "HubertForSequenceClassification": "classifier",
-    "WavLMForSequenceClassification": "classifier",
-    "WhisperForAudioClassification": "classifier",
+    **dict.fromkeys(KINDS, "pretrained-encoder"),
+    **{kind.encoder: "pretrained-encoder" for kind in KINDS.values()},
+    **{kind.ctc: "ctc" for kind in KINDS.values() if kind.ctc},
+    **{kind.classifier: "classifier" for kind in KINDS.values() if kind.classifier},
     "whisper": "whisper",
-    "WhisperEncoder": "whisper-encoder",
 }

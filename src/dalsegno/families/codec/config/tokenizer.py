@@ -8,7 +8,7 @@ from dalsegno.config.schema import RunConfig
 from dalsegno.config.section import FIXED, FREE, BelowOne, Section
 from dalsegno.data.augmentation import AugmentConfig
 from dalsegno.families.codec.config.common import ClipDataConfig, CodebookConfig
-from dalsegno.nn.teachers import TeacherName
+from dalsegno.pretrained.teachers import TeacherName
 
 Feature = Literal["speech", "chroma"]
 

@@ -18,7 +18,7 @@ from dalsegno.config.schema import RunConfig
 from dalsegno.config.section import FREE, BelowOne, Section, Share
 from dalsegno.data.augmentation import AugmentConfig
 from dalsegno.families.codec.config.common import ClipDataConfig, CodebookConfig
-from dalsegno.nn.teachers import TeacherName
+from dalsegno.pretrained.teachers import TeacherName
 
 Window = Annotated[int, Field(ge=32, multiple_of=32)]
 StageCount = Annotated[int, Field(ge=1, le=64)]

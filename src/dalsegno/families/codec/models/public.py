@@ -13,7 +13,8 @@ from dalsegno.families.codec.networks.causal import Memory
 from dalsegno.families.codec.networks.public import PARTS, Parts
 from dalsegno.families.codec.networks.quantizer import ABSENT
 from dalsegno.media.audio.streams import windows
-from dalsegno.nn.hugging_face import HuggingFaceConfig, HuggingFaceModel
+from dalsegno.pretrained.holder import HuggingFaceModel
+from dalsegno.pretrained.networks import HuggingFaceConfig
 
 _ARCHITECTURES = {"mimi": "MimiModel", "encodec": "EncodecModel", "dac": "DacModel"}
 _UNBOUNDED = 1 << 40

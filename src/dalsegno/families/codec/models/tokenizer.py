@@ -17,7 +17,7 @@ from dalsegno.media.audio.chroma import chroma
 from dalsegno.media.audio.files import AudioInfo, resample
 from dalsegno.media.audio.streams import Audio, open_audio, windows
 from dalsegno.nn.quantizers import Quantized
-from dalsegno.nn.teachers import Teacher, build_teacher
+from dalsegno.pretrained.teachers import Teacher, build_teacher
 
 BLOCK_TOKENS = 2048
 

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from dalsegno.errors import InputError
-from dalsegno.nn.teachers import SpeechStates, Teacher, WhisperTeacher
+from dalsegno.pretrained.teachers import SpeechStates, Teacher, WhisperTeacher
 
 _FILL_NOISE = 0.1
 

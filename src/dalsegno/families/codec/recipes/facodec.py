@@ -25,7 +25,7 @@ from dalsegno.families.codec.networks.hearing import hear
 from dalsegno.families.codec.networks.predictors import Predictors
 from dalsegno.families.codec.recipes.waveform import NativeRecipe
 from dalsegno.media.samples import Audio, Sample
-from dalsegno.nn.teachers import build_teacher, describe_teacher, teacher_weights
+from dalsegno.pretrained.teachers import build_teacher, describe_teacher, teacher_weights
 from dalsegno.runs.record import Metrics
 
 logger = logging.getLogger(__name__)

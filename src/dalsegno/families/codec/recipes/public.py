@@ -18,7 +18,7 @@ from dalsegno.families.codec.data.examples import DacBatch, DacSource
 from dalsegno.families.codec.models.public import PublicCodec
 from dalsegno.families.codec.models.waveform import Reconstruction
 from dalsegno.families.codec.recipes.waveform import WaveformRecipe
-from dalsegno.nn.hugging_face import HuggingFaceConfig
+from dalsegno.pretrained.networks import HuggingFaceConfig
 
 logger = logging.getLogger(__name__)
 

@@ -22,8 +22,8 @@ from dalsegno.families.codec.models.tokenizer import Tokenizer
 from dalsegno.families.codec.networks.hearing import require_whisper
 from dalsegno.media.samples import Picture, Sample, heat_map
 from dalsegno.nn.quantizers import code_histogram, codebook_health, health_terms
-from dalsegno.nn.teachers import describe_teacher, teacher_weights
 from dalsegno.nn.transformer import length_mask
+from dalsegno.pretrained.teachers import describe_teacher, teacher_weights
 from dalsegno.runs.record import Metrics, Monitor
 
 logger = logging.getLogger(__name__)

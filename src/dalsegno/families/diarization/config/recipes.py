@@ -15,7 +15,7 @@ from dalsegno.config import FIXED, FREE, Location, RunConfig, Section
 from dalsegno.config.section import BelowOne
 from dalsegno.data.augmentation import AugmentConfig
 from dalsegno.families.diarization.config.data import CorpusConfig
-from dalsegno.nn.teachers import TeacherName
+from dalsegno.pretrained.teachers import TeacherName
 
 # Matching tries every order of a chunk's speakers.
 MOST_CHUNK_SPEAKERS = 8

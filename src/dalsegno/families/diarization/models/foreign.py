@@ -12,7 +12,8 @@ from dalsegno.config import Section
 from dalsegno.errors import InputError, import_extra
 from dalsegno.families.diarization import RATE
 from dalsegno.families.diarization.models.embedder import ENCODERS, BaseEmbedder
-from dalsegno.nn.hugging_face import HuggingFaceConfig, HuggingFaceModel
+from dalsegno.pretrained.holder import HuggingFaceModel
+from dalsegno.pretrained.networks import HuggingFaceConfig
 
 OnnxEncoder = Literal["kaldi", "kaldi_povey", "waveform"]
 
@@ -99,7 +100,7 @@ class OnnxEmbedder(BaseEmbedder):
 class PretrainedEmbedder(HuggingFaceModel, BaseEmbedder):
     """One of transformers' `...ForXVector` models."""
 
-    may_lack = (*HuggingFaceModel.may_lack, "objective.weight")
+    may_lack = rf"{HuggingFaceModel.may_lack}|objective\.weight"
 
     def __init__(self, config: HuggingFaceConfig, network: Any = None) -> None:
         super().__init__(config, network)

@@ -34,7 +34,7 @@ from dalsegno.families.diarization.models.segmenter import Segmenter, SegmenterC
 from dalsegno.families.diarization.models.windows import AudioInput, at_our_rate
 from dalsegno.media.turns.annotations import Turn
 from dalsegno.media.turns.der import Errors, count_errors
-from dalsegno.nn.hugging_face import HuggingFaceConfig
+from dalsegno.pretrained.networks import HuggingFaceConfig
 from dalsegno.runs.record import Metrics
 
 logger = logging.getLogger(__name__)

@@ -10,7 +10,7 @@ from dalsegno.errors import InputError
 from dalsegno.families.diarization import RATE
 from dalsegno.families.diarization.networks.frames import Frames
 from dalsegno.nn import spectral
-from dalsegno.nn.teachers import Layout, build_teacher
+from dalsegno.pretrained.teachers import Layout, build_teacher
 
 INT16_SCALE = 32768
 _CACHED_SAMPLES = 10 * RATE

@@ -17,7 +17,7 @@ from dalsegno.families.diarization.networks.encoders import SelfSupervised
 from dalsegno.media.samples import Audio, Picture, Sample
 from dalsegno.media.turns import spans
 from dalsegno.media.turns.annotations import Turn
-from dalsegno.nn.teachers import UNTRAINED, describe_teacher, teacher_weights
+from dalsegno.pretrained.teachers import UNTRAINED, describe_teacher, teacher_weights
 
 logger = logging.getLogger(__name__)
 

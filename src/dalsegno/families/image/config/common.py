@@ -6,7 +6,7 @@ from pydantic import AfterValidator, Field, PositiveInt
 
 from dalsegno.config.data import DataConfig
 from dalsegno.config.section import Section
-from dalsegno.nn.hugging_face import absolute_if_folder
+from dalsegno.pretrained.networks import absolute_if_folder
 
 NetworkName = Annotated[str, Field(min_length=1), AfterValidator(absolute_if_folder)]
 """A Hugging Face name, or a folder, which is stored as an absolute path."""

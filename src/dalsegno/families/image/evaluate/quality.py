@@ -13,8 +13,8 @@ from dalsegno.engine.randomness import keyed_rng
 from dalsegno.errors import InputError
 from dalsegno.families.image.config.common import EvaluateConfig
 from dalsegno.families.image.models.vqgan import to_signal
-from dalsegno.families.image.networks.pretrained import FeatureNetwork
 from dalsegno.nn.distances import frechet_distance, kernel_distance
+from dalsegno.pretrained.vision import FeatureNetwork
 from dalsegno.runs.record import Metrics
 
 logger = logging.getLogger(__name__)

@@ -18,7 +18,6 @@ from dalsegno.families.image.config.dalle import DalleConfig
 from dalsegno.families.image.data.text import CaptionTokens
 from dalsegno.families.image.data.tokenizer_files import parse_tokenizer_json
 from dalsegno.families.image.models.vqgan import PictureLike, Vqgan, to_signal
-from dalsegno.families.image.networks.pretrained import Clip
 from dalsegno.families.image.networks.sampling import (
     DRAW_LIMIT,
     Sampling,
@@ -26,8 +25,9 @@ from dalsegno.families.image.networks.sampling import (
     require,
     sample_codes,
 )
-from dalsegno.families.image.networks.text_encoder import TextEncoder
 from dalsegno.families.image.networks.transformer import Transformer
+from dalsegno.pretrained.text import TextEncoder
+from dalsegno.pretrained.vision import Clip
 
 logger = logging.getLogger(__name__)
 

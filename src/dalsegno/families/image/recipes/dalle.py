@@ -32,11 +32,11 @@ from dalsegno.families.image.data.pictures import read_view
 from dalsegno.families.image.evaluate import quality as evaluate
 from dalsegno.families.image.models.dalle import Dalle, load_text_encoder, load_vqgan
 from dalsegno.families.image.models.vqgan import to_signal
-from dalsegno.families.image.networks.pretrained import Clip
 from dalsegno.families.image.networks.transformer import Logits
 from dalsegno.families.image.recipes.dalle_survey import survey_text, survey_vqgan
 from dalsegno.media.images.files import contact_sheet
 from dalsegno.media.samples import Picture, Sample
+from dalsegno.pretrained.vision import Clip
 from dalsegno.runs.changes import unchangeable
 from dalsegno.runs.record import Metrics, Monitor
 

@@ -18,7 +18,7 @@ from dalsegno.families.image.data.captions import captions_of, open_captioned
 from dalsegno.families.image.data.text import id_limit, train_tokenizer
 from dalsegno.families.image.data.tokenizer_files import read_tokenizer
 from dalsegno.families.image.models.dalle import Dalle, encoder_holder, load_vqgan
-from dalsegno.families.image.networks.text_encoder import read_encoder_tokenizer, read_layout
+from dalsegno.pretrained.text import read_encoder_tokenizer, read_layout
 
 logger = logging.getLogger(__name__)
 

@@ -22,10 +22,10 @@ from dalsegno.families.image.evaluate import quality as evaluate
 from dalsegno.families.image.models.vqgan import Reconstruction, Vqgan, to_pixels, to_signal
 from dalsegno.families.image.networks.autoencoder import repeated_blocks
 from dalsegno.families.image.networks.discriminator import PatchDiscriminator
-from dalsegno.families.image.networks.pretrained import FeatureNetwork, load_network, network_layout
 from dalsegno.media.images.files import contact_sheet
 from dalsegno.media.samples import Picture, Sample
 from dalsegno.nn.quantizers import Quantized, code_histogram, codebook_health, health_terms
+from dalsegno.pretrained.vision import FeatureNetwork, load_network, network_layout
 from dalsegno.runs.record import Metrics, Monitor
 
 _LARGEST_RATIO = 1e4

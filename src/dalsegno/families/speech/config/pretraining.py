@@ -15,7 +15,7 @@ from dalsegno.families.speech.config.networks import (
     TransformerConfig,
     WaveformConfig,
 )
-from dalsegno.nn.teachers import TeacherName
+from dalsegno.pretrained.teachers import TeacherName
 
 
 class SpeechDataConfig(DataConfig):

@@ -9,7 +9,8 @@ from dalsegno.config.schema import RunConfig
 from dalsegno.config.section import FIXED, FREE, BelowOne, Section, Share
 from dalsegno.data.augmentation import AugmentConfig
 from dalsegno.families.speech.config.pretraining import SpeechConfig
-from dalsegno.nn.teachers import TeacherName
+from dalsegno.pretrained.lora import LoraConfig
+from dalsegno.pretrained.teachers import TeacherName
 
 Speed = Annotated[float, Field(ge=0.5, le=2)]
 
@@ -61,6 +62,7 @@ class LabelledConfig(RunConfig):
     data: LabelledDataConfig = LabelledDataConfig()
     model: Annotated[ScratchConfig, FIXED] = ScratchConfig()
     encoder: EncoderTuning = EncoderTuning()
+    lora: Annotated[LoraConfig, FIXED] = LoraConfig()
     augment: AugmentConfig = AugmentConfig()
 
 
@@ -84,20 +86,8 @@ class WhisperTask(Section):
     """Join up to this many training clips, as a window costs 30 s whatever it holds."""
 
 
-class LoraConfig(Section):
-    rank: PositiveInt | None = None
-    """Train adapters of this rank, and no other weight. They need a learning rate near 1e-3."""
-    alpha: PositiveFloat | None = None
-    """An adapter's output is scaled by alpha / rank. By default twice the rank."""
-    dropout: BelowOne = 0.0
-    """On an adapter's input."""
-    modules: list[str] = Field(default=["q_proj", "v_proj"], min_length=1)
-    """The linear layers that get one: q_proj, k_proj, v_proj, out_proj, fc1, fc2."""
-
-
 class WhisperRunConfig(TranscriptConfig):
     task: WhisperTask = WhisperTask()
-    lora: Annotated[LoraConfig, FIXED] = LoraConfig()
 
 
 class ClassDataConfig(LabelledDataConfig):

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from dalsegno.families.speech.config.pretraining import BestRqTask, MaskedTask
 from dalsegno.families.speech.networks.conformer import STACKED_FRAMES
-from dalsegno.families.speech.networks.framing import Framing
+from dalsegno.nn.framing import Framing
 
 _ZEROED_SHARE, _REPLACED_SHARE = 0.8, 0.1
 _GRID_PITCH = 1.5

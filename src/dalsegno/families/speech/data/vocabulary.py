@@ -1,16 +1,20 @@
-"""The characters that a CTC head writes."""
+"""The characters or subwords that a CTC head writes."""
 
 import json
 import unicodedata
 from collections.abc import Iterable, Mapping
-from functools import cached_property
+from functools import cached_property, lru_cache
+from itertools import groupby
 from typing import Any, Self
+
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 from dalsegno.config.section import Section
 
 _BLANK = "<pad>"
 _UNKNOWN = "<unk>"
 _DELIMITER = "|"
+_WORD_START = "▁"
 _CHARACTER_TOKENIZERS = ("Wav2Vec2CTCTokenizer", "Wav2Vec2Tokenizer")
 
 
@@ -22,6 +26,8 @@ class Vocabulary(Section):
     delimiter: str = _DELIMITER
     """The token that stands for a space, also where a transcript holds it."""
     writes_lower_case: bool = False
+    subwords: str | None = None
+    """A `tokenizer.json` that cuts words up. The delimiter then begins each word's first token."""
 
     @classmethod
     def of_characters(cls, characters: Iterable[str]) -> Self:
@@ -34,6 +40,9 @@ class Vocabulary(Section):
         settings = json.loads(files.get("special_tokens_map.json", "{}"))
         settings |= json.loads(files.get("tokenizer_config.json", "{}"))
         kind = settings.get("tokenizer_class") or _CHARACTER_TOKENIZERS[0]
+        blank = _content(settings.get("pad_token", _BLANK))
+        if "tokenizer.json" in files and kind not in _CHARACTER_TOKENIZERS:
+            return cls._of_subwords(files["tokenizer.json"], blank, size)
         if "vocab.json" not in files or kind not in _CHARACTER_TOKENIZERS:
             return None
         numbers = json.loads(files["vocab.json"])
@@ -42,7 +51,6 @@ class Vocabulary(Section):
         numbers = json.loads(files.get("added_tokens.json", "{}")) | numbers
         tokens = {int(n): _content(t) for n, t in settings.get("added_tokens_decoder", {}).items()}
         tokens |= {number: token for token, number in numbers.items()}
-        blank = _content(settings.get("pad_token", _BLANK))
         if blank not in tokens.values():
             return None
         return cls(
@@ -52,6 +60,18 @@ class Vocabulary(Section):
             delimiter=_content(settings.get("word_delimiter_token")) or _DELIMITER,
             writes_lower_case=settings.get("do_lower_case", False),
         )
+
+    @classmethod
+    def _of_subwords(cls, tokenizer_json: str, blank: str, size: int) -> Self | None:
+        tokenizer = Tokenizer.from_str(tokenizer_json)
+        tokens = [tokenizer.id_to_token(number) or f"<unused{number}>" for number in range(size)]
+        if blank not in tokens or not any(token.startswith(_WORD_START) for token in tokens):
+            return None
+        return cls(tokens=tokens, blank=blank, delimiter=_WORD_START, subwords=tokenizer_json)
+
+    @property
+    def has_subwords(self) -> bool:
+        return self.subwords is not None
 
     @cached_property
     def numbers(self) -> dict[str, int]:
@@ -73,29 +93,53 @@ class Vocabulary(Section):
     def encode(self, text: str) -> list[int]:
         """A character that it lacks becomes the unknown token, or without one is left out."""
         unknown = [self.numbers[self.unknown]] if self.unknown in self.numbers else []
-        return [number for each in tidy(text) for number in self.spell(each) or unknown]
+        spellings = [self.spell(each) for each in tidy(text)]
+        if self.subwords is None:
+            return [number for spelling in spellings for number in spelling or unknown]
+        numbers = []
+        for is_known, run in groupby(spellings, bool):
+            known = "".join(self.text_of(number) for spelling in run for number in spelling or ())
+            cut = _tokenizer(self.subwords).encode(known, add_special_tokens=False).ids
+            numbers += cut if is_known else unknown
+        return numbers
 
     def text_of(self, number: int) -> str:
         token = self.tokens[number]
+        if self.has_subwords:
+            return token.replace(self.delimiter, " ")
         return (
             " " if token == self.delimiter else token.lower() if self.writes_lower_case else token
         )
 
-    def tokenizer_files(self) -> dict[str, str]:
-        settings = {
-            "tokenizer_class": _CHARACTER_TOKENIZERS[0],
+    def tokenizer_files(self, tokenizer_class: str) -> dict[str, str]:
+        settings: dict[str, Any] = {
+            "tokenizer_class": tokenizer_class,
             "pad_token": self.blank,
             "unk_token": self.unknown,
             "bos_token": "<s>" if "<s>" in self.numbers else None,
             "eos_token": "</s>" if "</s>" in self.numbers else None,
-            "word_delimiter_token": self.delimiter,
-            "do_lower_case": self.writes_lower_case,
             "clean_up_tokenization_spaces": False,
         }
-        files = {"vocab.json": self.numbers, "tokenizer_config.json": settings}
-        return {
-            name: json.dumps(each, ensure_ascii=False, indent=2) for name, each in files.items()
-        }
+        if tokenizer_class in _CHARACTER_TOKENIZERS:
+            settings["word_delimiter_token"] = self.delimiter
+            settings["do_lower_case"] = self.writes_lower_case
+            files = {"vocab.json": json.dumps(self.numbers, ensure_ascii=False, indent=2)}
+        else:
+            files = {"tokenizer.json": self.subwords or self._characters_as_subwords()}
+        return {**files, "tokenizer_config.json": json.dumps(settings, ensure_ascii=False)}
+
+    def _characters_as_subwords(self) -> str:
+        texts = [self.text_of(number).replace(" ", _WORD_START) for number in self.numbers.values()]
+        numbers = dict(zip(texts, self.numbers.values(), strict=True))
+        tokenizer = Tokenizer(models.BPE(numbers, [], unk_token=self.unknown))
+        tokenizer.pre_tokenizer = pre_tokenizers.Metaspace(_WORD_START, "never")
+        tokenizer.decoder = decoders.Metaspace(_WORD_START, "never")
+        return tokenizer.to_str()
+
+
+@lru_cache(maxsize=4)
+def _tokenizer(tokenizer_json: str) -> Tokenizer:
+    return Tokenizer.from_str(tokenizer_json)
 
 
 def tidy(text: str) -> str:

@@ -1,11 +1,14 @@
 """Whisper's tokens: the prompt that sets language and task, and the text that follows it."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from dalsegno.errors import InputError, suggest
 from dalsegno.families.speech.data.vocabulary import tidy
-from dalsegno.nn.hugging_face import import_transformers
+from dalsegno.pretrained.library import import_transformers
+
+_GPT2_END = 50_256
+"""Only the Whispers that know English alone have GPT-2's tokens, which end here."""
 
 
 class WhisperText:
@@ -18,7 +21,8 @@ class WhisperText:
         self.no_speech = added.get("<|nospeech|>", added.get("<|nocaptions|>"))
         self._no_timestamps = added["<|notimestamps|>"]
         self.tasks = {task: added[f"<|{task}|>"] for task in ("transcribe", "translate")}
-        codes = _language_tables().LANGUAGES if generation.get("is_multilingual", True) else ()
+        is_multilingual = generation.get("is_multilingual") is not False and self.end != _GPT2_END
+        codes = _language_tables().LANGUAGES if is_multilingual else ()
         self.languages = {code: added[f"<|{code}|>"] for code in codes if f"<|{code}|>" in added}
         """Empty for a model that knows only English."""
         self.positions = positions
@@ -44,6 +48,15 @@ class WhisperText:
             return [self.start, self._no_timestamps]
         spoken = self.start if language is None else self.languages[language]
         return [self.start, spoken, self.tasks[task], self._no_timestamps]
+
+    def read_prompt(self, tokens: Iterable[int | None]) -> dict[str, str]:
+        """The `language` and the `task` that these tokens ask for, where they do."""
+        if not self.languages:
+            return {}
+        given, tables = set(tokens), {"language": self.languages, "task": self.tasks}
+        return {
+            key: name for key, table in tables.items() for name in table if table[name] in given
+        }
 
     def encode(self, text: str) -> list[int]:
         """With the space that Whisper writes first."""

@@ -16,8 +16,8 @@ from dalsegno.errors import InputError
 from dalsegno.families.speech.models import extraction, probe
 from dalsegno.families.speech.models.frames import FrameModel
 from dalsegno.families.speech.networks.features import SAMPLE_RATE
-from dalsegno.families.speech.networks.layer_drop import LayerDrop
 from dalsegno.media.audio.streams import Audio
+from dalsegno.nn.layer_drop import LayerDrop
 
 PathLike = str | os.PathLike[str]
 
@@ -40,9 +40,14 @@ class SpeechModel(FrameModel):
     (13, torch.Size([2, 50, 768]))
     """
 
-    def bare_encoder(self) -> "Backbone":
-        """The part that another task can put its head on."""
+    @property
+    def backbone(self) -> "Backbone":
+        """The model's own module that has the layers, with any adapters."""
         raise NotImplementedError
+
+    def bare_encoder(self) -> "Backbone":
+        """The part that another task can put its head on. Adapters are added into its weights."""
+        return self.backbone
 
     def forward(
         self, waveforms: Tensor | Audio, lengths: Tensor | None = None, *, rate: int | None = None
@@ -160,11 +165,18 @@ class Backbone(SpeechModel):
     convolution_gradient = 1.0
     """A factor on the gradient of the convolutions over samples."""
 
-    def bare_encoder(self) -> "Backbone":
+    @property
+    def backbone(self) -> "Backbone":
         return self
 
     def layers(self) -> Sequence[nn.Module]:
         raise NotImplementedError
+
+    def adaptable_layers(self) -> list[str]:
+        """The names of the linear layers inside `layers`, which LoRA can adapt."""
+        inside = (pair for layer in self.layers() for pair in layer.named_modules())
+        linear = (name for name, module in inside if isinstance(module, nn.Linear))
+        return list(dict.fromkeys(name.rpartition(".")[2] for name in linear))
 
     def convolutions(self) -> nn.Module | None:
         """The part that reads the samples or their spectrum, before the layers."""

@@ -15,14 +15,13 @@ from dalsegno.families.speech.models.base import (
     checked_lengths,
 )
 from dalsegno.families.speech.models.extraction import evaluating, samples_of
-from dalsegno.families.speech.models.frames import Encoded
 from dalsegno.families.speech.models.headed import HeadedConfig, HeadedModel, with_shared_rows
-from dalsegno.families.speech.models.wav2vec2 import CLASS_PREFIXES, Wav2Vec2Encoder
-from dalsegno.families.speech.models.whisper_encoder import WhisperEncoder
+from dalsegno.families.speech.models.pretrained_encoder import PretrainedEncoder
 from dalsegno.families.speech.networks.features import SAMPLE_RATE
 from dalsegno.media.audio.streams import Audio, windows
-from dalsegno.nn.hugging_face import HuggingFaceModel, public_provenance
+from dalsegno.nn.framing import Encoded
 from dalsegno.nn.transformer import length_mask
+from dalsegno.pretrained.holder import public_provenance
 
 
 class ClassifierConfig(HeadedConfig):
@@ -76,13 +75,8 @@ class Classifier(HeadedModel):
 
     @classmethod
     def from_transformers(cls, folder: Path, settings: Mapping[str, Any], name: str) -> Self:
-        held = HuggingFaceModel.from_transformers(folder, settings, name)
-        network = held.network
-        encoder: Any
-        if network.config.model_type == "whisper":
-            encoder = WhisperEncoder.around(network.encoder, held.config.settings)
-        else:
-            encoder = Wav2Vec2Encoder.inside(held, name)
+        architecture = settings["architectures"][0]
+        encoder, network = PretrainedEncoder.read_inside(architecture, folder, settings, name)
         config = ClassifierConfig(
             encoder=encoder.config,
             classes=[str(label) for _, label in sorted(network.config.id2label.items())],
@@ -154,11 +148,7 @@ class Classifier(HeadedModel):
             "classifier_proj_size": self.config.width,
             "use_weighted_layer_sum": self.config.mixes_layers,
         }
-        classes = dict.fromkeys(CLASS_PREFIXES, "ForSequenceClassification")
-        classes["whisper"] = "ForAudioClassification"
-        parts: dict[str, nn.Module | nn.Parameter] = dict(self.head.named_children())
-        parts.update(self.head.named_parameters(recurse=False))
-        self.save_with_head(folder, classes, parts, settings, {})
+        self.save_with_head(folder, "classifier", self.head.state_dict(), settings, {})
 
     def onnx_graphs(self) -> Mapping[str, OnnxGraph]:
         def logits(waveforms: Tensor) -> Tensor:

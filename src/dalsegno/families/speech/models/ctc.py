@@ -1,4 +1,4 @@
-"""Transcription by CTC: a character or a blank for each frame of any encoder."""
+"""Transcription by CTC: a character, a subword or a blank for each frame of any encoder."""
 
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -15,12 +15,15 @@ from dalsegno.engine.export import OnnxGraph
 from dalsegno.families.speech.data.vocabulary import Vocabulary
 from dalsegno.families.speech.models.base import Backbone, checked_lengths
 from dalsegno.families.speech.models.headed import HeadedConfig, HeadedModel, with_shared_rows
+from dalsegno.families.speech.models.pretrained_encoder import PretrainedEncoder
 from dalsegno.families.speech.models.recognizer import Recognizer
 from dalsegno.families.speech.models.transcript import Piece, Word, words_of
-from dalsegno.families.speech.models.wav2vec2 import CLASS_PREFIXES, Wav2Vec2Encoder
 from dalsegno.families.speech.networks.features import SAMPLE_RATE
 from dalsegno.media.audio.streams import windows
-from dalsegno.nn.hugging_face import HuggingFaceModel, public_provenance, reading
+from dalsegno.pretrained.holder import HuggingFaceModel, public_provenance
+from dalsegno.pretrained.library import reading
+from dalsegno.pretrained.networks import read_files
+from dalsegno.pretrained.speech.base import read_ctc_head
 
 _CLIP_SECONDS = 30
 _WINDOW_SECONDS = 16
@@ -51,11 +54,13 @@ class CtcRecognizer(HeadedModel, Recognizer):
 
     @classmethod
     def from_transformers(cls, folder: Path, settings: Mapping[str, Any], name: str) -> Any:
-        """Without a tokenizer of characters beside it, the model is only an encoder."""
-        held = HuggingFaceModel.from_transformers(folder, settings, name)
-        encoder, head = Wav2Vec2Encoder.inside(held, name), held.network.lm_head
-        with reading(str(folder.absolute()), "Save its tokenizer again."):
-            vocabulary = Vocabulary.of_tokenizer(held.config.files, head.out_features)
+        """Without a tokenizer of characters or subwords beside it, it is only an encoder."""
+        architecture = settings["architectures"][0]
+        encoder, network = PretrainedEncoder.read_inside(architecture, folder, settings, name)
+        head = read_ctc_head(network, encoder.config)
+        with reading(name, "Save its tokenizer again."):
+            files = read_files(folder, HuggingFaceModel.companions)
+            vocabulary = Vocabulary.of_tokenizer(files, head.out_features)
             if vocabulary is None:
                 return encoder
             model = cls(CtcConfig(encoder=encoder.config, vocabulary=vocabulary), encoder)
@@ -73,14 +78,28 @@ class CtcRecognizer(HeadedModel, Recognizer):
         return self.head(self.run(waveforms, counts).output[:, : self.frames(max(counts))])
 
     def words_in_clips(self, clips: Sequence[Tensor]) -> list[list[Word]]:
-        return [self.words_on_path(path) for path in self._best_paths(clips)]
+        scores = self._log_probabilities(clips)
+        return [self.words_on_path(each.argmax(-1).tolist()) for each in scores]
 
     def words_in_stream(self, blocks: Iterable[np.ndarray]) -> list[Word]:
+        frames = self.log_probabilities(blocks)
+        return self.words_on_path(chain.from_iterable(each.argmax(-1).tolist() for each in frames))
+
+    def log_probabilities(self, blocks: Iterable[np.ndarray]) -> Iterator[Tensor]:
+        """Consecutive (frames, tokens) on the CPU, for blocks of 16 kHz samples of any length."""
         clips = (window.values for window in windows(blocks, self.longest_clip))
         opening = list(islice(clips, 2))
         if len(opening) == 1:
-            return self.words_in_clips([torch.from_numpy(opening[0])])[0]
-        return self.words_on_path(self._path_through(chain(opening, clips)))
+            yield from self._log_probabilities([torch.from_numpy(opening[0])])
+            return
+        context = _CONTEXT_SECONDS * SAMPLE_RATE // self.hop * self.hop
+        size = _WINDOW_SECONDS * SAMPLE_RATE // self.hop * self.hop
+        if self.fills_windows:  # Whisper pays for a whole clip, however little it holds
+            size = self.longest_clip // self.hop * self.hop - 2 * context
+        for window in windows(chain(opening, clips), size, context):
+            (scores,) = self._log_probabilities([torch.from_numpy(window.values)])
+            first = window.before // self.hop
+            yield scores[first : first + size // self.hop] if window.after else scores[first:]
 
     def words_on_path(self, path: Iterable[int]) -> list[Word]:
         """From each frame's best token."""
@@ -118,9 +137,10 @@ class CtcRecognizer(HeadedModel, Recognizer):
             "bos_token_id": vocabulary.numbers.get("<s>"),
             "eos_token_id": vocabulary.numbers.get("</s>"),
         }
-        classes = dict.fromkeys(CLASS_PREFIXES, "ForCTC")
-        parts = {"lm_head": self.head}
-        self.save_with_head(folder, classes, parts, settings, vocabulary.tokenizer_files())
+        architecture = self.exported_encoder().architecture
+        weights = self.head.state_dict(prefix=f"{architecture.ctc_head}.")
+        files = vocabulary.tokenizer_files(architecture.ctc_tokenizer)
+        self.save_with_head(folder, "ctc", weights, settings, files)
 
     def onnx_graphs(self) -> Mapping[str, OnnxGraph]:
         def logits(waveforms: Tensor) -> Tensor:
@@ -132,18 +152,9 @@ class CtcRecognizer(HeadedModel, Recognizer):
         metadata = {"tokens": json.dumps(texts, ensure_ascii=False), "blank": self.blank}
         return {"model": self.onnx_graph(logits, "logits", self.logits, **metadata)}
 
-    def _best_paths(self, clips: Sequence[Tensor]) -> list[list[int]]:
+    @torch.no_grad()
+    def _log_probabilities(self, clips: Sequence[Tensor]) -> list[Tensor]:
         lengths = [len(clip) for clip in clips]
         waveforms = pad_sequence(list(clips), batch_first=True).to(self.device)
-        paths = self.head(self.run(waveforms, lengths).output).argmax(-1).tolist()
-        return [path[: self.frames(length)] for path, length in zip(paths, lengths, strict=True)]
-
-    def _path_through(self, blocks: Iterable[np.ndarray]) -> Iterator[int]:
-        context = _CONTEXT_SECONDS * SAMPLE_RATE // self.hop * self.hop
-        size = _WINDOW_SECONDS * SAMPLE_RATE // self.hop * self.hop
-        if self.fills_windows:  # Whisper pays for a whole clip, however little it holds
-            size = self.longest_clip // self.hop * self.hop - 2 * context
-        for window in windows(blocks, size, context):
-            (path,) = self._best_paths([torch.from_numpy(window.values)])
-            first = window.before // self.hop
-            yield from path[first : first + size // self.hop] if window.after else path[first:]
+        rows = self.head(self.run(waveforms, lengths).output).float().log_softmax(-1).cpu()
+        return [row[: self.frames(length)] for row, length in zip(rows, lengths, strict=True)]

@@ -9,12 +9,12 @@ from torch.nn.utils.rnn import pad_sequence
 
 from dalsegno.families.speech.config.networks import EncoderConfig, WaveformConfig
 from dalsegno.families.speech.models.base import Backbone
-from dalsegno.families.speech.models.frames import Encoded, fitted
+from dalsegno.families.speech.models.frames import fitted
 from dalsegno.families.speech.networks import build_networks
 from dalsegno.families.speech.networks.encoder import pad_inputs, without_padding
 from dalsegno.families.speech.networks.features import HOP, SAMPLE_RATE, FrontEnd, long_enough
-from dalsegno.families.speech.networks.framing import Framing
 from dalsegno.families.speech.networks.waveform import Waveform
+from dalsegno.nn.framing import Encoded, Framing
 
 
 class SpeechEncoder(Backbone):

@@ -1,7 +1,6 @@
 """From batches of samples to frames: all that extraction and probing need of a model."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -9,17 +8,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from dalsegno.engine.contract.model import Model
 from dalsegno.families.speech.networks.features import SAMPLE_RATE
-from dalsegno.families.speech.networks.framing import Framing
-
-
-class Encoded(NamedTuple):
-    """A padded batch in the network's own frames. What lies past `frames(length)` means nothing."""
-
-    states: list[Tensor]
-    output: Tensor
-    """What a head reads: the last layer, after any closing norm."""
-    convolved: Tensor | None = None
-    """The output of the convolutions over samples, where there are any."""
+from dalsegno.nn.framing import Encoded, Framing
 
 
 class FrameModel(Model):

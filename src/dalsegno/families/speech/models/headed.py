@@ -1,9 +1,8 @@
 """A head on any encoder: ours, or one from transformers."""
 
-import copy
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from torch import Tensor, nn
 
@@ -12,18 +11,25 @@ from dalsegno.engine.contract.model import Model
 from dalsegno.engine.load.loading import require_kind
 from dalsegno.errors import InputError
 from dalsegno.families.speech.config.networks import EncoderConfig
-from dalsegno.families.speech.models import whisper_encoder
 from dalsegno.families.speech.models.base import Backbone, SpeechModel
 from dalsegno.families.speech.models.encoder import SpeechEncoder
-from dalsegno.families.speech.models.frames import Encoded
-from dalsegno.families.speech.models.wav2vec2 import CLASS_PREFIXES, Wav2Vec2Encoder
-from dalsegno.nn.hugging_face import HuggingFaceConfig, HuggingFaceModel, without_initial_weights
+from dalsegno.families.speech.models.pretrained_encoder import PretrainedEncoder
+from dalsegno.nn.framing import Encoded
+from dalsegno.pretrained import lora
+from dalsegno.pretrained.holder import HuggingFaceModel
+from dalsegno.pretrained.library import without_initial_weights
+from dalsegno.pretrained.lora import LoraConfig
+from dalsegno.pretrained.networks import HuggingFaceConfig
+from dalsegno.pretrained.speech.base import encoder_place, kind_of
 
 AnyEncoderConfig = EncoderConfig | HuggingFaceConfig
+
+_USE_ONNX = "Use --format onnx, which other tools open too."
 
 
 class HeadedConfig(Section):
     encoder: AnyEncoderConfig
+    adapters: LoraConfig | None = None
 
 
 class HeadedModel(SpeechModel):
@@ -35,6 +41,8 @@ class HeadedModel(SpeechModel):
     def __init__(self, config: HeadedConfig, encoder: Backbone | None = None) -> None:
         super().__init__(config)
         self.encoder = encoder or encoder_class(config.encoder)(config.encoder)
+        if config.adapters is not None:
+            lora.add_adapters(self.encoder, config.adapters, self.encoder.adaptable_layers())
         self.framing, self.state_widths = self.encoder.framing, self.encoder.state_widths
         self.feature_width = self.encoder.feature_width
         self.window_samples = self.encoder.window_samples
@@ -55,11 +63,17 @@ class HeadedModel(SpeechModel):
     def encode(self, utterances: Sequence[Tensor]) -> list[Tensor]:
         return self.encoder.encode(utterances)
 
-    def bare_encoder(self) -> Backbone:
+    @property
+    def backbone(self) -> Backbone:
         return self.encoder
+
+    def bare_encoder(self) -> Backbone:
+        return self.encoder if self.config.adapters is None else lora.merged(self.encoder)
 
     def weights_from(self, origin: Model) -> Mapping[str, Tensor]:
         encoder = as_speech_model(origin).bare_encoder().state_dict(prefix="encoder.")
+        if self.config.adapters is not None:
+            encoder = lora.under_adapters(encoder, self)
         head = self.head_weights_from(origin) if isinstance(origin, type(self)) else {}
         return {**encoder, **{f"head.{name}": each for name, each in head.items()}}
 
@@ -67,39 +81,42 @@ class HeadedModel(SpeechModel):
         """What the head keeps of another of its kind. Equal shapes do not mean equal classes."""
         return {}
 
+    def exported_encoder(self) -> PretrainedEncoder:
+        """The bare encoder, which must be one of transformers'."""
+        encoder = self.bare_encoder()
+        if not isinstance(encoder, PretrainedEncoder):
+            raise InputError("transformers has no class for one of our encoders", remedy=_USE_ONNX)
+        return encoder
+
     def save_with_head(
         self,
         folder: Path,
-        class_endings: Mapping[str, str],
-        parts: Mapping[str, nn.Module | nn.Parameter],
+        head: Literal["ctc", "classifier"],
+        weights: Mapping[str, Tensor],
         settings: Mapping[str, Any],
         files: Mapping[str, str],
     ) -> None:
-        """Save the encoder inside the transformers class that has these `parts` for its head."""
-        encoder = self.encoder
-        kind = encoder.network.config.model_type if isinstance(encoder, HuggingFaceModel) else ""
-        if kind not in class_endings or not isinstance(encoder, HuggingFaceModel):
-            raise InputError(
-                f"transformers has no class for this head on {kind or 'one of our encoders'}",
-                remedy="Use --format onnx, which other tools open too.",
-            )
+        """Save the encoder inside transformers' class for this head, with the head's `weights`."""
+        encoder = self.exported_encoder()
+        own = encoder.config
+        if (architecture := getattr(kind_of(own.architecture), head)) is None:
+            cause = f"transformers has no class for this head on {own.architecture}"
+            raise InputError(cause, remedy=_USE_ONNX)
         config = HuggingFaceConfig(
-            architecture=CLASS_PREFIXES.get(kind, "Whisper") + class_endings[kind],
-            settings=copy.deepcopy({**encoder.config.settings, **settings}),
-            files={**encoder.config.files, **files},
+            architecture=architecture,
+            settings={**encoder.architecture.settings_with_head(own.settings), **settings},
+            files={**own.files, **files},
         )
         whole = HuggingFaceModel.rebuild(config, {})
-        place = "encoder" if kind == "whisper" else whole.network.base_model_prefix
-        for name, part in {place: encoder.network, **parts}.items():
-            setattr(whole.network, name, part)
+        whole.network.set_submodule(encoder_place(whole.network, own), encoder.network)
+        for name, tensor in weights.items():
+            parameter = whole.network.get_parameter(name).detach()
+            parameter.copy_(tensor.view_as(parameter))
         whole.save_pretrained(folder)
 
 
 def encoder_class(config: AnyEncoderConfig) -> Any:
-    if isinstance(config, EncoderConfig):
-        return SpeechEncoder
-    is_whisper = config.architecture == whisper_encoder.ARCHITECTURE
-    return whisper_encoder.WhisperEncoder if is_whisper else Wav2Vec2Encoder
+    return SpeechEncoder if isinstance(config, EncoderConfig) else PretrainedEncoder
 
 
 def as_speech_model(model: Model) -> SpeechModel:

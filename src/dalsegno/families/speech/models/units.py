@@ -5,8 +5,6 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from dalsegno.engine.export import ExportsTransformers
-from dalsegno.errors import InputError
 from dalsegno.families.speech.models.base import Backbone
 from dalsegno.families.speech.models.headed import HeadedConfig, HeadedModel
 from dalsegno.families.speech.networks.k_means import nearest_centroids
@@ -57,9 +55,4 @@ class UnitPredictor(HeadedModel):
 
     def save_pretrained(self, folder: Path) -> None:
         """The encoder alone, as HuBERT is published."""
-        if not isinstance(self.encoder, ExportsTransformers):
-            raise InputError(
-                "transformers has no class for one of our encoders",
-                remedy="Use --format onnx, which other tools open too.",
-            )
-        self.encoder.save_pretrained(folder)
+        self.exported_encoder().save_pretrained(folder)

@@ -6,12 +6,10 @@ import math
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 from dalsegno.families.speech.config.tuning import ScratchConfig
-from dalsegno.families.speech.models import wav2vec2, whisper_encoder
 from dalsegno.families.speech.models.whisper import WhisperConfig
-from dalsegno.nn.hugging_face import HuggingFaceConfig, import_transformers
-
-_WHISPER_BANDS = 80
-_WHISPER_POSITIONS = 1500
+from dalsegno.pretrained.library import import_transformers
+from dalsegno.pretrained.networks import HuggingFaceConfig
+from dalsegno.pretrained.speech.base import with_preprocessor
 
 
 def untrained_hubert(shape: ScratchConfig) -> HuggingFaceConfig:
@@ -27,8 +25,7 @@ def untrained_hubert(shape: ScratchConfig) -> HuggingFaceConfig:
         "activation_dropout": 0.0,
         "feat_proj_dropout": 0.1,
     }
-    files = wav2vec2.preprocessor_file(do_normalize=False)
-    return HuggingFaceConfig(architecture="HubertModel", settings=settings, files=files)
+    return with_preprocessor(HuggingFaceConfig(architecture="HubertModel", settings=settings), {})
 
 
 def untrained_whisper(shape: ScratchConfig) -> WhisperConfig:
@@ -61,7 +58,6 @@ def untrained_whisper(shape: ScratchConfig) -> WhisperConfig:
         "tokenizer.json": tokenizer.to_str(),
         "tokenizer_config.json": json.dumps(tokenizer_settings),
         "generation_config.json": json.dumps(generation),
-        **whisper_encoder.preprocessor_file(_WHISPER_BANDS, _WHISPER_POSITIONS),
     }
     return WhisperConfig(
         architecture="WhisperForConditionalGeneration", settings=settings, files=files

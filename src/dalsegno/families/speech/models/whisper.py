@@ -15,27 +15,29 @@ from torch.nn.utils.rnn import pad_sequence
 from dalsegno.engine.contract.model import Model
 from dalsegno.engine.load.loading import require_kind
 from dalsegno.errors import InputError
-from dalsegno.families.speech.config.tuning import LoraConfig
 from dalsegno.families.speech.data.whisper_text import WhisperText
 from dalsegno.families.speech.models.base import Backbone
 from dalsegno.families.speech.models.pauses import cut_at_pauses, without_quiet_edges
+from dalsegno.families.speech.models.pretrained_encoder import PretrainedEncoder
 from dalsegno.families.speech.models.recognizer import Recognizer
 from dalsegno.families.speech.models.transcript import Piece, Word, words_of
-from dalsegno.families.speech.models.whisper_encoder import WhisperEncoder, preprocessor_file
-from dalsegno.families.speech.networks import lora
 from dalsegno.families.speech.networks.alignment import first_frames, recording_attention
-from dalsegno.nn.hugging_face import (
-    HuggingFaceConfig,
-    HuggingFaceModel,
-    quiet_transformers,
-    reading,
-)
+from dalsegno.pretrained import lora
+from dalsegno.pretrained.holder import HuggingFaceModel, public_provenance
+from dalsegno.pretrained.library import quiet_transformers, reading
+from dalsegno.pretrained.lora import LoraConfig
+from dalsegno.pretrained.networks import HuggingFaceConfig
+from dalsegno.pretrained.speech.base import with_preprocessor
 
 Task = Literal["transcribe", "translate"]
 
 # Whisper's own test for a window in which nobody speaks.
 _SILENT_ABOVE = 0.6
 _SURE_ABOVE = -1.0
+
+_PRUNED_DECODER = 4
+"""A decoder this many times shallower than its encoder was trained anew, on transcription alone."""
+_GENERATION_KEYS = ("forced_decoder_ids", "suppress_tokens", "begin_suppress_tokens")
 
 _LONGEST_WORD_SECONDS = 3
 _FEWEST_SKIPPED_WORDS = 4
@@ -54,7 +56,7 @@ class WhisperConfig(HuggingFaceConfig):
         return self.model_copy(update={"files": files})
 
 
-class Whisper(WhisperEncoder, Recognizer):
+class Whisper(PretrainedEncoder, Recognizer):
     """`language` is a code such as `fr`, or None if it is detected. See `listen_for`.
 
     >>> dalsegno.load("openai/whisper-tiny").transcribe("talk.flac").text
@@ -62,12 +64,12 @@ class Whisper(WhisperEncoder, Recognizer):
 
     config: WhisperConfig
     companions = HuggingFaceModel.companions
-    preset = "speech/whisper"
+    window_samples: int
 
     def __init__(self, config: HuggingFaceConfig, network: Any = None) -> None:
         super().__init__(WhisperConfig(**dict(config)), network)
         if self.config.adapters is not None:
-            lora.add_adapters(self.network, self.config.adapters)
+            lora.add_adapters(self.network, self.config.adapters, self.adaptable_layers())
         self.longest_clip = self.window_samples
         self.language: str | None = self.config.generation.get("language")
         self.task: Task = self.config.generation.get("task") or "transcribe"
@@ -85,21 +87,44 @@ class Whisper(WhisperEncoder, Recognizer):
             return WhisperText(tokenizer, self.config.generation, positions)
 
     @classmethod
-    def architecture_for(cls, settings: Mapping[str, Any]) -> str:
-        return "WhisperForConditionalGeneration"
-
-    @classmethod
     def from_transformers(cls, folder: Path, settings: Mapping[str, Any], name: str) -> Any:
         """Without a tokenizer beside it, the model is only an encoder."""
         if not any((folder / file).is_file() for file in ("tokenizer.json", "vocab.json")):
-            return WhisperEncoder.from_transformers(folder, settings, name)
-        return super().from_transformers(folder, settings, name)
+            return PretrainedEncoder.from_transformers(folder, settings, name)
+        whole = {**settings, "architectures": ["WhisperForConditionalGeneration"]}
+        held = HuggingFaceModel.from_transformers(folder, whole, name)
+        with reading(name, "Save its generation_config.json again."):
+            model = cls(held.config, held.network)
+            model = cls(model._with_stated_prompt(), held.network)
+        model.provenance = public_provenance(model, "speech/whisper", name)
+        return model.eval()
 
-    def listen_for(self, language: str | None = None, task: Task | None = None) -> None:
+    def _with_stated_prompt(self) -> WhisperConfig:
+        """Older checkpoints state the prompt as tokens, and some do so in `config.json`."""
+        settings, stated = self.config.settings, self.config.generation
+        generation = {key: settings[key] for key in _GENERATION_KEYS if settings.get(key)}
+        generation |= {key: value for key, value in stated.items() if value is not None}
+        if "language" not in generation and "task" not in generation:
+            forced = generation.get("forced_decoder_ids", [])
+            generation |= self.text.read_prompt(token for _, token in forced)
+        return self.config.with_generation(generation)
+
+    def listen_for(
+        self, language: str | None = None, task: Task | None = None, *, to_learn: bool = False
+    ) -> None:
         """Set the language (a code, a name or `auto`) and the task. None changes nothing.
 
         >>> whisper.listen_for("French", "translate")
         """
+        settings = self.network.config
+        is_pruned = settings.decoder_layers * _PRUNED_DECODER <= settings.encoder_layers
+        has_learned = to_learn or self.config.generation.get("task") == "translate"
+        if task == "translate" and is_pruned and not has_learned:
+            raise InputError(
+                "its short decoder, like large-v3-turbo's, was never trained to translate",
+                path=self.location,
+                remedy="Use a whole one, such as openai/whisper-large-v3.",
+            )
         if task == "translate" and not self.text.languages:
             raise InputError(
                 "the model knows only English, so it cannot translate",
@@ -111,15 +136,14 @@ class Whisper(WhisperEncoder, Recognizer):
         self.task = task or self.task
 
     def bare_encoder(self) -> Backbone:
-        return WhisperEncoder.around(self.merged().stack, self.config.settings)
+        return PretrainedEncoder(self._encoder_config(), self.merged().stack).eval()
 
     def merged(self) -> "Whisper":
         """The same model, with any LoRA adapters added into its weights."""
         if self.config.adapters is None:
             return self
-        plain = Whisper.rebuild(self.config.model_copy(update={"adapters": None}), {})
-        plain.load_state_dict(lora.merged_weights(self))
-        return plain.eval()
+        plain = self.config.model_copy(update={"adapters": None})
+        return Whisper(plain, lora.merged(self.network)).eval()
 
     def weights_from(self, origin: Model) -> Mapping[str, Tensor]:
         return lora.under_adapters(require_kind(origin, Whisper).merged().state_dict(), self)
@@ -167,7 +191,8 @@ class Whisper(WhisperEncoder, Recognizer):
         prompts = self._prompts(heard)
         rows = zip(clips, heard, prompts, self.continuations(heard, prompts), strict=True)
         return [
-            self._timed(clip.cpu().numpy(), own, prompt, text) for clip, own, prompt, text in rows
+            self.timed_words(clip.cpu().numpy(), own, prompt, text)
+            for clip, own, prompt, text in rows
         ]
 
     def words_in_stream(self, blocks: Iterable[np.ndarray]) -> list[Word]:
@@ -181,7 +206,7 @@ class Whisper(WhisperEncoder, Recognizer):
             if prompts is None or not words:  # the first speech decides the language
                 prompts = self._prompts(heard)
             (tokens,) = self.continuations(heard, prompts)
-            timed = self._timed(samples, heard[0], prompts[0], tokens, skips_silence=is_long)
+            timed = self.timed_words(samples, heard[0], prompts[0], tokens, skips_silence=is_long)
             if is_long:
                 timed = [each for word in timed for each in self._unskipped(word, samples, prompts)]
             words += _later(timed, start / self.sample_rate)
@@ -191,23 +216,24 @@ class Whisper(WhisperEncoder, Recognizer):
         """With the language, the task and the decoding that `transcribe` uses."""
         plain, text = self.merged(), self.text
         generation = {**self.config.generation, **self._decoding()}
-        for key in ("forced_decoder_ids", "max_length", "language", "_from_model_config"):
+        for key in ("forced_decoder_ids", "max_length", "language", "task", "_from_model_config"):
             generation.pop(key, None)
         generation |= {"decoder_start_token_id": text.start, "eos_token_id": text.end}
         generation |= {"no_timestamps_token_id": text.prompt(None, self.task)[-1]}
+        generation |= {"is_multilingual": bool(text.languages)}
         if text.languages:
             languages = {f"<|{code}|>": token for code, token in text.languages.items()}
             generation |= {"lang_to_id": languages, "task_to_id": text.tasks, "task": self.task}
-            generation |= {"is_multilingual": True}
             if self.language is not None:
                 generation["language"] = text.language_code(self.language)
         config = plain.config.with_generation(generation)
         if not config.preprocessing:
-            settings = self.network.config
-            config.files.update(
-                preprocessor_file(settings.num_mel_bins, settings.max_source_positions)
-            )
+            config.files.update(self._encoder_config().files)
         HuggingFaceModel(config, plain.network).save_pretrained(folder)
+
+    def _encoder_config(self) -> HuggingFaceConfig:
+        encoder = HuggingFaceConfig(architecture="WhisperEncoder", settings=self.config.settings)
+        return with_preprocessor(encoder, {})
 
     def _decoding(self) -> dict[str, Any]:
         return {"num_beams": 1, "do_sample": False, "max_new_tokens": self.text.most_tokens}
@@ -223,7 +249,7 @@ class Whisper(WhisperEncoder, Recognizer):
         is_detected = language is None and text.languages
         return self.with_languages(heard, prompts) if is_detected else prompts
 
-    def _timed(
+    def timed_words(
         self,
         samples: np.ndarray,
         heard: Tensor,
@@ -255,7 +281,7 @@ class Whisper(WhisperEncoder, Recognizer):
         stretch = samples[round(word.start * self.sample_rate) : round(word.end * self.sample_rate)]
         heard = self._hear([torch.from_numpy(stretch)])
         (tokens,) = self.continuations(heard, prompts)
-        found = self._timed(stretch, heard[0], prompts[0], tokens, skips_silence=True)
+        found = self.timed_words(stretch, heard[0], prompts[0], tokens, skips_silence=True)
         return _later(found, word.start) if len(found) >= _FEWEST_SKIPPED_WORDS else [word]
 
     def _is_silence(self, opening: Tensor, states: Tensor, written: Tensor) -> bool:

@@ -21,9 +21,9 @@ from dalsegno.families.speech.evaluate.scoring import normalized
 from dalsegno.families.speech.models.ctc import CtcConfig, CtcRecognizer
 from dalsegno.families.speech.models.transcript import text_of
 from dalsegno.families.speech.networks.features import SAMPLE_RATE
-from dalsegno.families.speech.networks.framing import Framing
 from dalsegno.families.speech.recipes.transcribing import Transcribing
 from dalsegno.families.speech.recipes.tuning import starting_encoder
+from dalsegno.nn.framing import Framing
 
 logger = logging.getLogger(__name__)
 

@@ -24,8 +24,13 @@ from dalsegno.families.speech.networks.waveform import Waveform, frame_count
 from dalsegno.families.speech.recipes.base import SpeechRecipe
 from dalsegno.families.speech.recipes.pictures import feature_pictures
 from dalsegno.media.samples import Sample
-from dalsegno.nn.teachers import Wav2Vec2Teacher, build_teacher, describe_teacher, teacher_weights
 from dalsegno.nn.transformer import length_mask
+from dalsegno.pretrained.teachers import (
+    PublicTeacher,
+    build_teacher,
+    describe_teacher,
+    teacher_weights,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -87,7 +92,7 @@ class Distiller(SpeechRecipe):
 
     def initialize(self, source: Source) -> None:
         teacher, student = self.teacher.network, cast(Waveform, self.model.encoder)
-        if self.config.teacher.copy_weights and isinstance(teacher, Wav2Vec2Teacher):
+        if self.config.teacher.copy_weights and isinstance(teacher, PublicTeacher):
             own = student.state_dict()
             offered = _as_student_weights(teacher.encoder.state_dict(), student)
             fitting = {

@@ -19,7 +19,7 @@ from dalsegno.families.speech.models.headed import (
     encoder_class,
 )
 from dalsegno.families.speech.models.untrained import untrained_hubert
-from dalsegno.families.speech.networks.layer_drop import LayerDrop
+from dalsegno.nn.layer_drop import LayerDrop
 
 logger = logging.getLogger(__name__)
 
@@ -34,7 +34,7 @@ class Tuning(Recipe):
     @property
     def backbone(self) -> Backbone:
         """The module that has the layers."""
-        return as_speech_model(self.model).bare_encoder()
+        return as_speech_model(self.model).backbone
 
     @property
     def span_masks(self) -> SpanMasks:
@@ -42,6 +42,9 @@ class Tuning(Recipe):
         return SpanMasks(self.backbone.framing, keys.mask_share, keys.mask_span)
 
     def with_dropout(self, config: HeadedConfig) -> Any:
+        """The model's config as this run's keys have it: with its dropout, and its adapters."""
+        if isinstance(self.config, LabelledConfig) and self.config.lora.rank:
+            config = config.model_copy(update={"adapters": self.config.lora})
         if (dropout := self.config.encoder.dropout) is None:
             return config
         encoder = encoder_class(config.encoder).with_dropout(config.encoder, dropout)

@@ -19,19 +19,20 @@ from torch import Tensor
 from dalsegno import catalog
 from dalsegno.engine.load.loading import is_stored_model, load_model
 from dalsegno.errors import InputError
-from dalsegno.nn.hugging_face import absolute_if_folder
-from dalsegno.nn.teachers import hub
-from dalsegno.nn.teachers.base import Layout, SpeechStates, Teacher
-from dalsegno.nn.teachers.own import STORED_FAMILY, StoredTeacher, UntrainedTeacher
-from dalsegno.nn.teachers.pretrained import Wav2Vec2Teacher, WhisperTeacher
+from dalsegno.pretrained.networks import absolute_if_folder
+from dalsegno.pretrained.speech import KINDS
+from dalsegno.pretrained.teachers import public
+from dalsegno.pretrained.teachers.base import Layout, SpeechStates, Teacher
+from dalsegno.pretrained.teachers.own import STORED_FAMILY, StoredTeacher, UntrainedTeacher
+from dalsegno.pretrained.teachers.public import PublicTeacher, WhisperTeacher
 
 __all__ = [
     "UNTRAINED",
     "Layout",
+    "PublicTeacher",
     "SpeechStates",
     "Teacher",
     "TeacherName",
-    "Wav2Vec2Teacher",
     "WhisperTeacher",
     "build_teacher",
     "describe_teacher",
@@ -46,8 +47,8 @@ UNTRAINED = "untrained"
 
 _CLASSES: dict[str, type[Teacher]] = {
     UNTRAINED: UntrainedTeacher,
+    **dict.fromkeys(KINDS, PublicTeacher),
     "whisper": WhisperTeacher,
-    **dict.fromkeys(hub.WAV2VEC2_KINDS, Wav2Vec2Teacher),
 }
 
 
@@ -79,7 +80,7 @@ def describe_teacher(name: str, *, last_state: int | None = None, logits: bool =
     elif is_stored_model(Path(name)):
         layout = _describe_stored(Path(name))
     else:
-        layout = hub.describe(name)
+        layout = public.describe(name)
     if last_state is not None and not 0 <= last_state <= layout["layers"]:
         raise InputError(
             f"{name} has no state {last_state}",
@@ -120,7 +121,7 @@ def teacher_weights(name: str, teacher: Teacher) -> Mapping[str, Tensor] | None:
     if is_stored_model(Path(name)):
         weights = load_model(Path(name)).state_dict(prefix="encoder.")
     else:
-        weights = hub.read_weights(name, logits=teacher.layout["logits"])
+        weights = public.read_weights(name, teacher.layout)
     wanted = teacher.state_dict()
     if missing := [key for key in wanted if key not in weights]:
         raise InputError(

@@ -6,7 +6,7 @@ import torch
 
 from dalsegno.errors import InputError
 from dalsegno.media.audio.synthetic_speech import Voice, speak
-from dalsegno.nn.teachers import build_teacher, describe_teacher, teacher_weights
+from dalsegno.pretrained.teachers import build_teacher, describe_teacher, teacher_weights
 
 VOWELS = torch.from_numpy(speak("aeiou", Voice(120, 1), 16_000, np.random.default_rng(0)))[None]
 
@@ -75,7 +75,7 @@ def test_a_folder_without_a_speech_model_is_refused(tmp_path):
     (tmp_path / "config.json").write_text(
         '{"model_type": "mine", "auto_map": {"AutoModel": "a.B"}}'
     )
-    with pytest.raises(InputError, match="is a mine model"):
+    with pytest.raises(InputError, match="code of its own"):
         describe_teacher(str(tmp_path))
 
 

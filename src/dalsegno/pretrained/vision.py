@@ -1,8 +1,6 @@
 """Pretrained vision networks from `transformers`, for the perceptual loss and for metrics."""
 
 import inspect
-import json
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,7 +9,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from dalsegno.errors import InputError
-from dalsegno.nn.hugging_face import import_transformers, reading
+from dalsegno.pretrained import networks
+from dalsegno.pretrained.library import reading
 
 _METRIC_SIZE = 224
 _MOST_COMPARED_LAYERS = 5
@@ -20,26 +19,20 @@ _REMEDY = "Name a vision model on Hugging Face, such as microsoft/resnet-50, or 
 
 def network_layout(name: str) -> dict[str, Any]:
     """What `FeatureNetwork` is built from, as JSON. It needs no weights."""
-    with reading(name, _REMEDY) as transformers:
-        config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
-        settings = Path(transformers.utils.cached_file(name, "preprocessor_config.json"))
-        preprocessing = json.loads(settings.read_bytes())
-        return {
-            "config": {**config.to_dict(), "_name_or_path": ""},
-            "mean": preprocessing["image_mean"],
-            "std": preprocessing["image_std"],
-        }
+    folder, settings = networks.locate(name, _REMEDY)
+    with reading(name, _REMEDY):
+        files = networks.read_files(folder, networks.PREPROCESSOR_FILES)
+        config = networks.bare_config(settings).model_copy(update={"files": files})
+        if "image_mean" not in (stated := config.preprocessing):
+            raise ValueError("it has no preprocessor_config.json with an image_mean")
+        return {"config": config.settings, "mean": stated["image_mean"], "std": stated["image_std"]}
 
 
 def load_network(name: str) -> Any:
-    with reading(name, _REMEDY) as transformers:
-        network, report = transformers.AutoModel.from_pretrained(
-            name, trust_remote_code=False, dtype=torch.float32, output_loading_info=True
-        )
-        # A classifier's file has no pooler, which goes unused.
-        if missing := sorted(key for key in report["missing_keys"] if "pooler." not in key):
-            raise ValueError(f"it lacks {len(missing)} of its weights, such as {missing[0]}")
-    return network.eval()
+    folder, settings = networks.locate(name, _REMEDY, weights=True)
+    with reading(name, _REMEDY):  # a classifier's file has no pooler
+        config = networks.bare_config(settings)
+        return networks.read_network(folder, config, name, may_lack=r"pooler\.")
 
 
 class FeatureNetwork(nn.Module):
@@ -51,9 +44,7 @@ class FeatureNetwork(nn.Module):
     def __init__(self, layout: dict[str, Any], network: nn.Module | None = None) -> None:
         super().__init__()
         if network is None:
-            transformers = import_transformers()
-            config = transformers.AutoConfig.for_model(**layout["config"])
-            network = transformers.AutoModel.from_config(config, dtype=torch.float32)
+            network = networks.build_network(networks.bare_config(layout["config"]))
         self.pretrained: Any = network
         for name in ("mean", "std"):
             self.register_buffer(name, torch.tensor(layout[name]).view(-1, 1, 1), persistent=False)
@@ -106,10 +97,7 @@ class Clip(nn.Module):
                 f"{name} is not a CLIP model: it reads no text",
                 remedy="Name one such as openai/clip-vit-base-patch32.",
             )
-        with reading(name, _REMEDY) as transformers:
-            self.tokenizer = transformers.AutoTokenizer.from_pretrained(
-                name, trust_remote_code=False
-            )
+        self.tokenizer = networks.read_tokenizer(name, _REMEDY)
 
     @torch.no_grad()
     def forward(self, pictures: Tensor, captions: list[str]) -> Tensor:

@@ -9,8 +9,8 @@ from dalsegno import catalog
 from dalsegno.config.keys import declared_config_class
 from dalsegno.config.layers import Layer, build_config
 from dalsegno.nn.spectral import KaldiFilterbank
-from dalsegno.nn.teachers.base import Layout, SpeechStates, Teacher, lengths_or_full
 from dalsegno.nn.transformer import TransformerLayer, length_mask
+from dalsegno.pretrained.teachers.base import Layout, SpeechStates, Teacher, lengths_or_full
 
 STORED_FAMILY = "speech/"
 

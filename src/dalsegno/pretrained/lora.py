@@ -1,0 +1,98 @@
+"""Low-rank adapters in any network's linear layers, through peft."""
+
+import copy
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import torch
+from pydantic import Field, PositiveFloat, PositiveInt
+from torch import Tensor, nn
+
+from dalsegno.config.section import BelowOne, Section
+from dalsegno.errors import InputError, import_extra
+
+ModuleT = TypeVar("ModuleT", bound=nn.Module)
+
+_ADAPTED = ".base_layer"
+_USUAL_MODULES = ["q_proj", "v_proj"]
+
+
+class LoraConfig(Section):
+    rank: PositiveInt | None = None
+    """Train adapters of this rank, and any head. They need a learning rate near 1e-3."""
+    alpha: PositiveFloat | None = None
+    """An adapter's output is scaled by alpha / rank. By default twice the rank."""
+    dropout: BelowOne = 0.0
+    """On an adapter's input."""
+    modules: list[str] | None = Field(default=None, min_length=1)
+    """The linear layers that get one. By default q_proj and v_proj, or else all that can."""
+
+
+def add_adapters(network: nn.Module, config: LoraConfig, choices: Sequence[str]) -> None:
+    """In place, in layers with names among `choices`. Every other weight is frozen."""
+    peft = _import_peft()
+    usual = [name for name in _USUAL_MODULES if name in choices]
+    wanted = config.modules or usual or list(choices)
+    if not choices:
+        raise InputError("the model has no linear layer to adapt", remedy="Leave lora.rank out.")
+    for name in wanted:
+        if name.rpartition(".")[2] not in choices:
+            raise InputError(
+                f"lora.modules names {name!r}, and the model has no such layer to adapt",
+                remedy=f"Choose from {', '.join(choices)}.",
+            )
+    endings = tuple(f".{name}" for name in wanted)
+    linear = [name for name, each in network.named_modules() if isinstance(each, nn.Linear)]
+    settings = peft.LoraConfig(
+        r=config.rank,
+        lora_alpha=config.alpha or 2 * (config.rank or 0),
+        lora_dropout=config.dropout,
+        target_modules=[name for name in linear if name.endswith(endings)] or wanted,
+    )
+    peft.inject_adapter_in_model(settings, network)
+
+
+@contextmanager
+def disabled(model: nn.Module) -> Iterator[None]:
+    """For a pass without gradients, in which the model computes as if it had no adapters."""
+    # peft's own switch also changes which weights are trainable.
+    scales = [(layer.scaling, dict(layer.scaling)) for layer in _adapted(model).values()]
+    for live, saved in scales:
+        live.update(dict.fromkeys(saved, 0.0))
+    try:
+        yield
+    finally:
+        for live, saved in scales:
+            live.update(saved)
+
+
+def sharing_copy(model: ModuleT, shared: Callable[[nn.Parameter], bool]) -> ModuleT:
+    """A copy that takes no memory for the `shared` parameters, which are the model's own."""
+    return copy.deepcopy(model, {id(each): each for each in model.parameters() if shared(each)})
+
+
+@torch.no_grad()
+def merged(model: ModuleT) -> ModuleT:
+    """A copy that computes the same without adapters. It shares every weight that had none."""
+    plain = sharing_copy(model, lambda _: True)
+    for name, layer in _adapted(plain).items():
+        linear = layer.get_base_layer()
+        linear.weight = nn.Parameter(linear.weight + layer.get_delta_weight("default"))
+        plain.set_submodule(name, linear)
+    vars(plain).pop("peft_config", None)
+    return plain
+
+
+def under_adapters(weights: Mapping[str, Tensor], model: nn.Module) -> dict[str, Tensor]:
+    """Plain weights, under the names that they have in a model that may have adapters."""
+    plain_names = {name: name.replace(_ADAPTED, "") for name in model.state_dict()}
+    return {name: weights[plain] for name, plain in plain_names.items() if plain in weights}
+
+
+def _adapted(model: nn.Module) -> dict[str, Any]:
+    return {name: each for name, each in model.named_modules() if hasattr(each, "lora_A")}
+
+
+def _import_peft() -> Any:
+    return import_extra("peft", extra="pretrained", purpose="LoRA")
