@@ -77,9 +77,20 @@ def _keep_defaults(run: Json) -> None:
     run["base"] = base
 
 
+def _name_pretrained_encoders(stored: Json) -> None:
+    """Two kinds of model became one. A teacher's layout names a kind too, at any depth."""
+    if stored.get("kind") in ("speech/wav2vec2", "speech/whisper-encoder"):
+        stored["kind"] = "speech/pretrained-encoder"
+    for inner in stored.values():
+        if isinstance(inner, dict):
+            _name_pretrained_encoders(inner)
+
+
 _STEPS: dict[int, list[RunStep | ModelStep]] = {
     1: [
         RunStep("*", edit=_keep_defaults),
+        RunStep("*", edit=_name_pretrained_encoders),
+        ModelStep("*", edit=_name_pretrained_encoders),
         # The order, the holdout and the digests changed for all that reads a corpus.
         RunStep("*/* *:*", unpinned=["data"]),
         ModelStep(
