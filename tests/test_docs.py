@@ -26,7 +26,9 @@ def commands(page):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", ["resuming.md", "reports.md", "scaling.md", "performance.md"])
+@pytest.mark.parametrize(
+    "page", ["resuming.md", "reports.md", "evaluating.md", "scaling.md", "performance.md"]
+)
 def test_the_commands_of_a_page_work_in_order(cli, page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert commands(page)

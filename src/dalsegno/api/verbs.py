@@ -140,10 +140,15 @@ def evaluate(
     *,
     data: PathLike | None = None,
     split: Split | None = None,
+    against: PathLike | None = None,
+    out: PathLike | None = None,
+    overwrite: bool = False,
     overrides: Overrides = (),
     trust_code: bool = False,
 ) -> dict[str, Any]:
     """The family's metrics, by default on the data's test split.
+
+    With `against`, also the paired change from that model. `out` gets a table of the clips.
 
     >>> dalsegno.evaluate("runs/apc", data="audio", split="val")["split"]
     'val'
@@ -152,7 +157,14 @@ def evaluate(
 
     with printing_messages():
         return evaluate_model(
-            as_path(model), data_place(data), split, overrides, trust_code=trust_code
+            as_path(model),
+            data_place(data),
+            split,
+            overrides,
+            against=optional_path(against),
+            out=optional_path(out),
+            overwrite=overwrite,
+            trust_code=trust_code,
         )
 
 

@@ -12,6 +12,7 @@ import dalsegno
 from dalsegno import catalog
 from dalsegno.cli.common import (
     Json,
+    Overwrite,
     Size,
     Split,
     TrustCode,
@@ -21,6 +22,7 @@ from dalsegno.cli.common import (
     print_table,
 )
 from dalsegno.errors import InputError
+from dalsegno.runs.comparison import RETAINED
 
 
 def train(
@@ -149,21 +151,33 @@ def evaluate(
     *settings: str,
     data: str | None = None,
     split: Split | None = None,
+    against: Path | None = None,
+    out: Path | None = None,
+    overwrite: Overwrite = False,
     trust_code: TrustCode = False,
     as_json: Json = False,
 ) -> None:
     """Score a model with its family's metrics.
 
-    Example: dalsegno evaluate runs/tera --data audio
+    Example: dalsegno evaluate runs/mine --against openai/whisper-tiny --data audio --out scores
 
     Args:
         model: A run, a model or transformers folder, or a Hub name.
         settings: Any key=value.
         data: A folder, a list file, shards or a URL. For a run, its own data by default.
         split: By default test. With no test split: val for the run's own data, otherwise all.
+        against: Another model to score on the same examples, for the paired change from it.
+        out: A folder for clips.csv and speakers.csv, which have a row for each.
     """
     result = dalsegno.evaluate(
-        model, data=data, split=split, overrides=settings, trust_code=trust_code
+        model,
+        data=data,
+        split=split,
+        against=against,
+        out=out,
+        overwrite=overwrite,
+        overrides=settings,
+        trust_code=trust_code,
     )
     print_result(result, as_json=as_json)
 
@@ -296,7 +310,13 @@ def print_summary(result: Mapping[str, Any]) -> None:
         start = (
             f"{format_value(before[name])} before, " if name in before and not kept_start else ""
         )
-        print(f"  validation {name}: {start}{format_value(value)}{' after' if start else ''}")
+        scores = f"{start}{format_value(value)}{' after' if start else ''}"
+        if change := result["changes"].get(name):
+            scores = change["summary"]
+        data = "retain.data" if name.startswith(RETAINED) else "validation"
+        print(f"  {data} {name.removeprefix(RETAINED)}: {scores}")
+    if result["retention"] and not kept_start:
+        print(result["retention"])
     if kept_start:
         metric = result["monitor"]["metric"]
         last = format_value(result["metrics"].get(metric))
@@ -307,6 +327,8 @@ def print_summary(result: Mapping[str, Any]) -> None:
     print(f"Model: {result['model']} (step {result['exported_step']:,})")
     print(f"Report: {result['report']}")
     evaluation = ["dalsegno", "evaluate", result["run"]]
+    if result["started_from"] and result["changes"]:
+        evaluation += ["--against", result["started_from"]]
     if ":" in result["recipe"]:
         evaluation.append("--trust-code")
     print(f"Next: {shlex.join(evaluation)}")

@@ -1,14 +1,17 @@
 """Scores a stored model on data, with the recipe that trained it."""
 
 import logging
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from dalsegno.config import keys
 from dalsegno.config.data import DataConfig
-from dalsegno.config.layers import Layer, Overrides, build_config, override_layer
+from dalsegno.config.layers import Layer, Overrides, build_config, nest, override_layer
+from dalsegno.config.schema import RunConfig
 from dalsegno.data.splits import Split
 from dalsegno.engine import building
 from dalsegno.engine.contract.model import EvaluatesItself, Model, Provenance
@@ -21,8 +24,11 @@ from dalsegno.engine.load.loading import load_model, load_pinned, stored_config
 from dalsegno.engine.parallel.batch_layout import default_micro_batch_size
 from dalsegno.engine.parallel.cluster import Cluster
 from dalsegno.engine.randomness import seed_globals, seeded
-from dalsegno.engine.validate.validation import count_scored, validate
+from dalsegno.engine.validate.scored import Scored
+from dalsegno.engine.validate.tables import TABLE_FILES, with_intervals, write_tables
+from dalsegno.engine.validate.validation import validate
 from dalsegno.errors import InputError
+from dalsegno.outputs import Outputs
 from dalsegno.runs.record import Metrics
 
 logger = logging.getLogger(__name__)
@@ -37,47 +43,101 @@ def evaluate_model(
     split: Split | None,
     overrides: Overrides,
     *,
+    against: Path | None = None,
+    out: Path | None = None,
+    overwrite: bool = False,
     trust_code: bool,
 ) -> Metrics:
     model = load_model(path, trust_code=trust_code)
     stored = (stored_config(path) or {}).get("data", {}) if data is None else {}
     origin = {"path": stored.get("path", data), "mix": stored.get("mix", [])}
     if isinstance(model, EvaluatesItself):
+        if against or out:
+            raise InputError(
+                "it is a pipeline, which takes neither --against nor --out here",
+                path=path,
+                remedy="Its family's own commands give a score for each recording.",
+            )
         return model.evaluate(DataConfig(**origin).root, split, overrides)
+    recipe = _recipe_around(model, path, origin, overrides, trust_code)
+    inputs = [recipe.config.data.path, *(each.path for each in recipe.config.data.mix)]
+    outputs = Outputs("evaluate", overwrite=overwrite, inputs=inputs)
+    if out is not None:
+        outputs.claim(*(out / name for name in TABLE_FILES))
+    other = None
+    if against is not None:  # built first, so that a wrong name is refused before any work
+        other_model = load_model(against, trust_code=trust_code)
+        other = _recipe_around(other_model, against, origin, overrides, trust_code, recipe.config)
+        del other_model
+    del model  # the recipe has a copy
+    with _scoring(recipe):
+        split, source = _choose_data(recipe, split)
+        for problem in source.problems:
+            logger.warning("Left out %s", problem.summary)
+        micro_batch_size = default_micro_batch_size(recipe.config.train, 1)
+        scored = _score(recipe, source, micro_batch_size)
+        seed_globals(recipe.config.train.seed, "evaluate")
+        further = {**recipe.explain(scored.tally.columns), **recipe.evaluate(source)}
+    baseline = None
+    if other is not None:
+        with _scoring(other):
+            baseline = _score(other, _choose_data(other, split)[1], micro_batch_size)
+        _require_comparable(scored, baseline, against)
+    result = {"split": split, "examples": len(scored.examples), **with_intervals(scored, baseline)}
+    if out is not None:
+        write_tables(outputs, out, scored, baseline)
+    return {**result, **further}
+
+
+@contextmanager
+def _scoring(recipe: Recipe) -> Iterator[None]:
+    train = recipe.config.train
+    threads = train.threads or default_threads(1)
+    with torch_settings(train, threads), seeded(train.seed), torch.no_grad():
+        yield
+
+
+def _score(recipe: Recipe, source: Source, micro_batch_size: int) -> Scored:
+    provenance, cluster = _provenance(recipe.model), Cluster(recipe.config.train)
+    recipe.to(cluster.device).eval()
+    step = Step(provenance.step, provenance.timeline)
+    return validate(recipe, source, cluster, step, micro_batch_size)
+
+
+def _require_comparable(scored: Scored, baseline: Scored, against: Path | None) -> None:
+    if scored.examples != baseline.examples or not scored.metrics.keys() & baseline.metrics.keys():
+        raise InputError(
+            "it is not scored on the same examples by the same measures, so nothing can be paired",
+            path=against,
+            remedy="Compare two models of one task.",
+        )
+
+
+def _provenance(model: Model) -> Provenance:
     if model.provenance is None:
         raise InputError(
             "it does not say how it was trained, so there is no task to score it on",
-            path=path,
+            path=model.location,
             remedy="Give it one: dalsegno train PRESET --from MODEL train.steps=0.",
         )
-    provenance = model.provenance
-    recipe = _recipe_around(model, provenance, path, origin, overrides, trust_code)
-    train = recipe.config.train
-    cluster = Cluster(train)
-    threads = train.threads or default_threads(1)
-    with torch_settings(train, threads), seeded(train.seed), torch.no_grad():
-        split, source = _choose_data(recipe, provenance, split)
-        for problem in source.problems:
-            logger.warning("Left out %s", problem.summary)
-        recipe.to(cluster.device).eval()
-        step = Step(provenance.step, provenance.timeline)
-        metrics = validate(recipe, source, cluster, step, default_micro_batch_size(train, 1))
-        seed_globals(train.seed, "evaluate")
-        examples = count_scored(recipe, source)
-        return {"split": split, "examples": examples, **metrics, **recipe.evaluate(source)}
+    return model.provenance
 
 
 def _recipe_around(
     model: Model,
-    provenance: Provenance,
     path: Path,
     origin: dict[str, Any],
     overrides: Overrides,
     trust_code: bool,
+    paired_with: RunConfig | None = None,
 ) -> Recipe:
+    provenance = _provenance(model)
     recipe_class = building.find_recipe(provenance.config["recipe"], trust_code=trust_code)
     schema = building.config_class(recipe_class)
-    typed = override_layer(overrides, schema)
+    if paired_with is None:
+        typed = override_layer(overrides, schema)
+    else:
+        typed = _same_examples(paired_with, schema, overrides)
     if {"path", "mix"} & set(typed.values.get("data") or ()):
         origin = {"path": None, "mix": []}
     here = Layer({"data": origin, "train": _LOCAL_SETTINGS, "validate": {"max_examples": None}})
@@ -88,6 +148,7 @@ def _recipe_around(
     recipe = building.build_recipe(recipe_class, config, facts)
     building.require_same_shapes(recipe.model.state_dict(), model.state_dict(), path)
     recipe.model.load_state_dict(model.state_dict())
+    recipe.model.provenance = provenance
     outside = [name for name in frozen_networks(recipe) if not name.startswith("model.")]
     if provenance.is_imported:
         building.load_frozen(recipe, outside)
@@ -96,14 +157,23 @@ def _recipe_around(
     return recipe
 
 
-def _choose_data(
-    recipe: Recipe, provenance: Provenance, split: Split | None
-) -> tuple[Split, Source]:
+def _same_examples(first: RunConfig, schema: type[RunConfig], overrides: Overrides) -> Layer:
+    """The first model's keys that choose, cut and score examples, as far as the other has them."""
+    values = {
+        key: value
+        for key, value in keys.flatten(first.model_dump(mode="json")).items()
+        if key.startswith(("data.", "evaluate.", "train.seed"))
+    }
+    values |= keys.flatten(override_layer(overrides, type(first)).values)
+    return Layer(nest({key: values[key] for key in values if keys.find_field(schema, key)}))
+
+
+def _choose_data(recipe: Recipe, split: Split | None) -> tuple[Split, Source]:
     """By default the test split. Failing that, all of new data or the held-out part of old."""
     if split is None:
         if (test := building.open_source(recipe, "test")) is not None:
             return "test", test
-        split = "val" if _is_training_data(recipe, provenance) else "all"
+        split = "val" if _is_training_data(recipe) else "all"
     source = building.open_source(recipe, split)
     if source is None:
         raise InputError(
@@ -114,8 +184,8 @@ def _choose_data(
     return split, source
 
 
-def _is_training_data(recipe: Recipe, provenance: Provenance) -> bool:
-    if trained_on := provenance.data.get("train"):
+def _is_training_data(recipe: Recipe) -> bool:
+    if trained_on := _provenance(recipe.model).data.get("train"):
         with suppress(InputError):  # data meant for testing may be too small to split
             source = building.open_source(recipe, "train")
             return bool(source and source.fingerprint() == trained_on.fingerprint)

@@ -41,12 +41,14 @@ from dalsegno.engine.steps.signals import (
 from dalsegno.engine.tracking.console import capturing_run_log
 from dalsegno.engine.tracking.dashboards import import_wandb
 from dalsegno.engine.tracking.tracker import Tracker
+from dalsegno.engine.validate.intervals import paired_changes
 from dalsegno.engine.validate.validation import warn_if_small
 from dalsegno.errors import DalsegnoError
 from dalsegno.messages import printing_messages
 from dalsegno.runs.checkpoint import Checkpoint, DamagedCheckpoint
+from dalsegno.runs.comparison import RETAINED
 from dalsegno.runs.folder import RunFolder
-from dalsegno.runs.progress import Progress
+from dalsegno.runs.progress import Progress, Validated
 from dalsegno.runs.record import Metrics, Outcome, RunRecord
 
 logger = logging.getLogger(__name__)
@@ -145,6 +147,7 @@ class _Training:
             cluster,
             prepared.training_data,
             prepared.validation_data,
+            prepared.retained_data,
             self._folder,
             record,
             progress,
@@ -179,7 +182,8 @@ class _Training:
     def _finish(self, loop: Loop) -> None:
         """The closing rows are in no checkpoint, so an extended run logs like an unbroken one."""
         loop.tracker.write_training_row()
-        metrics = loop.progress.current_metrics or loop.score()
+        last = loop.progress.current_validation or loop.score()
+        metrics = last.metrics
         self._require_finite(loop, metrics)
         warn_of_parameters_without_gradient(loop.learner.recipe, loop.progress)
         if self._config.validation.samples_every is not None:
@@ -193,7 +197,7 @@ class _Training:
             exported_step=step,
             examples_per_second=loop.tracker.pace.examples_per_second,
         )
-        self._cluster.on_main(partial(self._export, loop.record, loop.record.outcome))
+        self._cluster.on_main(partial(self._export, loop, loop.record.outcome, last))
 
     def _require_finite(self, loop: Loop, metrics: Metrics) -> None:
         names = self._cluster.gather(first_not_finite(loop.learner.recipe))
@@ -202,12 +206,24 @@ class _Training:
             step = loop.progress.step
             raise diverged(f"after step {step}, {name} is not finite", self._folder, bad_step=step)
 
-    def _export(self, record: RunRecord, outcome: Outcome) -> None:
+    def _export(self, loop: Loop, outcome: Outcome, last: Validated) -> None:
+        record, baseline = loop.record, loop.progress.baseline
         candidates = [self._folder.checkpoint_path(outcome.step)]
         if self._config.checkpoint.export == "best":
             candidates = [each.path for each in self._folder.ranked_checkpoints(record)]
         checkpoint = _first_whole(candidates)
         outcome.exported_step = checkpoint.step
+        exported = checkpoint.state.progress.current_validation
+        exported = last if checkpoint.step == last.step else exported
+        if baseline and exported and exported.step:
+            outcome.changes = paired_changes(baseline.estimates, exported.estimates)
+        for name, change in outcome.changes.items():
+            if (
+                record.retains_own_labels
+                and name.startswith(RETAINED)
+                and change.verdict == "worse"
+            ):
+                change.verdict = "differs"
         # The recipe is already imported, so this trusts nothing new.
         model = model_of_run(record, checkpoint, trust_code=True)
         outcome.usage = list(model.usage())

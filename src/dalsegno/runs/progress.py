@@ -1,5 +1,6 @@
 """How far a run has come: all of its changing state that is not a tensor."""
 
+from dalsegno.runs.comparison import Estimate
 from dalsegno.runs.record import Metrics, Stored
 
 
@@ -20,6 +21,8 @@ class GroupProgress(Stored):
 class Validated(Stored):
     step: int
     metrics: Metrics
+    estimates: dict[str, Estimate] = {}
+    """Kept in a run that was scored at its start, to tell whether a change is clear."""
 
 
 class Progress(Stored):
@@ -41,7 +44,17 @@ class Progress(Stored):
     """This step was saved because its validation failed, so the next start does that first."""
 
     @property
-    def current_metrics(self) -> Metrics | None:
+    def baseline(self) -> Validated | None:
+        """The validation of the starting weights, if there was one on the present data."""
+        first = self.first_validation
+        return first if first is not None and first.step == 0 else None
+
+    @property
+    def current_validation(self) -> Validated | None:
         """The validation of the weights as they are now, if there was one."""
         last = self.last_validation
-        return last.metrics if last is not None and last.step == self.step else None
+        return last if last is not None and last.step == self.step else None
+
+    @property
+    def current_metrics(self) -> Metrics | None:
+        return self.current_validation.metrics if self.current_validation else None

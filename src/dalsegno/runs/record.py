@@ -5,6 +5,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from dalsegno.config.duration import Duration, Interval, in_steps
+from dalsegno.runs.comparison import Change
 from dalsegno.runs.migrate import FORMAT_VERSION, migrate_record
 
 Metrics = dict[str, Any]
@@ -116,6 +117,8 @@ class Outcome(Stored):
     exported_step: int
     examples_per_second: float | None
     usage: list[str] = []
+    changes: dict[str, Change] = {}
+    """From the starting weights to the exported ones, by score."""
 
 
 class RunRecord(Stored):
@@ -162,9 +165,14 @@ class RunRecord(Stored):
         verdicts = [restart.exact for restart in self.restarts if restart.exact is not None]
         return all(verdicts) if verdicts else None
 
+    @property
+    def retains_own_labels(self) -> bool:
+        return "retain" in self.data and bool(self.data["retain"].summary.get("labelled_by_start"))
+
     def has_validation_data_of(self, other: "RunRecord") -> bool:
         """Whether the two runs' scores can be compared."""
-        mine, theirs = self.data.get("val"), other.data.get("val")
-        if mine is None or theirs is None:
-            return mine is theirs
-        return (mine.fingerprint, mine.examples) == (theirs.fingerprint, theirs.examples)
+        mine, theirs = (
+            {name: (data.fingerprint, data.examples) for name, data in each.data.items()}
+            for each in (self, other)
+        )
+        return all(mine.get(name) == theirs.get(name) for name in ("val", "retain"))

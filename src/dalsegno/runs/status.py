@@ -8,6 +8,7 @@ from typing import Any
 from dalsegno.runs.checkpoint import Checkpoint, DamagedCheckpoint
 from dalsegno.runs.folder import RunFolder
 from dalsegno.runs.lock import is_locked
+from dalsegno.runs.record import RunRecord
 
 
 def read_rows(path: Path) -> list[dict[str, Any]]:
@@ -23,7 +24,7 @@ def read_rows(path: Path) -> list[dict[str, Any]]:
 def run_status(folder: RunFolder) -> dict[str, Any]:
     record = folder.read_record()
     ranked = folder.ranked_checkpoints(record)
-    outcome = record.outcome
+    outcome, origin = record.outcome, record.origin
     step = outcome.step if outcome else max((each.step for each in ranked), default=0)
     first = last = None
     with suppress(DamagedCheckpoint):  # a live trainer may have just replaced it
@@ -53,6 +54,12 @@ def run_status(folder: RunFolder) -> dict[str, Any]:
         "model": str(folder.model) if outcome else None,
         "exported_step": outcome.exported_step if outcome else None,
         "exported_metrics": exported,
+        "started_from": origin.path if origin and origin.kind == "from" else None,
+        "changes": {
+            name: {**change.model_dump(mode="json"), "summary": change.summary}
+            for name, change in (outcome.changes if outcome else {}).items()
+        },
+        "retention": _retention(record),
         "usage": outcome.usage if outcome else [],
         "report": str(folder.report_file) if outcome else None,
         "checkpoints": [
@@ -62,3 +69,18 @@ def run_status(folder: RunFolder) -> dict[str, Any]:
         "restarts": [{**each.model_dump(), "verdict": each.verdict} for each in record.restarts],
         "amendments": [amendment.model_dump(mode="json") for amendment in record.amendments],
     }
+
+
+def _retention(record: RunRecord) -> str | None:
+    """What the scores leave open. Validation says nothing of audio unlike the user's own."""
+    if record.retains_own_labels:
+        return (
+            "Where retain.data has no transcripts, the starting model's are the references. So its "
+            "scores say how far the model has moved, and not every difference is an error."
+        )
+    if record.origin is None or "retain" not in record.config or "retain" in record.data:
+        return None
+    return (
+        "Other speech was not measured, so the model may be worse on it. To score it before and "
+        "after, give some as retain.data=FOLDER; it needs no transcripts."
+    )

@@ -9,7 +9,7 @@ from dalsegno.data.corpus import Corpus, Part
 from dalsegno.data.item import Item
 from dalsegno.data.order import ComputedPlan, Mixture, Order, Passes, Permutation, mixed
 from dalsegno.data.order.shards import Pieces
-from dalsegno.engine.contract.source import Plan, Source, shuffled_plan
+from dalsegno.engine.contract.source import ExampleInfo, Plan, Source, shuffled_plan
 from dalsegno.errors import InputError
 
 
@@ -42,6 +42,11 @@ class CorpusSource(Source):
         item = self.corpus[row]
         item.require_unchanged()  # its example may come from a cache, and never open it
         return item, index - first, self._first_example(row + 1) - first
+
+    def identify(self, index: int) -> ExampleInfo:
+        item = self.corpus[self._row(index)]
+        file = str(item.blob)
+        return ExampleInfo(file, file, item.speaker, item.start, item.end, item.channel)
 
     def parts(self) -> Mapping[str, range]:
         parts = self.corpus.parts

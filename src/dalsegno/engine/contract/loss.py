@@ -1,12 +1,13 @@
 """Losses and metrics as sums, because means of micro-batches do not combine."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from dalsegno.errors import InputError
+from dalsegno.runs.comparison import Better
 
 
 class Term(NamedTuple):
@@ -46,6 +47,12 @@ def require_terms(loss: Any) -> Loss:
     )
 
 
+class ExampleScores(NamedTuple):
+    totals: list[float]
+    counts: list[float]
+    better: Better
+
+
 class Tally:
     """Validation results that merge over batches and processes, and are summarised once.
 
@@ -61,11 +68,34 @@ class Tally:
         self._loss_weights: dict[str, float] = {}
         self._sums: dict[str, Tensor] = {}
         self._collected: dict[str, list[Tensor]] = {}
+        self.scores: dict[str, ExampleScores] = {}
+        self.columns: dict[str, list[Any]] = {}
 
     def add_mean(self, name: str, total: Tensor | float, count: Tensor | float) -> None:
         """Add to the numerator and the denominator of a mean."""
         total_so_far, count_so_far = self._means.get(name, (0.0, 0.0))
         self._means[name] = (total_so_far + float(total), count_so_far + float(count))
+
+    def add_scores(
+        self,
+        name: str,
+        totals: Tensor | Sequence[float],
+        counts: Tensor | Sequence[float] | None = None,
+        *,
+        better: Better = "min",
+    ) -> None:
+        """A mean with a total for each example of the batch, which gives it an interval.
+
+        Each example counts once by default. One that has no such score has 0 of 0.
+        """
+        totals = [float(each) for each in totals]
+        counts = [1.0] * len(totals) if counts is None else [float(each) for each in counts]
+        self.add_mean(name, sum(totals), sum(counts))
+        self._extend(name, ExampleScores(totals, counts, better))
+
+    def add_column(self, name: str, cells: Sequence[Any]) -> None:
+        """Text or a number for each example of the batch, for the table that `evaluate` writes."""
+        self.columns.setdefault(name, []).extend(cells)
 
     def add_loss(self, loss: Loss, counts: Mapping[str, float]) -> None:
         """Add each term as a mean. Their weighted sum becomes the mean `loss`."""
@@ -89,6 +119,10 @@ class Tally:
             self.add_sum(name, values)
         for name, pieces in other._collected.items():
             self._collected.setdefault(name, []).extend(pieces)
+        for name, scores in other.scores.items():
+            self._extend(name, scores)
+        for name, cells in other.columns.items():
+            self.add_column(name, cells)
 
     def means(self) -> dict[str, float]:
         means = {name: total / count for name, (total, count) in self._means.items() if count}
@@ -97,9 +131,25 @@ class Tally:
             return means
         return {"loss": sum(self._loss_weights[name] * means[name] for name in weighted), **means}
 
+    def terms(self, name: str) -> dict[str, tuple[float, float]]:
+        """The weighted totals and the counts whose ratios add up to a mean, or to the `loss`."""
+        weights = {name: 1.0} if name in self._means else self._loss_weights
+        if name != "loss" and name not in self._means:
+            return {}
+        return {
+            term: (weight * self._means[term][0], self._means[term][1])
+            for term, weight in weights.items()
+            if weight and self._means[term][1]
+        }
+
     def sum(self, name: str) -> Tensor:
         return self._sums[name]
 
     def collected(self, name: str) -> Tensor:
         """All rows, in the order of the data."""
         return torch.cat(self._collected[name])
+
+    def _extend(self, name: str, scores: ExampleScores) -> None:
+        held = self.scores.setdefault(name, ExampleScores([], [], scores.better))
+        held.totals.extend(scores.totals)
+        held.counts.extend(scores.counts)

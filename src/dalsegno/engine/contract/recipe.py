@@ -94,6 +94,10 @@ class Recipe(nn.Module):
         """One split of `config.data`, or None if there is none. A map-style `Dataset` will do."""
         raise NotImplementedError
 
+    def retained_data(self) -> Source | None:
+        """The scored part of `retain.data`. Each validation scores it too, as `retain/NAME`."""
+        return None
+
     def parameter_groups(self) -> Mapping[str, Iterable[nn.Parameter]]:
         """Each group gets the optimizer under `optim.NAME`."""
         return {"model": self.parameters()}
@@ -127,6 +131,10 @@ class Recipe(nn.Module):
 
     def evaluate(self, source: Any) -> Metrics:
         """What `dalsegno evaluate` adds to the validation metrics: those too slow for training."""
+        return {}
+
+    def explain(self, columns: Mapping[str, Sequence[Any]]) -> Metrics:
+        """What `dalsegno evaluate` makes of the tally's columns, such as common confusions."""
         return {}
 
     def samples(self, batch: Any) -> Iterable[Sample]:

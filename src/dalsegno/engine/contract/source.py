@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from torch.utils.data import default_collate
@@ -12,6 +12,17 @@ from dalsegno.errors import InputError
 Plan = Sequence[Sequence[int]]
 
 _BATCHES_IN_A_BUCKET = 16
+
+
+class ExampleInfo(NamedTuple):
+    """Where an example comes from, as far as that is known."""
+
+    name: str
+    recording: str | None = None
+    speaker: str | None = None
+    start: float | None = None
+    end: float | None = None
+    channel: int | None = None
 
 
 class Source(ABC):
@@ -62,6 +73,10 @@ class Source(ABC):
         Every epoch must have the same number of batches. They may differ in size.
         """
         return shuffled_plan(len(self), batch_size, rng)
+
+    def identify(self, index: int) -> ExampleInfo:
+        """Intervals are taken over speakers or recordings, and `evaluate` names its rows so."""
+        return ExampleInfo(str(index))
 
     def parts(self) -> Mapping[str, range]:
         """In a mix, the examples of each corpus, which gets validation scores of its own."""

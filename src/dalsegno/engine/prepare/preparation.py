@@ -41,14 +41,15 @@ class Prepared:
     recipe: Recipe
     training_data: Source
     validation_data: Source | None
+    retained_data: Source | None
     record: RunRecord
     attributes: Attributes | None = None
     """Of a user's own recipe. The built-in ones keep all their state in their `state_dict`."""
 
     def problems(self) -> Problems:
-        """The files that were left out of either split."""
+        """The files that were left out of any split."""
         problems = Problems()
-        for source in filter(None, (self.training_data, self.validation_data)):
+        for source in filter(None, (self.training_data, self.validation_data, self.retained_data)):
             for problem in source.problems:
                 problems.add(problem)
         return problems
@@ -74,7 +75,10 @@ def assemble(
         )
     if config.depends_on_scores and (validation is None or recipe.monitor is None):
         logger.warning("There are no validation scores: no plateau, early stop or best model.")
-    sources = {"train": training} if validation is None else {"train": training, "val": validation}
+    with seeded(config.train.seed, "data", "retain"):
+        retained = cluster.main_first(recipe.retained_data) or None
+    opened = {"train": training, "val": validation, "retain": retained}
+    sources = {name: source for name, source in opened.items() if source is not None}
     record = RunRecord(
         id=cluster.on_main(lambda: uuid.uuid4().hex),
         base=settings.base,
@@ -91,11 +95,11 @@ def assemble(
         environment=cluster.on_main(lambda: describe_environment(cluster.device)),
     )
     if not is_users_recipe(config.recipe):
-        return Prepared(recipe, training, validation, record)
+        return Prepared(recipe, training, validation, retained, record)
     attributes = Attributes(recipe, sources)
     record.code = cluster.on_main(lambda: describe_code(attributes.functions()))
     _require_same_in_all_processes(record, attributes, cluster)
-    return Prepared(recipe, training, validation, record, attributes)
+    return Prepared(recipe, training, validation, retained, record, attributes)
 
 
 def _require_same_in_all_processes(

@@ -25,9 +25,10 @@ from dalsegno.engine.validate.scores import is_out_of_patience, note_validation
 from dalsegno.engine.validate.validation import draw_samples, validate
 from dalsegno.errors import DalsegnoError, Interrupted
 from dalsegno.runs.checkpoint import checkpoint_name
+from dalsegno.runs.comparison import RETAINED
 from dalsegno.runs.folder import RunFolder
-from dalsegno.runs.progress import Progress
-from dalsegno.runs.record import Metrics, RunRecord
+from dalsegno.runs.progress import Progress, Validated
+from dalsegno.runs.record import RunRecord
 
 logger = logging.getLogger(__name__)
 
@@ -41,6 +42,7 @@ class Loop:
     cluster: Cluster
     training_data: Source
     validation_data: Source | None
+    retained_data: Source | None
     folder: RunFolder
     record: RunRecord
     progress: Progress
@@ -100,26 +102,31 @@ class Loop:
                     break
         self.wait_for_checkpoint()
 
-    def score(self) -> Metrics:
+    def score(self) -> Validated:
         """Validate and log it, without steering the run."""
-        if self.validation_data is None:
-            return {}
-        step = Step(self.progress.step, self._timeline)
-        with self.learner.for_evaluation() as recipe:
-            metrics = validate(
-                recipe, self.validation_data, self.cluster, step, self.record.micro_batch_size
-            )
-        self.tracker.write_validation_row(metrics)
-        return metrics
+        validated = Validated(step=self.progress.step, metrics={})
+        step, size = Step(self.progress.step, self._timeline), self.record.micro_batch_size
+        for prefix, source in {"": self.validation_data, RETAINED: self.retained_data}.items():
+            if source is None:
+                continue
+            with self.learner.for_evaluation() as recipe:
+                scored = validate(recipe, source, self.cluster, step, size)
+            validated.metrics |= {prefix + name: each for name, each in scored.metrics.items()}
+            if not step.number or self.progress.baseline:
+                estimates = scored.estimates()
+                validated.estimates |= {prefix + name: estimates[name] for name in estimates}
+        if validated.metrics:
+            self.tracker.write_validation_row(validated.metrics)
+        return validated
 
     def validate(self) -> bool:
         """Validate and act on the score. Return whether this step is among the best."""
-        if self.validation_data is None:
+        if self.validation_data is None and self.retained_data is None:
             return False
         with self._saving_on_failure(is_validation=True):
-            metrics = self.score()
-        is_among_best = note_validation(self.progress, metrics, self.record.monitor, self._config)
-        self._tell_recipe(self.learner.recipe.after_validation, metrics)
+            validated = self.score()
+        is_among_best = note_validation(self.progress, validated, self.record.monitor, self._config)
+        self._tell_recipe(self.learner.recipe.after_validation, validated.metrics)
         return is_among_best
 
     def draw_samples(self) -> None:

@@ -51,6 +51,8 @@ class MicroBatch(NamedTuple):
     slot_count: int
     examples: int
     batch: Any
+    left_out: tuple[int, ...] = ()
+    """The indices of the examples that validation could not use."""
 
 
 def plan_epoch(source: Source, seed: int, epoch: int, batch_size: int) -> Plan:
@@ -124,7 +126,7 @@ def load_order(source: Source, order: Order) -> MicroBatch:
     with using_threads(1):
         seed_globals(*order.key, order.first_position, "globals")
         reseed(source.kept_generators, *order.key, order.first_position)
-        examples = []
+        examples, left_out = [], []
         for position, index in enumerate(order.indices, start=order.first_position):
             try:
                 examples.append(source.example(int(index), keyed_rng(*order.key, position)))
@@ -135,9 +137,11 @@ def load_order(source: Source, order: Order) -> MicroBatch:
                 logger.warning("%s %s", verb, problem.summary)
                 if order.replaces_bad:
                     examples.append(_replacement(source, int(index), (*order.key, position)))
+                else:
+                    left_out.append(int(index))
         rng = keyed_rng(*order.key, order.first_position, "collate")
         batch = source.collate(examples, rng) if examples else None
-    return MicroBatch(order.slot, order.slot_count, len(examples), batch)
+    return MicroBatch(order.slot, order.slot_count, len(examples), batch, tuple(left_out))
 
 
 def _offering_to_skip(problem: InputError) -> InputError:

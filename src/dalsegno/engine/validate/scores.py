@@ -6,14 +6,14 @@ from dalsegno.config.schema import RunConfig
 from dalsegno.engine.optim.schedules import note_score
 from dalsegno.errors import DalsegnoError, suggest
 from dalsegno.runs.progress import GroupProgress, Progress, Validated
-from dalsegno.runs.record import Metrics, Monitor
+from dalsegno.runs.record import Monitor
 
 
 def note_validation(
-    progress: Progress, metrics: Metrics, monitor: Monitor | None, config: RunConfig
+    progress: Progress, validated: Validated, monitor: Monitor | None, config: RunConfig
 ) -> bool:
     """Advance `progress` by one validation. Return whether this step is among the best."""
-    progress.last_validation = Validated(step=progress.step, metrics=metrics)
+    progress.last_validation, metrics = validated, validated.metrics
     progress.first_validation = progress.first_validation or progress.last_validation
     if monitor is None:
         return False

@@ -5,7 +5,6 @@ import math
 from contextlib import closing
 from pathlib import Path
 
-from dalsegno.engine.contract.loss import Tally
 from dalsegno.engine.contract.recipe import Recipe
 from dalsegno.engine.contract.source import Source
 from dalsegno.engine.contract.step import Step
@@ -13,6 +12,7 @@ from dalsegno.engine.parallel.cluster import Cluster
 from dalsegno.engine.randomness import seed_globals
 from dalsegno.engine.steps.passes import count_batch
 from dalsegno.engine.steps.stream import Order, load_order, load_steps, validation_orders
+from dalsegno.engine.validate.scored import Scored, ScoredBatch, merge_tallies
 from dalsegno.errors import DalsegnoError, InputError
 from dalsegno.media.samples import save_samples
 from dalsegno.runs.record import Metrics
@@ -24,7 +24,7 @@ _FEWEST_EXAMPLES = 10
 
 def validate(
     recipe: Recipe, source: Source, cluster: Cluster, step: Step, micro_batch_size: int
-) -> Metrics:
+) -> Scored:
     """Each example counts once, and the result does not depend on the process count.
 
     In a mix, each corpus also gets scores of its own, as `NAME/loss`.
@@ -37,14 +37,14 @@ def validate(
         failure = error
     if (failure := cluster.first_error(failure)) is not None:
         raise failure
-    gathered = list(zip(orders, cluster.gather_by_slot(tallies), strict=True))
-    if not any(tally for _, tally in gathered):
+    batches = list(filter(None, cluster.gather_by_slot(tallies)))
+    if not batches:
         raise InputError("no validation example can be used", remedy="`dalsegno check` says why.")
-    metrics = _summarize(recipe, [tally for _, tally in gathered])
+    metrics = _summarize(recipe, batches)
     for corpus, part in source.parts().items():
-        own = _summarize(recipe, [tally for order, tally in gathered if order.indices[0] in part])
+        own = _summarize(recipe, [each for each in batches if each.indices[0] in part])
         metrics.update({f"{corpus}/{name}": value for name, value in own.items()})
-    return metrics
+    return Scored(metrics, source, batches, recipe.monitor)
 
 
 def warn_if_small(source: Source) -> None:
@@ -78,19 +78,14 @@ def _orders(recipe: Recipe, source: Source, micro_batch_size: int) -> list[Order
     )
 
 
-def count_scored(recipe: Recipe, source: Source) -> int:
-    """How many examples `validate.max_examples` leaves."""
-    return sum(len(order.indices) for order in _orders(recipe, source, len(source)))
-
-
 def _tally(
     recipe: Recipe, source: Source, cluster: Cluster, step: Step, orders: list[Order]
-) -> dict[int, Tally | None]:
+) -> dict[int, ScoredBatch | None]:
     """By slot. None stands for a micro-batch in which nothing could be decoded."""
     workers = min(recipe.config.data.workers, max(len(orders) - 1, 0))
-    tallies: dict[int, Tally | None] = {}
+    tallies: dict[int, ScoredBatch | None] = {}
     with closing(load_steps(source, orders, workers=workers, pin=False)) as batches:
-        for (micro_batch,) in batches:
+        for order, (micro_batch,) in zip(orders, batches, strict=True):
             slot = micro_batch.slot or 0
             if not micro_batch.examples:
                 tallies[slot] = None
@@ -98,16 +93,16 @@ def _tally(
             counted = Step(step.number, step.timeline, count_batch(recipe, micro_batch))
             seed_globals(recipe.config.train.seed, "validate", slot)
             with cluster.fabric.autocast():
-                tallies[slot] = recipe.validate(cluster.to_device(micro_batch.batch), counted)
+                tally = recipe.validate(cluster.to_device(micro_batch.batch), counted)
+            indices = [index for index in order.indices if index not in micro_batch.left_out]
+            tallies[slot] = ScoredBatch(indices, tally)
     return tallies
 
 
-def _summarize(recipe: Recipe, tallies: list[Tally | None]) -> Metrics:
-    if not any(tallies):
+def _summarize(recipe: Recipe, batches: list[ScoredBatch]) -> Metrics:
+    if not batches:
         return {}
-    merged = Tally()
-    for tally in filter(None, tallies):
-        merged.merge(tally)
+    merged = merge_tallies(batches)
     seed_globals(recipe.config.train.seed, "summarize")
     return {name: finite_or_none(value) for name, value in recipe.summarize(merged).items()}
 

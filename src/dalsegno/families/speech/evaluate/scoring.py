@@ -1,10 +1,28 @@
-"""Word and character error, counted by jiwer."""
+"""Errors in words, characters, case and punctuation, from jiwer's alignments."""
 
+import re
 import unicodedata
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from itertools import zip_longest
+from typing import Any, NamedTuple
 
 from dalsegno.engine.contract.loss import Tally
 from dalsegno.errors import import_extra
+from dalsegno.runs.record import Metrics
+
+_EDITS = ("substitutions", "deletions", "insertions")
+_CONFUSIONS_SHOWN = 10
+_MARKS = ",.?!;:，。？！、；：،؟।"
+"""Those of sentences and clauses. Quotes and dashes are a matter of house style."""
+_WORD = re.compile(rf"([^\s{_MARKS}]+(?:[,.:](?=\d)\d+)*)([\s{_MARKS}]*)")
+
+
+class _Word(NamedTuple):
+    scored: str
+    written: str
+    mark: str
+    """The first that follows it."""
 
 
 def normalized(text: str) -> str:
@@ -17,10 +35,86 @@ def normalized(text: str) -> str:
 
 
 def add_errors(tally: Tally, references: Sequence[str], hypotheses: Sequence[str]) -> None:
-    """Edits over reference lengths, summed over the corpus, as `wer` and `cer`."""
-    jiwer = import_extra("jiwer", extra="pretrained", purpose="Scoring transcripts")
+    """`wer` and `cer` are edits over reference lengths, and ignore case and punctuation.
+
+    Those two are scored apart, on the clips whose references have them.
+    """
     said, heard = list(map(normalized, references)), list(map(normalized, hypotheses))
-    for name, align in {"wer": jiwer.process_words, "cer": jiwer.process_characters}.items():
-        counts = align(said, heard)
-        missed = counts.substitutions + counts.deletions
-        tally.add_mean(name, missed + counts.insertions, missed + counts.hits)
+    words = list(map(_jiwer().process_words, said, heard))
+    characters = list(map(_jiwer().process_characters, said, heard))
+    for name, counts in {"wer": words, "cer": characters}.items():
+        edits = [sum(getattr(each, kind) for kind in _EDITS) for each in counts]
+        lengths = [each.hits + each.substitutions + each.deletions for each in counts]
+        tally.add_scores(name, edits, lengths)
+    case, punctuation = zip(*map(_style_errors, references, hypotheses), strict=True)
+    tally.add_scores("case_error", *zip(*case, strict=True))
+    tally.add_scores("punctuation_error", *zip(*punctuation, strict=True))
+    tally.add_column("reference", references)
+    tally.add_column("hypothesis", hypotheses)
+    for kind in _EDITS:
+        tally.add_column(kind, [getattr(each, kind) for each in words])
+
+
+def explain_errors(columns: Mapping[str, Sequence[Any]]) -> Metrics:
+    """The word edits by kind, and the commonest of them, from the columns of `add_errors`."""
+    confusions: Counter[str] = Counter()
+    for reference, hypothesis in zip(columns["reference"], columns["hypothesis"], strict=True):
+        said, heard = normalized(reference).split(), normalized(hypothesis).split()
+        for one, other in _aligned(said, heard):
+            before, after = (
+                "*" if one is None else said[one],
+                "*" if other is None else heard[other],
+            )
+            if before != after:
+                confusions[f"{before} -> {after}"] += 1
+    totals = {kind: sum(columns[kind]) for kind in _EDITS}
+    return {**totals, "confusions": dict(confusions.most_common(_CONFUSIONS_SHOWN))}
+
+
+def _style_errors(reference: str, hypothesis: str) -> tuple[tuple[int, int], tuple[int, int]]:
+    """Errors and chances: of case in the right words, and of marks wherever either text has one."""
+    said, heard = _words(reference), _words(hypothesis)
+    has_case = reference not in (reference.lower(), reference.upper())
+    if not has_case and not any(word.mark for word in said):
+        return (0, 0), (0, 0)
+    cases, marks = [], []
+    for one, other in _aligned([word.scored for word in said], [word.scored for word in heard]):
+        if one is None or other is None:  # a word error, whatever it carries
+            continue
+        if has_case and said[one].scored == heard[other].scored:
+            cases.append(_capitals(said[one].written) != _capitals(heard[other].written))
+        if said[one].mark or heard[other].mark:
+            marks.append(said[one].mark != heard[other].mark)
+    return (sum(cases), len(cases)), (sum(marks), len(marks))
+
+
+def _words(text: str) -> list[_Word]:
+    words: list[_Word] = []
+    for written, after in _WORD.findall(text):
+        mark = "".join(after.split())[:1]
+        if scored := "".join(normalized(written).split()):
+            words.append(_Word(scored, written, mark))
+        elif words and not words[-1].mark:  # a closing quote stood between the word and its mark
+            words[-1] = words[-1]._replace(mark=mark)
+    return words
+
+
+def _capitals(word: str) -> list[bool]:
+    return [each.isupper() for each in word if each.isalpha()]
+
+
+def _aligned(said: Sequence[str], heard: Sequence[str]) -> list[tuple[int | None, int | None]]:
+    """Positions in both, with None for the side that lacks the word."""
+    (chunks,) = _jiwer().process_words(" ".join(said), " ".join(heard)).alignments
+    return [
+        pair
+        for chunk in chunks
+        for pair in zip_longest(
+            range(chunk.ref_start_idx, chunk.ref_end_idx),
+            range(chunk.hyp_start_idx, chunk.hyp_end_idx),
+        )
+    ]
+
+
+def _jiwer() -> Any:
+    return import_extra("jiwer", extra="pretrained", purpose="Scoring transcripts")

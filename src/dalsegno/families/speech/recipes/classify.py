@@ -87,7 +87,10 @@ class Classify(Tuning):
         """A label that the model does not have is an error, and has no loss."""
         logits, labels, tally = self._whole_logits(batch), batch.targets[:, 0], Tally()
         tally.add_loss(self._loss(logits, batch), {"examples": int((labels != IGNORED).sum())})
-        tally.add_mean("accuracy", (logits.argmax(-1) == labels).sum(), len(labels))
+        best = logits.argmax(-1)
+        tally.add_scores("accuracy", (best == labels).tolist(), better="max")
+        tally.add_column("reference", batch.labels)
+        tally.add_column("hypothesis", [self.model.classes[number] for number in best.tolist()])
         return tally
 
     def samples(self, batch: ClipBatch) -> Iterable[Sample]:

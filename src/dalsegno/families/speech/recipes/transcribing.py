@@ -1,6 +1,7 @@
 """What the recipes that learn from transcripts have in common."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 from dalsegno.data.splits import Split
 from dalsegno.engine.contract.loss import Loss, Tally
@@ -8,12 +9,12 @@ from dalsegno.engine.contract.step import Step
 from dalsegno.families.speech.config.tuning import TranscriptConfig
 from dalsegno.families.speech.data.clips import ClipBatch, LabelledClips, Targets
 from dalsegno.families.speech.data.corpora import open_transcribed
-from dalsegno.families.speech.evaluate.scoring import add_errors
+from dalsegno.families.speech.evaluate.scoring import add_errors, explain_errors
 from dalsegno.families.speech.models.recognizer import Recognizer
 from dalsegno.families.speech.networks.features import SAMPLE_RATE
 from dalsegno.families.speech.recipes.tuning import Tuning
 from dalsegno.media.samples import Audio, Sample, Table
-from dalsegno.runs.record import Monitor
+from dalsegno.runs.record import Metrics, Monitor
 
 _CLIPS_PLAYED = 2
 
@@ -42,6 +43,9 @@ class Transcribing(Tuning):
         tally = Tally()
         add_errors(tally, batch.labels, self._hypotheses(batch, tally))
         return tally
+
+    def explain(self, columns: Mapping[str, Sequence[Any]]) -> Metrics:
+        return explain_errors(columns)
 
     def samples(self, batch: ClipBatch) -> Iterable[Sample]:
         pairs = list(zip(batch.labels, self._hypotheses(batch, Tally()), strict=True))
