@@ -9,6 +9,7 @@ from dalsegno.data.audio import AUDIO, Recording
 from dalsegno.data.driver import Driver, progress
 from dalsegno.data.driver.stems import _inside
 from dalsegno.errors import InputError
+from dalsegno.outputs import Outputs
 
 
 def write_clips(folder, *names, samples=800):
@@ -18,8 +19,9 @@ def write_clips(folder, *names, samples=800):
     return folder
 
 
-def driver_of(places, out, **options):
-    return Driver(places, AUDIO, lambda stem: [out / f"{stem}.txt"], **options)
+def driver_of(places, out, shard=None, model="a", suffix=".txt", **options):
+    outputs = Outputs("measure", {"model": model}, **options)
+    return Driver(places, AUDIO, lambda stem: [out / f"{stem}{suffix}"], outputs, shard=shard)
 
 
 def measure(task):
@@ -101,4 +103,22 @@ def test_batches_hold_similar_lengths_within_the_budget(tmp_path, monkeypatch, c
 def test_an_output_never_replaces_an_input(tmp_path):
     write_clips(tmp_path, "a.wav")
     with pytest.raises(InputError, match="it is an input"):
-        Driver([tmp_path], AUDIO, lambda stem: [tmp_path / f"{stem}.wav"], skip_existing=True)
+        driver_of([tmp_path], tmp_path, suffix=".wav", overwrite=True)
+
+
+def test_the_shards_of_a_job_have_one_model_even_if_they_start_together(tmp_path):
+    data = write_clips(tmp_path / "data", "a.wav", "b.wav")
+    first = driver_of([data], tmp_path / "out", shard="0/2")
+    second = driver_of([data], tmp_path / "out", shard="1/2", model="b")
+    first.run(measure)
+    with pytest.raises(InputError, match="with another model"):
+        driver_of([data], tmp_path / "out", shard="1/2", model="b")
+    with pytest.raises(InputError, match="with another model"):
+        second.run(measure)
+
+
+def test_an_output_of_another_recording_with_the_same_name_is_not_skipped(tmp_path):
+    driver_of([write_clips(tmp_path / "data", "a.wav")], tmp_path / "out").run(measure)
+    other = write_clips(tmp_path / "other", "a.wav", samples=900)
+    with pytest.raises(InputError, match="from another input"):
+        driver_of([other], tmp_path / "out", skip_existing=True)

@@ -6,7 +6,16 @@ from typing import Any
 
 from cyclopts import App
 
-from dalsegno.cli.common import Device, Json, Place, Shard, SkipExisting, print_json, wrote
+from dalsegno.cli.common import (
+    Device,
+    Json,
+    Overwrite,
+    Place,
+    Shard,
+    SkipExisting,
+    print_json,
+    wrote,
+)
 
 app = App(
     name="codec",
@@ -27,6 +36,7 @@ def encode(
     tokens: bool = False,
     collapse: bool = False,
     parquet: bool = False,
+    overwrite: Overwrite = False,
     skip_existing: SkipExisting = False,
     shard: Shard = None,
     device: Device = "auto",
@@ -56,6 +66,7 @@ def encode(
         tokens=tokens,
         collapse=collapse,
         parquet=parquet,
+        overwrite=overwrite,
         skip_existing=skip_existing,
         shard=shard,
     )
@@ -71,6 +82,7 @@ def decode(
     *,
     out: Path,
     voice: Path | None = None,
+    overwrite: Overwrite = False,
     skip_existing: SkipExisting = False,
     shard: Shard = None,
     device: Device = "auto",
@@ -82,14 +94,20 @@ def decode(
 
     Args:
         model: The model that made the codes.
-        codes: A code file, .npy tokens, or a folder of them.
+        codes: A code file, .npy tokens, a folder of them, or a token table.
         out: The file to write, or the folder.
         voice: FAcodec: a recording to take the timbre from, not the pitch. Tokens need one.
     """
     from dalsegno.families.codec.infer.files import decode_files, load_codec
 
     result = decode_files(
-        load_codec(model, device), codes, out, voice, skip_existing=skip_existing, shard=shard
+        load_codec(model, device),
+        codes,
+        out,
+        voice,
+        overwrite=overwrite,
+        skip_existing=skip_existing,
+        shard=shard,
     )
     content = "audio"
     if result["output"] == "features":
@@ -106,6 +124,7 @@ def convert(
     *,
     voice: Path,
     out: Path,
+    overwrite: Overwrite = False,
     skip_existing: SkipExisting = False,
     shard: Shard = None,
     device: Device = "auto",
@@ -124,7 +143,13 @@ def convert(
     from dalsegno.families.codec.infer.files import convert_files, load_codec
 
     result = convert_files(
-        load_codec(model, device), audio, voice, out, skip_existing=skip_existing, shard=shard
+        load_codec(model, device),
+        audio,
+        voice,
+        out,
+        overwrite=overwrite,
+        skip_existing=skip_existing,
+        shard=shard,
     )
     _report(result, out, f"audio in the voice of {voice.name}", as_json)
 

@@ -11,6 +11,7 @@ from cyclopts import App, Parameter
 from dalsegno.cli.common import (
     Device,
     Json,
+    Overwrite,
     Place,
     Shard,
     SkipExisting,
@@ -64,7 +65,7 @@ def run(
     words: Path | None = None,
     vectors: bool = False,
     picture: bool = False,
-    overwrite: bool = False,
+    overwrite: Overwrite = False,
     skip_existing: SkipExisting = False,
     shard: Shard = None,
     device: Device = "auto",
@@ -95,7 +96,6 @@ def run(
         words: A folder of `speech transcribe`'s or Whisper's JSON. Also write who said what.
         vectors: Also write each speaker's vector, as NAME.npz.
         picture: Also draw each timeline as a PNG file.
-        overwrite: Replace files that are already there.
     """
     from dalsegno.families.diarization.infer.commands import run_files
     from dalsegno.importing.speakers import open_model
@@ -280,6 +280,7 @@ def score(
     map_on_scored: bool = False,
     picture: bool = False,
     out: Path | None = None,
+    overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """Give the diarization and Jaccard error rates, for each recording and pooled.
@@ -306,6 +307,7 @@ def score(
         skip_overlap=skip_overlap,
         map_on_scored=map_on_scored,
         pictures=folder if picture or out else None,
+        overwrite=overwrite,
     )
     if as_json:
         print_json(result)

@@ -5,7 +5,16 @@ from typing import Any
 
 from cyclopts import App
 
-from dalsegno.cli.common import Device, Json, Place, Shard, SkipExisting, print_json, print_table
+from dalsegno.cli.common import (
+    Device,
+    Json,
+    Overwrite,
+    Place,
+    Shard,
+    SkipExisting,
+    print_json,
+    print_table,
+)
 from dalsegno.errors import InputError
 
 app = App(
@@ -63,10 +72,10 @@ def generate(
     """
     if not prompts:
         raise InputError("no prompt was given", remedy='Add one after the model, like "red heart".')
-    from dalsegno.data.outputs import require_folder
     from dalsegno.engine.load.loading import load_model_of_kind
     from dalsegno.families.image.infer.outputs import save_generated
     from dalsegno.families.image.models.dalle import Dalle
+    from dalsegno.outputs import require_folder
 
     require_folder(out)
     dalle = load_model_of_kind(model, Dalle, device)
@@ -94,6 +103,7 @@ def reconstruct(
     /,
     *pictures: Place,
     out: Path,
+    overwrite: Overwrite = False,
     skip_existing: SkipExisting = False,
     shard: Shard = None,
     device: Device = "auto",
@@ -106,7 +116,7 @@ def reconstruct(
     Args:
         model: A VQGAN or DALL-E run or model folder.
         pictures: Pictures, or anything that --data takes.
-        out: A folder. Files that are already in it are kept.
+        out: A folder. New files take the next free numbers, unless an option below is given.
     """
     if not pictures:
         raise InputError("no picture was given", remedy="Add a file or a folder after the model.")
@@ -115,7 +125,9 @@ def reconstruct(
     from dalsegno.families.image.models.dalle import load_vqgan
 
     vqgan = load_vqgan(model).to(choose_device(device))
-    result = save_reconstructions(out, vqgan, pictures, skip_existing=skip_existing, shard=shard)
+    result = save_reconstructions(
+        out, vqgan, pictures, overwrite=overwrite, skip_existing=skip_existing, shard=shard
+    )
     _print_pictures(result, as_json)
 
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from cyclopts import App, Parameter
 
-from dalsegno.cli.common import Device, Json, print_json, print_table
+from dalsegno.cli.common import Device, Json, Overwrite, print_json, print_table
 from dalsegno.errors import InputError
 
 app = App(
@@ -85,6 +85,7 @@ def render(
     start: float = 0,
     up_axis: Literal["y", "z", "x", "-y", "-z", "-x"] | None = None,
     pixels: int = 320,
+    overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """Draw up to a minute of a BVH file as an animated GIF.
@@ -100,7 +101,9 @@ def render(
     """
     from dalsegno.families.motion.infer.render import render_file
 
-    animation = render_file(file, out, start=start, up_axis=up_axis, pixels=pixels)
+    animation = render_file(
+        file, out, start=start, up_axis=up_axis, pixels=pixels, overwrite=overwrite
+    )
     if as_json:
         timing = {"frames": len(animation.frames), "frame_rate": animation.frames_per_second}
         print_json({"gif": out, **timing})

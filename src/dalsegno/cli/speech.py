@@ -8,6 +8,7 @@ from cyclopts import App, Parameter
 from dalsegno.cli.common import (
     Device,
     Json,
+    Overwrite,
     Place,
     Shard,
     SkipExisting,
@@ -37,6 +38,7 @@ def transcribe(
     out: Path,
     language: str | None = None,
     task: Literal["transcribe", "translate"] | None = None,
+    overwrite: Overwrite = False,
     skip_existing: SkipExisting = False,
     shard: Shard = None,
     device: Device = "auto",
@@ -68,7 +70,13 @@ def transcribe(
             remedy="Leave them out.",
         )
     result = transcribe_files(
-        recognizer, audio, out.expanduser(), skip_existing=skip_existing, shard=shard
+        recognizer,
+        audio,
+        out.expanduser(),
+        options={"language": language, "task": task},
+        overwrite=overwrite,
+        skip_existing=skip_existing,
+        shard=shard,
     )
     if as_json:
         print_json(result)
@@ -82,6 +90,7 @@ def classify(
     /,
     *audio: Place,
     out: Path | None = None,
+    overwrite: Overwrite = False,
     skip_existing: SkipExisting = False,
     shard: Shard = None,
     device: Device = "auto",
@@ -102,7 +111,9 @@ def classify(
 
     classifier = load_model_of_kind(model, Classifier, device)
     out = out and out.expanduser()
-    result = label_files(classifier, audio, out, skip_existing=skip_existing, shard=shard)
+    result = label_files(
+        classifier, audio, out, overwrite=overwrite, skip_existing=skip_existing, shard=shard
+    )
     if as_json:
         print_json(result)
     elif out is None:
@@ -119,6 +130,7 @@ def extract(
     *audio: Place,
     out: Path,
     layers: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None,
+    overwrite: Overwrite = False,
     skip_existing: SkipExisting = False,
     shard: Shard = None,
     device: Device = "auto",
@@ -134,9 +146,11 @@ def extract(
         out: The folder to write to. It mirrors the folders of the audio.
         layers: The layers to keep, such as 0,3, or -1 for the last. All by default.
     """
+    from dalsegno.families.speech.models import extraction
+
     chosen = None if layers is None else _layer_numbers(layers)
-    result = _load(model, device).extract(
-        *audio, out=out, layers=chosen, skip_existing=skip_existing, shard=shard
+    result = extraction.extract(
+        _load(model, device), audio, out.expanduser(), chosen, skip_existing, shard, overwrite
     )
     if as_json:
         print_json(result)

@@ -1,4 +1,4 @@
-"""Where the commands that convert files put their results, and large arrays written in pieces."""
+"""Names for the results of commands that convert files, and large arrays written in pieces."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -6,24 +6,7 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 
-from dalsegno.errors import InputError
 from dalsegno.storage import replacing
-
-
-def require_folder(out: Path) -> None:
-    """It need not exist yet."""
-    if out.exists() and not out.is_dir():
-        raise InputError("it is not a folder", path=out, remedy="Choose another --out.")
-
-
-def require_one_file_job(out: Path, skip_existing: bool, shard: str | None) -> None:
-    """For an `out` that holds the results of all items."""
-    if skip_existing or shard is not None:
-        raise InputError(
-            "it is one file for all items, so --skip-existing and --shard do not apply",
-            path=out,
-            remedy="Name a folder as --out.",
-        )
 
 
 def output_stems(names: Iterable[str]) -> dict[str, str]:
@@ -31,13 +14,6 @@ def output_stems(names: Iterable[str]) -> dict[str, str]:
     stems = {name: str(PurePosixPath(name).with_suffix("")) for name in names}
     uses = Counter(text.casefold() for name, stem in stems.items() for text in {name, stem})
     return {name: stem if uses[stem.casefold()] == 1 else name for name, stem in stems.items()}
-
-
-def protect_inputs(destinations: Iterable[Path], inputs: Iterable[Path]) -> None:
-    resolved = {path.resolve() for path in inputs}
-    for destination in destinations:
-        if destination.resolve() in resolved:
-            raise InputError("it is an input", path=destination, remedy="Choose another --out.")
 
 
 def write_frames(path: Path, shape: tuple[int, ...], pieces: Iterable[np.ndarray]) -> None:

@@ -69,7 +69,9 @@ class Outputs:
             return
         for given in (each for places in (self._inputs, inputs) for each in places):
             inode = _inode(given)
-            found = existing.get(inode) or self._users_file_in(given, existing.values())
+            found = existing.get(inode)
+            if found is None and (self.overwrite or not self.skip_existing):
+                found = self._users_file_in(given, existing.values())
             if found is not None:
                 cause = (
                     "it is an input" if inode in existing else f"it is part of the input {given}"
@@ -138,6 +140,7 @@ class Outputs:
                 sync_file(file)
                 self._ledger.add(path, file, self.writer, source)
                 file.replace(path)
+                self._replaceable.add(path)  # a batch that fails is tried again item by item
             for parent in hidden:
                 sync_folder(parent)
         finally:

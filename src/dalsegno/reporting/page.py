@@ -15,6 +15,7 @@ import jinja2
 
 from dalsegno.config.keys import flatten
 from dalsegno.errors import InputError
+from dalsegno.outputs import Outputs
 from dalsegno.reporting.charts import Chart, charts_of
 from dalsegno.reporting.run import Run, read_run
 from dalsegno.runs.folder import RunFolder
@@ -44,11 +45,13 @@ class Comparison:
         return {key: row for key, row in columns.items() if row.count(row[0]) < len(row)}
 
 
-def write_report(paths: Sequence[Path], out: Path) -> None:
+def write_report(paths: Sequence[Path], out: Path, *, overwrite: bool = False) -> None:
     """Write the page that `dalsegno.report` writes. Each path is a run, or a folder of runs.
 
     >>> write_report([Path("runs/apc")], Path("apc.html"))
     """
+    if not _is_report(out):
+        Outputs("report", overwrite=overwrite).claim(out)
     folders = [folder for path in paths for folder in _run_folders(path)]
     root = Path(os.path.commonpath([each.path.resolve().parent for each in folders]))
     runs = [
@@ -67,6 +70,14 @@ def write_report(paths: Sequence[Path], out: Path) -> None:
     )
     out.parent.mkdir(parents=True, exist_ok=True)
     write_atomically(out, page.encode(errors="backslashreplace"))
+
+
+def _is_report(path: Path) -> bool:
+    """A report may replace a report. Its title tells it, wherever it was copied to."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return " · Dalsegno</title>\n<style>".encode() in file.read(1 << 14)
 
 
 @cache

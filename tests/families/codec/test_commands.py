@@ -93,7 +93,7 @@ def test_convert_and_decode_take_a_voice(cli, models, talk, tmp_path):
         ("decode dac a.wav --out out.wav", "a.wav: it is not a code file"),
         ("decode dac gone.dsc --out out.wav", "gone.dsc: there is no such file"),
         ("decode dac talk.dsc --out out.xyz", "names no audio format"),
-        ("decode dac talk.dsc --out talk.dsc", "it is an input"),
+        ("convert facodec a.wav --voice b.wav --out a.wav --overwrite", "it is an input"),
         ("encode dac a.wav --out out.wav", "codes are not audio"),
         ("encode dac a.wav --out out.dsc --collapse", "End --out in .npy"),
         ("encode dac a.wav --out out.dsc --bitrate 6", "from 500 to 1500 bit/s"),

@@ -46,7 +46,7 @@ def test_inputs_with_one_stem_do_not_collide(run, tmp_path):
     dalsegno.load(run).extract(*audio, out=tmp_path / "out")
     written = {
         path.relative_to(tmp_path / "out").as_posix(): np.load(path).shape[1]
-        for path in (tmp_path / "out").rglob("*.*")
+        for path in (tmp_path / "out").rglob("*.npy")
     }
     assert written == {"x/a.wav.npy": 10, "x/a.flac.npy": 11, "y/a.npy": 12, "y/a.b.npy": 13}
 
@@ -56,7 +56,7 @@ def test_a_manifests_segments_get_a_file_each(run, tmp_path):
     (tmp_path / "wav.scp").write_text("talk talk.wav\n")
     (tmp_path / "segments").write_text("a talk 0 0.25\nb talk 0.5 1\n")
     dalsegno.load(run).extract(tmp_path / "wav.scp", out=tmp_path / "out")
-    written = {path.name: np.load(path).shape[1] for path in (tmp_path / "out").iterdir()}
+    written = {path.name: np.load(path).shape[1] for path in (tmp_path / "out").glob("*.npy")}
     assert written == {"talk@0.000-0.250.npy": 25, "talk@0.500-1.000.npy": 50}
 
 

@@ -6,20 +6,25 @@ import re
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import accumulate, islice
+from contextlib import ExitStack, suppress
+from functools import partial
+from itertools import accumulate, chain, filterfalse, islice
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from dalsegno.data.corpus import read_corpus
+from dalsegno.data.corpus import Corpus, Part, read_corpus
 from dalsegno.data.driver.batching import batches_by_length
 from dalsegno.data.driver.progress import ItemProgress
 from dalsegno.data.driver.stems import unique_stems
 from dalsegno.data.item import Item
 from dalsegno.data.kind import Kind
-from dalsegno.data.manifest import column
-from dalsegno.data.outputs import protect_inputs
+from dalsegno.data.manifest import Manifest, column
 from dalsegno.data.stores import DataUnavailable, is_url
 from dalsegno.errors import DalsegnoError, InputError
+from dalsegno.media.problems import Problems
+from dalsegno.media.text import from_storable
+from dalsegno.outputs import Outputs
+from dalsegno.storage import digest_bytes
 
 logger = logging.getLogger(__name__)
 
@@ -29,6 +34,7 @@ Place = str | os.PathLike[str]
 # Batches are drawn from this many neighbours, so that reads stay within a few shards.
 _SORTED_AT_ONCE = 512
 _MOST_UNAVAILABLE_IN_A_ROW = 20
+_SAMPLED_BYTES = 1 << 16
 _STATED = ("split", "speaker")
 
 
@@ -38,7 +44,9 @@ class Task(NamedTuple):
     item: Item
     stem: str
     """A relative path without an extension, which no other item has."""
-    outputs: Sequence[Path]
+    destinations: Sequence[Path]
+    outputs: Sequence[Path] = ()
+    """Hidden files for the work to write. They become `destinations` once it has succeeded."""
 
     @property
     def name(self) -> str:
@@ -55,7 +63,8 @@ class Task(NamedTuple):
 class Driver:
     """The items under `places`, or one shard of them. Nothing is decoded to list them.
 
-    >>> driver = Driver(["corpus.csv"], AUDIO, lambda stem: [out / f"{stem}.npy"], shard="0/4")
+    >>> outputs = Outputs("speech extract", {"model": model.identity()}, skip_existing=True)
+    >>> driver = Driver(["corpus.csv"], AUDIO, lambda stem: [out / f"{stem}.npy"], outputs)
     >>> driver.run(lambda task: write_features(task.item, task.outputs[0]))
     >>> driver.finish()
     """
@@ -64,25 +73,26 @@ class Driver:
         self,
         places: Sequence[Place],
         kind: Kind,
-        outputs: Callable[[str], Sequence[Path]],
+        files_of: Callable[[str], Sequence[Path]],
+        outputs: Outputs,
         *,
-        skip_existing: bool = False,
         shard: str | None = None,
-        protected: Iterable[Path] = (),
         numbered: bool = False,
+        items: Sequence[Item] = (),
     ) -> None:
-        """`outputs` names the files of a stem. None may replace an item or a `protected` file.
+        """`files_of` names the files of a stem. What `outputs` does not allow is refused now.
 
-        With `numbered`, each stem starts with a folder that is its item's number.
+        With `numbered`, each stem starts with a folder that is its item's number. `items` are
+        what the places hold, where the caller has read them.
         """
         index, count = parse_shard(shard)
         if not places:
             raise InputError(f"no {kind.noun} were given", remedy="Name files, folders or lists.")
-        self._outputs = outputs
+        self._places, self._files_of, self._outputs = places, files_of, outputs
         self._noun = kind.noun
         self._problems: dict[str, DalsegnoError] = {}
-        self._corpora = []
-        for place in places:
+        self._corpora = [_corpus_of(items)] if items else []
+        for place in () if items else places:
             try:
                 self._corpora.append(corpus := read_corpus(place, kind, lazy=True))
             except InputError as problem:
@@ -111,9 +121,8 @@ class Driver:
         self.total = len(distinct)
         """The items in all shards."""
         self._pending = distinct[self.total * index // count : self.total * (index + 1) // count]
-        self._protect([*protected, *map(Path, places)])
-        if skip_existing:
-            self.skip(lambda task: bool(task.outputs) and all(map(Path.is_file, task.outputs)))
+        self._is_sharded = count > 1
+        self._apply_output_rule()
 
     def __len__(self) -> int:
         return len(self._pending)
@@ -121,14 +130,35 @@ class Driver:
     @property
     def written(self) -> list[str]:
         """The outputs of the items that succeeded, in the order of the data."""
-        return [str(path) for each in sorted(self._succeeded) for path in self._outputs_of(each)]
+        return [str(path) for each in sorted(self._succeeded) for path in self._files(each)]
+
+    def task(self, number: int) -> Task:
+        place = bisect_right(self._firsts, number) - 1
+        item = self._corpora[place][number - self._firsts[place]]
+        return Task(number, item, self._stems[number] or "", self._files(number))
 
     def tasks(self) -> Iterator[Task]:
         """What there is to do."""
-        for number in self._pending:
-            place = bisect_right(self._firsts, number) - 1
-            item = self._corpora[place][number - self._firsts[place]]
-            yield Task(number, item, self._stems[number] or "", self._outputs_of(number))
+        return map(self.task, self._pending)
+
+    def tasks_of_all_shards(self) -> Iterator[Task]:
+        return (self.task(number) for number, stem in enumerate(self._stems) if stem)
+
+    def input_files(self) -> Iterator[Place]:
+        """Not the folders, as an item's outputs may lie beside it."""
+        yield from filterfalse(os.path.isdir, self._places)
+        for corpus in self._corpora:
+            yield from map(from_storable, corpus.manifest.distinct("file").to_pylist())
+
+    def claim(self, path: Path) -> None:
+        """For one file that holds the results of all items."""
+        if self._outputs.skip_existing or self._is_sharded:
+            raise InputError(
+                "it is one file for all items, so --skip-existing and --shard do not apply",
+                path=path,
+                remedy="Name a folder as --out.",
+            )
+        self._outputs.claim(path, inputs=chain(self._places, self.input_files()))
 
     def column_names(self) -> list[str]:
         """The keys of `Task.columns` over all shards."""
@@ -166,12 +196,12 @@ class Driver:
                     lengths |= self._attempt(lambda alone: map(length, alone), [task])
                 progress.advance(len(window) - len(lengths))
                 for numbers in batches_by_length(lengths, budget):
-                    for path in (path for each in numbers for path in window[each].outputs):
-                        path.parent.mkdir(parents=True, exist_ok=True)
-                    done = self._attempt(work, [window[each] for each in numbers])
+                    batch = [window[each] for each in numbers]
+                    done = self._attempt(partial(self._staged, work), batch)
                     results |= done
                     self._succeeded += done
                     progress.advance(len(numbers))
+        self._require_one_writer()
         return [results[number] for number in sorted(results)]
 
     def finish(self) -> None:
@@ -186,6 +216,17 @@ class Driver:
             raise InputError(first.cause, path=first.path, line=first.line, remedy=remedy or None)
         lines = [f"{len(problems):,} {self._noun} could not be used:", *self._problems]
         raise InputError("\n  ".join(lines), remedy=remedy or None)
+
+    def _staged(
+        self, work: Callable[[Sequence[Task]], Iterable[ResultT]], tasks: Sequence[Task]
+    ) -> list[ResultT]:
+        with ExitStack() as stack:
+            staged = []
+            for task in tasks:
+                source = _fingerprint(task.item) if task.destinations else None
+                files = stack.enter_context(self._outputs.writing(task.destinations, source))
+                staged.append(task._replace(outputs=files))
+            return list(work(staged))
 
     def _attempt(
         self, work: Callable[[Sequence[Task]], Iterable[ResultT]], tasks: Sequence[Task]
@@ -210,15 +251,49 @@ class Driver:
             problem = InputError(problem.cause, path=str(item.blob), remedy=problem.remedy)
         self._problems.setdefault(problem.summary, problem)
 
-    def _outputs_of(self, number: int) -> Sequence[Path]:
-        return self._outputs(self._stems[number] or "")
+    def _files(self, number: int) -> Sequence[Path]:
+        return self._files_of(self._stems[number] or "")
 
-    def _protect(self, others: Sequence[Path]) -> None:
-        """Only a file that exists can be an input, which spares a fresh job this check."""
-        outputs = (path for number in self._pending for path in self._outputs_of(number))
-        if existing := [path for path in outputs if os.path.lexists(path)]:
-            files = (each.manifest.distinct("file").to_pylist() for each in self._corpora)
-            protect_inputs(existing, [*others, *(Path(file) for each in files for file in each)])
+    def _apply_output_rule(self) -> None:
+        outputs = self._outputs
+        files = (path for number in self._pending for path in self._files(number))
+        outputs.protect(files, self.input_files())
+        pending, unrecorded = [], 0
+        for number in self._pending:
+            source = partial(lambda each: _fingerprint(self.task(each).item), number)
+            if outputs.is_done(paths := self._files(number), source):
+                self.skipped += 1
+                unrecorded += not any(map(outputs.is_recorded, paths))
+            else:
+                pending.append(number)
+        self._pending = pending
+        if unrecorded:
+            kept = f"{unrecorded:,} {self._noun}"
+            logger.warning("Left out %s whose outputs exist, with no record of their maker.", kept)
+        self._require_one_writer()
+
+    def _require_one_writer(self) -> None:
+        if self._is_sharded:
+            stems = filter(None, self._stems)
+            self._outputs.require_one_writer(chain.from_iterable(map(self._files_of, stems)))
+
+
+def _corpus_of(items: Sequence[Item]) -> Corpus:
+    return Corpus([Part("all", 1, range(len(items)), Manifest.of(items), None)], Problems(), {})
+
+
+def _fingerprint(item: Item) -> str | None:
+    """Tells two inputs of one name apart, by a sample. Nothing is fetched or unpacked for it."""
+    if (member := item.blob.member) is not None:
+        return f"{member.checksum:08x}"
+    if item.digest is not None:
+        return item.digest
+    if not is_url(item.blob.file):
+        with suppress(DalsegnoError, OSError), item.blob.open() as file:  # the work reports it
+            size = file.seek(0, os.SEEK_END)
+            file.seek(max(size - _SAMPLED_BYTES, 0) // 2)
+            return digest_bytes(b"%d" % size + file.read(_SAMPLED_BYTES))[:16]
+    return None
 
 
 def parse_shard(shard: str | None) -> tuple[int, int]:

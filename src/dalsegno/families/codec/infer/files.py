@@ -1,9 +1,8 @@
 """The work of the `codec` commands: from whatever `--data` takes to files, folders or a table."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,21 +10,23 @@ from dalsegno import catalog
 from dalsegno.data.audio import AUDIO, Recording
 from dalsegno.data.driver import Driver, Place, Task
 from dalsegno.data.kind import Kind
-from dalsegno.data.outputs import require_folder
 from dalsegno.data.readers.lists import LIST_SUFFIXES
 from dalsegno.data.readers.shards import is_pattern, is_shard
 from dalsegno.data.stores import is_folder
 from dalsegno.engine.environment import choose_device
 from dalsegno.engine.load.loading import load_model
 from dalsegno.errors import InputError
-from dalsegno.families.codec.infer.table import TABLE_SUFFIX, TokenTable
-from dalsegno.families.codec.infer.writing import write_decoded
+from dalsegno.families.codec.infer.table import TABLE_SUFFIX, TableReader
+from dalsegno.families.codec.infer.table_writer import TableWriter
+from dalsegno.families.codec.infer.writing import check_decoded_name, write_decoded
 from dalsegno.families.codec.models.codec import Codec
 from dalsegno.families.codec.models.codes import CODE_SUFFIX, TOKEN_SUFFIX, Codes
 from dalsegno.families.codec.models.facodec import FaCodec
 from dalsegno.families.codec.models.tokenizer import Tokenizer
 from dalsegno.media.audio.files import AUDIO_SUFFIXES, inspect_audio
 from dalsegno.media.audio.streams import OpenAudio
+from dalsegno.outputs import Outputs, require_folder
+from dalsegno.storage import digest_file
 
 _CODES = Kind("codes-1", "code files", (CODE_SUFFIX, TOKEN_SUFFIX), lambda file: {}, is_timed=False)
 
@@ -50,20 +51,35 @@ def encode_files(
     tokens: bool = False,
     collapse: bool = False,
     parquet: bool = False,
+    overwrite: bool = False,
     skip_existing: bool = False,
     shard: str | None = None,
 ) -> dict[str, Any]:
     stages = model.stages_within(bitrate)
+    outputs = Outputs(
+        "codec encode",
+        {"model": model.fingerprint, "bitrate": model.bitrate(stages), "collapse": collapse},
+        overwrite=overwrite,
+        skip_existing=skip_existing,
+        inputs=[model.location],
+    )
     table = None
     if parquet or out.suffix.lower() == TABLE_SUFFIX:
-        driver = Driver([source], AUDIO, lambda stem: [], shard=shard)
-        table = _open_table(model, driver, out, stages, collapse, shard)
-        driver.skip(partial(table.holds, compare_audio=not skip_existing))
+        driver = Driver([source], AUDIO, lambda stem: [], outputs, shard=shard)
+        if out.suffix.lower() != TABLE_SUFFIX or out.is_dir():
+            require_folder(out)
+        elif shard is not None:
+            remedy = "Name a folder as --out, and pass --parquet."
+            raise InputError("several jobs cannot write one file", path=out, remedy=remedy)
+        else:
+            outputs.protect([out], driver.input_files())
+        settings = _table_settings(model, stages, collapse)
+        table = TableWriter(out, settings, driver, overwrite=overwrite)
     else:
         suffix = TOKEN_SUFFIX if tokens or collapse else CODE_SUFFIX
-        driver = _driver(source, AUDIO, out, suffix, skip_existing, shard)
         if _is_one_to_one(source, out):
             _check_code_file_name(out, suffix)
+        driver = Driver([source], AUDIO, _files_of(source, out, suffix), outputs, shard=shard)
 
     def encode(tasks: Sequence[Task]) -> list[float]:
         encoded = model.encode([_open(task, model) for task in tasks], bitrate=bitrate)
@@ -83,7 +99,7 @@ def encode_files(
         if table is not None:
             table.save_part()
     if table is not None:
-        table.join_parts()
+        table.finish()
     result = _finished(driver, seconds, table.written if table else None)
     return {**result, "stages": stages, "bitrate": model.bitrate(stages)}
 
@@ -94,21 +110,37 @@ def decode_files(
     out: Path,
     voice: Path | None = None,
     *,
+    overwrite: bool = False,
     skip_existing: bool = False,
     shard: str | None = None,
 ) -> dict[str, Any]:
     timbre = None if voice is None else _with_voices(model).timbre(voice)
     suffix = TOKEN_SUFFIX if isinstance(model, Tokenizer) else ".wav"
 
+    table = TableReader.at(Path(source).expanduser())
+
     def decode(task: Task) -> float:
-        with task.item.open() as file:
-            codes = model.checked(Codes.read(file, Path(str(task.item.blob))))
+        if table is not None:
+            codes = model.checked(table.codes(task.number))
+        else:
+            with task.item.open() as file:
+                codes = model.checked(Codes.read(file, Path(str(task.item.blob))))
         if timbre is not None:
             codes = _with_voices(model).with_timbre(codes, timbre)
         write_decoded(model, codes, task.outputs[0])
         return model.original_of(codes).seconds
 
-    driver = _driver(source, _CODES, out, suffix, skip_existing, shard, voice)
+    outputs = Outputs(
+        "codec decode",
+        {"model": model.identity(), "voice": voice and digest_file(voice)[:16]},
+        overwrite=overwrite,
+        skip_existing=skip_existing,
+        inputs=[model.location, voice],
+    )
+    if _is_one_to_one(source, out):
+        check_decoded_name(model, out)
+    files_of, items = _files_of(source, out, suffix), table.items if table else ()
+    driver = Driver([source], _CODES, files_of, outputs, shard=shard, items=items)
     result = _finished(driver, driver.run(decode))
     if not isinstance(model, Tokenizer):
         return {**result, "output": "audio"}
@@ -123,6 +155,7 @@ def convert_files(
     voice: Path,
     out: Path,
     *,
+    overwrite: bool = False,
     skip_existing: bool = False,
     shard: str | None = None,
 ) -> dict[str, Any]:
@@ -134,7 +167,16 @@ def convert_files(
         write_decoded(facodec, codes, task.outputs[0])
         return model.original_of(codes).seconds
 
-    driver = _driver(source, AUDIO, out, ".wav", skip_existing, shard, voice)
+    outputs = Outputs(
+        "codec convert",
+        {"model": model.identity(), "voice": digest_file(voice)[:16]},
+        overwrite=overwrite,
+        skip_existing=skip_existing,
+        inputs=[model.location, voice],
+    )
+    if _is_one_to_one(source, out):
+        check_decoded_name(model, out)
+    driver = Driver([source], AUDIO, _files_of(source, out, ".wav"), outputs, shard=shard)
     return _finished(driver, driver.run(convert))
 
 
@@ -162,37 +204,14 @@ def _check_code_file_name(out: Path, suffix: str) -> None:
         raise InputError("tokens are written as NumPy", path=out, remedy="End --out in .npy.")
 
 
-def _driver(
-    source: Place,
-    kind: Kind,
-    out: Path,
-    suffix: str,
-    skip_existing: bool,
-    shard: str | None,
-    voice: Path | None = None,
-) -> Driver:
-    is_one_file = _is_one_to_one(source, out)
-    if not is_one_file:
-        require_folder(out)
-    return Driver(
-        [source],
-        kind,
-        lambda stem: [out if is_one_file else out / f"{stem}{suffix}"],
-        skip_existing=skip_existing,
-        shard=shard,
-        protected=[voice] if voice else [],
-    )
+def _files_of(source: Place, out: Path, suffix: str) -> Callable[[str], list[Path]]:
+    if _is_one_to_one(source, out):
+        return lambda stem: [out]
+    return lambda stem: [out / f"{stem}{suffix}"]
 
 
-def _open_table(
-    model: Codec, driver: Driver, out: Path, stages: int, collapse: bool, shard: str | None
-) -> TokenTable:
-    if out.suffix.lower() != TABLE_SUFFIX:
-        require_folder(out)
-    elif shard is not None and not out.is_dir():
-        remedy = "Name a folder as --out, and pass --parquet."
-        raise InputError("several jobs cannot write one file", path=out, remedy=remedy)
-    settings = {
+def _table_settings(model: Codec, stages: int, collapse: bool) -> dict[str, Any]:
+    return {
         "model": model.fingerprint,
         "sample_rate": model.sample_rate,
         "hop": model.hop,
@@ -201,7 +220,6 @@ def _open_table(
         "collapsed": collapse,
         "timbre": isinstance(model, FaCodec),
     }
-    return TokenTable(out, settings, driver.column_names())
 
 
 def _seconds(task: Task) -> float:

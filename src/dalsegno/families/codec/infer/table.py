@@ -1,151 +1,122 @@
-"""A corpus's tokens as parquet, written in parts so that a job that was killed continues."""
+"""A corpus's tokens as parquet, in one file or in a folder of parts: the format, and reading it."""
 
-import hashlib
 import json
-import os
-import shutil
-import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from dalsegno.data.blob import Blob
-from dalsegno.data.driver import Task
+from dalsegno.data.item import Item
 from dalsegno.errors import InputError
-from dalsegno.families.codec.models.codes import Codes
-from dalsegno.storage import digest_json, replacing, write_atomically
+from dalsegno.families.codec.models.codes import HIGHEST_RATE, Codes
+from dalsegno.media.audio.files import AudioInfo
+from dalsegno.storage import parse_versioned_json
 
 TABLE_SUFFIX = ".parquet"
-
-_FORMAT_VERSION = 1
-_METADATA_KEY = b"dalsegno"
-# A kill loses at most this much work.
-_PART_SECONDS = 60
-_PART_CODES = 1 << 24
-_OWN_COLUMNS = {
+PART_PATTERN = f"part-*{TABLE_SUFFIX}"
+OWN_COLUMNS = {
     "name": pa.string(),
     "codes": pa.list_(pa.list_(pa.int32())),
     "original_samples": pa.int64(),
     "original_rate": pa.int64(),
     "audio_digest": pa.string(),
 }
-_FRESH_REMEDY = "Choose another --out, or delete this one to start again."
+
+_FORMAT_VERSION = 1
+_METADATA_KEY = b"dalsegno"
 
 
-class TokenTable:
-    """A folder of parts. If `out` ends in .parquet, they are joined into that file at the end."""
+class RowAddress(NamedTuple):
+    path: Path
+    group: int
+    offset: int
 
-    def __init__(self, out: Path, settings: dict[str, Any], columns: Sequence[str]) -> None:
-        """`settings` is what decides the tokens, and `columns` are the list's."""
-        self._joined = out if out.suffix.lower() == TABLE_SUFFIX and not out.is_dir() else None
-        self._folder = out.with_name(f".{out.name}.parts") if self._joined else out
-        own = {**_OWN_COLUMNS, **({"timbre": pa.list_(pa.float32())} if settings["timbre"] else {})}
-        self._columns = {each: f"list_{each}" if each in own else each for each in columns}
-        described = json.dumps({"format_version": _FORMAT_VERSION, **settings})
-        fields = {**own, **dict.fromkeys(self._columns.values(), pa.string())}
-        self._schema = pa.schema(fields, metadata={_METADATA_KEY: described})
-        self._rows: dict[int, dict[str, Any]] = {}
-        self._held_codes, self._saved_at = 0, time.monotonic()
-        self._digests: dict[Blob, str] = {}
-        self._done: dict[str, str] = {}
-        for path in self._parts():
-            table = self._read_own(path, ["name", "audio_digest"])
-            self._done.update(zip(*table.to_pydict().values(), strict=True))
-        self.written: list[Path] = []
 
-    def holds(self, task: Task, *, compare_audio: bool) -> bool:
-        digest = self._done.get(task.name)
-        if digest is not None and compare_audio and digest != self._digest(task):
-            raise InputError(
-                f"it holds the tokens of other audio under the name {task.name}",
-                path=self._joined or self._folder,
-                remedy=_FRESH_REMEDY,
-            )
-        return digest is not None
+def table_schema(settings: dict[str, Any], fields: dict[str, pa.DataType]) -> pa.Schema:
+    described = json.dumps({"format_version": _FORMAT_VERSION, **settings})
+    return pa.schema(fields, metadata={_METADATA_KEY: described})
 
-    def row(self, task: Task, codes: Codes, tokens: np.ndarray) -> dict[str, Any]:
-        assert codes.original is not None
-        cells = task.columns()
-        return {
-            **{column: cells.get(name) for name, column in self._columns.items()},
-            "name": task.name,
-            "codes": list(tokens),
-            "original_samples": codes.original.frames,
-            "original_rate": codes.original.rate,
-            "audio_digest": self._digest(task),
-            **({} if codes.timbre is None else {"timbre": codes.timbre}),
-        }
 
-    def add(self, task: Task, row: dict[str, Any]) -> None:
-        self._rows[task.number] = row
-        self._held_codes += len(row["codes"]) * len(row["codes"][0])
-        if self._held_codes >= _PART_CODES or time.monotonic() - self._saved_at >= _PART_SECONDS:
-            self.save_part()
+@contextmanager
+def opened(path: Path) -> Iterator[pq.ParquetFile]:
+    try:
+        with pq.ParquetFile(path) as file:
+            yield file
+    except pa.ArrowException as error:
+        cause = f"it is damaged, or no parquet file: {error}"
+        raise InputError(cause, path=path, remedy="Delete it, and encode again.") from error
 
-    def save_part(self) -> None:
-        if not self._rows:
-            return
-        rows = [self._rows[number] for number in sorted(self._rows)]
-        content = pa.BufferOutputStream()
-        pq.write_table(pa.Table.from_pylist(rows, self._schema), content, compression="zstd")
-        # The digest keeps it from replacing a part that another list of files began alike.
-        name = f"part-{min(self._rows):09d}-{digest_json([row['name'] for row in rows])[:8]}"
-        self._folder.mkdir(parents=True, exist_ok=True)
-        self.written.append(self._folder / f"{name}{TABLE_SUFFIX}")
-        write_atomically(self.written[-1], content.getvalue().to_pybytes())
-        self._rows, self._held_codes, self._saved_at = {}, 0, time.monotonic()
 
-    def join_parts(self) -> None:
-        if self._joined is None or not self._folder.is_dir():
-            return
-        seen: set[str] = set()
-        with replacing(self._joined) as partial:
-            with pq.ParquetWriter(partial, self._schema, compression="zstd") as writer:
-                for path in self._parts():
-                    with pq.ParquetFile(path) as part:
-                        for group in map(part.read_row_group, range(part.num_row_groups)):
-                            # A kill right after joining leaves the same rows in the parts too.
-                            names = group["name"].to_pylist()
-                            writer.write_table(group.filter([name not in seen for name in names]))
-                            seen.update(names)
-            with partial.open("rb") as file:
-                os.fsync(file.fileno())
-        shutil.rmtree(self._folder)
-        self.written = [self._joined]
+def describe(path: Path) -> tuple[dict[str, Any] | None, list[str]]:
+    """The settings that decided its tokens, or None if it is no token table; and its columns."""
+    with opened(path) as file:
+        schema = file.schema_arrow
+    text = (schema.metadata or {}).get(_METADATA_KEY)
+    if text is None or not set(OWN_COLUMNS) <= set(schema.names):
+        return None, schema.names
+    settings = parse_versioned_json(text, path, _FORMAT_VERSION)
+    del settings["format_version"]
+    return settings, schema.names
 
-    def _parts(self) -> list[Path]:
-        joined = [self._joined] if self._joined and self._joined.exists() else []
-        return [*joined, *sorted(self._folder.glob(f"*{TABLE_SUFFIX}"))]
 
-    def _read_own(self, path: Path, columns: list[str]) -> pa.Table:
+def scan(path: Path, columns: Sequence[str]) -> Iterator[tuple[RowAddress, dict[str, Any]]]:
+    with opened(path) as file:
+        for group in range(file.num_row_groups):
+            for offset, row in enumerate(file.read_row_group(group, columns).to_pylist()):
+                yield RowAddress(path, group, offset), row
+
+
+def read_group(path: Path, group: int) -> pa.Table:
+    with opened(path) as file:
+        return file.read_row_group(group)
+
+
+class TableReader:
+    """The rows of a table, as items for the driver."""
+
+    def __init__(self, files: Sequence[Path]) -> None:
+        self._settings: dict[Path, dict[str, Any]] = {}
+        self._addresses: list[RowAddress] = []
+        self._read_group = lru_cache(1)(read_group)
+        self.items: list[Item] = []
+        for path in files:
+            if (settings := describe(path)[0]) is None:
+                remedy = "Name a table that `codec encode` wrote."
+                raise InputError("it is not a token table", path=path, remedy=remedy)
+            self._settings[path] = settings
+            for address, row in scan(path, ["name", "audio_digest"]):
+                self._addresses.append(address)
+                # With a start, a name's `@start-end` is not taken for an extension.
+                digest = f"{settings.get('stages')} {row['audio_digest']}"
+                self.items.append(Item(Blob(str(path)), str(row["name"]), start=0, digest=digest))
+        if not self.items:
+            raise InputError("it has no rows", path=files[0], remedy="Encode the audio again.")
+
+    @classmethod
+    def at(cls, place: Path) -> "TableReader | None":
+        """None unless `place` is a parquet file, or a folder of parts."""
+        if place.is_file() and place.suffix.lower() == TABLE_SUFFIX:
+            return cls([place])
+        return cls(parts) if (parts := sorted(place.glob(PART_PATTERN))) else None
+
+    def codes(self, number: int) -> Codes:
+        path, group, offset = self._addresses[number]
+        (row,) = self._read_group(path, group).slice(offset, 1).to_pylist()
+        settings, name = self._settings[path], Path(f"{path}#{row['name']}")
         try:
-            with pq.ParquetFile(path) as file:
-                schema = file.schema_arrow
-                described = (schema.metadata or {}).get(_METADATA_KEY)
-                if (described, schema.names) == (
-                    self._schema.metadata[_METADATA_KEY],
-                    self._schema.names,
-                ):
-                    return file.read(columns)
-        except pa.ArrowException as error:
-            raise InputError(f"it is damaged: {error}", path=path, remedy="Delete it.") from error
-        raise InputError(
-            "it was not written with this model, these options and this list's columns",
-            path=path,
-            remedy=_FRESH_REMEDY,
-        )
-
-    def _digest(self, task: Task) -> str:
-        """Of the whole file, as the name says which part. Segments of one file read it once."""
-        item = task.item
-        if item.blob not in self._digests:
-            with item.open() as file:
-                digest = hashlib.file_digest(cast(Any, file), "sha256").hexdigest()[:16]
-            if item.start is None:
-                return digest
-            self._digests[item.blob] = digest
-        return self._digests[item.blob]
+            tokens = np.array(row["codes"], np.int64)
+            timbre = np.array(row["timbre"], np.float32) if row.get("timbre") else None
+            original = AudioInfo(int(row["original_samples"]), int(row["original_rate"]))
+            if not 0 < original.rate <= HIGHEST_RATE:
+                raise ValueError(f"the rate is {original.rate}")
+        except (TypeError, ValueError) as error:
+            remedy = "Encode the audio again."
+            raise InputError(f"it is damaged ({error})", path=name, remedy=remedy) from error
+        timed = None if settings.get("collapsed") else original
+        return Codes(tokens, timbre, timed, settings.get("model"), path=name)

@@ -1,7 +1,8 @@
 """Encoded audio, and its two file formats.
 
 A code file is little-endian: the header below, the timbre as float32, the codes frame by frame with
-the highest bit first, and a CRC-32 of all that. A `.npy` file holds the tokens alone.
+the highest bit first, and a CRC-32 of all that. A `.npy` file holds the tokens, and after them,
+where NumPy does not read, the model's fingerprint: it stays with a file that is copied.
 """
 
 import io
@@ -18,18 +19,19 @@ from numpy.lib.format import read_array_header_1_0, read_array_header_2_0
 
 from dalsegno.errors import InputError
 from dalsegno.media.audio.files import AudioInfo
-from dalsegno.storage import write_atomically
+from dalsegno.storage import parse_versioned_json, versioned_json, write_atomically
 
 CODE_SUFFIX = ".dsc"
 TOKEN_SUFFIX = ".npy"
 FINGERPRINT_BYTES = 8
+HIGHEST_RATE = 768_000
 
 _MAGIC = b"DSGC"
 _FORMAT_VERSION = 1
 # magic, version, model, original rate, original samples, frames, stages, bits, timbre width
 _HEADER = struct.Struct(f"<4sH{FINGERPRINT_BYTES}sIQQBBI")
+_TRAILER = b"\ndalsegno "
 _CHECKSUM = struct.Struct("<I")
-_HIGHEST_RATE = 768_000
 _MOST_BITS = 20
 _CODES_AT_ONCE = 1 << 16  # a multiple of 8, so that each batch of them fills whole bytes
 _REMEDY = "Copy the file again, or encode the audio again."
@@ -61,6 +63,8 @@ class Codes:
         if path.suffix.lower() == TOKEN_SUFFIX:
             buffer = io.BytesIO()
             np.save(buffer, self.tokens)
+            if self.model is not None:
+                buffer.write(_TRAILER + versioned_json({"model": self.model}, _FORMAT_VERSION))
             content = buffer.getvalue()
         else:
             content = self._packed(path)
@@ -84,7 +88,11 @@ class Codes:
         """From a seekable file. `path` is for messages."""
         start = file.read(_HEADER.size)
         if start.startswith(np.lib.format.MAGIC_PREFIX):
-            return cls(_read_tokens(file, path), path=path)
+            tokens, rest = _read_tokens(file, path)
+            if not rest.startswith(_TRAILER):
+                return cls(tokens, path=path)
+            stated = parse_versioned_json(rest.removeprefix(_TRAILER), path, _FORMAT_VERSION)
+            return cls(tokens, model=stated.get("model"), path=path)
         return cls._unpacked(start, file, path)
 
     def without_repeats(self) -> Self:
@@ -93,7 +101,7 @@ class Codes:
         >>> units = tokenizer.encode("talk.flac").without_repeats().tokens
         """
         is_new = np.r_[True, (self.tokens[1:] != self.tokens[:-1]).any(axis=1)]
-        return type(self)(self.tokens[is_new])
+        return type(self)(self.tokens[is_new], model=self.model)
 
     def _packed(self, path: Path) -> bytes:
         if self.original is None or self.model is None or self.bits is None:
@@ -123,7 +131,7 @@ class Codes:
         content = file.read()
         if content[codes_end:] != _CHECKSUM.pack(zlib.crc32(content[:codes_end])):
             raise InputError("it does not match its checksum", path=path, remedy=_REMEDY)
-        if not (0 < rate <= _HIGHEST_RATE and 0 < bits <= _MOST_BITS and frames and stages):
+        if not (0 < rate <= HIGHEST_RATE and 0 < bits <= _MOST_BITS and frames and stages):
             raise InputError("its header holds impossible values", path=path, remedy=_REMEDY)
         timbre = np.frombuffer(content, "<f4", timbre_width, _HEADER.size).astype(np.float32)
         tokens = unpack_bits(content[codes_start:codes_end], bits, frames * stages)
@@ -169,15 +177,17 @@ def _check_start(header: bytes, path: Path) -> None:
         )
 
 
-def _read_tokens(file: BinaryIO, path: Path) -> np.ndarray:
+def _read_tokens(file: BinaryIO, path: Path) -> tuple[np.ndarray, bytes]:
+    """The array, and the bytes after it."""
     try:
         file.seek(0)
         is_first_version = np.lib.format.read_magic(file) == (1, 0)
         read_header = read_array_header_1_0 if is_first_version else read_array_header_2_0
         shape, is_transposed, dtype = read_header(file)
         # `np.load` would allocate what a false shape claims.
-        values = np.frombuffer(file.read(), dtype, math.prod(shape))
-        return values.reshape(shape, order="F" if is_transposed else "C").copy()
+        values = np.frombuffer(content := file.read(), dtype, math.prod(shape))
+        tokens = values.reshape(shape, order="F" if is_transposed else "C").copy()
+        return tokens, content[values.nbytes :]
     except Exception as error:  # NumPy lets its header parser's errors through, of many kinds
         raise InputError(
             f"it is truncated or damaged ({error})", path=path, remedy=_REMEDY

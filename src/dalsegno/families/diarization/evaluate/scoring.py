@@ -25,6 +25,7 @@ from dalsegno.media.turns.annotations import (
     recording_id,
 )
 from dalsegno.media.turns.der import Errors, count_errors
+from dalsegno.outputs import Outputs
 
 logger = logging.getLogger(__name__)
 
@@ -41,6 +42,7 @@ def score_files(
     skip_overlap: bool = False,
     map_on_scored: bool = False,
     pictures: Path | None = None,
+    overwrite: bool = False,
 ) -> dict[str, Any]:
     """The pooled rates and seconds, and under `files` the same for each recording.
 
@@ -56,6 +58,9 @@ def score_files(
     if not names:
         raise InputError("it names no recording", path=uem or reference, remedy="Check the path.")
 
+    outputs = Outputs("diarization score", overwrite=overwrite)
+    paths = {name: _picture_path(pictures, name) for name in names} if pictures else {}
+    outputs.claim(*paths.values())
     errors, drawn = {}, {}
     for name in names:
         truth = references.get(name, Labels(reference, None))
@@ -70,10 +75,10 @@ def score_files(
             skip_overlap=skip_overlap,
             map_on_scored=map_on_scored,
         )
-        if pictures is not None:
-            path = _picture_path(pictures, name)
-            _draw(path, name, truth.turns, guess, scored, errors[name].der)
-            drawn[name] = {"picture": str(path)}
+        if name in paths:
+            with outputs.writing([paths[name]]) as (staged,):
+                _draw(staged, name, truth.turns, guess, scored, errors[name].der)
+            drawn[name] = {"picture": str(paths[name])}
     files = {name: {**each.report(), **drawn.get(name, {})} for name, each in errors.items()}
     return {**Errors.pooled(errors.values()).report(), "files": files}
 
@@ -89,7 +94,6 @@ def _draw(
 ) -> None:
     from dalsegno.families.diarization.evaluate.timeline import draw_comparison  # slow to import
 
-    path.parent.mkdir(parents=True, exist_ok=True)
     Picture(name, draw_comparison(name, truth, guess, scored, der)).save(path)
 
 

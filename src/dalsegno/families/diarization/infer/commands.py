@@ -12,7 +12,6 @@ from dalsegno.config.layers import Overrides
 from dalsegno.data.audio import AUDIO, Recording, find_recordings
 from dalsegno.data.driver import Driver, Task
 from dalsegno.data.folders import is_clutter
-from dalsegno.data.outputs import require_folder, require_one_file_job
 from dalsegno.data.splits import Split, sharing_listings
 from dalsegno.engine import Model
 from dalsegno.engine.environment import choose_device
@@ -34,7 +33,8 @@ from dalsegno.media.problems import Problems
 from dalsegno.media.samples import Picture
 from dalsegno.media.turns import spans
 from dalsegno.media.turns.annotations import Turn, format_rttm, recording_id
-from dalsegno.storage import require_unused, write_atomically
+from dalsegno.outputs import Outputs
+from dalsegno.storage import digest_json, require_unused
 
 logger = logging.getLogger(__name__)
 
@@ -63,9 +63,23 @@ def run_files(
     """Write an RTTM file for each recording under `out`, or all in `out` if it ends in .rttm."""
     is_one_file = out.suffix.lower() == ".rttm"
     folder = out.parent if is_one_file else out
-    require_folder(folder)
-    if is_one_file:
-        require_one_file_job(out, skip_existing, shard)
+    loaded = _load(model, embedding, open_model).to(choose_device(device))
+    if isinstance(loaded, Pipeline):
+        _refuse(detection_options, "a detection model", "A pipeline takes thresholds.* settings.")
+        loaded.set_thresholds(settings)
+    else:
+        others = {"known": known, "words": words, "vectors": vectors, "thresholds.*": settings}
+        given = {**speaker_options, **{name: each for name, each in others.items() if each}}
+        _refuse(given, "a pipeline", "Leave it out, or give a segmentation model --embedding.")
+
+    voices = known and digest_json(sorted(each.name for each in known.rglob("[!.]*")))[:16]
+    outputs = Outputs(
+        "diarization run",
+        {"model": loaded.identity(), "known": voices, **speaker_options, **detection_options},
+        overwrite=overwrite,
+        skip_existing=skip_existing,
+        inputs=[model, embedding, known],
+    )
     wanted = {"rttm": not is_one_file, "png": picture, "npz": vectors, "txt": words, "srt": words}
     with sharing_listings():
         ids = recording_ids(inputs)
@@ -73,24 +87,14 @@ def run_files(
             inputs,
             AUDIO,
             lambda stem: [folder / f"{ids[stem]}.{kind}" for kind in wanted if wanted[kind]],
-            skip_existing=skip_existing,
+            outputs,
             shard=shard,
         )
-    paths = [*([out] if is_one_file else []), *(p for task in driver.tasks() for p in task.outputs)]
-    # An RTTM file beside audio is often someone's reference labels.
-    if not (overwrite or skip_existing) and (taken := next(filter(Path.exists, paths), None)):
-        remedy = "Choose another --out, or pass --overwrite. Nothing was changed."
-        raise InputError("it already exists", path=taken, remedy=remedy)
-
-    loaded = _load(model, embedding, open_model).to(choose_device(device))
+    if is_one_file:
+        driver.claim(out)
     if isinstance(loaded, Pipeline):
-        _refuse(detection_options, "a detection model", "A pipeline takes thresholds.* settings.")
-        loaded.set_thresholds(settings)
         diarize = _diarizer(loaded, speaker_options, known)
     else:
-        others = {"known": known, "words": words, "vectors": vectors, "thresholds.*": settings}
-        given = {**speaker_options, **{name: each for name, each in others.items() if each}}
-        _refuse(given, "a pipeline", "Leave it out, or give a segmentation model --embedding.")
         diarize = _detector(loaded, detection_options)
 
     def work(task: Task) -> tuple[str, list[Turn], dict[str, Any]]:
@@ -108,15 +112,16 @@ def run_files(
         for path in task.outputs:
             if path.suffix == ".png":
                 _draw(path, name, found.turns, report["seconds"])
-            elif overwrite or not path.exists():
-                write_atomically(path, contents[path.suffix]())
-        files = {"picture" if p.suffix == ".png" else p.suffix[1:]: str(p) for p in task.outputs}
+            else:
+                path.write_bytes(contents[path.suffix]())
+        files = {
+            "picture" if p.suffix == ".png" else p.suffix[1:]: str(p) for p in task.destinations
+        }
         return name, found.turns if is_one_file else [], {**report, "rttm": str(out), **files}
 
     results = driver.run(work)
     if is_one_file and results:
-        folder.mkdir(parents=True, exist_ok=True)
-        write_atomically(out, format_rttm({name: turns for name, turns, _ in results}).encode())
+        outputs.write(out, format_rttm({name: turns for name, turns, _ in results}).encode())
     driver.finish()
     return {"files": {name: report for name, _, report in results}, "skipped": driver.skipped}
 

@@ -10,7 +10,6 @@ import numpy as np
 import torch
 
 from dalsegno.data.driver import Driver, Task
-from dalsegno.data.outputs import require_folder
 from dalsegno.families.image.data.pictures import PICTURES, read_view
 from dalsegno.families.image.data.text import tidy_caption
 from dalsegno.families.image.evaluate.quality import psnr, squared_errors
@@ -18,6 +17,7 @@ from dalsegno.families.image.models.dalle import Generated
 from dalsegno.families.image.models.vqgan import Vqgan
 from dalsegno.media.images.files import contact_sheet, write_picture
 from dalsegno.media.samples import safe_file_name
+from dalsegno.outputs import Outputs, require_folder
 
 _MOST_ON_A_SHEET = 32
 
@@ -45,13 +45,14 @@ def save_reconstructions(
     vqgan: Vqgan,
     inputs: Sequence[str | Path],
     *,
+    overwrite: bool = False,
     skip_existing: bool = False,
     shard: str | None = None,
 ) -> dict[str, Any]:
     """Each of `inputs` is a picture, or anything that `--data` takes."""
     require_folder(out)
     # The parts of one job must agree on each picture's number.
-    first = 0 if skip_existing or shard else _first_free_number(out)
+    first = 0 if overwrite or skip_existing or shard else _first_free_number(out)
     sheet: list[tuple[str, list[np.ndarray]]] = []
 
     def destination(stem: str) -> list[Path]:
@@ -66,11 +67,15 @@ def save_reconstructions(
             sheet.append((tidy_caption(task.item.name), [original.numpy(), pixels]))
         error = squared_errors(torch.from_numpy(pixels)[None], original[None])
         source = str(task.item.blob)
-        return {"file": str(task.outputs[0]), "input": source, "psnr": float(psnr(error))}
+        return {"file": str(task.destinations[0]), "input": source, "psnr": float(psnr(error))}
 
-    driver = Driver(
-        inputs, PICTURES, destination, skip_existing=skip_existing, shard=shard, numbered=True
+    outputs = Outputs(
+        "image reconstruct",
+        {"model": vqgan.identity()},
+        overwrite=overwrite,
+        skip_existing=skip_existing,
     )
+    driver = Driver(inputs, PICTURES, destination, outputs, shard=shard, numbered=True)
     listed = driver.run(reconstruct)
     sheet_file = _save_sheet(out, sheet) if sheet else None
     driver.finish()

@@ -8,22 +8,31 @@ from dalsegno.media.motion.bvh import read_bvh
 from dalsegno.media.motion.poses import UPRIGHT, UpAxis
 from dalsegno.media.motion.uprightness import likely_up_axis
 from dalsegno.media.samples import Animation
+from dalsegno.outputs import Outputs
 
 
 def render_file(
-    path: Path, out: Path, *, start: float = 0, up_axis: UpAxis | None = None, pixels: int = PIXELS
+    path: Path,
+    out: Path,
+    *,
+    start: float = 0,
+    up_axis: UpAxis | None = None,
+    pixels: int = PIXELS,
+    overwrite: bool = False,
 ) -> Animation:
     """Draw a BVH file from `start` seconds on into the GIF `out`."""
     if out.suffix.lower() != ".gif" or out.is_dir():
         raise InputError("it is not the name of a GIF", path=out, remedy="End --out in .gif.")
     if not 32 <= pixels <= 1024:
         raise InputError(f"it cannot be {pixels} pixels wide", remedy="Choose from 32 to 1024.")
+    outputs = Outputs("motion render", overwrite=overwrite, inputs=[path])
+    outputs.claim(out)
     motion = read_bvh(path).without_carriers()
     if not 0 <= start * motion.frame_rate < len(motion):
         seconds = len(motion) / motion.frame_rate
         raise InputError(f"it lasts {seconds:.3g} seconds", path=path, remedy="Lower --start.")
     upright = motion.moved(UPRIGHT[up_axis or likely_up_axis(motion)])
     animation = animate(upright[int(start * motion.frame_rate) :], path.stem, pixels)
-    out.parent.mkdir(parents=True, exist_ok=True)
-    animation.save(out)
+    with outputs.writing([out]) as (staged,):
+        animation.save(staged)
     return animation

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from dalsegno.data.outputs import require_folder
 from dalsegno.families.motion.models.render import animate
 from dalsegno.media.motion.bvh import write_bvh
 from dalsegno.media.motion.poses import Motion, to_axis_angles
 from dalsegno.media.samples import safe_file_name
+from dalsegno.outputs import require_folder
 from dalsegno.storage import write_atomically
 
 _FORMAT_VERSION = 1

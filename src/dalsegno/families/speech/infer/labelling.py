@@ -1,7 +1,5 @@
 """Labels files with a classifier."""
 
-import csv
-import io
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,11 +11,11 @@ from torch.nn.utils.rnn import pad_sequence
 
 from dalsegno.data.audio import AUDIO, Recording
 from dalsegno.data.driver import Driver, Task
-from dalsegno.data.outputs import protect_inputs, require_folder, require_one_file_job
 from dalsegno.families.speech.models.classifier import Classifier
 from dalsegno.families.speech.models.extraction import evaluating, run_in_batches
 from dalsegno.families.speech.networks.features import SAMPLE_RATE
-from dalsegno.storage import versioned_json, write_atomically
+from dalsegno.outputs import Outputs, format_csv
+from dalsegno.storage import versioned_json
 
 _FORMAT_VERSION = 1
 
@@ -27,6 +25,7 @@ def label_files(
     places: Sequence[str | os.PathLike[str]],
     out: Path | None,
     *,
+    overwrite: bool,
     skip_existing: bool,
     shard: str | None,
 ) -> dict[str, Any]:
@@ -42,26 +41,31 @@ def label_files(
             rows.append({"audio": task.item.name, "label": label, "probability": by_class[label]})
             for path in task.outputs:
                 content = {**rows[-1], "probabilities": by_class}
-                write_atomically(path, versioned_json(content, _FORMAT_VERSION))
+                path.write_bytes(versioned_json(content, _FORMAT_VERSION))
         return rows
 
     table = out if out is not None and out.suffix.lower() == ".csv" else None
     folder = None if table else out
-    if table is not None:
-        require_one_file_job(table, skip_existing, shard)
-        protect_inputs([table], [Path(place) for place in places])
-    if folder is not None:
-        require_folder(folder)
+    outputs = Outputs(
+        "speech classify",
+        {"model": model.identity()},
+        overwrite=overwrite,
+        skip_existing=skip_existing,
+        inputs=[model.location],
+    )
     driver = Driver(
         places,
         AUDIO,
-        lambda stem: [] if folder is None else [folder / f"{stem}.json"],
-        skip_existing=skip_existing,
+        lambda stem: [folder / f"{stem}.json"] if folder else [],
+        outputs,
         shard=shard,
     )
+    if table is not None:
+        driver.claim(table)
     rows = run_in_batches(driver, model, work)
     if table is not None:
-        _write_table(table, rows)
+        cells = ([row["audio"], row["label"], f"{row['probability']:.4f}"] for row in rows)
+        outputs.write(table, format_csv(["path", "label", "probability"], cells))
     driver.finish()
     files = driver.written if table is None else [str(table)]
     return {"files": files, "skipped": driver.skipped, "labels": rows}
@@ -73,12 +77,3 @@ def _logits(model: Classifier, recordings: Sequence[Recording]) -> Tensor:
     clips = [torch.from_numpy(each.read(SAMPLE_RATE)) for each in recordings]
     waveforms = pad_sequence(clips, batch_first=True).to(model.device)
     return model.score(waveforms, [len(clip) for clip in clips])
-
-
-def _write_table(path: Path, rows: Sequence[dict[str, Any]]) -> None:
-    text = io.StringIO()
-    table = csv.writer(text, lineterminator="\n")
-    table.writerow(["path", "label", "probability"])
-    table.writerows([row["audio"], row["label"], f"{row['probability']:.4f}"] for row in rows)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    write_atomically(path, text.getvalue().encode())

@@ -1,7 +1,7 @@
 """Transcribes files, and writes each as text, as subtitles and as timed words."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,14 +9,13 @@ import torch
 
 from dalsegno.data.audio import AUDIO, Recording
 from dalsegno.data.driver import Driver, Task
-from dalsegno.data.outputs import require_folder
-from dalsegno.errors import InputError
 from dalsegno.families.speech.models.extraction import evaluating, run_in_batches
 from dalsegno.families.speech.models.recognizer import Recognizer
 from dalsegno.families.speech.models.transcript import Transcript, Word, text_of
 from dalsegno.families.speech.networks.features import SAMPLE_RATE
 from dalsegno.media.turns.subtitles import Cue, format_srt
-from dalsegno.storage import versioned_json, write_atomically
+from dalsegno.outputs import Outputs
+from dalsegno.storage import versioned_json
 
 _FORMAT_VERSION = 1
 _SUFFIXES = (".txt", ".srt", ".json")
@@ -31,25 +30,33 @@ def transcribe_files(
     places: Sequence[str | os.PathLike[str]],
     out: Path,
     *,
+    options: Mapping[str, Any],
+    overwrite: bool,
     skip_existing: bool,
     shard: str | None,
 ) -> dict[str, Any]:
+    """`options` is what the caller has set on the model, for the record."""
+
     def work(tasks: Sequence[Task]) -> list[float]:
         transcripts = _transcripts(model, [Recording(task.item) for task in tasks])
         for task, transcript in zip(tasks, transcripts, strict=True):
             _write(task, transcript)
         return [transcript.duration for transcript in transcripts]
 
-    require_folder(out)
+    outputs = Outputs(
+        "speech transcribe",
+        {"model": model.identity(), **options},
+        overwrite=overwrite,
+        skip_existing=skip_existing,
+        inputs=[model.location],
+    )
     driver = Driver(
         places,
         AUDIO,
-        lambda stem: [out / f"{stem}{suffix}" for suffix in _SUFFIXES],
-        skip_existing=skip_existing,
+        lambda stem: [out / (stem + each) for each in _SUFFIXES],
+        outputs,
         shard=shard,
     )
-    for task in driver.tasks():
-        _protect_references(task)
     seconds = run_in_batches(driver, model, work)
     driver.finish()
     return {"files": driver.written, "skipped": driver.skipped, "seconds": sum(seconds)}
@@ -70,19 +77,6 @@ def cues_of(words: Sequence[Word]) -> Iterator[Cue]:
         shown.append(word)
     if shown:
         yield Cue(shown[0].start, shown[-1].end, text_of(shown))
-
-
-def _protect_references(task: Task) -> None:
-    """A transcript beside its recording is the user's own, unless our words lie there too."""
-    *transcripts, words_file = task.outputs
-    for path in filter(Path.exists, transcripts):
-        is_beside = path.parent.resolve() == Path(task.item.blob.file).parent.resolve()
-        if is_beside and not words_file.exists():
-            raise InputError(
-                "it would be replaced, and this command did not write it",
-                path=path,
-                remedy="Choose another --out.",
-            )
 
 
 def _transcripts(model: Recognizer, recordings: Sequence[Recording]) -> list[Transcript]:
@@ -110,7 +104,6 @@ def _write(task: Task, transcript: Transcript) -> None:
         "words": [{"word": each.word, "start": each.start, "end": each.end} for each in words],
     }
     text_file, subtitle_file, words_file = task.outputs
-    # The words come first, as they mark the other two as ours.
-    write_atomically(words_file, versioned_json(content, _FORMAT_VERSION))
-    write_atomically(text_file, f"{transcript.text}\n".encode())
-    write_atomically(subtitle_file, format_srt(cues_of(words)).encode())
+    words_file.write_bytes(versioned_json(content, _FORMAT_VERSION))
+    text_file.write_bytes(f"{transcript.text}\n".encode())
+    subtitle_file.write_bytes(format_srt(cues_of(words)).encode())

@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from dalsegno.data.driver import Driver, Task
 from dalsegno.data.item import Item
 from dalsegno.data.kind import Kind
-from dalsegno.data.outputs import require_folder, write_frames
+from dalsegno.data.outputs import write_frames
 from dalsegno.errors import InputError
 from dalsegno.families.speech.data.utterances import (
     Utterance,
@@ -29,6 +29,7 @@ from dalsegno.families.speech.data.utterances import (
 from dalsegno.families.speech.models.frames import FrameModel
 from dalsegno.families.speech.networks.features import SAMPLE_RATE
 from dalsegno.media.audio.streams import Audio, open_audio
+from dalsegno.outputs import Outputs
 
 logger = logging.getLogger(__name__)
 
@@ -80,6 +81,7 @@ def extract(
     layers: Sequence[int] | None,
     skip_existing: bool,
     shard: str | None,
+    overwrite: bool = False,
 ) -> dict[str, Any]:
     chosen = _chosen_layers(layers, len(model.state_widths))
     width, kind = model.state_widths[0], utterance_kind(model.feature_width)
@@ -96,10 +98,14 @@ def extract(
 
     if not places:
         raise InputError("no audio was given", remedy="Name audio files, folders or lists.")
-    require_folder(out)
-    driver = Driver(
-        places, kind, lambda stem: [out / f"{stem}.npy"], skip_existing=skip_existing, shard=shard
+    outputs = Outputs(
+        "speech extract",
+        {"model": model.identity(), "choice of layers": chosen},
+        overwrite=overwrite,
+        skip_existing=skip_existing,
+        inputs=[model.location],
     )
+    driver = Driver(places, kind, lambda stem: [out / f"{stem}.npy"], outputs, shard=shard)
     lengths = run_in_batches(driver, model, work)
     driver.finish()
     return {
