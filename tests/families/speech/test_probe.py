@@ -32,8 +32,8 @@ def test_the_class_probe_finds_the_layer_that_knows():
     labels = [str(code) for code in codes]
     probe = ClassProbe(labelled(labels[:40]), labelled([*labels[40:-1], "unseen"]))
     pieces = [(number, hidden_in_layer_1([code] * 2, 4)) for number, code in enumerate(codes)]
-    accuracy, weights = probe.score(reversed(pieces))
-    assert accuracy == 19 / 20
+    correct, _, weights = probe.score(reversed(pieces))
+    assert correct == [1] * 19 + [0]
     assert weights[1] > 0.9
 
 
@@ -42,8 +42,8 @@ def test_the_ctc_probe_spells_from_the_layer_that_knows():
     texts = ["abba", "a b", "baab", "bb a", "aab", "b ab"] * 8
     probe = TranscriptProbe(labelled(texts[:-2]), labelled(["aab", "b ac"]), epochs=25)
     paths = [[code for each in text for code in (" ab".index(each) + 1, 0)] for text in texts]
-    error, weights = probe.score(enumerate(hidden_in_layer_1(path, 4) for path in paths))
-    assert error == 1 / 7  # the c
+    edits, lengths, weights = probe.score(enumerate(hidden_in_layer_1(path, 4) for path in paths))
+    assert (edits, lengths) == ([0, 1], [3, 4])  # the c
     assert weights[1] == max(weights)
 
 
@@ -86,20 +86,40 @@ def test_probing_is_repeatable_and_leaves_the_encoder_alone(cli, tiny_run, speec
     assert all(parameter.grad is None for parameter in model.parameters())
 
 
-def test_the_untrained_baseline_is_the_runs_own_start(speech_data, tmp_path):
-    settings = ["train.steps=0", "train.seed=3"]
-    dalsegno.train("speech/tera", size="tiny", data=speech_data, out=tmp_path, overrides=settings)
-    model = dalsegno.load(tmp_path)
-    torch.testing.assert_close(untrained(model).state_dict(), model.state_dict(), atol=0, rtol=0)
+@pytest.mark.parametrize("method", ["tera", "distiller", "hubert"])
+def test_the_untrained_baseline_is_the_runs_own_start(tune, public, method):
+    teacher = public("HubertForCTC")
+    origin = teacher if method == "hubert" else None
+    settings = {"train.seed": 3}
+    if method == "distiller":
+        settings |= {"teacher.name": str(teacher), "teacher.layers": [1, 2], "model.channels": 8}
+    trained = dalsegno.load(tune(method, origin, settings))
+    expected = dalsegno.load(tune(method, origin, settings | {"train.steps": 0}))
+    start, whence = untrained(trained)
+    before, wanted, after = (
+        each.bare_encoder().state_dict() for each in (start, expected, trained)
+    )
+    torch.testing.assert_close(before, wanted, atol=0, rtol=0)
+    assert any(not torch.equal(before[name], after[name]) for name in before)
+    assert whence == {"tera": "random weights", "distiller": "the teacher's layers"}.get(
+        method, str(teacher)
+    )
+
+
+def test_the_head_is_never_fitted_to_a_test_recording(cli, tiny_run, speech_data):
+    both = ["--train", speech_data / "test.csv", "--test", speech_data / "test.csv"]
+    result = cli("speech", "probe", tiny_run("speech/tera"), *both, "--label", "word")
+    assert "all of its recordings are in the test list" in result.err
 
 
 def test_transcripts_give_three_character_errors(cli, tiny_run, speech_data):
     options = ["--label", "transcript", "--ctc", "--epochs", "2"]
     result = cli("speech", "probe", tiny_run("speech/tera"), *lists(speech_data), *options)
-    header, *rows, weights = result.out.splitlines()
+    header, *rows, change, weights = result.out.splitlines()
     assert header.split() == ["features", "character", "error"]
     assert [row.split()[0] for row in rows] == ["encoder", "untrained", "filterbank"]
     assert weights.startswith("Layer weights")
+    assert "95% interval" in change
 
 
 @pytest.mark.parametrize(

@@ -2,8 +2,9 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
@@ -15,6 +16,7 @@ from dalsegno.engine.randomness import seeded
 from dalsegno.errors import InputError
 from dalsegno.families.speech.models import extraction, probe
 from dalsegno.families.speech.models.frames import FrameModel
+from dalsegno.families.speech.models.probe.start import starting_model
 from dalsegno.families.speech.networks.features import SAMPLE_RATE
 from dalsegno.media.audio.streams import Audio
 from dalsegno.nn.layer_drop import LayerDrop
@@ -113,7 +115,7 @@ class SpeechModel(FrameModel):
         >>> encoder.probe(train="train.csv", test="test.csv", label="digit")["accuracy"]
         """
         lists = as_path(train), as_path(test)
-        return probe.probe(self, untrained(self), *lists, label, ctc=ctc, epochs=epochs)
+        return probe.probe(self, partial(untrained, self), *lists, label, ctc=ctc, epochs=epochs)
 
     def usage(self) -> Sequence[str]:
         return ["speech", "extract", "MODEL", "AUDIO", "--out", "features"]
@@ -188,12 +190,14 @@ class Backbone(SpeechModel):
         raise NotImplementedError
 
 
-def untrained(model: SpeechModel) -> SpeechModel:
-    """The model with the random weights that its run drew first."""
-    seed = model.provenance.config["train"].get("seed", 0) if model.provenance else 0
-    with seeded(seed, "build"):
+def untrained(model: SpeechModel) -> tuple[SpeechModel, str]:
+    """The model as its run began, and whence that came. Others' models get random weights."""
+    if model.provenance is not None and not model.provenance.is_imported:
+        start, origin = starting_model(model, model.provenance)
+        return cast(SpeechModel, start).to(model.device).eval(), origin
+    with seeded(0, "build"):
         encoder = model.bare_encoder()
-        return type(encoder)(encoder.config).to(model.device)
+        return type(encoder)(encoder.config).to(model.device), "random weights"
 
 
 def checked_lengths(waveforms: Tensor, lengths: Tensor | None) -> list[int]:

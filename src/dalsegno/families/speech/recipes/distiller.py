@@ -91,6 +91,9 @@ class Distiller(SpeechRecipe):
         return teacher_weights(self.config.teacher.name, self.teacher.network)
 
     def initialize(self, source: Source) -> None:
+        self.copy_teacher()
+
+    def copy_teacher(self) -> bool:
         teacher, student = self.teacher.network, cast(Waveform, self.model.encoder)
         if self.config.teacher.copy_weights and isinstance(teacher, PublicTeacher):
             own = student.state_dict()
@@ -102,6 +105,8 @@ class Distiller(SpeechRecipe):
             logger.info(
                 "%d of the student's %d tensors start from the teacher's.", len(fitting), len(own)
             )
+            return bool(fitting)
+        return False
 
     def counts(self, batch: Batch) -> Mapping[str, float]:
         return {"frames": sum(frame_count(length) for length in batch.lengths)}

@@ -13,8 +13,9 @@ import torch
 from torch import Tensor, nn
 
 from dalsegno.errors import InputError
-from dalsegno.families.speech.models.probe.head import LinearProbe, standardized
+from dalsegno.families.speech.models.probe.head import LinearProbe, Probed, standardized
 from dalsegno.families.speech.models.probe.lists import Labelled, validation_folds
+from dalsegno.runs.comparison import Better
 
 logger = logging.getLogger(__name__)
 
@@ -24,6 +25,7 @@ _ITERATIONS = 60
 
 class ClassProbe:
     metric = "accuracy"
+    better: Better = "max"
 
     def __init__(self, training: Labelled, testing: Labelled) -> None:
         self.classes = sorted(set(training.labels))
@@ -39,8 +41,8 @@ class ClassProbe:
             # Holding out a speaker would hold out a whole class, as when speakers are the classes.
             self.folds = torch.from_numpy(validation_folds(training, by_speaker=False))
 
-    def score(self, pieces: Iterable[tuple[int, Tensor]]) -> tuple[float, list[float]]:
-        """The test accuracy and the layer weights, from training and then test utterances."""
+    def score(self, pieces: Iterable[tuple[int, Tensor]]) -> Probed:
+        """`pieces` are of the training and then the test utterances."""
         pooled = _pool(pieces)
         states, test_states = pooled[: len(self.labels)], pooled[len(self.labels) :]
         mean, deviation = states.mean(0), states.std(0)
@@ -50,7 +52,8 @@ class ClassProbe:
         logger.info("Validation accuracy %.3f, at an L2 penalty of %g.", max(accuracies), penalty)
         head = self._fit(states, self.labels, penalty)
         predicted = head(standardized(test_states, mean, deviation)).argmax(-1)
-        return float((predicted == self.test_labels).double().mean()), head.layer_weights()
+        correct = (predicted == self.test_labels).int().tolist()
+        return Probed(correct, [1] * len(correct), head.layer_weights())
 
     def _validation_accuracy(self, states: Tensor, penalty: float) -> float:
         correct = 0

@@ -1,9 +1,19 @@
 """The probe's network."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor, nn
 
 _LEAST_DEVIATION = 1e-4
+
+
+class Probed(NamedTuple):
+    """The score is the sum of the test utterances' totals over the sum of their counts."""
+
+    totals: list[int]
+    counts: list[int]
+    layer_weights: list[float]
 
 
 class LinearProbe(nn.Module):

@@ -48,6 +48,19 @@ def read_labelled(path: Path, column: str) -> Labelled:
     return Labelled(path, [Recording(item) for item in labelled], labels)
 
 
+def without_copies(training: Labelled, testing: Labelled) -> Labelled:
+    """The head is never fitted to what it is scored on."""
+    scored = {utterance.digest for utterance in testing.utterances}
+    kept = [row for row, each in enumerate(training.utterances) if each.digest not in scored]
+    if not kept:
+        cause = "all of its recordings are in the test list"
+        raise InputError(cause, path=training.path, remedy="Give two lists of different ones.")
+    if copies := len(training.labels) - len(kept):
+        logger.warning("Left out %d training rows whose recordings are in the test list.", copies)
+    utterances = [training.utterances[row] for row in kept]
+    return Labelled(training.path, utterances, [training.labels[row] for row in kept])
+
+
 def validation_folds(training: Labelled, *, by_speaker: bool) -> np.ndarray:
     """Each example's fold. With `by_speaker`, and more than one, a speaker is in a single fold."""
     speakers = [utterance.speaker for utterance in training.utterances]

@@ -15,8 +15,9 @@ from torch.nn.utils.rnn import pad_sequence
 
 from dalsegno.engine.randomness import keyed_rng
 from dalsegno.errors import InputError
-from dalsegno.families.speech.models.probe.head import LinearProbe, standardized
+from dalsegno.families.speech.models.probe.head import LinearProbe, Probed, standardized
 from dalsegno.families.speech.models.probe.lists import Labelled, validation_folds
+from dalsegno.runs.comparison import Better
 from dalsegno.storage import cache_folder
 
 logger = logging.getLogger(__name__)
@@ -55,6 +56,7 @@ class StoredStates:
 
 class TranscriptProbe:
     metric = "character_error"
+    better: Better = "min"
 
     def __init__(self, training: Labelled, testing: Labelled, epochs: int) -> None:
         if len(training.labels) < 2:
@@ -69,15 +71,15 @@ class TranscriptProbe:
         self.fitting = np.flatnonzero(~is_held_out)
         self.validation = np.flatnonzero(is_held_out).tolist()
 
-    def score(self, pieces: Iterable[tuple[int, Tensor]]) -> tuple[float, list[float]]:
-        """The test error and the layer weights, from training and then test utterances."""
+    def score(self, pieces: Iterable[tuple[int, Tensor]]) -> Probed:
+        """`pieces` are of the training and then the test utterances."""
         # The system's temporary folder is often in memory.
         cache_folder().mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryFile(dir=cache_folder()) as file:
             states = StoredStates(file, pieces, self.training_count)
             head = self._fit(states)
             test = range(self.training_count, len(self.texts))
-            return self._error(head, states, test), head.layer_weights()
+            return Probed(*self._edits(head, states, test), head.layer_weights())
 
     @torch.enable_grad()
     def _fit(self, states: StoredStates) -> LinearProbe:
@@ -94,7 +96,8 @@ class TranscriptProbe:
                 nn.utils.clip_grad_norm_(head.parameters(), _CLIP_NORM)
                 optimizer.step()
             schedule.step()
-            if (error := self._error(head, states, self.validation)) <= least_error:
+            edits, lengths = self._edits(head, states, self.validation)
+            if (error := sum(edits) / sum(lengths)) <= least_error:
                 best, least_error = copy.deepcopy(head), error
             logger.debug("Epoch %d: validation character error %.3f.", epoch + 1, error)
         logger.info("Validation character error %.3f.", least_error)
@@ -113,13 +116,16 @@ class TranscriptProbe:
         )
 
     @torch.no_grad()
-    def _error(self, head: LinearProbe, states: StoredStates, numbers: Sequence[int]) -> float:
-        edits = 0
+    def _edits(
+        self, head: LinearProbe, states: StoredStates, numbers: Sequence[int]
+    ) -> tuple[list[int], list[int]]:
+        """Each utterance's character edits, and its length."""
+        edits = []
         for number in numbers:
             path = head(states[number]).argmax(-1).tolist()
             heard = "".join(self.classes[code - 1] for code, _ in groupby(path) if code != _BLANK)
-            edits += edit_distance(self.texts[number], " ".join(heard.split()))
-        return edits / sum(len(self.texts[number]) for number in numbers)
+            edits.append(edit_distance(self.texts[number], " ".join(heard.split())))
+        return edits, [len(self.texts[number]) for number in numbers]
 
 
 def edit_distance(reference: str, hypothesis: str) -> int:
