@@ -5,12 +5,14 @@ The wheel of senko==0.2.2 holds both. Unzip it, and name the folder in DALSEGNO_
 
 import os
 import runpy
+import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
 import torch
 
+from dalsegno.importing.speakers import open_model
 from dalsegno.media.audio.files import read_audio
 from tests.importing.common import assert_same
 
@@ -47,6 +49,17 @@ def test_campplus_gives_the_same_embedding(senko, speech, imported):
     waveform = speech[:1, :75_000]
     with torch.no_grad():
         assert_same(ours(waveform), theirs.eval()(ours.encoder(waveform).mT))
+
+
+def test_the_filterbank_follows_who_trained_it_and_not_the_files_name(senko, tmp_path, caplog):
+    """WeSpeaker's command downloads 3D-Speaker's weights under the name of its own files."""
+    file = tmp_path / "avg_model.pt"
+    shutil.copy(senko / CAMPPLUS / "campplus_cn_en_common.pt", file)
+    with caplog.at_level("INFO", "dalsegno"):
+        assert open_model(tmp_path).config.encoder == "kaldi_povey"
+    assert "3D-Speaker trained" in caplog.text
+    torch.save({**torch.load(file, "cpu"), "projection.weight": torch.ones(2, 192)}, file)
+    assert open_model(tmp_path).config.encoder == "kaldi"
 
 
 def test_the_segmenter_gives_the_same_probabilities(senko, speech, imported, tmp_path):

@@ -45,7 +45,9 @@ def _recognizes(content: Stated) -> bool:
 def _convert(content: Stated, request: Request) -> Conversion:
     weights = state_of(content).renamed(_counted_from_zero)
     blocks = range(weights.count("xvector.block*"))
-    is_wespeakers = "projection" in weights or request.file.name == "avg_model.pt"
+    # Only WeSpeaker's training leaves its classifier in the file. What its own command downloads
+    # is also called avg_model.pt, but is 3D-Speaker's model.
+    is_wespeakers = "projection" in weights
     settings = {
         "encoder": "kaldi" if is_wespeakers else "kaldi_povey",
         "width": weights.sizes("head.conv1.weight", 4)[0],
@@ -56,7 +58,10 @@ def _convert(content: Stated, request: Request) -> Conversion:
     model = build_recipe(config, dict(EMBEDDING_FACTS)).model
     weights.fill(model, _RULES, unused=["projection"])
     maker, other = ("WeSpeaker", "kaldi_povey") if is_wespeakers else ("3D-Speaker", "kaldi")
-    note = f"It was taken for {maker}'s CAM++. For the other maker's, add model.encoder={other}."
+    note = (
+        f"It was taken for a CAM++ that {maker} trained, which decides its filterbank. "
+        f"For the other maker's, import it with model.encoder={other}."
+    )
     notes = [note] if config.model.encoder == settings["encoder"] else []
     return Conversion(model, config, dict(EMBEDDING_FACTS), notes=notes)
 

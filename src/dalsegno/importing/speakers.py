@@ -1,5 +1,6 @@
 """Opens a diarization model in whatever form its makers released it, with no `import` first."""
 
+import logging
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -17,9 +18,11 @@ from dalsegno.errors import InputError
 from dalsegno.families.diarization.models.foreign import OnnxEmbedder, OnnxEncoder
 from dalsegno.families.diarization.models.pipeline import Pipeline
 from dalsegno.importing import campplus, pyannote, pyannote_pipeline, wespeaker
-from dalsegno.importing.conversion import Request
+from dalsegno.importing.conversion import Conversion, Request
 from dalsegno.importing.stated import Stated
 from dalsegno.importing.torch_files import open_weights_file
+
+logger = logging.getLogger(__name__)
 
 FORMATS = (pyannote.FORMAT, wespeaker.FORMAT, campplus.FORMAT)
 _CAMPPLUS_FILES = ("campplus*.pt", "campplus*.bin")
@@ -74,7 +77,7 @@ def import_whole_model(request: Request) -> dict[str, Any]:
             _OnnxImport, [Layer({}), override_layer(request.overrides, _OnnxImport)]
         )
         model = OnnxEmbedder.read(request.file, settings.model.encoder)
-        kind, notes = "onnx", [f"It is given the input of model.encoder={model.config.encoder}."]
+        kind, notes = "onnx", [_input_note(model)]
     else:
         model, notes = _convert_pipeline(request.file, request.file.parent)
         model.set_thresholds(request.overrides)
@@ -116,26 +119,36 @@ def _open_folder(name: Path, folder_with: Callable[[Sequence[str]], Path]) -> Mo
 
 def _open_file(file: Path, home: Path) -> Model:
     """`home` is the folder or the Hub name that the file came from."""
+    model: Model
+    notes: Sequence[str]
     if file.suffix.lower() == ".onnx":
-        model: Model = OnnxEmbedder.read(file)
+        embedder = OnnxEmbedder.read(file)
+        model, notes = embedder, [_input_note(embedder)]
     elif pyannote_pipeline.recognizes(file):
-        model = _convert_pipeline(file, home)[0]
+        model, notes = _convert_pipeline(file, home)
     else:
-        model = _convert_weights(file)
+        conversion = _convert_weights(file)
+        model, notes = conversion.model, conversion.notes
+    for note in notes:
+        logger.info("%s: %s", file.name, note)
     model.location = str(file)
     return model.eval()
+
+
+def _input_note(model: OnnxEmbedder) -> str:
+    return f"It is given the input of model.encoder={model.config.encoder}."
 
 
 def _convert_pipeline(file: Path, home: Path) -> tuple[Pipeline, list[str]]:
     return pyannote_pipeline.convert(file, home, open_model)
 
 
-def _convert_weights(file: Path) -> Model:
+def _convert_weights(file: Path) -> Conversion:
     with open_weights_file(file) as content, seeded("import"):
         stated = Stated(content, file)
         for each in FORMATS:
             if each.recognizes(stated):
-                return each.convert(stated, Request(file, file, (), None, None, None, None)).model
+                return each.convert(stated, Request(file, file, (), None, None, None, None))
     raise InputError(
         "it is not a segmentation or speaker embedding model that can be read",
         path=file,
