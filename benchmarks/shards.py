@@ -23,6 +23,7 @@ import numpy as np
 from torch.utils.data import DataLoader
 
 from benchmarks.shards_setup import RATE, metered, write_shards
+from dalsegno.cache import Entry
 from dalsegno.config.data import DataConfig
 from dalsegno.data.audio import AUDIO
 from dalsegno.data.corpus import open_corpus
@@ -230,8 +231,7 @@ def apart(function: Callable[..., Any], *arguments: Any) -> Any:
 
 
 def side_by_side(function: Callable[..., Any], calls: list[tuple[Any, ...]]) -> list[Any]:
-    shutil.rmtree(Path(os.environ["DALSEGNO_CACHE"]) / "pieces", ignore_errors=True)
-    shutil.rmtree(Path(os.environ["DALSEGNO_CACHE"]) / "locks", ignore_errors=True)
+    shutil.rmtree(Entry("pieces", "").path.parent, ignore_errors=True)
     results = FORK.SimpleQueue()
     processes = [
         FORK.Process(target=lambda *arguments: results.put(function(*arguments)), args=call)

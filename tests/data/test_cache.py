@@ -1,9 +1,11 @@
 import multiprocessing
 import os
+import time
 
 import pytest
 import torch
 
+from dalsegno.cache import Entry
 from dalsegno.data.feature_cache import FeatureCache
 
 CPU = torch.device("cpu")
@@ -26,7 +28,7 @@ class Counted:
 
 
 def entries(folder):
-    return [path for path in folder.rglob("*") if path.is_file()]
+    return list(folder.glob("*/[!.]*/*"))
 
 
 def test_entries_are_found_by_settings_and_key():
@@ -58,27 +60,68 @@ def test_a_damaged_entry_is_computed_again(folder, damage):
     assert compute.calls == 2
 
 
-def test_the_least_recently_used_go_first_and_so_do_leftovers(folder):
-    cache, favourite = FeatureCache("a", CPU, gigabytes=10e-6), Counted()
-    cache.get("favourite", favourite)
+def put(kind, key, size=5000):
+    Entry(kind, str(key)).write(lambda file: file.write(bytes(size)), sync=False).close()
+
+
+def grow_older(folder, seconds=1):
+    """The file system's clock is too coarse for these loops."""
+    for path in entries(folder):
+        os.utime(path, (0, path.stat().st_mtime - seconds))
+
+
+def used_bytes(folder):
+    return sum(path.stat().st_size for path in folder.glob("*/[!.]*/**/*") if path.is_file())
+
+
+def test_all_kinds_share_one_limit_and_the_least_recently_used_go_first(folder, monkeypatch):
+    monkeypatch.setenv("DALSEGNO_CACHE_GB", "100e-6")
+    put("pieces", "favourite")
     leftover = entries(folder)[0].with_name(".killed.partial")
     leftover.write_bytes(bytes(1000))
-    for key in range(30):
-        for path in entries(folder):  # the file system's clock is too coarse for this loop
-            os.utime(path, (0, path.stat().st_mtime - 1))
-        cache.get("favourite", favourite)
-        cache.get(key, Counted())
-        assert sum(path.stat().st_size for path in entries(folder)) <= 10_000
-    assert favourite.calls == 1
+    os.utime(leftover, (0, time.time() - 7200))
+    (folder / "shards").mkdir()
+    (folder / "shards/mine.tar").write_bytes(b"not the cache's")
+    for key in range(40):
+        grow_older(folder, 700)
+        assert Entry("pieces", "favourite").read()
+        put(["pieces", "features", "shards", "manifests"][key % 4], key)
+        Entry("files", str(key)).append(bytes(5000))
+        Entry("models", str(key)).folder(lambda new: (new / "weights").write_bytes(bytes(5000)))
+        assert used_bytes(folder) <= 100_000
     assert not leftover.exists()
+    assert (folder / "shards/mine.tar").exists()
 
 
-def test_writers_share_one_limit(folder):
-    caches = [FeatureCache(name, CPU, gigabytes=50e-6) for name in "abcd"]
-    for key in range(30):
-        for cache in caches:
-            cache.get(key, Counted())
-        assert sum(path.stat().st_size for path in entries(folder)) <= 60_000
+def test_data_that_streams_through_leaves_its_index_and_a_model_in_use(folder, monkeypatch):
+    monkeypatch.setenv("DALSEGNO_CACHE_GB", "100e-6")
+    put("shards", "index")
+    model = Entry("models", "a").folder(lambda new: (new / "weights").write_bytes(bytes(60_000)))
+    for key in range(40):
+        grow_older(folder)
+        put("pieces", key)
+    assert Entry("shards", "index").read()
+    assert (model / "weights").exists()
+    assert used_bytes(folder) <= 100_000
+
+
+def test_a_folder_is_whole_or_absent(folder):
+    def fail(new):
+        (new / "half").touch()
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        Entry("models", "a").folder(fail)
+    assert not entries(folder)
+    whole = Entry("models", "a").folder(lambda new: (new / "whole").touch())
+    assert [path.name for path in Entry("models", "a").folder(fail).iterdir()] == ["whole"]
+    assert entries(folder) == [whole]
+
+
+def test_a_run_adds_no_more_features_than_its_key_allows(folder):
+    cache = FeatureCache("a", CPU, gigabytes=5e-6)
+    assert all(cache.get(key, Counted())["x"].sum() == 250 for key in range(9))
+    assert len(entries(folder)) == 4
 
 
 def test_it_works_without_a_disk(folder, caplog):
@@ -91,7 +134,8 @@ def test_it_works_without_a_disk(folder, caplog):
 
 
 def churn():
-    cache = FeatureCache("a", CPU, gigabytes=6e-6)
+    os.environ["DALSEGNO_CACHE_GB"] = "20e-6"
+    cache = FeatureCache("a", CPU, gigabytes=1)
     for turn in range(150):
         assert cache.get(turn % 8, Counted(turn % 8.0))["x"].sum() == turn % 8 * 250
 

@@ -2,17 +2,23 @@
 
 import functools
 import gc
+import hashlib
 import http.server
+import json
 import multiprocessing
 import os
+import re
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from urllib.parse import parse_qs
 
+import fsspec
 import numpy as np
 import pytest
 
-from dalsegno import InputError
+from dalsegno import DalsegnoError, InputError
+from dalsegno.cache import Entry
 from dalsegno.data import stores
 from dalsegno.data.blob import Blob
 from dalsegno.data.order.shards import Pieces, in_pieces
@@ -27,7 +33,7 @@ def cache(tmp_path_factory, monkeypatch):
     folder = tmp_path_factory.mktemp("cache")
     monkeypatch.setenv("DALSEGNO_CACHE", str(folder))
     monkeypatch.setattr(stores, "RETRY_PAUSES", (0.001, 0.002, 0.004))
-    return folder / "pieces"
+    return Entry("pieces", "").path.parent
 
 
 @pytest.fixture
@@ -44,7 +50,13 @@ def web(tmp_path):
     class Handler(http.server.SimpleHTTPRequestHandler):
         def send_head(self):
             server.failures -= 1
+            if server.secret and not self.path.endswith(server.secret):
+                return self.send_error(403)
             return self.send_error(503) if server.failures >= 0 else super().send_head()
+
+        def send_header(self, name, value):
+            if name != "Last-Modified" or server.sends_times:
+                super().send_header(name, value)
 
         def log_message(self, *message):
             pass
@@ -53,6 +65,52 @@ def web(tmp_path):
     handler = functools.partial(Handler, directory=tmp_path)
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         server.failures, server.url = 0, f"http://127.0.0.1:{server.server_port}"
+        server.secret, server.sends_times = "", True
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture
+def hub(monkeypatch):
+    """What the Hub's client needs to read `hub.files` as the data set `hub.url`."""
+
+    def described(name):
+        content = server.files[name]
+        oid = hashlib.sha1(content).hexdigest()
+        return {"type": "file", "path": name, "size": len(content), "oid": oid}
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            if "/resolve/" in self.path:
+                first, last = map(int, self.headers["Range"].removeprefix("bytes=").split("-"))
+                content = server.files[self.path.rpartition("/")[2]][first : last + 1]
+                server.sent += len(content)
+                self.answer(content, 206)
+            else:
+                listed = (
+                    list(map(described, server.files)) if "/tree/" in self.path else {"id": "a"}
+                )
+                self.answer(json.dumps(listed).encode())
+
+        def do_POST(self):
+            asked = parse_qs(self.rfile.read(int(self.headers["Content-Length"])).decode())["paths"]
+            self.answer(json.dumps([described(n) for n in asked if n in server.files]).encode())
+
+        def answer(self, content, status=200):
+            self.send_response(status)
+            self.send_header("Content-Length", str(len(content)))
+            self.end_headers()
+            self.wfile.write(content)
+
+        def log_message(self, *message):
+            server.requests += 1
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.files, server.sent, server.requests, server.url = {}, 0, 0, "hf://datasets/a/b"
+        settings = {"endpoint": f"http://127.0.0.1:{server.server_port}", "token": False}
+        monkeypatch.setitem(fsspec.config.conf, "hf", settings)
+        monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         yield server
         server.shutdown()
@@ -133,6 +191,51 @@ def test_failures_are_retried_with_longer_and_longer_pauses(tmp_path, web, caplo
     assert second.read_bytes() == b"second"
     with pytest.raises(InputError, match="no such file"):
         Blob(f"{web.url}/missing.wav").open()
+
+
+@pytest.mark.parametrize("sends_times", [True, False])
+def test_an_edit_of_equal_size_is_seen_on_the_web(tmp_path, web, sends_times):
+    web.sends_times = sends_times
+    os.utime(write_tar(tmp_path / "a.tar", {"a.wav": b"before"}), (0, 1e9))
+    assert blobs_of(f"{web.url}/a.tar")[0].read_bytes() == b"before"
+    write_tar(tmp_path / "a.tar", {"a.wav": b"after!"})
+    stores._read_whole.cache_clear()  # as in the next process
+    assert blobs_of(f"{web.url}/a.tar")[0].read_bytes() == b"after!"
+
+
+@pytest.mark.parametrize("ending", ["", "/a.tar", "/*.tar"])
+def test_an_edit_of_equal_size_is_seen_on_the_hub(tmp_path, hub, ending):
+    for content in (b"before", b"after!"):
+        hub.files["a.tar"] = write_tar(tmp_path / "a.tar", {"a.wav": content}).read_bytes()
+        assert blobs_of(hub.url + ending)[0].read_bytes() == content
+
+
+def test_a_read_from_the_hub_is_one_request_for_its_bytes_alone(hub):
+    hub.files["a.tar"] = content = np.random.default_rng(0).bytes(1 << 20)
+    stores.fetch(f"{hub.url}/a.tar", 0, 1)
+    hub.sent = hub.requests = 0
+    assert stores.fetch(f"{hub.url}/a.tar", 5000, 300) == content[5000:5300]
+    assert (hub.sent, hub.requests) == (300, 1)
+
+
+@pytest.mark.parametrize("name", ["0.tar", "0.tgz", "0.parquet", "{0..1}.tar"])
+def test_a_url_may_have_a_query_and_a_refusal_is_named(tmp_path, web, name):
+    for each in ("0.tar", "1.tar", "0.tgz", "0.parquet"):
+        write_shard(tmp_path / each, {"a.wav": b"content"})
+    web.secret = "?key=a/b*c&download=1"
+    url = f"{web.url}/{name}{web.secret}"
+    assert all(re.fullmatch(r"\d\.\w+", each) for each in find_shards(url))
+    assert blobs_of(url)[0].read_bytes() == b"content"
+    (tmp_path / "a.wav").write_bytes(b"content")
+    blob = stamped(f"{web.url}/a.wav{web.secret}")
+
+    web.secret = "?key=another"
+    with pytest.raises(InputError, match="HTTP 403"):
+        find_shards(url)
+    with pytest.raises(DataUnavailable, match="HTTP 403"):
+        blob.open()
+    with pytest.raises(PermissionError, match="HTTP 403"):
+        stores.fetch(blob.file, 0, 1)
 
 
 @pytest.mark.slow
@@ -222,7 +325,7 @@ def test_mistakes_in_urls_and_settings(tmp_path, monkeypatch):
         stores.status("s4://bucket/a.tar")
     (tmp_path / "a.wav").write_bytes(b"1")
     monkeypatch.setenv("DALSEGNO_CACHE_GB", "10GB")
-    with pytest.raises(DataUnavailable, match="DALSEGNO_CACHE_GB is '10GB'"):
+    with pytest.raises(DalsegnoError, match="DALSEGNO_CACHE_GB is '10GB'"):
         Blob(f"file://{tmp_path}/a.wav").open()
 
 

@@ -1,10 +1,10 @@
 """Decides where a translated run lives and what it starts from."""
 
 import logging
-import shutil
 from pathlib import Path
 
 import dalsegno
+from dalsegno.cache import Entry
 from dalsegno.compat.translation import Translation, Weights
 from dalsegno.engine.load.loading import is_stored_model
 from dalsegno.errors import InputError
@@ -12,7 +12,7 @@ from dalsegno.importing import find_weights_file
 from dalsegno.runs.checkpoint import is_checkpoint, step_of
 from dalsegno.runs.folder import RunFolder
 from dalsegno.runs.lock import require_unclaimed
-from dalsegno.storage import cache_folder, digest_file, digest_json, partial_path
+from dalsegno.storage import digest_file, digest_json
 
 logger = logging.getLogger(__name__)
 
@@ -71,21 +71,12 @@ def own_model(weights: Weights) -> Path:
     path, options = find_weights_file(path), weights.import_options
     contents = {name: _content(value) for name, value in options.items()}
     key = digest_json([dalsegno.__version__, _CONVERSION_VERSION, _content(path), contents])
-    model = cache_folder() / "imported" / key[:32]
-    if not model.is_dir():
-        # Several processes may convert at once. The first to finish gives the folder its name.
-        partial = partial_path(model)
-        try:
-            result = dalsegno.import_weights(path, out=partial, **options)
-            for note in result["notes"]:
-                logger.info("%s", note)
-            partial.rename(model)
-        except OSError:
-            if not model.is_dir():
-                raise
-        finally:
-            shutil.rmtree(partial, ignore_errors=True)
-    return model
+
+    def convert(folder: Path) -> None:
+        for note in dalsegno.import_weights(path, out=folder, **options)["notes"]:
+            logger.info("%s", note)
+
+    return Entry("models", key).folder(convert)
 
 
 def starting_point(translation: Translation, out: Path) -> dict[str, Path]:

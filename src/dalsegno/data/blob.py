@@ -12,9 +12,9 @@ from typing import Any, BinaryIO, NamedTuple
 
 import pyarrow as pa
 
+from dalsegno.cache import Entry
 from dalsegno.data import stores
 from dalsegno.data.stores import DataUnavailable
-from dalsegno.data.stores.cache import forget, is_cached, open_cached
 from dalsegno.data.stores.shard_files import open_parquet, open_tar, read_cells
 from dalsegno.errors import InputError
 from dalsegno.media.text import from_storable, storable
@@ -23,7 +23,7 @@ _FETCH_BYTES = 32 << 20
 _MEMBERS_IN_A_LARGE_PIECE = 32
 _WRONG_PATH = {errno.EACCES, errno.EISDIR, errno.ENAMETOOLONG, errno.ENOENT, errno.ENOTDIR}
 
-_needed_lately: deque[str] = deque(maxlen=512)
+_needed_lately: deque[Entry] = deque(maxlen=512)
 
 
 class Member(NamedTuple):
@@ -106,15 +106,15 @@ class Blob:
 
     def _open_object(self) -> BinaryIO:
         stamped = self if self.stamp is not None else Blob(self.file, self.check().stamp)
-        file: Any = open_cached(f"{self.file} {stamped.stamp}", stamped._download)
+        file: Any
+        with stores.writing_to_cache():
+            file = Entry("pieces", f"{self.file} {stamped.stamp}").open_or_write(stamped._download)
         file.name = self.file
         return io.BufferedReader(file)
 
     def _download(self, cached: BinaryIO) -> None:
         cached.writelines(self._chunks(0, self.check().size))
         self.check()
-        cached.flush()
-        os.fsync(cached.fileno())  # no checksum would show what a power cut left
 
     def _read_member(self, member: Member) -> bytes:
         if self._is_local:
@@ -126,16 +126,22 @@ class Blob:
                     raise self._changed()
                 return content
         key = f"{self.file} {self.stamp} {member.column} {member.piece} {member.piece_size}"
-        if self._is_plain_tar and _is_first_need(key, member):
+        entry = Entry("pieces", key)
+        if self._is_plain_tar and _is_first_need(entry, member):
             content = b"".join(self._chunks(member.piece + member.offset, member.size))
             if zlib.crc32(content) == member.checksum:
                 return content
         for _ in range(2):  # the first mismatch may be the fault of the cache or the network
-            with open_cached(key, lambda new: new.writelines(self._piece(member))) as cached:
+            with (
+                stores.writing_to_cache(),
+                entry.open_or_write(
+                    lambda new: new.writelines(self._piece(member)), sync=False
+                ) as cached,
+            ):
                 content = os.pread(cached.fileno(), member.size, member.offset)
             if zlib.crc32(content) == member.checksum:
                 return content
-            forget(key)
+            entry.forget()
         raise self._changed()
 
     def _piece(self, member: Member) -> Iterator[bytes]:
@@ -160,7 +166,7 @@ class Blob:
 
     @property
     def _is_plain_tar(self) -> bool:
-        return self.file.lower().endswith(".tar")
+        return stores.has_suffix(self.file, ".tar")
 
     def _chunks(self, start: int, size: int) -> Iterator[bytes]:
         with self._reading():
@@ -214,15 +220,15 @@ def blob_table(blobs: Sequence[Blob]) -> pa.Table:
     return pa.table(columns, schema=BLOB_SCHEMA)
 
 
-def _is_first_need(key: str, member: Member) -> bool:
+def _is_first_need(entry: Entry, member: Member) -> bool:
     """A large piece is fetched only when it is needed twice within a short while.
 
     Otherwise each item that is drawn at random, as to mix in a second voice, would cost a piece.
     """
-    if member.piece_size < _MEMBERS_IN_A_LARGE_PIECE * member.size or key in _needed_lately:
+    if member.piece_size < _MEMBERS_IN_A_LARGE_PIECE * member.size or entry in _needed_lately:
         return False
-    _needed_lately.append(key)
-    return not is_cached(key)
+    _needed_lately.append(entry)
+    return not entry.path.exists()
 
 
 def _without_waiting(path: str, flags: int) -> int:

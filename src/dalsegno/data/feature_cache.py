@@ -1,41 +1,34 @@
-"""A disk cache for what frozen networks compute from data files.
+"""Caches what frozen networks compute from data files.
 
 A hit equals a miss: each entry is computed alone, in fp32, and is returned as it is stored.
-Entries appear by rename and carry a checksum, so kills and other processes do no harm.
 """
 
 import hashlib
 import logging
-import os
 from collections.abc import Callable, Mapping
-from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import safetensors.torch
 import torch
 from torch import Tensor
 
-from dalsegno.storage import cache_folder, digest_json, replacing
+from dalsegno.cache import Entry
+from dalsegno.storage import digest_json
 
 logger = logging.getLogger(__name__)
 
 _FORMAT_VERSION = 1
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
-_SHARE_LEFT_AFTER_EVICTION = 0.8
-# Other processes write too, so the size is measured again after writing this share of the limit.
-_SHARE_BETWEEN_MEASUREMENTS = 0.05
 
 
 class FeatureCache:
-    """Tensors by key. When all caches together pass the limit, the least recently used go."""
+    """Tensors by key. It adds at most `gigabytes` to the cache, and with 0 it is off."""
 
     def __init__(self, settings: Any, device: torch.device, *, gigabytes: float) -> None:
         """`settings` is JSON for all else that decides the values, such as the weights' hash."""
         self._device = device
-        self._limit = int(gigabytes * 1e9)
-        self._root = cache_folder() / "features"
-        self._room = 0.0
+        self._is_on = gigabytes > 0
+        self._room = gigabytes * 1e9
         if device.type == "cuda":
             backends: Any = torch.backends
             kernels = (backends.cuda.matmul, backends.cudnn.conv)
@@ -53,18 +46,18 @@ class FeatureCache:
         if (stored := self.find(key)) is not None:
             return stored
         content = self._compute(compute)
-        if self._limit:
-            self._store(self._path(key), hashlib.sha256(content).digest() + content)
+        if len(content) <= self._room:
+            self._store(key, hashlib.sha256(content).digest() + content)
         return _tensors(content)
 
     def find(self, key: Any) -> dict[str, Tensor] | None:
         """What is stored under `key`, if anything. It needs no device, so a worker may ask."""
-        content = _read_entry(self._path(key)) if self._limit else None
-        return None if content is None else _tensors(content)
+        stored = (self._is_on and self._entry(key).read()) or b""
+        checksum, content = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
+        return _tensors(content) if hashlib.sha256(content).digest() == checksum else None
 
-    def _path(self, key: Any) -> Path:
-        name = digest_json([self._namespace, key])
-        return self._root / name[:2] / name
+    def _entry(self, key: Any) -> Entry:
+        return Entry("features", digest_json([self._namespace, key]))
 
     def _compute(self, compute: Callable[[], Mapping[str, Tensor]]) -> bytes:
         devices = [self._device] if self._device.type == "cuda" else []
@@ -76,50 +69,15 @@ class FeatureCache:
             tensors = {name: tensor.cpu().contiguous() for name, tensor in compute().items()}
         return safetensors.torch.save(tensors)
 
-    def _store(self, path: Path, entry: bytes) -> None:
+    def _store(self, key: Any, stored: bytes) -> None:
+        self._room -= len(stored)
         try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with replacing(path) as partial:
-                partial.write_bytes(entry)
-        except FileNotFoundError:  # evicted by another process
-            return
+            self._entry(key).write(lambda file: file.write(stored), sync=False).close()
         except OSError as error:
             logger.warning("Features are no longer cached: %s. See DALSEGNO_CACHE.", error)
-            self._limit = 0
-            return
-        self._room -= len(entry)
-        if self._room < 0:
-            self._room = min(self._limit - self._evict(), self._limit * _SHARE_BETWEEN_MEASUREMENTS)
-
-    def _evict(self) -> int:
-        """Bring the cache within its limit, and return its size."""
-        entries = []
-        for path in self._root.glob("*/*"):  # with what killed writers left
-            with suppress(FileNotFoundError):
-                status = path.stat()
-                entries.append((status.st_mtime_ns, status.st_size, path))
-        size = sum(entry_size for _, entry_size, _ in entries)
-        if size > self._limit:
-            for _, entry_size, path in sorted(entries):
-                if size <= self._limit * _SHARE_LEFT_AFTER_EVICTION:
-                    break
-                with suppress(OSError):
-                    path.unlink()
-                size -= entry_size
-        return size
+            self._room = 0
 
 
 def _tensors(content: bytes) -> dict[str, Tensor]:
     # Copies are aligned like any other tensor, which keeps rounding the same.
     return {name: tensor.clone() for name, tensor in safetensors.torch.load(content).items()}
-
-
-def _read_entry(path: Path) -> bytes | None:
-    try:
-        entry = path.read_bytes()
-    except OSError:
-        return None
-    with suppress(OSError):
-        os.utime(path)
-    checksum, content = entry[:_CHECKSUM_BYTES], entry[_CHECKSUM_BYTES:]
-    return content if hashlib.sha256(content).digest() == checksum else None

@@ -1,6 +1,7 @@
 """Inspects each data file once, and remembers the result until the file changes."""
 
 import hashlib
+import io
 import json
 import logging
 import os
@@ -10,12 +11,12 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
 
+from dalsegno.cache import Entry
 from dalsegno.data import stores
 from dalsegno.data.blob import Blob
 from dalsegno.data.kind import Kind, Notes, stamp_of
 from dalsegno.errors import InputError
 from dalsegno.media.text import from_storable
-from dalsegno.storage import cache_folder, digest_json, write_atomically
 
 logger = logging.getLogger(__name__)
 
@@ -73,12 +74,11 @@ class _Log:
     """A line for each file. It is only added to, until most of its lines are out of date."""
 
     def __init__(self, kind: str, folder: str) -> None:
-        name = digest_json([_FORMAT_VERSION, kind, folder])[:32]
-        self._path = cache_folder() / "index" / f"{name}.jsonl"
+        self._entry = Entry("files", f"{_FORMAT_VERSION} {kind} {folder}")
         self._is_writable = True
         self.entries: dict[str, dict[str, Any]] = {}
         count = 0
-        with suppress(OSError), self._path.open("rb") as lines:
+        with suppress(OSError), io.BufferedReader(self._entry.open()) as lines:
             for line in filter(bytes.strip, lines):
                 count += 1
                 with suppress(ValueError, TypeError):  # torn by a kill
@@ -86,15 +86,13 @@ class _Log:
                     self.entries[file] = facts
         if count > 2 * len(self.entries):
             with suppress(OSError):
-                write_atomically(self._path, _as_lines(self.entries))
+                self._entry.write(lambda file: file.write(_as_lines(self.entries))).close()
 
     def add(self, entries: dict[str, dict[str, Any]]) -> None:
         if not self._is_writable:
             return
         try:
-            self._path.parent.mkdir(parents=True, exist_ok=True)
-            with self._path.open("ab", buffering=0) as file:
-                file.write(_as_lines(entries))
+            self._entry.append(_as_lines(entries))
         except OSError as error:
             self._is_writable = False
             logger.warning(

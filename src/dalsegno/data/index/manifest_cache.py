@@ -2,23 +2,21 @@
 
 import json
 import logging
-import os
 import struct
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import chain, islice
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
+from dalsegno.cache import Entry
 from dalsegno.data import mapped
 from dalsegno.data.kind import stamp_of
 from dalsegno.data.manifest import BATCH_ROWS, Manifest, problem_of, problem_text
 from dalsegno.errors import InputError
 from dalsegno.media.text import storable
-from dalsegno.storage import cache_folder, digest_json, replacing
+from dalsegno.storage import digest_json
 
 logger = logging.getLogger(__name__)
 
@@ -26,7 +24,6 @@ FEWEST_ROWS = 10_000
 """Smaller data is read about as fast as it would be looked up."""
 
 _FORMAT_VERSION = 2
-_MOST_KEPT = 24
 
 
 @dataclass
@@ -47,10 +44,8 @@ class SplitRead:
 def load(key: Any) -> SplitRead | None:
     """What was stored under `key`, if every file that it was made from is still the same."""
     try:
-        with (path := _path(key)).open("rb") as file:
+        with _entry(key).open() as file:
             head, *batches = mapped.map_batches(file)
-        with suppress(OSError):
-            os.utime(path)
     except (OSError, ValueError, struct.error, pa.ArrowException):
         return None
     details = json.loads(head["details"][0].as_py())
@@ -68,13 +63,9 @@ def store(key: Any, split: SplitRead, stamps: dict[str, int | None]) -> None:
     details["problems"] = list(map(problem_text, split.problems))
     details["stamp_batches"] = -(-len(stamps) // BATCH_ROWS)
     head = pa.record_batch({"details": pa.array([json.dumps(details)], pa.large_string())})
+    batches = chain([head], _stamp_batches(stamps), split.manifest.scan())
     try:
-        (path := _path(key)).parent.mkdir(parents=True, exist_ok=True)
-        with replacing(path) as partial, partial.open("wb") as file:
-            mapped.write_batches(file, chain([head], _stamp_batches(stamps), split.manifest.scan()))
-            os.fsync(file.fileno())
-        for old in sorted(path.parent.iterdir(), key=os.path.getmtime)[:-_MOST_KEPT]:
-            old.unlink(missing_ok=True)
+        _entry(key).write(lambda file: mapped.write_batches(file, batches)).close()
     except OSError as error:
         logger.warning("The manifest cannot be cached (%s). See DALSEGNO_CACHE.", error)
 
@@ -87,5 +78,5 @@ def _stamp_batches(stamps: dict[str, int | None]) -> Iterator[pa.RecordBatch]:
         )
 
 
-def _path(key: Any) -> Path:
-    return cache_folder() / "manifests" / digest_json([_FORMAT_VERSION, key])[:32]
+def _entry(key: Any) -> Entry:
+    return Entry("manifests", digest_json([_FORMAT_VERSION, key]))

@@ -12,22 +12,22 @@ from collections.abc import Collection, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import pyarrow as pa
 from braceexpand import braceexpand
 
+from dalsegno.cache import Entry
 from dalsegno.data import stores
 from dalsegno.data.blob import Blob
 from dalsegno.data.folders import find_files, is_clutter
 from dalsegno.data.readers.parquet import media_columns, read_parquet
 from dalsegno.data.readers.shard_items import ShardItems, read_accounts
 from dalsegno.data.readers.tar import TAR_ERRORS, read_tar
-from dalsegno.data.stores.cache import locked, writing_to_cache
 from dalsegno.data.stores.shard_files import GZIPPED_SUFFIXES, open_parquet
 from dalsegno.errors import InputError
 from dalsegno.media.problems import Problems
-from dalsegno.storage import cache_folder, digest_json, write_atomically
+from dalsegno.storage import digest_json
 
 logger = logging.getLogger(__name__)
 
@@ -49,12 +49,12 @@ class ShardContents(NamedTuple):
 
 
 def is_shard(name: str) -> bool:
-    return name.lower().endswith(SHARD_SUFFIXES)
+    return stores.has_suffix(name, *SHARD_SUFFIXES)
 
 
 def is_pattern(place: str) -> bool:
     """Whether it is a glob or a range such as `shard-{000..099}.tar`, and not a file's own name."""
-    if not _PATTERN.search(place):
+    if not _PATTERN.search(stores.without_query(place)):
         return False
     return not (stores.is_folder(place) or stores.status(place))
 
@@ -66,13 +66,14 @@ def find_shards(place: str) -> dict[str, Blob]:
     elif stores.is_folder(place):
         found = _under(place)
     else:
-        found = {posixpath.basename(place): _stamped(place)} if is_shard(place) else {}
+        name = posixpath.basename(stores.without_query(place))
+        found = {name: _stamped(place)} if is_shard(place) else {}
     return dict(sorted(found.items()))
 
 
 def holds_media(shard: Blob) -> bool:
     """False for a parquet file that only lists things."""
-    if not shard.file.lower().endswith(".parquet"):
+    if not stores.has_suffix(shard.file, ".parquet"):
         return True
     with _naming_damage(shard.file), open_parquet(shard.file, shard.stamp) as file:
         return bool(media_columns(file.schema_arrow))
@@ -84,7 +85,7 @@ def read_shards(
     """The items that end in one of `suffixes`, in the order in which they lie."""
     tables = [ShardItems(Blob("")).table({}).append_column("shard", pa.array([], pa.string()))]
     passed_over: Counter[str] = Counter()
-    if unread := sum(not _kept_path(shard, suffixes).exists() for shard in shards.values()):
+    if unread := sum(not _index(shard, suffixes).path.exists() for shard in shards.values()):
         logger.info("Reading what %s shards hold. This is done once.", f"{unread:,}")
     noted_at = time.monotonic()
     pool = ThreadPoolExecutor(_THREADS)
@@ -110,33 +111,32 @@ def read_shards(
 def _contents(shard: Blob, suffixes: Collection[str]) -> pa.Table:
     if shard.stamp is None:
         shard = _stamped(shard.file)
-    kept = _kept_path(shard, suffixes)
-    with suppress(OSError, pa.ArrowInvalid):
-        return _mapped(kept)
-    with locked(f"shard-{kept.name[:2]}.lock"):  # of a job's processes, one reads each shard
-        with suppress(OSError, pa.ArrowInvalid):
-            return _mapped(kept)
-        reader = read_parquet if shard.file.lower().endswith(".parquet") else read_tar
+
+    def read(kept: BinaryIO) -> None:
+        reader = read_parquet if stores.has_suffix(shard.file, ".parquet") else read_tar
         with _naming_damage(shard.file):
             table = reader(shard, suffixes)
         shard.check()
-        content = pa.BufferOutputStream()
-        with pa.ipc.new_file(content, table.schema) as writer:
+        with pa.ipc.new_file(kept, table.schema) as writer:
             writer.write(table)
-        with writing_to_cache():
-            kept.parent.mkdir(exist_ok=True)
-            write_atomically(kept, content.getvalue())
-    return _mapped(kept)
+
+    index = _index(shard, suffixes)
+    with stores.writing_to_cache():
+        with index.open_or_write(read) as kept, suppress(ValueError):  # it is damaged
+            return _mapped(kept)
+        with index.write(read) as kept:
+            return _mapped(kept)
 
 
-def _kept_path(shard: Blob, suffixes: Collection[str]) -> Path:
-    key = digest_json([_FORMAT_VERSION, shard.file, shard.stamp, sorted(suffixes)])
-    return cache_folder() / "shards" / f"{key[:32]}.arrow"
+def _index(shard: Blob, suffixes: Collection[str]) -> Entry:
+    return Entry(
+        "shards", digest_json([_FORMAT_VERSION, shard.file, shard.stamp, sorted(suffixes)])
+    )
 
 
-def _mapped(path: Path) -> pa.Table:
-    with pa.memory_map(str(path)) as file:
-        return pa.ipc.open_file(file).read_all()
+def _mapped(file: BinaryIO) -> pa.Table:
+    with pa.memory_map(f"/dev/fd/{file.fileno()}") as mapping:  # its name may be gone by now
+        return pa.ipc.open_file(mapping).read_all()
 
 
 @contextmanager
@@ -180,7 +180,8 @@ def _expand(pattern: str) -> dict[str, Blob]:
         remedy = f"A pattern must match files that end in {', '.join(SHARD_SUFFIXES)}."
         raise InputError("it matches no shard", path=pattern, remedy=remedy)
     with ThreadPoolExecutor(_THREADS) as pool:
-        return {blob.file.removeprefix(folder): blob for blob in pool.map(_stamped, shards)}
+        blobs = pool.map(_stamped, shards)
+        return {stores.without_query(blob.file).removeprefix(folder): blob for blob in blobs}
 
 
 def _without_braces(pattern: str) -> list[str]:
@@ -197,17 +198,19 @@ def _without_braces(pattern: str) -> list[str]:
 
 
 def _matches(pattern: str) -> list[str]:
-    if not _WILDCARD.search(pattern):
+    if not _WILDCARD.search(stores.without_query(pattern)):
         return [pattern]
     if not stores.is_url(pattern):
         return glob.glob(pattern, recursive=True)  # noqa: PTH207 (Path.glob takes no absolute one)
     folder = _WILDCARD.split(pattern)[0].rpartition("/")[0]
     depth = pattern.removeprefix(folder)
+
+    def matching(store: Any, path: str) -> list[str]:
+        store.invalidate_cache()
+        return [each[len(path) - len(depth) :] for each in store.glob(path)]
+
     try:
-        names = stores.ask(
-            pattern,
-            lambda store, path: [each[len(path) - len(depth) :] for each in store.glob(path)],
-        )
+        names = stores.ask(pattern, matching)
     except OSError as error:
         raise stores.unreadable(pattern, error) from error
     return [folder + name for name in names if not any(map(is_clutter, name.split("/")))]

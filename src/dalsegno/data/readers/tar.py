@@ -14,6 +14,7 @@ from dalsegno.data.blob import Blob, Member
 from dalsegno.data.folders import is_clutter
 from dalsegno.data.readers.shard_items import ShardItems, digests, inner_name
 from dalsegno.data.splits import is_sure, mentions_splitting, stem_of
+from dalsegno.data.stores import has_suffix
 from dalsegno.data.stores.shard_files import GZIPPED_SUFFIXES, open_tar
 from dalsegno.errors import InputError
 from dalsegno.media.text import decode_text
@@ -116,7 +117,7 @@ def _scan(
             items.passed_over[f"a {suffix or 'bare'} file in a tar"] += 1
             tables += [name] if suffix in _TABLE_SUFFIXES else []
     members = list(found.values())
-    if items.shard.file.lower().endswith(GZIPPED_SUFFIXES):
+    if has_suffix(items.shard.file, *GZIPPED_SUFFIXES):
         members = [(m._replace(piece=0, piece_size=end, offset=m.piece), d) for m, d in members]
     return members, sidecars, tables
 

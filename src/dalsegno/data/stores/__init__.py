@@ -10,12 +10,15 @@ import posixpath
 import re
 import stat
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from datetime import datetime
 from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
+from dalsegno.cache import LIMIT_VARIABLE
 from dalsegno.errors import DalsegnoError, InputError
+from dalsegno.storage import cache_folder
 
 logger = logging.getLogger(__name__)
 
@@ -25,7 +28,12 @@ RETRY_PAUSES: tuple[float, ...] = (0.5, 1, 2, 4, 8, 16)
 
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
 # What stores call the version of an object, the most exact first.
-_VERSION_KEYS = ("ETag", "etag", "blob_id", "md5Hash", "LastModified", "mtime", "created")
+_VERSION_KEYS = (
+    *("ETag", "etag", "blob_id", "xet_hash", "md5Hash", "Content-MD5", "Digest"),
+    *("LastModified", "Last-Modified", "mtime", "created"),
+)
+_WEB = ("http://", "https://")
+_HUB = "hf://"
 _SETTLED_ERRORS = (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError)
 
 # fsspec drops its clients in a forked worker, where closing one would break the parent's sockets.
@@ -46,6 +54,15 @@ def is_url(place: object) -> bool:
     return isinstance(place, str) and _URL.match(place) is not None
 
 
+def without_query(place: str) -> str:
+    """The part that names a file. On the web, a signature or an option may follow it."""
+    return place.partition("?")[0] if place.startswith(_WEB) else place
+
+
+def has_suffix(place: str, *suffixes: str) -> bool:
+    return without_query(place).lower().endswith(suffixes)
+
+
 def join(folder: str, name: str) -> str:
     """The place that `name` means in `folder`. A URL or an absolute path stands for itself."""
     if is_url(name):
@@ -61,12 +78,34 @@ def status(place: str) -> Status | None:
     try:
         if not is_url(place):
             return local_status(os.stat(place))  # noqa: PTH116 (a Path would cost as much again)
-        details = ask(place, lambda store, path: store.info(path))
+        details = ask(place, _details)
     except (FileNotFoundError, NotADirectoryError):
         return None
     except OSError as error:
         raise unreadable(place, error) from error
     return _remote_status(details) if details["type"] == "file" else None
+
+
+def _details(store: Any, path: str) -> Mapping[str, Any]:
+    if store.protocol == "hf":  # unless it is asked for more, it gives only the size
+        is_root = not store.resolve_path(path).path
+        return dict(store.info(path, refresh=True, expand_info=not is_root))
+    details = dict(store.info(path))
+    if path.startswith(_WEB) and not any(map(details.get, _VERSION_KEYS)):
+        details["Digest"], details["size"] = _read_whole(store, path, details["size"])
+    return details
+
+
+@cache
+def _read_whole(store: Any, url: str, _stated_size: int | None) -> tuple[str, int]:
+    """Its digest and size, once in each process."""
+    _warn_once(url.split("/")[2], "sends no ETag or Last-Modified, so each start reads it all")
+    digest, size = hashlib.sha256(), 0
+    with store.open(url, "rb", block_size=0) as file:
+        while chunk := file.read(1 << 20):
+            digest.update(chunk)
+            size += len(chunk)
+    return digest.hexdigest(), size
 
 
 def local_status(found: os.stat_result) -> Status | None:
@@ -91,6 +130,7 @@ def list_objects(url: str) -> dict[str, Status]:
     """Every object under a URL, at any depth, by its relative name, sorted."""
 
     def listing(store: Any, path: str) -> dict[str, Status]:
+        store.invalidate_cache()
         prefix = path.rstrip("/") + "/"
         return {
             name.removeprefix(prefix): _remote_status(details)
@@ -108,9 +148,14 @@ def fetch(url: str, start: int, size: int) -> bytes:
     """Exactly these bytes of an object."""
 
     def read(store: Any, path: str) -> bytes:
-        content = store.cat_file(path, start=start, end=start + size)
+        if url.startswith(_HUB):  # its `cat_file` asks for the size, and reads 5 MB ahead
+            with store.open(path, "rb", cache_type="none", size=start + size) as file:
+                file.seek(start)
+                content = file.read(size)
+        else:
+            content = store.cat_file(path, start=start, end=start + size)
         if len(content) > size:
-            _warn_of_whole_fetches(url.split("/")[2])
+            _warn_once(url.split("/")[2], "ignores ranges, so each read fetches a whole file")
             content = content[start : start + size]
         if len(content) != size:
             raise OSError(f"it gave {len(content):,} bytes where {size:,} were asked for")
@@ -130,6 +175,8 @@ def ask(url: str, request: Callable[[Any, str], Result]) -> Result:
         try:
             return request(store, path)
         except Exception as error:  # each store's client has errors of its own
+            if (code := _http_status(error)) in (401, 403):
+                raise PermissionError(f"the server refuses access (HTTP {code})") from error
             if _is_settled(error, url):
                 raise
             reason = str(error) or type(error).__name__
@@ -146,16 +193,37 @@ def ask(url: str, request: Callable[[Any, str], Result]) -> Result:
             time.sleep(pause)
 
 
+def _http_status(error: Exception) -> int | None:
+    """As aiohttp or the Hub's client gives it, in the error or in its cause."""
+    for each in (error, error.__cause__):
+        response = getattr(each, "response", None)
+        if code := getattr(each, "status", None) or getattr(response, "status_code", None):
+            return int(code) if isinstance(code, int) else None
+    return None
+
+
 def _is_settled(error: Exception, url: str) -> bool:
     if url.startswith("http") and isinstance(error, FileNotFoundError) and error.__cause__:
         # fsspec reports any failure to reach a web server as a missing file.
-        return getattr(error.__cause__, "status", None) in (401, 403, 404, 410)
+        return _http_status(error) in (404, 410)
     return isinstance(error, (*_SETTLED_ERRORS, DalsegnoError))
 
 
 @cache
-def _warn_of_whole_fetches(host: str) -> None:
-    logger.warning("%s ignores requests for a part of a file, so each read fetches it all.", host)
+def _warn_once(host: str, fault: str) -> None:
+    logger.warning("%s %s.", host, fault)
+
+
+@contextmanager
+def writing_to_cache() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise DataUnavailable(
+            f"the cache cannot be written: {error.strerror or error}",
+            path=cache_folder(),
+            remedy=f"Set DALSEGNO_CACHE to a folder with room, or lower {LIMIT_VARIABLE}.",
+        ) from error
 
 
 def unreadable(place: str, error: OSError) -> InputError:
@@ -170,8 +238,9 @@ def connect(url: str) -> tuple[Any, str]:
     import fsspec  # most runs read local files alone
 
     try:
-        # fsspec keeps a client for each process. A kept listing would hide a change.
-        store, path = fsspec.url_to_fs(url, use_listings_cache=False)
+        # fsspec keeps a client for each process. A kept listing would hide a change, but without
+        # one the Hub's client lists a folder for each read.
+        store, path = fsspec.url_to_fs(url, use_listings_cache=url.startswith(_HUB))
     except ImportError as error:
         is_s3 = url.startswith("s3")
         extra = 'Install the "s3" extra: pip install ".[s3]" in the checkout.'

@@ -24,7 +24,7 @@ def open_tar(place: str) -> Iterator[BinaryIO]:
     """The tar's bytes, uncompressed, to be read from front to back."""
     file: Any
     with io.BufferedReader(_open(place), _READ_AHEAD_BYTES) as file:
-        is_gzipped = place.lower().endswith(GZIPPED_SUFFIXES)
+        is_gzipped = stores.has_suffix(place, *GZIPPED_SUFFIXES)
         yield cast(BinaryIO, gzip.GzipFile(fileobj=file) if is_gzipped else file)
 
 

@@ -9,8 +9,8 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from dalsegno.cache import Entry
 from dalsegno.errors import InputError
-from dalsegno.storage import cache_folder, write_atomically
 
 REMEDY = "Replace the file, or convert it to WAV or FLAC."
 
@@ -101,13 +101,12 @@ def _count(file: BinaryIO, name: str) -> float:
 
 
 def _count_once(file: BinaryIO, name: str, key: str) -> float:
-    kept = cache_folder() / "packets-2" / key
-    with suppress(OSError, ValueError):
-        return float(kept.read_bytes())
+    entry = Entry("packets", key)
+    with suppress(ValueError):
+        return float(entry.read() or b"")
     seconds = _count(file, name)
     with suppress(OSError):
-        kept.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(kept, repr(seconds).encode())
+        entry.write(lambda kept: kept.write(repr(seconds).encode())).close()
     return seconds
 
 

@@ -16,7 +16,7 @@ class ClipDataConfig(DataConfig):
     max_clips: PositiveInt | None = None
     """Train on a stable choice of at most this many clips, to spare a teacher's time."""
     cache_gigabytes: Annotated[NonNegativeFloat, FREE] = 20.0
-    """The size of the disk cache of teachers' outputs. 0 turns it off."""
+    """The most of teachers' outputs that a run adds to the cache. With 0 it uses none."""
 
 
 class CodebookConfig(Section):

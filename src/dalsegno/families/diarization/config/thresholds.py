@@ -50,6 +50,3 @@ class Thresholds(Section):
 
     def changed(self, **changes: Any) -> Self:
         return self.model_copy(update=changes)
-
-
-USUAL = Thresholds()

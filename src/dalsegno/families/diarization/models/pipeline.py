@@ -18,7 +18,7 @@ from dalsegno.errors import InputError
 from dalsegno.families.diarization import RATE
 from dalsegno.families.diarization.config.data import CorpusConfig
 from dalsegno.families.diarization.config.recipes import EmbedderNetwork
-from dalsegno.families.diarization.config.thresholds import USUAL, Thresholds
+from dalsegno.families.diarization.config.thresholds import Thresholds
 from dalsegno.families.diarization.data.conversations import held_out_conversations
 from dalsegno.families.diarization.models.analysis import BaseAnalysis, Diarization
 from dalsegno.families.diarization.models.clustering.agglomerative import SpeakerCount
@@ -87,7 +87,7 @@ class Pipeline(Model):
 
     @classmethod
     def of(
-        cls, segmenter: Segmenter, embedder: BaseEmbedder, thresholds: Thresholds = USUAL
+        cls, segmenter: Segmenter, embedder: BaseEmbedder, thresholds: Thresholds | None = None
     ) -> Self:
         """A pipeline that shares the two models' weights. It needs no tuning."""
         if segmenter.config.outputs.target != "speakers":
@@ -96,7 +96,8 @@ class Pipeline(Model):
                 remedy="Use one trained with diarization/segmentation, or leave out --embedding.",
             )
         parts: dict[str, Any] = {"segmenter": segmenter.config, "embedder": embedder.config}
-        return cls(PipelineConfig(**parts, thresholds=thresholds), segmenter, embedder).eval()
+        config = PipelineConfig(**parts, thresholds=thresholds or Thresholds())
+        return cls(config, segmenter, embedder).eval()
 
     @classmethod
     def rebuild(cls, config: Any, files: Mapping[str, bytes]) -> Self:

@@ -91,7 +91,7 @@ class ViewsConfig(AugmentConfig):
 
 class CaptionedData(PictureData):
     cache_gigabytes: Annotated[NonNegativeFloat, FREE] = 20
-    """The limit of the disk cache that holds codes and text features. 0 turns it off."""
+    """The most codes and text features that a run adds to the cache. With 0 it uses none."""
 
 
 class DalleTask(Section):
