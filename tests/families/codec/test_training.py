@@ -82,7 +82,7 @@ def test_the_spectral_losses_tell_level_from_phase():
 
     def terms(decoded):
         result = Reconstruction(decoded, *torch.zeros(3))
-        losses = recipe._reconstruction_terms(DacBatch([], noise, None), result)
+        losses = recipe._reconstruction_terms(DacBatch([], noise, None, None), result)
         return float(losses["magnitude"].total), float(losses["spectrum"].total)
 
     assert terms(noise) == (0, 0)

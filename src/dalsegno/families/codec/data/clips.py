@@ -14,10 +14,12 @@ from dalsegno.data.feature_cache import FeatureCache
 from dalsegno.data.splits import Split
 from dalsegno.engine.contract.corpus_source import CorpusSource
 from dalsegno.families.codec.config.common import ClipDataConfig
+from dalsegno.media.audio.bandwidth import bandwidth
 from dalsegno.storage import digest_json
 
 # A shorter remainder of a long recording is not worth an example.
 _SHORTEST_REMAINDER_SECONDS = 0.5
+_BANDWIDTH_SECONDS = 4
 
 
 class Clip:
@@ -38,6 +40,10 @@ class Clip:
         return min(self.recording.info.seconds - self.start_seconds, self._most_seconds)
 
     @property
+    def is_whole(self) -> bool:
+        return self.seconds == self.recording.info.seconds
+
+    @property
     def key(self) -> list[Any]:
         """Names the clip's samples, wherever the file lies."""
         return [self.recording.digest, self.start_seconds, self.seconds]
@@ -56,6 +62,12 @@ class Clip:
     def read(self, rate: int, start: int = 0, length: int | None = None) -> np.ndarray:
         length = self.length(rate) - start if length is None else length
         return self.recording.read_crop(rate, self.start_seconds * rate + start, length)
+
+    def bandwidth(self, rate: int) -> float:
+        """In Hz, from its middle: a short crop may hold nothing but a pause or a vowel."""
+        length = min(self.length(rate), _BANDWIDTH_SECONDS * rate)
+        middle = self.read(rate, (self.length(rate) - length) // 2, length)
+        return bandwidth(middle, rate, self.recording.info.rate)
 
 
 def count_clips(seconds: Any, clip_seconds: int) -> Any:

@@ -33,6 +33,14 @@ class CropSource(ClipSource):
         self.hop = hop
         self.quantizer_dropout = config.task.quantizer_dropout if self.is_training else 0
         self._decoded: dict[str, np.ndarray] = {}
+        self._bandwidths: dict[str, float] = {}
+
+    def bandwidth(self, clip: Clip) -> float:
+        if not self.config.data.in_memory:
+            return clip.bandwidth(self.rate)
+        if (key := digest_json(clip.key)) not in self._bandwidths:
+            self._bandwidths[key] = clip.bandwidth(self.rate)
+        return self._bandwidths[key]
 
     def read(self, clip: Clip, start: int, length: int) -> np.ndarray:
         if not self.config.data.in_memory:
@@ -46,21 +54,26 @@ class CropSource(ClipSource):
 class DacBatch(NamedTuple):
     clips: list[Clip]
     waveform: Tensor
+    bandwidths: Tensor
+    """Where each clip's band ends, in Hz."""
     stage_counts: Tensor
 
 
 class DacSource(CropSource):
     def __init__(
-        self, config: AudioRunConfig, split: Split, rate: int, hop: int, stages: int
+        self, config: AudioRunConfig, split: Split, rate: int, hop: int, stages: int, most: int = 0
     ) -> None:
+        """An example keeps `stages`. Quantizer dropout gives it any number up to that, or to `most`."""
         super().__init__(config, split, rate, hop)
-        self.stages = stages
+        self.stages, self.most_stages = stages, max(stages, most)
 
-    def example(self, index: int, rng: np.random.Generator) -> tuple[Clip, np.ndarray, int]:
+    def example(self, index: int, rng: np.random.Generator) -> tuple[Any, ...]:
         clip, length = self.clip(index, rng), self.crop_frames * self.hop
         start = draw_start(clip.length(self.rate), length, rng)
-        stages = draw_stage_count(self.stages, self.quantizer_dropout, rng)
-        return clip, self.augmented(self.read(clip, start, length), rng), stages
+        is_drawn = rng.random() < self.quantizer_dropout
+        stages = int(rng.integers(1, self.most_stages + 1)) if is_drawn else self.stages
+        crop = self.augmented(self.read(clip, start, length), rng)
+        return clip, crop, self.bandwidth(clip), stages
 
     def collate(self, examples: list[Any], rng: np.random.Generator) -> DacBatch:
         clips, *columns = zip(*examples, strict=True)
@@ -77,6 +90,7 @@ class FaCodecBatch(NamedTuple):
     """(batch, longest, 80), from which timbre is taken."""
     voice_lengths: Tensor
     waveform: Tensor
+    bandwidths: Tensor
     stage_counts: Tensor
     has_residual: Tensor
     pitch: Tensor
@@ -113,6 +127,7 @@ class FaCodecSource(CropSource):
             self.log_mel(torch.from_numpy(audio[: voice_frames * hop])),
             voice_frames,
             crop,
+            self.bandwidth(clip),
             [draw_stage_count(count, self.quantizer_dropout, rng) for count in stages],
             not self.is_training or rng.random() < task.residual_share,
             pitch_target(track_pitch(crop, rate, hop)),
