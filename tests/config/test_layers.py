@@ -63,7 +63,7 @@ def test_text_stays_text_and_survives_a_round_trip(tmp_path, text):
         ("validate.evry=5", "Did you mean validate.every?"),
         ("train.batch_size=0", "train.batch_size is 0, but it should be greater than 0"),
         ("optim.model.lr=.nan", "optim.model.lr is nan"),
-        ("train.precision=fp8", "'fp32', 'bf16' or 'fp16'"),
+        ("train.precision=fp8", "'fp32', 'bf16', 'fp16' or 'auto'"),
         ("checkpoint.every=0", "checkpoint.every is 0, but it should be greater than 0"),
         ("checkpoint.every=0.5", "share of the run as 7%"),
         ("optim.model.betas=[0.9]", "takes 2 betas"),

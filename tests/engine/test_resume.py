@@ -46,6 +46,15 @@ def test_interrupted_runs_end_the_same(train, config, overrides):
     assert_same_result(train("broken", *overrides, config=config), unbroken)
 
 
+def test_a_run_keeps_the_precision_that_auto_chose(train, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: True)
+    with interrupted_after(3):
+        train("moved", "train.precision=auto")
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
+    assert_same_result(train("moved", "train.precision=auto"), train("a", "train.precision=bf16"))
+    assert_same_result(train("new", "train.precision=auto"), train("b", "train.precision=fp32"))
+
+
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 @pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
 def test_interrupted_runs_end_the_same_on_cuda(train, precision):

@@ -22,6 +22,7 @@ from dalsegno.config.section import FIXED, FREE, BelowOne, Section
 Size = Literal["full", "small", "tiny"]
 
 _MOST_STEPS = 10**9
+Precision = Literal["fp32", "bf16", "fp16"]
 
 
 def _check_device(name: str) -> str:
@@ -51,8 +52,8 @@ class TrainConfig(Section):
     """The key of all randomness in the run."""
     device: Annotated[str, AfterValidator(_check_device), FREE] = "auto"
     """`auto`, `cpu`, `cuda`, `cuda:N` or `mps`. `auto` takes CUDA or the CPU: MPS is not exact."""
-    precision: Literal["fp32", "bf16", "fp16"] = "fp32"
-    """The type of the forward pass. Weights stay in fp32."""
+    precision: Literal[Precision, "auto"] = "fp32"
+    """The type of the forward pass; weights stay in fp32. `auto` takes bf16 where it is native."""
     threads: int | None = Field(default=None, gt=0, le=1024)
     """Threads in each process. By default the machine's cores, shared among its processes."""
     processes: Annotated[int, FREE] = Field(default=1, gt=0, le=1024)

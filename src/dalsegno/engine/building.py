@@ -23,6 +23,7 @@ from dalsegno.engine.contract.model import Model
 from dalsegno.engine.contract.modules import changing_state, frozen_networks
 from dalsegno.engine.contract.recipe import Facts, Recipe
 from dalsegno.engine.contract.source import Source
+from dalsegno.engine.contract.starting_copy import starting_copies
 from dalsegno.engine.contract.state import is_extra_state, load_extra_state, make_room
 from dalsegno.engine.exactness.own_code import adopt_package
 from dalsegno.engine.randomness import seeded
@@ -193,7 +194,9 @@ def load_weights(root: nn.Module, weights: Mapping[str, Tensor], origin: Path) -
 @torch.no_grad()
 def adopt_weights(recipe: Recipe, weights: Mapping[str, Tensor], origin: Path) -> None:
     """Take the weights that fit by name and shape, and say which start afresh."""
+    copies = starting_copies(recipe)
     state = changing_state(recipe)
+    state = {name: each for name, each in state.items() if name.partition(".")[0] not in copies}
     fitting = [
         name for name in state if name in weights and weights[name].shape == state[name].shape
     ]
@@ -205,6 +208,8 @@ def adopt_weights(recipe: Recipe, weights: Mapping[str, Tensor], origin: Path) -
         )
     for name in fitting:
         state[name].copy_(weights[name])
+    for each in copies.values():
+        each.fill_from(recipe.model)
     logger.info("Took %d of %d tensors from %s.", len(fitting), len(state), origin)
     fresh = [".".join(name.split(".")[:2]) for name in state if name not in fitting]
     if fresh:

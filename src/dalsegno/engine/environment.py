@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from dalsegno.config.schema import TrainConfig
+from dalsegno.config.schema import Precision, TrainConfig
 from dalsegno.errors import InputError
 
 _LIBRARIES = ("dalsegno", "torch", "numpy", "scipy", "soundfile", "soxr", "pillow")
@@ -41,6 +41,15 @@ def training_device(name: str, former: str | None = None) -> torch.device:
     if name == "auto" and device.type == "mps" and former != "mps":
         return torch.device("cpu")
     return device
+
+
+def native_precision(device: torch.device) -> Precision:
+    """Emulated bf16 is slower than fp32, and fp16 can overflow."""
+    if device.type == "cuda":
+        is_native = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        is_native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    return "bf16" if is_native else "fp32"
 
 
 def available_cores() -> int:

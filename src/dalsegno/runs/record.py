@@ -5,6 +5,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from dalsegno.config.duration import Duration, Interval, in_steps
+from dalsegno.config.schema import Precision
 from dalsegno.runs.comparison import Change
 from dalsegno.runs.migrate import FORMAT_VERSION, migrate_record
 
@@ -138,6 +139,8 @@ class RunRecord(Stored):
     """The hash of each frozen network's weights."""
     micro_batch_size: int
     threads: int
+    precision: Precision | None = None
+    """What `train.precision=auto` chose."""
     arithmetic_version: int = 1
     """Which of the engine's ways to sum gradients the run began with, and keeps to stay exact."""
     environment: dict[str, str]

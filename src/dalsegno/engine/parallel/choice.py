@@ -9,7 +9,7 @@ from dalsegno.engine.parallel.strategy import Strategy
 
 def choose_strategy(recipe: Recipe, cluster: Cluster, arithmetic_version: int) -> Strategy:
     train = recipe.config.train
-    if train.precision == "bf16" and cluster.device.type == "cuda":
+    if cluster.precision == "bf16" and cluster.device.type == "cuda":
         run_recurrent_layers_in_fp32(recipe)
     if train.reduction == "ordered":
         return Ordered(recipe, cluster, arithmetic_version)

@@ -2,17 +2,17 @@
 
 import logging
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from datetime import timedelta
 from typing import Any, TypeVar, cast
 
 import torch
 import torch.distributed as dist
 from lightning_fabric import Fabric
-from lightning_fabric.plugins import MixedPrecision
 from lightning_fabric.plugins.environments import ClusterEnvironment, LightningEnvironment
 
-from dalsegno.config.schema import TrainConfig
-from dalsegno.engine.environment import training_device
+from dalsegno.config.schema import Precision, TrainConfig
+from dalsegno.engine.environment import native_precision, training_device
 from dalsegno.engine.parallel.launchers import (
     has_gpu_for_each_task,
     outer_launcher,
@@ -22,6 +22,8 @@ from dalsegno.engine.parallel.rendezvous import failure_to_connect, join_process
 from dalsegno.errors import DalsegnoError, InputError
 
 T = TypeVar("T")
+
+HALF_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
 
 class PeerLost(DalsegnoError):
@@ -52,11 +54,15 @@ class Cluster:
         self.local_size = processes_on_this_node(launcher) if launcher else 1
         self._timeout = timedelta(minutes=train.timeout_minutes)
         device = training_device(train.device, former_device)
-        self.fabric = _fabric_on(_own_device(device, launcher) if launcher else device, train)
+        self.fabric = _fabric_on(_own_device(device, launcher) if launcher else device)
         self.device = self.fabric.device
         if self.device.type == "cuda":
             torch.cuda.set_device(self.device)
             torch.cuda.init()
+        self.precision: Precision = (
+            native_precision(self.device) if train.precision == "auto" else train.precision
+        )
+        """A continued run puts its own choice here."""
         if launcher and not dist.is_initialized():
             join_processes(launcher, self.device.type, self._timeout)
         self._host_group = self.new_host_group()
@@ -64,6 +70,10 @@ class Cluster:
     @property
     def is_main(self) -> bool:
         return self.rank == 0
+
+    def autocast(self) -> AbstractContextManager[object]:
+        half = HALF_TYPES.get(self.precision)
+        return nullcontext() if half is None else torch.autocast(self.device.type, half)
 
     def to_device(self, batch: T) -> T:
         return batch if self.device.type == "cpu" else self.fabric.to_device(batch)
@@ -168,12 +178,8 @@ def _own_device(device: torch.device, launcher: ClusterEnvironment) -> torch.dev
     return torch.device("cuda", device.index or launcher.local_rank() % visible)
 
 
-def _fabric_on(device: torch.device, train: TrainConfig) -> Fabric:
+def _fabric_on(device: torch.device) -> Fabric:
     """It sees this process alone, because it cannot describe nodes that differ."""
     logging.getLogger("lightning_fabric").setLevel(logging.WARNING)  # no start-up banners
-    plugins: list[Any] = [LightningEnvironment()]
-    if train.precision != "fp32":
-        precision = "bf16-mixed" if train.precision == "bf16" else "16-mixed"
-        plugins.append(MixedPrecision(cast(Any, precision), device.type))
     devices = [device.index or 0] if device.type == "cuda" else 1
-    return Fabric(accelerator=device.type, devices=devices, plugins=plugins)
+    return Fabric(accelerator=device.type, devices=devices, plugins=[LightningEnvironment()])

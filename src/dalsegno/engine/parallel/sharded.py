@@ -9,10 +9,10 @@ from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 from torch.distributed.tensor import DTensor, distribute_tensor
 
 from dalsegno.engine.contract.modules import RunningStatistics, frozen_networks
+from dalsegno.engine.parallel.cluster import HALF_TYPES
 from dalsegno.engine.parallel.split import SplitStrategy
 from dalsegno.engine.steps.passes import PhasePass
 
-_HALF_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 _CAST_BY_AUTOCAST = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.ConvTranspose1d, nn.ConvTranspose2d)
 
 
@@ -46,7 +46,7 @@ class Sharded(SplitStrategy):
 
         Its other parameters, such as those of norms, are added to `whole`, and so stay in fp32.
         """
-        half = _HALF_TYPES.get(self.recipe.config.train.precision)
+        half = HALF_TYPES.get(self.cluster.precision)
         policies = dict.fromkeys(self.recipe.blocks(), MixedPrecisionPolicy())
         if half is None or self.arithmetic_version == 1:
             return policies

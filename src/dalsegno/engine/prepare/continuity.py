@@ -2,8 +2,8 @@
 
 import logging
 
-from dalsegno.config.schema import RunConfig
-from dalsegno.engine.environment import default_threads
+from dalsegno.config.schema import Precision, RunConfig
+from dalsegno.engine.environment import default_threads, native_precision
 from dalsegno.engine.parallel.batch_layout import check_layout, default_micro_batch_size
 from dalsegno.engine.parallel.cluster import Cluster
 from dalsegno.errors import InputError
@@ -16,8 +16,13 @@ logger = logging.getLogger(__name__)
 def settle_arithmetic(
     config: RunConfig, cluster: Cluster, previous: RunRecord | None
 ) -> tuple[int, int, Changes]:
-    """The micro-batch size and thread count. Both change rounding, so a run keeps its own."""
+    """The micro-batch size and thread count, and the cluster's precision.
+
+    All three change rounding, so a run keeps its own.
+    """
     train = config.train
+    if train.precision == "auto":
+        _settle_precision(cluster, previous.precision if previous else None)
     micro_batch_size = default_micro_batch_size(train, cluster.size)
     threads = train.threads or cluster.on_main(lambda: default_threads(cluster.local_size))
     changes: Changes = {}
@@ -33,6 +38,16 @@ def settle_arithmetic(
             changes["train.threads"] = (previous.threads, threads)
     check_layout(train, micro_batch_size, cluster.size)
     return micro_batch_size, threads, changes
+
+
+def _settle_precision(cluster: Cluster, stored: Precision | None) -> None:
+    native = cluster.on_main(lambda: native_precision(cluster.device))
+    cluster.precision = stored or native
+    if cluster.precision == "bf16" != native:
+        logger.warning(
+            "The run began in bf16, which this device only emulates. It is faster with "
+            "--amend train.precision=fp32."
+        )
 
 
 def first_timeline(config: RunConfig, steps_per_epoch: int) -> Timeline:

@@ -92,6 +92,7 @@ def assemble(
         frozen=cluster.main_first(lambda: building.load_frozen(recipe)),
         micro_batch_size=micro_batch_size,
         threads=threads,
+        precision=cluster.precision if config.train.precision == "auto" else None,
         environment=cluster.on_main(lambda: describe_environment(cluster.device)),
     )
     if not is_users_recipe(config.recipe):

@@ -178,7 +178,7 @@ class Learner:
     ) -> None:
         group = self._groups[phase]
         parameters = group.trainable()
-        is_scaled = self.recipe.config.train.precision == "fp16"
+        is_scaled = self._cluster.precision == "fp16"
         scale = progress.loss_scale if is_scaled else 1.0
         work = PhasePass(passes, phase, scale)
         self.strategy.backward(work, parameters)

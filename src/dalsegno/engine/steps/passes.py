@@ -115,7 +115,7 @@ class PhasePass:
         seed_globals(*passes.key, slot or 0, self.phase, *key)
         for name, module in passes.statistics.items():
             module.is_observed = slot is not None and slot not in passes.observations[name]
-        with passes.cluster.fabric.autocast():
+        with passes.cluster.autocast():
             yield
         for name, module in passes.statistics.items():
             module.is_observed = False

@@ -92,7 +92,7 @@ def _tally(
                 continue
             counted = Step(step.number, step.timeline, count_batch(recipe, micro_batch))
             seed_globals(recipe.config.train.seed, "validate", slot)
-            with cluster.fabric.autocast():
+            with cluster.autocast():
                 tally = recipe.validate(cluster.to_device(micro_batch.batch), counted)
             indices = [index for index in order.indices if index not in micro_batch.left_out]
             tallies[slot] = ScoredBatch(indices, tally)
