@@ -6,11 +6,14 @@ import signal
 import threading
 from functools import partial
 
+import psutil
 import pytest
 
 import dalsegno
 from dalsegno import DalsegnoError, InputError
+from dalsegno.data import stores
 from dalsegno.engine.mirror import fetching, uploading
+from dalsegno.engine.mirror.fencing import Superseded
 from dalsegno.engine.mirror.remote import Remote
 from dalsegno.engine.steps.learner import Learner
 from dalsegno.runs.folder import RunFolder
@@ -135,10 +138,10 @@ def test_a_store_that_hangs_is_given_up_after_the_stated_time(train, tmp_path, m
 
 def test_an_upload_outlives_the_pruning_of_its_checkpoint(train, store, mirror, monkeypatch):
     began, is_pruned, arrived = threading.Event(), threading.Event(), []
-    upload, write_whole, update = Remote.upload, Remote.write_whole, Learner.update
+    upload, rename, update = Remote.upload, Remote.rename, Learner.update
 
     def slow_upload(self, name, chunks):
-        if "step-" in name:
+        if name.endswith(".safetensors"):
             began.set()
             assert is_pruned.wait(60)
         return upload(self, name, chunks)
@@ -149,12 +152,12 @@ def test_an_upload_outlives_the_pruning_of_its_checkpoint(train, store, mirror, 
             is_pruned.set()
         return update(self, micro_batches, progress)
 
-    def noting_write(self, name, content):
-        write_whole(self, name, content)
-        arrived.append(name)
+    def noting_rename(self, name, new_name):
+        rename(self, name, new_name)
+        arrived.append(new_name)
 
     monkeypatch.setattr(Remote, "upload", slow_upload)
-    monkeypatch.setattr(Remote, "write_whole", noting_write)
+    monkeypatch.setattr(Remote, "rename", noting_rename)
     monkeypatch.setattr(Learner, "update", noting_update)
     train("run", mirror)
     assert "checkpoints/step-000000000/checksums.sha256" in arrived
@@ -166,15 +169,76 @@ def test_a_checkpoint_from_before_an_amendment_is_not_continued(train, tmp_path,
     with interrupted_after(3):
         train("first", mirror)
     shutil.copytree(tmp_path / "first", tmp_path / "second")
+    seen = fetching.find_run(str(store))
     with interrupted_after(10):
         train("first", mirror)
     with pytest.MonkeyPatch.context() as patch, interrupted_after(5):
-        patch.setattr("dalsegno.engine.mirror.mirror.find_run_if_quick", lambda url: None)
+        patch.setattr("dalsegno.engine.mirror.mirror.find_run_if_quick", lambda url: seen)
         train("second", mirror, "optim.model.lr=0.1", amend=True)
     assert whole_steps(store)[-1] == 10
     assert_same_result(
         train("fresh", mirror, "optim.model.lr=0.1"), train("second", "optim.model.lr=0.1")
     )
+
+
+AMENDED = "optim.model.lr=1e-4"
+
+
+def files_of(url):
+    store, root = stores.connect(str(url))
+    return {name: store.cat_file(name) for name in store.find(root) if "/.writers/" not in name}
+
+
+def freeze_uploads(environment, name, number):
+    os.environ.update(environment)
+    processes.die_at_call(Remote, name, number, signal.SIGSTOP)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("where", ["folder", "s3"])
+@pytest.mark.parametrize(("name", "number"), [("rename", 7), ("upload", 9)])
+def test_a_frozen_machine_that_wakes_changes_nothing(
+    train, tmp_path, store, request, where, name, number
+):
+    """It is frozen before it sends a file, or after its last check."""
+    url, environment = store, {}
+    if where == "s3":
+        url, environment = (request.getfixturevalue(each) for each in ("bucket", "s3"))
+        environment = environment.environment
+    keys = [f"checkpoint.mirror={url}", "checkpoint.every=1", "train.steps=30"]
+    job = {"target": REGRESSION, "out": tmp_path / "a", "overrides": keys}
+    (frozen,) = processes.start(job, faults={0: partial(freeze_uploads, environment, name, number)})
+    try:
+        processes.wait_until(lambda: psutil.Process(frozen.pid).status() == psutil.STATUS_STOPPED)
+        train("b", *keys, AMENDED, "train.steps=40", amend=True)
+        before = files_of(url)
+    finally:
+        os.kill(frozen.pid, signal.SIGCONT)
+    assert processes.exit_statuses([frozen]) == [1]
+    assert "has taken the run over" in (tmp_path / "a/train.log").read_text()
+    assert files_of(url) == before
+    assert_same_result(train("fresh", *keys, AMENDED, "train.steps=40"), tmp_path / "b")
+
+
+def test_a_superseded_machine_that_starts_again_cannot_undo_the_other(
+    train, tmp_path, store, mirror
+):
+    with interrupted_after(3):
+        train("a", mirror, *EARLY_BEST)
+    with interrupted_after(9):
+        train("a", "checkpoint.mirror=null", *EARLY_BEST)
+    train("b", mirror, AMENDED, *EARLY_BEST, amend=True)
+    before = snapshot(store), snapshot(tmp_path / "a")
+    with pytest.raises(InputError, match="another machine has continued the run from step 3"):
+        train("a", mirror, *EARLY_BEST)
+    assert (snapshot(store), snapshot(tmp_path / "a")) == before
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(Superseded, match="other settings"):
+        patch.setattr("dalsegno.engine.mirror.mirror.find_run_if_quick", lambda url: None)
+        train("a", mirror, *EARLY_BEST)
+    assert snapshot(store) == before[0]
+
+    assert_same_result(train("a", mirror, AMENDED, *EARLY_BEST), tmp_path / "b")
 
 
 def on_s3(environment, name=None, number=None):
@@ -193,9 +257,9 @@ def test_kills_during_uploads_to_s3(train, tmp_path, s3, bucket):
         return {"target": REGRESSION, "out": tmp_path / name, "overrides": overrides}
 
     kills = [
-        ("write_whole", 2),
+        ("rename", 3),
         ("upload", 9),
-        ("remove_checkpoint", 1),
+        ("remove", 4),
         ("upload", 4),
     ]
     reached = []

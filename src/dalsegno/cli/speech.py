@@ -146,11 +146,14 @@ def extract(
         out: The folder to write to. It mirrors the folders of the audio.
         layers: The layers to keep, such as 0,3, or -1 for the last. All by default.
     """
-    from dalsegno.families.speech.models import extraction
-
     chosen = None if layers is None else _layer_numbers(layers)
-    result = extraction.extract(
-        _load(model, device), audio, out.expanduser(), chosen, skip_existing, shard, overwrite
+    result = _load(model, device).extract(
+        *audio,
+        out=out,
+        layers=chosen,
+        overwrite=overwrite,
+        skip_existing=skip_existing,
+        shard=shard,
     )
     if as_json:
         print_json(result)

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import signal
 from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
@@ -89,7 +90,7 @@ class _Training:
         self._folder = RunFolder(job.out)
         self._run_log = resources.enter_context(capturing_run_log(self._config.log.level))
         self._stop = StopRequest(self._config.train.max_minutes)
-        self._mirror = Mirror(job, cluster)
+        self._mirror = Mirror(job, cluster, partial(self._stop.receive, signal.SIGTERM))
         self._starter = Starter(job, cluster, self._mirror, resources)
 
     def run(self) -> None:

@@ -66,7 +66,7 @@ def test_a_users_own_subtitles_are_never_replaced(cli, public, clips, tmp_path):
     result = cli(*command)
     assert (result.status, "talk.srt" in result.err, subtitles.read_text()) == (2, True, "mine")
     subtitles.unlink()
-    assert [cli(*command).status, cli(*command).status] == [0, 0]
+    assert [cli(*command).status, cli(*command, "--overwrite").status] == [0, 0]
 
 
 def test_ctc_times_equal_the_pipelines(public, clips):

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 
+from dalsegno.engine.mirror.fencing import Superseded, fork_step
 from dalsegno.engine.mirror.fetching import (
     MirrorUnavailable,
     fetch_newest,
@@ -26,12 +27,15 @@ logger = logging.getLogger(__name__)
 class Mirror:
     """Without `checkpoint.mirror`, it does nothing."""
 
-    def __init__(self, job: Job, cluster: Cluster) -> None:
+    def __init__(self, job: Job, cluster: Cluster, stop: Callable[[], None]) -> None:
+        """`stop` ends training, once another machine has taken the run over."""
         self._job = job
+        self._stop = stop
         self._config = job.settings.config
         self._url = self._config.checkpoint.mirror
         self._cluster = cluster
         self._folder = RunFolder(job.out)
+        self._seen: RunRecord | None = None
         self._damaged: list[int] = []
         self._has_filled_folder = False
         self._uploader: Uploader | None = None
@@ -62,7 +66,14 @@ class Mirror:
         if self._url is None:
             yield
             return
-        uploader = Uploader(self._url, self._folder, self._config.checkpoint, self._damaged)
+        uploader = Uploader(
+            self._url,
+            self._folder,
+            self._config.checkpoint,
+            seen=self._seen,
+            damaged=self._damaged,
+            on_superseded=self._stop,
+        )
         self._uploader = uploader if self._cluster.is_main else None
         with closing(uploader):
             try:
@@ -70,6 +81,8 @@ class Mirror:
             except Interrupted as stop:
                 try:
                     self._cluster.on_main(uploader.finish)
+                except Superseded:
+                    raise
                 except DalsegnoError:
                     logger.warning("The run was %s.", stop.cause)
                     raise
@@ -97,10 +110,16 @@ class Mirror:
         mirrored = find_run_if_quick(url) if can_go_on_alone else find_run(url)
         if mirrored is None:
             return own
+        self._seen = mirrored.record
         if own is None:
             self._require_same_settings(url, mirrored.record)
         elif own.id != mirrored.record.id:
             raise another_run(url)
+        elif (
+            fork := fork_step(own.amendments, self._seen.amendments, mirrored.steps[-1])
+        ) is not None:
+            self._join_other_history(url, mirrored.record, fork)
+            can_go_on_alone = False
         lock()
         if own is None:
             self._has_filled_folder = not self._folder.is_run()
@@ -112,6 +131,26 @@ class Mirror:
                 raise
             logger.warning("%s. The run goes on from its own checkpoint.", error.summary)
         return self._folder.read_record()
+
+    def _join_other_history(self, url: str, record: RunRecord, fork: int) -> None:
+        """What the mirror holds is never given up for this folder's own steps."""
+        changes = run_changes.config_changes(record.config, self._config)
+        if changes and not self._job.amend:
+            raise InputError(
+                f"another machine has continued the run from step {fork:,}, with settings that "
+                f"this command would change:\n{run_changes.describe(changes)}",
+                path=url,
+                remedy="Give its settings to join it. To go on here as before, set "
+                "checkpoint.mirror to another place, or to null. Nothing was changed.",
+            )
+        logger.warning(
+            "Another machine has continued the run from step %d. This folder's later checkpoints "
+            "are set aside.",
+            fork,
+        )
+        self._folder.rewind(fork)
+        self._folder.probes_file.unlink(missing_ok=True)
+        self._folder.write_record(record)
 
     def _require_same_settings(self, url: str, record: RunRecord) -> None:
         """Before anything is downloaded."""

@@ -3,7 +3,7 @@
 import hashlib
 import posixpath
 import shutil
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ from dalsegno.runs.record import RunRecord
 from dalsegno.storage import PARTIAL_SUFFIX, LaterFormat, parse_versioned_json
 
 RECORD_FILE = "run.json"
+WRITERS_FOLDER = ".writers"
 CHUNK_BYTES = 8 << 20
 
 
@@ -32,9 +33,9 @@ class Remote:
 
     def listings(self) -> dict[int, bytes | None]:
         """Each checkpoint's checksums, by step. One whose upload was cut short has None."""
-        steps = (layout.step_of(Path(name)) for name in self._names_in("checkpoints"))
+        steps = (layout.step_of(Path(name)) for name in self.names_in("checkpoints"))
         return {
-            step: self.read(f"{checkpoint_folder(step)}/{layout.CHECKSUMS_FILE}")
+            step: self.read(f"{checkpoint_folder(step)}/{layout.CHECKSUMS_FILE}") or None
             for step in sorted(step for step in steps if step is not None)
         }
 
@@ -50,7 +51,7 @@ class Remote:
                     raise
                 except (InputError, ValidationError):
                     continue
-        if any(not name.endswith(PARTIAL_SUFFIX) for name in self._names_in("")):
+        if any(not name.endswith((PARTIAL_SUFFIX, WRITERS_FOLDER)) for name in self.names_in("")):
             raise InputError(
                 "it is not empty, and it is not the mirror of a run",
                 path=self.url,
@@ -77,25 +78,28 @@ class Remote:
                 digest.update(chunk)
         return digest.hexdigest()
 
-    def write_whole(self, name: str, content: bytes) -> None:
-        """All of it or nothing, also in a store that shows files while they are written."""
-        folder, file = posixpath.split(name)
-        partial = posixpath.join(folder, f".{file}{PARTIAL_SUFFIX}")
-        self.upload(partial, [content])
-        self._store.mv(self._path(partial), self._path(name))
+    def rename(self, name: str, new_name: str) -> None:
+        source, destination = self._path(name), self._path(new_name)
+        try:
+            self._store.mv(source, destination)
+        except FileNotFoundError:
+            if not self._store.exists(source):
+                raise
+            self._store.makedirs(posixpath.dirname(destination), exist_ok=True)
+            self._store.mv(source, destination)
 
-    def remove_checkpoint(self, step: int) -> None:
-        """The checksums go first, so that half of a checkpoint never counts."""
-        folder = self._path(checkpoint_folder(step))
+    def remove(self, name: str) -> None:
+        """A file or a folder, if it is there."""
         with suppress(FileNotFoundError):
-            self._store.rm_file(f"{folder}/{layout.CHECKSUMS_FILE}")
-        with suppress(FileNotFoundError):
-            self._store.rm(folder, recursive=True)
+            self._store.rm(self._path(name), recursive=True)
 
-    def remove_frozen_files(self, needed: Collection[str]) -> None:
-        for name in self._names_in("checkpoints"):
-            if layout.FROZEN_FILE.fullmatch(name) and name not in needed:
-                self._store.rm_file(self._path(f"checkpoints/{name}"))
+    def names_in(self, folder: str) -> list[str]:
+        path = self._path(folder).rstrip("/")
+        try:
+            found = [each.rstrip("/") for each in self._store.ls(path, detail=False)]
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+        return [posixpath.basename(each) for each in found if each != path]
 
     def _create(self, name: str) -> Any:
         path = self._path(name)
@@ -104,14 +108,6 @@ class Remote:
         except FileNotFoundError:  # not sooner: asked for a folder, S3 makes a mistyped bucket
             self._store.makedirs(posixpath.dirname(path), exist_ok=True)
             return self._store.open(path, "wb")
-
-    def _names_in(self, folder: str) -> list[str]:
-        path = self._path(folder).rstrip("/")
-        try:
-            found = [each.rstrip("/") for each in self._store.ls(path, detail=False)]
-        except (FileNotFoundError, NotADirectoryError):
-            return []
-        return [posixpath.basename(each) for each in found if each != path]
 
     def _path(self, name: str) -> str:
         return posixpath.join(self._root, posixpath.normpath(name) if name else name)

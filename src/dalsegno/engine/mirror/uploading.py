@@ -3,11 +3,12 @@
 import logging
 import threading
 import time
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, suppress
 from typing import BinaryIO
 
 from dalsegno.config.schema import CheckpointConfig
+from dalsegno.engine.mirror.fencing import Fence, Superseded, fork_step, superseded
 from dalsegno.engine.mirror.remote import (
     CHUNK_BYTES,
     RECORD_FILE,
@@ -20,6 +21,7 @@ from dalsegno.engine.save.model_folder import CONFIG_FILE
 from dalsegno.errors import DalsegnoError
 from dalsegno.runs.checkpoint import (
     CHECKSUMS_FILE,
+    FROZEN_FILE,
     STATE_FILE,
     Checkpoint,
     DamagedCheckpoint,
@@ -43,19 +45,32 @@ class Uploader:
     """Each pass compares the mirror with the folder as it is, so a slow store skips checkpoints."""
 
     def __init__(
-        self, url: str, folder: RunFolder, config: CheckpointConfig, damaged: Collection[int]
+        self,
+        url: str,
+        folder: RunFolder,
+        config: CheckpointConfig,
+        *,
+        seen: RunRecord | None,
+        damaged: Collection[int],
+        on_superseded: Callable[[], None],
     ) -> None:
-        """`damaged` names the mirror's checkpoints that are known not to match their checksums."""
+        """`seen` is the mirror's record as the start found it.
+
+        `damaged` names the mirror's checkpoints that are known not to match their checksums.
+        """
         self._url = url
         self._folder = folder
         self._config = config
+        self._seen = seen
         self._damaged = set(damaged)
+        self._on_superseded = on_superseded
+        self._fence = Fence(url, self._require_heir)
+        self._superseded: Superseded | None = None
         self._thread = threading.Thread(target=self._work, name="mirror", daemon=True)
         self._has_news = threading.Event()
         self._is_finishing = threading.Event()
         self._is_closed = False
         self._is_complete = False
-        self._has_claimed = False
         self._has_reported_delay = False
         self._failure: str | None = None
 
@@ -69,10 +84,13 @@ class Uploader:
     def finish(self) -> None:
         """Wait until the mirror has all that the folder has, or raise."""
         minutes = self._config.mirror_wait_minutes
-        logger.info("Waiting up to %g minutes for the last upload to %s.", minutes, self._url)
+        if self._superseded is None:
+            logger.info("Waiting up to %g minutes for the last upload to %s.", minutes, self._url)
         self._is_finishing.set()
         self._wake()
         self._thread.join(min(minutes * 60, threading.TIMEOUT_MAX))
+        if self._superseded is not None:
+            raise self._superseded
         if not self._is_complete:
             reason = self._failure or f"not done within checkpoint.mirror_wait_minutes={minutes:g}"
             raise DalsegnoError(
@@ -98,6 +116,10 @@ class Uploader:
             is_last = self._is_finishing.is_set()
             try:
                 self._catch_up(Remote(self._url))
+            except Superseded as error:
+                self._superseded, self._failure = error, error.cause
+                self._on_superseded()
+                return
             except Exception as error:  # each store's client has errors of its own
                 if self._is_closed:
                     return
@@ -120,9 +142,12 @@ class Uploader:
             self._has_news.wait()
 
     def _catch_up(self, remote: Remote) -> None:
-        listings = remote.listings()
+        self._fence.check(remote)
         record = self._folder.read_record()
-        self._claim(remote, record, listings)
+        unfinished = _as_file(record.model_copy(update={"outcome": None}))  # until it has the model
+        if remote.read(RECORD_FILE) not in (_as_file(record), unfinished):
+            self._fence.write(remote, RECORD_FILE, [unfinished])
+        listings = remote.listings()
         listings.update({step: None for step in self._damaged if step in listings})
         if not (steps := self._folder.checkpoint_steps()):
             return
@@ -133,50 +158,49 @@ class Uploader:
             progress = Checkpoint.peek(self._folder.checkpoint_path(newest)).state.progress
             # These go first, or a run that went on from the newest would lack its best weights.
             for step in sorted(_named_in(progress).intersection(earlier)):
-                self._send_earlier(remote, record, step, listings)
-            self._send(remote, record, newest, files, listings)
+                self._send_earlier(remote, step, listings)
+            self._send(remote, newest, files, listings)
         for step in reversed(earlier):
             if self._is_finishing.is_set() or not self._has_news.is_set():
-                self._send_earlier(remote, record, step, listings)
+                self._send_earlier(remote, step, listings)
         self._prune(remote, progress, listings)
         if record.outcome is not None:
             self._send_model(remote)
             if remote.read(RECORD_FILE) != _as_file(record):
-                remote.write_whole(RECORD_FILE, _as_file(record))
+                self._fence.write(remote, RECORD_FILE, [_as_file(record)])
 
-    def _claim(
-        self, remote: Remote, record: RunRecord, listings: Mapping[int, bytes | None]
-    ) -> None:
-        """A mirror whose run died before its first checkpoint arrived is taken over."""
-        steps = [step for step in listings if listings[step] is not None]
-        owner = remote.record(steps)
-        if owner is not None and owner.id != record.id and (steps or self._has_claimed):
+    def _require_heir(self, remote: Remote) -> None:
+        """A mirror whose run died before its first checkpoint arrived is free for any run."""
+        steps = [step for step, listing in remote.listings().items() if listing is not None]
+        own, mirrored = self._folder.read_record(), remote.record(steps)
+        if mirrored is None or not steps:
+            return
+        if mirrored.id != own.id:
             raise another_run(self._url)
-        unfinished = _as_file(record.model_copy(update={"outcome": None}))  # until it has the model
-        if remote.read(RECORD_FILE) not in (_as_file(record), unfinished):
-            remote.write_whole(RECORD_FILE, unfinished)
-        self._has_claimed = True
+        if self._seen is not None and mirrored.amendments == self._seen.amendments:
+            return  # what a former writer has added since then gives way
+        if fork_step(own.amendments, mirrored.amendments, steps[-1]) is not None:
+            raise superseded(self._url, "another machine has continued the run with other settings")
+        if steps[-1] > own.timeline.total_steps:
+            raise superseded(self._url, f"another machine has taken the run to step {steps[-1]:,}")
 
     def _open_checkpoint(self, step: int, open_files: ExitStack) -> dict[str, BinaryIO]:
         path = self._folder.checkpoint_path(step)
         names = [CHECKSUMS_FILE, STATE_FILE, *Checkpoint.peek(path).state.files]
         return {name: open_files.enter_context((path / name).open("rb")) for name in names}
 
-    def _send_earlier(
-        self, remote: Remote, record: RunRecord, step: int, listings: dict[int, bytes | None]
-    ) -> None:
+    def _send_earlier(self, remote: Remote, step: int, listings: dict[int, bytes | None]) -> None:
         """One that was pruned meanwhile, or is damaged, must not keep the newest out."""
         with ExitStack() as open_files, suppress(DamagedCheckpoint):
             try:
                 files = self._open_checkpoint(step, open_files)
             except FileNotFoundError:
                 return
-            self._send(remote, record, step, files, listings)
+            self._send(remote, step, files, listings)
 
     def _send(
         self,
         remote: Remote,
-        record: RunRecord,
         step: int,
         files: dict[str, BinaryIO],
         listings: dict[int, bytes | None],
@@ -184,22 +208,20 @@ class Uploader:
         listing, folder = files.pop(CHECKSUMS_FILE).read(), checkpoint_folder(step)
         if listings.get(step) == listing:
             return
-        if step in listings:
-            remote.remove_checkpoint(step)
+        if step in listings:  # emptied and not deleted, as only a write is fenced
+            self._fence.write(remote, f"{folder}/{CHECKSUMS_FILE}", [b""])
         listings[step] = None
         # Frozen weights that another whole checkpoint names are there already.
         present = {line for each in listings.values() if each for line in each.splitlines(True)}
         unsent = set(listing.splitlines(True)) - {line for line in present if b"  ../" in line}
         digests = {
-            name: remote.upload(f"{folder}/{name}", self._chunks(file))
+            name: self._fence.write(remote, f"{folder}/{name}", self._chunks(file))
             for name, file in files.items()
             if not name.startswith("../") or frozen_files_in(unsent)
         }
         if set(checksum_listing(digests).splitlines(True)) != unsent:
             raise DamagedCheckpoint(f"step {step} is damaged in the run's own folder")
-        if (owner := remote.record([])) is not None and owner.id != record.id:
-            raise another_run(self._url)
-        remote.write_whole(f"{folder}/{CHECKSUMS_FILE}", listing)
+        self._fence.write(remote, f"{folder}/{CHECKSUMS_FILE}", [listing])
         listings[step] = listing
         self._damaged.discard(step)
         logger.debug("Step %d is in the mirror.", step)
@@ -212,10 +234,14 @@ class Uploader:
         whole = [step for step in steps if listings[step] is not None]
         kept = {*whole[-max(self._config.keep, 2) :], *_named_in(progress).intersection(whole)}
         for step in steps:
-            if step not in kept:
-                remote.remove_checkpoint(step)
+            if step not in kept:  # the checksums go first, so that half of one never counts
+                self._fence.remove(remote, f"{checkpoint_folder(step)}/{CHECKSUMS_FILE}")
+                self._fence.remove(remote, checkpoint_folder(step))
         staying = (listings[step] for step in listings if step in kept or step > progress.step)
-        remote.remove_frozen_files(frozen_files_in(filter(None, staying)))
+        needed = frozen_files_in(filter(None, staying))
+        for name in remote.names_in("checkpoints"):
+            if FROZEN_FILE.fullmatch(name) and name not in needed:
+                self._fence.remove(remote, f"checkpoints/{name}")
 
     def _send_model(self, remote: Remote) -> None:
         """Its config holds the other files' checksums, and so goes last."""
@@ -226,8 +252,8 @@ class Uploader:
         for path in sorted(model.iterdir()):
             if path.is_file() and path.name != CONFIG_FILE:
                 with path.open("rb") as file:
-                    remote.upload(f"{model.name}/{path.name}", self._chunks(file))
-        remote.write_whole(f"{model.name}/{CONFIG_FILE}", description)
+                    self._fence.write(remote, f"{model.name}/{path.name}", self._chunks(file))
+        self._fence.write(remote, f"{model.name}/{CONFIG_FILE}", [description])
 
     def _chunks(self, file: BinaryIO) -> Iterator[bytes]:
         while chunk := file.read(CHUNK_BYTES):

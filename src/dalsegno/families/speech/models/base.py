@@ -88,6 +88,7 @@ class SpeechModel(FrameModel):
         *audio: PathLike,
         out: PathLike,
         layers: Sequence[int] | None = None,
+        overwrite: bool = False,
         skip_existing: bool = False,
         shard: str | None = None,
     ) -> dict[str, Any]:
@@ -97,7 +98,9 @@ class SpeechModel(FrameModel):
 
         >>> encoder.extract("recordings", out="features", layers=[6])["files"]
         """
-        return extraction.extract(self, audio, as_path(out), layers, skip_existing, shard)
+        return extraction.extract(
+            self, audio, as_path(out), layers, skip_existing, shard, overwrite
+        )
 
     def probe(
         self,

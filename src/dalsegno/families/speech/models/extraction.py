@@ -81,7 +81,7 @@ def extract(
     layers: Sequence[int] | None,
     skip_existing: bool,
     shard: str | None,
-    overwrite: bool = False,
+    overwrite: bool,
 ) -> dict[str, Any]:
     chosen = _chosen_layers(layers, len(model.state_widths))
     width, kind = model.state_widths[0], utterance_kind(model.feature_width)
