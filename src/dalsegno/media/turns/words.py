@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from dalsegno.errors import InputError
 from dalsegno.media.text import read_text
+from dalsegno.media.transcripts.spacing import needs_space
 
 _REMEDY = "Give the JSON that `dalsegno speech transcribe` or Whisper writes, with its times."
 # From the finest to the coarsest: ours and OpenAI's API; Whisper's; transformers'; whisper.cpp's.
@@ -47,7 +48,8 @@ def read_words(path: Path) -> list[Said]:
             if not 0 <= start <= latest < math.inf:
                 raise ValueError(f"{text[:30]!r} is at {start} s")
             if text.strip():
-                said.append(Said(text if is_spaced else f" {text}", start, latest))
+                lacks_space = not is_spaced and needs_space(said[-1].text if said else "", text)
+                said.append(Said(" " * lacks_space + text, start, latest))
     except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
         cause = f"it holds no timed words that can be read ({error})"
         raise InputError(cause, path=path, remedy=_REMEDY) from error

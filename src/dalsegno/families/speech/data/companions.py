@@ -1,9 +1,9 @@
-"""Transcripts that lie beside their recordings: subtitles, or plain text."""
+"""Transcripts that lie beside their recordings: subtitles, annotations or plain text."""
 
-import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 from dalsegno.data.audio import AUDIO
 from dalsegno.data.blob import Blob
@@ -11,65 +11,91 @@ from dalsegno.data.columns import TRANSCRIPT_COLUMNS
 from dalsegno.data.kind import Notes
 from dalsegno.data.manifest import Item
 from dalsegno.errors import InputError
-from dalsegno.families.speech.data.vocabulary import tidy
-from dalsegno.media.text import decode_text
-from dalsegno.media.turns.subtitles import SUBTITLE_SUFFIXES, parse_cues
+from dalsegno.media.transcripts.formats import TIMED_SUFFIXES
+from dalsegno.media.transcripts.languages import language_in_name
+from dalsegno.media.transcripts.reading import TRANSCRIPT_SUFFIXES, read_transcript
 
-_SUFFIXES = (*SUBTITLE_SUFFIXES, ".txt")
-"""The first that a recording has is used."""
-_LANGUAGE_TAG = re.compile(r"\.[a-z]{2,3}([-_]\w{2,8})?$", re.I)
-_NOT_SPOKEN = re.compile(r"\[[^\[\]]*\]|^\([^()]*\)$|[♪♫]")
+_TEXT_TAGS = ("transcript", "transcription", "trans", "normalized")
+"""Any subtitles are a transcript, but `talk.notes.txt` is not."""
+
+
+class _Sidecar(NamedTuple):
+    blob: Blob
+    tags: list[str]
+    """As in `talk.en.forced.vtt`."""
+    suffix: str
+
+    @property
+    def rank(self) -> tuple[bool, bool, int]:
+        is_untimed = self.suffix not in TIMED_SUFFIXES
+        return is_untimed, bool(self.tags), TRANSCRIPT_SUFFIXES.index(self.suffix)
 
 
 def _with_transcripts(items: list[Item], files: dict[str, Blob], notes: Notes) -> Iterator[Item]:
-    exact: dict[tuple[str, str], list[Blob]] = defaultdict(list)
-    tagged: dict[tuple[str, str], list[Blob]] = defaultdict(list)
-    for blob in files.values():
-        stem, _, suffix = blob.file.rpartition(".")
-        exact[stem, f".{suffix.lower()}"].append(blob)
-        if blob.file.lower().endswith(SUBTITLE_SUFFIXES):  # as in talk.en.vtt
-            tagged[_LANGUAGE_TAG.sub("", stem), f".{suffix.lower()}"].append(blob)
+    by_stem = _by_stem(files.values(), {stem for item in items for stem in _stems(item)})
     for item in items:
         is_whole = item.start is None and item.end is None
-        found = _companions_of(item, exact, tagged)
+        found = [each for stem in _stems(item) for each in by_stem.get(stem, [])]
         if not found or not is_whole or item.problem or item.label(*TRANSCRIPT_COLUMNS):
             yield item
-        elif len(found) > 1:
-            names = " and ".join(blob.file.rpartition("/")[2] for blob in found)
-            yield item.refused(f"both {names} could be its transcript", "Keep one of them.")
-        else:
-            try:
-                yield from _transcribed(item, found[0], notes)
-            except InputError as problem:
-                yield replace(item, problem=problem)
+            continue
+        try:
+            yield from _transcribed(item, _chosen(item, found), notes)
+        except InputError as problem:
+            yield replace(item, problem=problem)
 
 
-def _companions_of(item: Item, *indexes: Mapping[tuple[str, str], list[Blob]]) -> list[Blob]:
-    stems = (item.blob.file, item.blob.file.rpartition(".")[0])
-    keys = [(stem, suffix) for suffix in _SUFFIXES for stem in stems]
-    return next((index[key] for key in keys for index in indexes if key in index), [])
+def _stems(item: Item) -> tuple[str, str]:
+    return item.blob.file, item.blob.file.rpartition(".")[0]
 
 
-def _transcribed(item: Item, blob: Blob, notes: Notes) -> Iterator[Item]:
-    def saying(text: str) -> dict[str, str]:
-        return {**item.labels, TRANSCRIPT_COLUMNS[0]: text}
+def _by_stem(blobs: Iterable[Blob], stems: set[str]) -> dict[str, list[_Sidecar]]:
+    """A file belongs to the recording with the longest name that its own begins with."""
+    found = defaultdict(list)
+    for blob in blobs:
+        stem, _, suffix = blob.file.rpartition(".")
+        tags: list[str] = []
+        while stem not in stems and "." in stem.rpartition("/")[2]:
+            stem, _, tag = stem.rpartition(".")
+            tags.insert(0, tag)
+        sidecar = _Sidecar(blob, tags, f".{suffix.lower()}")
+        names_text = (tag.lower() in _TEXT_TAGS or language_in_name([tag]) for tag in tags)
+        if stem in stems and (sidecar.suffix in TIMED_SUFFIXES or all(names_text)):
+            found[stem].append(sidecar)
+    return found
 
-    text = decode_text(blob.read_bytes(), str(blob))
-    if not blob.file.lower().endswith(SUBTITLE_SUFFIXES):
-        yield replace(item, labels=saying(tidy(text))) if tidy(text) else item
-        return
-    cues = parse_cues(text, str(blob))
-    if not cues:
-        yield item
-    for cue in cues:
-        spoken = tidy(_NOT_SPOKEN.sub(" ", cue.text))
-        if cue.end == cue.start or not any(map(str.isalnum, spoken)):
-            notes.pass_over("cues with no speech")
-        else:
-            segment = replace(item, start=cue.start, end=cue.end, labels=saying(spoken))
-            yield replace(segment, listing=str(blob), line=cue.line)
+
+def _chosen(item: Item, found: list[_Sidecar]) -> _Sidecar:
+    """The same subtitles may come in several formats. Those in other languages are translations."""
+    best, *others = sorted(found, key=lambda each: each.rank)
+    for other in others:
+        if other.rank == best.rank or (other.rank[:2] == best.rank[:2] and other.tags != best.tags):
+            names = " and ".join(each.blob.file.rpartition("/")[2] for each in (best, other))
+            raise item.error(f"both {names} could be its transcript", "Keep one of them.")
+    return best
+
+
+def _transcribed(item: Item, sidecar: _Sidecar, notes: Notes) -> Iterator[Item]:
+    path = str(sidecar.blob)
+    transcript = read_transcript(sidecar.blob.read_bytes(), path)
+    for kind, count in transcript.removed.items():
+        notes.pass_over(kind, count)
+    language = transcript.language or language_in_name(sidecar.tags)
+
+    def saying(text: str) -> Item:
+        stated = {"language": language} if language else {}
+        return replace(item, labels={**stated, **item.labels, TRANSCRIPT_COLUMNS[0]: text})
+
+    if not transcript.cues:
+        yield saying(transcript.text) if transcript.lines else item
+    for start, end, text, line, speaker in transcript.cues:
+        part = replace(saying(text), start=start, end=end, listing=path, line=line)
+        yield replace(part, speaker=speaker or item.speaker)
 
 
 TRANSCRIBED = replace(
-    AUDIO, name=f"{AUDIO.name}-transcribed-1", companions=_SUFFIXES, pair=_with_transcripts
+    AUDIO,
+    name=f"{AUDIO.name}-transcribed-2",
+    companions=TRANSCRIPT_SUFFIXES,
+    pair=_with_transcripts,
 )

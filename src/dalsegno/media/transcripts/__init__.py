@@ -1,0 +1,1 @@
+"""What is said in a recording: subtitles and texts, read, cleaned and compared."""
