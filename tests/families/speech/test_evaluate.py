@@ -6,7 +6,8 @@ import jiwer
 import pytest
 
 from dalsegno import Tally
-from dalsegno.families.speech.evaluate.scoring import add_errors, explain_errors, normalized
+from dalsegno.families.speech.evaluate.scoring import add_errors, explain_errors
+from dalsegno.media.transcripts.normalization import normalized
 
 
 def scored(*pairs):

@@ -43,7 +43,12 @@ def test_subtitles_and_text_files_label_the_recordings_beside_them(recipe, tmp_p
     source = recipe("ctc", NOTHING_HELD, "data.speeds=[1]", data=tmp_path).data("train")
     found = {each.label: len(each.waveform) for each in examples(source)}
     assert found == {"one": 24_000, "two lines": 32_000, "three": 12_000, "four": 16_000}
-    assert source.passed_over == {"cues with no speech": 1, "in train, with no transcript": 1}
+    assert source.passed_over == {
+        "markup tags": 2,
+        "notes such as [music]": 1,
+        "cues with no speech": 1,
+        "in train, with no transcript": 1,
+    }
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from functools import cache
 import langcodes
 from langcodes.data_dicts import MACROLANGUAGES
 
-_WITHOUT_TWO_LETTERS = ("fil", "yue", "haw", "cmn")
+_WITHOUT_TWO_LETTERS = ("fil", "yue", "haw")
 
 
 @cache
@@ -19,9 +19,9 @@ def language_code(stated: str) -> str | None:
     plain = stated.strip("<|> ")
     for tag in (plain, plain.replace("_", "-").partition("-")[0]):
         if tag.isascii() and langcodes.tag_is_valid(tag):
-            return _shortest(langcodes.get(tag))
+            return _shortest(tag)
     try:
-        return _shortest(langcodes.find(plain))
+        return _shortest(langcodes.find(plain).to_tag())
     except LookupError:
         return None
 
@@ -57,5 +57,5 @@ def _names(code: str) -> set[str]:
     return {language.display_name().casefold(), language.autonym().casefold()}
 
 
-def _shortest(language: langcodes.Language) -> str | None:
-    return language.prefer_macrolanguage().language
+def _shortest(tag: str) -> str | None:
+    return langcodes.get(tag).prefer_macrolanguage().language

@@ -5,6 +5,7 @@ from typing import Any
 
 from dalsegno.errors import InputError, suggest
 from dalsegno.families.speech.data.vocabulary import tidy
+from dalsegno.media.transcripts.languages import find_language, language_code
 from dalsegno.pretrained.library import import_transformers
 
 _GPT2_END = 50_256
@@ -34,11 +35,13 @@ class WhisperText:
         """From a code, a name, or a locale such as `pt-BR`."""
         names, known = _language_tables().TO_LANGUAGE_CODE, self.languages or ["en"]
         plain = language.strip("<|> ").lower()
-        code = names.get(plain, plain.replace("_", "-").partition("-")[0])
-        if code not in known:
+        code = plain if plain in known else find_language(names.get(plain, plain), known)
+        if code is None:
+            # A real language is no slip of the pen for one whose code looks like it.
+            hint = "" if language_code(plain) else suggest(plain, [*known, *names])
             raise InputError(
                 f"the model does not know the language {language!r}",
-                remedy=f"Name a related one that it knows. {suggest(code, known)}",
+                remedy=f"Name a related one that it knows. {hint}".strip(),
             )
         return code
 

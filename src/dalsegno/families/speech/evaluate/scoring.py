@@ -1,7 +1,6 @@
 """Errors in words, characters, case and punctuation, from jiwer's alignments."""
 
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from itertools import zip_longest
@@ -9,6 +8,12 @@ from typing import Any, NamedTuple
 
 from dalsegno.engine.contract.loss import Tally
 from dalsegno.errors import import_extra
+from dalsegno.media.transcripts.normalization import (
+    is_turkish,
+    normalized,
+    scored_characters,
+    scored_words,
+)
 from dalsegno.runs.record import Metrics
 
 _EDITS = ("substitutions", "deletions", "insertions")
@@ -25,23 +30,14 @@ class _Word(NamedTuple):
     """The first that follows it."""
 
 
-def normalized(text: str) -> str:
-    """NFKC, lower case, and a space for each punctuation mark but an apostrophe inside a word."""
-    text = unicodedata.normalize("NFKC", text).lower().replace("’", "'")
-    spaced = "".join(
-        " " if unicodedata.category(each).startswith("P") and each != "'" else each for each in text
-    )
-    return " ".join(filter(None, (word.strip("'") for word in spaced.split())))
-
-
 def add_errors(tally: Tally, references: Sequence[str], hypotheses: Sequence[str]) -> None:
     """`wer` and `cer` are edits over reference lengths, and ignore case and punctuation.
 
     Those two are scored apart, on the clips whose references have them.
     """
-    said, heard = list(map(normalized, references)), list(map(normalized, hypotheses))
-    words = list(map(_jiwer().process_words, said, heard))
-    characters = list(map(_jiwer().process_characters, said, heard))
+    pairs = list(map(_normalized_pair, references, hypotheses))
+    words = [_jiwer().process_words(*(" ".join(scored_words(x)) for x in pair)) for pair in pairs]
+    characters = [_jiwer().process_characters(*map(scored_characters, pair)) for pair in pairs]
     for name, counts in {"wer": words, "cer": characters}.items():
         edits = [sum(getattr(each, kind) for kind in _EDITS) for each in counts]
         lengths = [each.hits + each.substitutions + each.deletions for each in counts]
@@ -59,7 +55,7 @@ def explain_errors(columns: Mapping[str, Sequence[Any]]) -> Metrics:
     """The word edits by kind, and the commonest of them, from the columns of `add_errors`."""
     confusions: Counter[str] = Counter()
     for reference, hypothesis in zip(columns["reference"], columns["hypothesis"], strict=True):
-        said, heard = normalized(reference).split(), normalized(hypothesis).split()
+        said, heard = map(scored_words, _normalized_pair(reference, hypothesis))
         for one, other in _aligned(said, heard):
             before, after = (
                 "*" if one is None else said[one],
@@ -69,6 +65,12 @@ def explain_errors(columns: Mapping[str, Sequence[Any]]) -> Metrics:
                 confusions[f"{before} -> {after}"] += 1
     totals = {kind: sum(columns[kind]) for kind in _EDITS}
     return {**totals, "confusions": dict(confusions.most_common(_CONFUSIONS_SHOWN))}
+
+
+def _normalized_pair(reference: str, hypothesis: str) -> tuple[str, str]:
+    """Either text may be the one that shows the language to be Turkish."""
+    turkish = is_turkish([reference, hypothesis])
+    return normalized(reference, turkish=turkish), normalized(hypothesis, turkish=turkish)
 
 
 def _style_errors(reference: str, hypothesis: str) -> tuple[tuple[int, int], tuple[int, int]]:
