@@ -20,7 +20,7 @@ from dalsegno.families.speech.models.pauses import cut_at_pauses
 from dalsegno.families.speech.models.transcript import Piece, text_of, words_of
 from dalsegno.families.speech.networks.alignment import best_monotonic_path
 from dalsegno.media.audio.files import read_audio
-from dalsegno.media.turns.subtitles import parse_cues
+from dalsegno.media.transcripts.subrip import parse_subrip
 from dalsegno.nn.framing import Encoded
 
 jiwer = pytest.importorskip("jiwer")
@@ -50,7 +50,7 @@ def test_evaluate_scores_what_transcribe_writes(cli, public, speech_data, tmp_pa
     result = cli("evaluate", model, "--data", speech_data, "--json").json
     assert (result["wer"], result["cer"]) == (jiwer.wer(said, heard), jiwer.cer(said, heard))
     content = json.loads(texts[0].with_suffix(".json").read_text())
-    cues = parse_cues(texts[0].with_suffix(".srt").read_text(), "")
+    cues = parse_subrip(texts[0].with_suffix(".srt").read_text(), "")
     words = [word["word"] for word in content["words"]]
     assert words == content["text"].split() == " ".join(cue.text for cue in cues).split()
     assert (cues[0].start, cues[-1].end) == (
