@@ -178,7 +178,7 @@ def probe(
     device: Device = "auto",
     as_json: Json = False,
 ) -> None:
-    """Score a linear head on the frozen encoder, on the same one untrained, and on a filterbank.
+    """Score a linear head on the frozen encoder, on it before training, and on a filterbank.
 
     Example: dalsegno speech probe runs/apc --train train.csv --test test.csv --label digit
 
@@ -196,9 +196,13 @@ def probe(
         print_json(result)
         return
     metric = "character_error" if ctc else "accuracy"
-    prefixes = {"encoder": "", "untrained encoder": "untrained_", "filterbank": "filterbank_"}
-    rows = [[name, f"{result[prefix + metric]:.1%}"] for name, prefix in prefixes.items()]
+    start = f"untrained ({result['start']})"
+    prefixes = {"encoder": "", start: "untrained_", "filterbank": "filterbank_"}
+    scores = {name: result[prefix + metric] for name, prefix in prefixes.items()}
+    rows = [[name, f"{score:.1%}"] for name, score in scores.items() if score is not None]
     print_table(["features", metric.replace("_", " ")], rows)
+    if result["change"]:
+        print(f"Training: {result['change']['summary']}")
     print(f"Layer weights: {format_value([round(each, 3) for each in result['layer_weights']])}")
 
 
