@@ -76,7 +76,14 @@ def test_they_diarize_a_meeting_with_no_tuning(senko, real_data, cli, tmp_path):
     meetings = real_data("meetings")
     audio = [meetings / f"audio/{name}.flac" for name in ("dev00", "dev01")]
     models = [senko / SEGMENTATION, "--embedding", senko / CAMPPLUS]
-    found = cli("diarization", "run", *models, *audio, "--out", tmp_path, "--json").json["files"]
-    assert found["dev01"]["speakers"] == 2
+    result = cli("diarization", "run", *models, *audio, "--out", tmp_path, "--json")
+    assert result.json["files"]["dev01"]["speakers"] == 2 and "not for this" not in result.err
     scored = cli("diarization", "score", meetings / "development.rttm", tmp_path, "--json").json
     assert scored["der"] < 0.28  # one speaker with perfect speech detection gives 0.32
+
+
+def test_two_recordings_of_the_same_people_change_no_threshold(senko, real_data, cli, tmp_path):
+    models = [senko / SEGMENTATION, "--embedding", senko / CAMPPLUS]
+    options = ["--data", real_data("meetings"), "--out", tmp_path / "tuned", "--json"]
+    result = cli("diarization", "tune", *models, *options).json
+    assert (result["settings"], result["der"]) == ("starting", result["der_before"])

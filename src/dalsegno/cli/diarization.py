@@ -57,6 +57,7 @@ def run(
     min_speakers: int | None = None,
     max_speakers: int | None = None,
     exclusive: bool = False,
+    channels: bool = False,
     onset: float | None = None,
     offset: float | None = None,
     min_gap_seconds: float | None = None,
@@ -74,9 +75,9 @@ def run(
     """Write who speaks when as RTTM, or what a detection model finds.
 
     Example: dalsegno diarization run pyannote/segmentation-3.0 talk.wav --out turns
-    --embedding pyannote/wespeaker-voxceleb-resnet34-LM
+    --embedding campplus_cn_en_common.pt
 
-    The first of those needs a Hugging Face token. docs/diarization.md lists more models.
+    The first of those needs a Hugging Face token. docs/diarization.md says where both are.
 
     Args:
         model: A pipeline, or a segmentation, vad, overlap or multilabel model: a model folder, a
@@ -88,6 +89,7 @@ def run(
         min_speakers: The fewest people that may speak.
         max_speakers: The most people that may speak.
         exclusive: Give each moment to at most one speaker.
+        channels: Take each channel as one speaker, as in a call. It needs no embedding.
         onset: Detection: the score that starts a turn; 0.5 by default.
         offset: Detection: the score that ends a turn; the onset by default.
         min_gap_seconds: Detection: fill shorter gaps.
@@ -125,6 +127,7 @@ def run(
         known=known,
         words=words,
         vectors=vectors,
+        by_channel=channels,
         skip_existing=skip_existing,
         shard=shard,
         open_model=open_model,
@@ -181,6 +184,9 @@ def tune(
     as_json: Json = False,
 ) -> None:
     """Fit a pipeline's thresholds on development data, and save it as one model folder.
+
+    The starting thresholds stay, unless others are clearly better on recordings and speakers
+    that they were not fitted to.
 
     Example: dalsegno diarization tune runs/seg --embedding runs/emb --data talks --out pipeline
 

@@ -111,7 +111,8 @@ def test_skipping_a_bad_line_leaves_out_its_recording(either, write, name, line)
 
 def test_skipping_a_mistyped_id_does_not_make_its_recording_silent(either, write):
     write("all.rttm", {"a": [ANN], "bb": [BOB]})
-    assert len(read(either, skip_bad=True)) == 1
+    (kept,) = read(either, skip_bad=True).values()
+    assert (kept.recording.path.name, kept.turns) == ("a.wav", [Turn(*ANN)])
 
 
 def test_regions_crop_turns_and_the_audio_crops_regions(either, write):

@@ -266,13 +266,10 @@ def test_a_sigmoid_segmenter_trains_and_has_its_threshold_tuned(tiny_run, talks,
     )
     assert status["metrics"]["loss"] < status["initial_metrics"]["loss"] / 1.5
     models = [tmp_path / "run", "--embedding", tiny_run("diarization/embedding")]
-    result = cli(
-        "diarization", "tune", *models, "--data", talks, "--out", tmp_path / "p", "--json"
-    ).json
-    assert result["der"] < result["der_before"]
-    assert dalsegno.evaluate(tmp_path / "p", data=talks / "val")["der"] == pytest.approx(
-        result["der"], abs=1e-3
-    )
+    options = ["--data", talks, "--split", "all", "--out", tmp_path / "p", "--json"]
+    result = cli("diarization", "tune", *models, "thresholds.segmentation=0.99", *options).json
+    assert result["der"] < result["der_before"] and result["thresholds"]["segmentation"] < 0.99
+    assert dalsegno.evaluate(tmp_path / "p", data=talks / "val")["der"] < result["der_before"]
 
 
 def test_an_embedding_is_a_unit_vector_for_audio_of_any_length(tiny_run):

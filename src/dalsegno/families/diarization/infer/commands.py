@@ -3,6 +3,7 @@
 import io
 import logging
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,14 +21,14 @@ from dalsegno.engine.save.model_folder import save_model
 from dalsegno.errors import InputError
 from dalsegno.families.diarization.config.data import CorpusConfig
 from dalsegno.families.diarization.data.conversations import held_out_conversations
-from dalsegno.families.diarization.infer import transcripts
+from dalsegno.families.diarization.infer import channels, transcripts
 from dalsegno.families.diarization.infer.ids import recording_ids
 from dalsegno.families.diarization.infer.tuning import tune
 from dalsegno.families.diarization.models.analysis import Diarization
 from dalsegno.families.diarization.models.clustering.agglomerative import SpeakerCount, units
 from dalsegno.families.diarization.models.embedder import BaseEmbedder
 from dalsegno.families.diarization.models.listening import Listener
-from dalsegno.families.diarization.models.pipeline import Pipeline
+from dalsegno.families.diarization.models.pipeline import Pipeline, with_known_names
 from dalsegno.families.diarization.models.segmenter import Segmenter
 from dalsegno.media.problems import Problems
 from dalsegno.media.samples import Picture
@@ -56,6 +57,7 @@ def run_files(
     known: Path | None = None,
     words: Path | None = None,
     vectors: bool = False,
+    by_channel: bool = False,
     skip_existing: bool = False,
     shard: str | None = None,
     open_model: Opener = load_model,
@@ -67,15 +69,21 @@ def run_files(
     if isinstance(loaded, Pipeline):
         _refuse(detection_options, "a detection model", "A pipeline takes thresholds.* settings.")
         loaded.set_thresholds(settings)
+        if not by_channel:
+            _warn_if_untried(loaded)
     else:
         others = {"known": known, "words": words, "vectors": vectors, "thresholds.*": settings}
         given = {**speaker_options, **{name: each for name, each in others.items() if each}}
         _refuse(given, "a pipeline", "Leave it out, or give a segmentation model --embedding.")
 
+    if by_channel:
+        channels.require_no_count(speaker_options)
+
     voices = known and digest_json(sorted(each.name for each in known.rglob("[!.]*")))[:16]
+    options = {**speaker_options, **detection_options, **({"channels": True} if by_channel else {})}
     outputs = Outputs(
         "diarization run",
-        {"model": loaded.identity(), "known": voices, **speaker_options, **detection_options},
+        {"model": loaded.identity(), "known": voices, **options},
         overwrite=overwrite,
         skip_existing=skip_existing,
         inputs=[model, embedding, known],
@@ -92,7 +100,9 @@ def run_files(
         )
     if is_one_file:
         driver.claim(out)
-    if isinstance(loaded, Pipeline):
+    if by_channel:
+        diarize = _channel_diarizer(loaded, options, known)
+    elif isinstance(loaded, Pipeline):
         diarize = _diarizer(loaded, speaker_options, known)
     else:
         diarize = _detector(loaded, detection_options)
@@ -131,6 +141,7 @@ def combine_files(
 ) -> dict[str, Any]:
     require_unused(out)
     pipeline = _load_pipeline(model, embedding, settings, open_model)
+    _warn_if_untried(pipeline)
     save_model(pipeline, out)
     return {"model": str(out), "thresholds": pipeline.config.thresholds.model_dump()}
 
@@ -189,6 +200,15 @@ def _load_pipeline(
     return pipeline
 
 
+def _warn_if_untried(pipeline: Pipeline) -> None:
+    if pipeline.has_untried_thresholds:
+        logger.warning(
+            "The default thresholds were chosen for 3D-Speaker's CAM++ for Chinese and English, "
+            "and not for this embedding, so the speaker count may be off. `dalsegno diarization "
+            "tune` fits them to labelled recordings."
+        )
+
+
 def _refuse(options: Mapping[str, Any], owner: str, remedy: str) -> None:
     for name in options:
         shown = name if "." in name else f"--{name.replace('_', '-')}"
@@ -207,17 +227,46 @@ def _diarizer(
     # Checked now, or it would count as a fault of every file.
     SpeakerCount.of(*map(options.get, ("speakers", "min_speakers", "max_speakers")))
     listener = Listener(pipeline.segmenter, pipeline.embedder, pipeline.config.thresholds)
-    voices = (
-        _known_voices(known, lambda each: pipeline.diarize(listener.recall(each))) if known else {}
-    )
+    voices = _known_voices(known, pipeline) if known else {}
 
-    return lambda recording: pipeline.diarize(listener.recall(recording), known=voices, **options)
+    def diarize(recording: Recording) -> Diarization:
+        channels.warn_if_apart(recording)
+        return pipeline.diarize(listener.recall(recording), known=voices, **options)
+
+    return diarize
 
 
-def _known_voices(
-    folder: Path, diarize: Callable[[Recording], Diarization]
-) -> dict[str, np.ndarray]:
+def _channel_diarizer(
+    model: Pipeline | Segmenter, options: Mapping[str, Any], known: Path | None
+) -> Callable[[Recording], Diarization]:
+    pipeline = model if isinstance(model, Pipeline) else None
+    segmenter = model.segmenter if isinstance(model, Pipeline) else model
+    if segmenter.config.outputs.target not in ("speakers", "speech"):
+        _refuse(
+            {"channels": True}, "a model that finds speech", "Name a segmentation or vad model."
+        )
+    detection = {name: options[name] for name in options.keys() - {"channels", "exclusive"}}
+    if pipeline is not None:
+        detection["min_gap_seconds"] = pipeline.config.thresholds.min_gap_seconds
+    voices = _known_voices(known, pipeline) if known and pipeline else {}
+
+    def diarize(recording: Recording) -> Diarization:
+        speech = channels.speech_by_channel(recording, partial(segmenter.detect, **detection))
+        turns = spans.as_turns({label: times for label, (_, times) in speech.items()})
+        turns = channels.without_overlap(turns) if options.get("exclusive") else turns
+        if pipeline is None:
+            return Diarization(turns, {})
+        labels = sorted({turn.label for turn in turns})
+        vectors = {each: channels.embed_voice(pipeline.embedder, *speech[each]) for each in labels}
+        found, threshold = Diarization(turns, vectors), pipeline.config.thresholds.known_speaker
+        return with_known_names(found, voices, threshold) if voices else found
+
+    return diarize
+
+
+def _known_voices(folder: Path, pipeline: Pipeline) -> dict[str, np.ndarray]:
     """A name's vector is the mean over its recordings of whoever speaks most in each."""
+    listener = Listener(pipeline.segmenter, pipeline.embedder, pipeline.config.thresholds)
     remedy = "Give --known a folder with a subfolder of audio for each name."
     places = sorted(folder.iterdir()) if folder.is_dir() else []
     voices: dict[str, list[np.ndarray]] = {}
@@ -226,7 +275,7 @@ def _known_voices(
             continue
         vectors = []
         for recording in find_recordings(place, problems := Problems()):
-            found = diarize(recording)
+            found = pipeline.diarize(listener.recall(recording))
             talk = {
                 label: spans.total(times) for label, times in spans.by_label(found.turns).items()
             }

@@ -1,26 +1,30 @@
-"""Fits a pipeline's thresholds and PLDA to development data.
+"""Fits a pipeline's thresholds and PLDA to development data, where that clearly helps.
 
-The networks run once for each window length, and a trial then costs milliseconds.
+A search finds a gain on any recordings that it is scored on. So each recording is scored with
+what the same search finds on the other half of them, and the starting settings stay unless those
+scores are clearly better. More folds would share most of their recordings, and so their luck.
 """
 
 import logging
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
 from itertools import product
 from operator import itemgetter
-from typing import Any, get_args
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
+from scipy.sparse.csgraph import connected_components
 
+from dalsegno.engine.validate.intervals import estimate, paired_change
 from dalsegno.families.diarization.config.thresholds import Linkage, Thresholds
 from dalsegno.families.diarization.data.conversations import Conversation
-from dalsegno.families.diarization.models.analysis import Assignment, BaseAnalysis
-from dalsegno.families.diarization.models.clustering.agglomerative import SpeakerCount
+from dalsegno.families.diarization.infer.trials import Analyses, Trials, analyse
+from dalsegno.families.diarization.models.analysis import BaseAnalysis
 from dalsegno.families.diarization.models.clustering.plda import Plda
 from dalsegno.families.diarization.models.listening import Listener
 from dalsegno.families.diarization.models.pipeline import Pipeline
-from dalsegno.media.turns.der import Errors, count_errors
-from dalsegno.storage import digest_bytes
+from dalsegno.runs.comparison import Change
 
 logger = logging.getLogger(__name__)
 
@@ -30,17 +34,29 @@ _CLUSTER_SIZES = (12, 30, 4, 1)
 _VBX_CUTS = (1.0, 0.9, 1.1, 0.8, 1.2, 0.6, 1.3, 0.4)
 _SAME_SPEAKER = (0.57, 0.65, 0.5, 0.73, 0.8, 0.4, 0.9, 1.0, 1.2)
 _FACTORS = (0.5, 2, 0.25, 4, 8, 16)
-# The usual settings were chosen on many conversations, and do not give way to less than this.
+_GAP_SECONDS = (0.0, 0.1, 0.2, 0.3, 0.5, 0.75, 1.0)
 _SMALLEST_GAIN = 0.002
+# The defaults were chosen on many conversations and not on these, so they need no interval, which
+# two or three recordings seldom give. They need this gain, and no recording may lose by them.
+_GAIN_FOR_DEFAULTS = 0.05
+_NOT_CLUSTERING = {"window_seconds", "window_hops", "segmentation", "known_speaker"}
+_FEWEST_FOR_A_SPREAD = 4
+_STANDARD_ERRORS = 2
+_FEWEST_CASTS = 5
 _PURE_SHARE = 0.8
 # A segmenter that confuses speakers blurs each embedding, and fewer meet in a shorter window.
 _SHORT_WINDOW_SHARE = 0.4
 _SHORTEST_WINDOW_SECONDS = 1.0
-_GAP_SECONDS = (0.0, 0.1, 0.2, 0.3, 0.5, 0.75, 1.0)
-# A trial with this many speakers too many is slow to score, and counts as finding nobody.
-_HOPELESS_EXTRA_CLUSTERS = 100
 # A cut is judged with its neighbours, so that a lucky dip or a cliff's edge does not win.
 _SMOOTHING = np.array([1, 2, 3, 2, 1]) / 9
+
+
+class _Choice(NamedTuple):
+    origin: str
+    thresholds: Thresholds
+    plda: Plda | None
+    seconds: np.ndarray
+    """(conversations, 2): in error and of speech, under settings that were not fitted to each."""
 
 
 def tune(
@@ -50,56 +66,152 @@ def tune(
     collar: float = 0.0,
     skip_overlap: bool = False,
 ) -> dict[str, Any]:
-    """Set the thresholds that give the lowest DER, and report it before and after."""
+    """Set the pipeline's thresholds and PLDA, and report the DER before and after."""
     before = pipeline.config.thresholds
-    shorter = round(_SHORT_WINDOW_SHARE * pipeline.config.segmenter.chunk_seconds, 2)
-    windows = [
-        before.window_seconds,
-        None,
-        shorter if shorter >= _SHORTEST_WINDOW_SECONDS else None,
-    ]
     levels = [before.segmentation, *(_LEVELS if pipeline.segmenter.powerset is None else ())]
     levels = list(dict.fromkeys(levels))
-    results = []
-    for window in dict.fromkeys(windows):
-        start = before.changed(window_seconds=window)
-        listener = Listener(pipeline.segmenter, pipeline.embedder, start)
-        analyses = [_analyses(listener, each, levels) for each in conversations]
-        trials = partial(_Trials, conversations, analyses, collar, skip_overlap)
-        own = trials([pipeline.plda])
-        results += [
-            (own.der(each), each, pipeline.plda) for each in (start, _search(own, start, levels))
-        ]
+    casts = _Casts(conversations)
+    make_trials = partial(Trials, conversations, collar=collar, skip_overlap=skip_overlap)
+    own_pldas = [pipeline.plda] * len(conversations)
+
+    def listen(window: float | None) -> list[Analyses]:
+        settings = before.changed(window_seconds=window)
+        listener = Listener(pipeline.segmenter, pipeline.embedder, settings)
+        return [analyse(listener, each, levels) for each in conversations]
+
+    analyses = listen(before.window_seconds)
+    trials = make_trials(analyses, own_pldas)
+    start = _Choice("starting", before, pipeline.plda, trials.seconds(before))
+    best = unfitted = _with_defaults_if_better(start, trials, casts)
+    for window in _windows(pipeline) if casts.can_be_parted else ():
+        if window != before.window_seconds:
+            analyses = listen(window)
+            trials = make_trials(analyses, own_pldas)
+        options = [(trials, pipeline.plda)]
         if before.method == "vbx" and pipeline.plda is None:
-            voices = [
-                _labelled_vectors(each, by_level[levels[0]])
-                for each, by_level in zip(conversations, analyses, strict=True)
-            ]
-            # Each half of the files gets the other's PLDA, or it would always seem to help.
-            halves = [_fit_plda(voices[1::2]), _fit_plda(voices[::2])]
-            if all(halves):
-                best = _search(fitted := trials(halves), start, levels)
-                results.append((fitted.der(best), best, _fit_plda(voices)))
-    der, best, plda = min(results, key=itemgetter(0))
-    origin = "none" if plda is None else "kept" if plda is pipeline.plda else "fitted"
-    pipeline.config = pipeline.config.model_copy(update={"thresholds": best})
-    pipeline.set_plda(plda)
+            heard = [each[levels[0]] for each in analyses]
+            options += [(make_trials(analyses, own), plda) for own, plda in _pldas(heard, casts)]
+        for option, plda in options:
+            search = _Search(option, unfitted.thresholds.changed(window_seconds=window), levels)
+            seconds = casts.cross_validate(search, option, unfitted.seconds)
+            if casts.is_clear_gain(best.seconds, seconds):
+                best = _Choice("fitted", search(np.arange(len(conversations))), plda, seconds)
+
+    pipeline.config = pipeline.config.model_copy(update={"thresholds": best.thresholds})
+    pipeline.set_plda(best.plda)
+    change = casts.compare(start.seconds, best.seconds)
+    logger.info("%s", _conclusion(best.origin, change, casts))
     return {
         "files": len(conversations),
-        "der_before": results[0][0],
-        "der": der,
-        "plda": origin,
-        "thresholds": best.model_dump(),
+        "settings": best.origin,
+        "der_before": change.before,
+        "der": change.after,
+        "der_change_interval": change.interval and list(change.interval),
+        "der_verdict": change.verdict,
+        "plda": "none" if best.plda is None else "kept" if best.plda is start.plda else "fitted",
+        "thresholds": best.thresholds.model_dump(),
     }
 
 
-def _analyses(
-    listener: Listener, file: Conversation, levels: Sequence[float]
-) -> dict[float, BaseAnalysis]:
-    logger.info("Analysing %s.", file.name)
-    if len(levels) == 1:
-        return {levels[0]: listener.recall(file.recording)}
-    return dict(zip(levels, listener.analyse(file.recording, levels), strict=True))
+def _conclusion(origin: str, change: Change, casts: "_Casts") -> str:
+    if origin == "fitted":
+        return f"DER, with settings fitted to other recordings: {change.summary}."
+    if origin == "default":
+        return f"The default settings replace the starting ones. DER: {change.summary}."
+    if not casts.can_be_parted:
+        return (
+            "The starting settings stay: to judge others, it needs recordings that share no "
+            "speaker with each other."
+        )
+    return "The starting settings stay: no others were clearly better on unseen recordings."
+
+
+def _windows(pipeline: Pipeline) -> list[float | None]:
+    shorter = round(_SHORT_WINDOW_SHARE * pipeline.config.segmenter.chunk_seconds, 2)
+    others = [None, shorter if shorter >= _SHORTEST_WINDOW_SECONDS else None]
+    return list(dict.fromkeys([pipeline.config.thresholds.window_seconds, *others]))
+
+
+def _with_defaults_if_better(start: _Choice, trials: Trials, casts: "_Casts") -> _Choice:
+    defaults = Thresholds(**start.thresholds.model_dump(include=_NOT_CLUSTERING))
+    if defaults.embed != start.thresholds.embed:  # the analyses are of another kind
+        return start
+    seconds = trials.seconds(defaults)
+    is_large = _der(start.seconds) - _der(seconds) >= _GAIN_FOR_DEFAULTS
+    is_general = is_large and (seconds[:, 0] <= start.seconds[:, 0]).all()
+    if is_general or casts.is_clear_gain(start.seconds, seconds):
+        return _Choice("default", defaults, start.plda, seconds)
+    return start
+
+
+def _der(seconds: np.ndarray) -> float:
+    errors, speech = seconds.sum(0)
+    return float(errors / max(speech, 1e-9))
+
+
+class _Casts:
+    """Which conversations have a speaker in common, and so cannot judge each other's settings."""
+
+    def __init__(self, conversations: Sequence[Conversation]) -> None:
+        self.conversations = conversations
+        labels = [{turn.label for turn in each.turns} for each in conversations]
+        known = [
+            set(map(each.speaker, own)) for each, own in zip(conversations, labels, strict=True)
+        ]
+        self._same_label, self._same_person = (
+            np.array([[bool(one & other) for other in names] for one in names])
+            | np.eye(len(names), dtype=bool)
+            for names in (labels, known)
+        )
+        count, casts = connected_components(self._same_label)
+        files = np.arange(len(conversations))
+        self._units = casts if count >= _FEWEST_CASTS else files
+        self.can_be_parted = not self._same_person.all()
+
+    def strangers_to(self, files: np.ndarray) -> np.ndarray:
+        """Those of the other half that have none of their speakers.
+
+        Equal labels count as one person, unless that leaves nobody, as `A` and `B` would.
+        """
+        is_other = self._units % 2 != self._units[files[0]] % 2
+        by_label, by_person = (
+            np.flatnonzero(is_other & ~same[files].any(0))
+            for same in (self._same_label, self._same_person)
+        )
+        return by_label if len(by_label) else by_person
+
+    def halves(self) -> list[np.ndarray]:
+        return [np.flatnonzero(self._units % 2 == side) for side in range(2)]
+
+    def cross_validate(
+        self, fit: Callable[[np.ndarray], Thresholds], trials: Trials, otherwise: np.ndarray
+    ) -> np.ndarray:
+        """Each conversation's seconds under what `fit` makes of strangers, if it has any."""
+        seconds, fit_once = otherwise.copy(), cache(lambda *files: fit(np.array(files)))
+        for file in range(len(seconds)):
+            if len(others := self.strangers_to(np.array([file]))):
+                seconds[file] = trials.seconds(fit_once(*others))[file]
+        return seconds
+
+    def compare(self, before: np.ndarray, after: np.ndarray) -> Change:
+        names = self._units.astype(str).tolist()
+        return paired_change(*(estimate(*each.T, names) for each in (before, after)))
+
+    def is_clear_gain(self, before: np.ndarray, after: np.ndarray) -> bool:
+        change = self.compare(before, after)
+        return change.verdict == "better" and change.before - change.after > _SMALLEST_GAIN
+
+
+def _pldas(heard: Sequence[BaseAnalysis], casts: _Casts) -> Iterator[tuple[list[Plda], Plda]]:
+    """One for each conversation that was fitted to other speakers, and one from all of them."""
+    voices = [_labelled_vectors(*pair) for pair in zip(casts.conversations, heard, strict=True)]
+    own: dict[int, Plda] = {}
+    for half in casts.halves():
+        if (plda := _fit_plda([voices[file] for file in casts.strangers_to(half)])) is None:
+            return
+        own |= dict.fromkeys(half.tolist(), plda)
+    if (whole := _fit_plda(voices)) is not None:
+        yield [own[file] for file in range(len(heard))], whole
 
 
 def _labelled_vectors(file: Conversation, analysis: BaseAnalysis) -> list[tuple[str, np.ndarray]]:
@@ -124,93 +236,65 @@ def _fit_plda(files: Sequence[list[tuple[str, np.ndarray]]]) -> Plda | None:
     return Plda.fit(np.stack([vector for _, vector in pairs]), speakers)
 
 
-def _search(trials: "_Trials", start: Thresholds, levels: Sequence[float]) -> Thresholds:
-    search = trials.best_vbx if start.method == "vbx" else trials.best_clustering
-    best = search(start.changed(min_gap_seconds=0.0))
-    if len(levels) > 1:
-        level = min(levels, key=lambda level: trials.der(best.changed(segmentation=level)))
-        best = search(best.changed(segmentation=level))
-    return min((best.changed(min_gap_seconds=gap) for gap in _GAP_SECONDS), key=trials.der)
+@dataclass
+class _Search:
+    """From some conversations to their best settings, a few keys at a time."""
 
+    trials: Trials
+    start: Thresholds
+    levels: Sequence[float]
 
-class _Trials:
-    def __init__(
-        self,
-        conversations: Sequence[Conversation],
-        analyses: Sequence[dict[float, BaseAnalysis]],
-        collar: float,
-        skip_overlap: bool,
-        pldas: Sequence[Plda | None],
-    ) -> None:
-        """The files take the `pldas` in turn."""
-        self._conversations, self._analyses, self._pldas = conversations, analyses, pldas
-        self._collar, self._skip_overlap = collar, skip_overlap
-        self._known: dict[tuple[Any, ...], Errors] = {}
+    def __call__(self, files: np.ndarray) -> Thresholds:
+        cluster = self._vbx if self.start.method == "vbx" else self._agglomerative
+        best = cluster(files, self.start)
+        level = self._better(files, best, "segmentation", self.levels)
+        if level != best:
+            best = cluster(files, level)
+        return self._better(files, best, "min_gap_seconds", _GAP_SECONDS)
 
-    def der(self, thresholds: Thresholds) -> float:
-        files = range(len(self._conversations))
-        return Errors.pooled(self._errors(file, thresholds) for file in files).der
+    def _better(
+        self, files: np.ndarray, current: Thresholds, key: str, values: Sequence[float]
+    ) -> Thresholds:
+        return self._surest(files, current, [current.changed(**{key: each}) for each in values])
 
-    def best_vbx(self, start: Thresholds) -> Thresholds:
+    def _surest(
+        self, files: np.ndarray, current: Thresholds, others: Sequence[Thresholds]
+    ) -> Thresholds:
+        """By the gain less what may be luck: the best conversation's, or the spread of all."""
+        errors, speech = self.trials.seconds(current)[files].T
+
+        def sure_gain(other: Thresholds) -> float:
+            gains = errors - self.trials.seconds(other)[files, 0]
+            luck = max(gains.max(), 0) if len(files) > 1 else 0
+            if len(files) >= _FEWEST_FOR_A_SPREAD:
+                luck = max(luck, _STANDARD_ERRORS * gains.std(ddof=1) * np.sqrt(len(files)))
+            return float((gains.sum() - luck) / max(speech.sum(), 1e-9))
+
+        best = max(others, key=sure_gain)
+        return best if sure_gain(best) > _SMALLEST_GAIN else current
+
+    def _vbx(self, files: np.ndarray, start: Thresholds) -> Thresholds:
         """The start and the joining both set the scale of cosines, so are searched together."""
         joinings = (None,) if start.same_speaker is None else _SAME_SPEAKER
         scales = product(_VBX_CUTS, joinings)
-        best = self._better(
-            start, [start.changed(clustering=cut, same_speaker=same) for cut, same in scales]
-        )
+        grid = [start.changed(clustering=cut, same_speaker=same) for cut, same in scales]
+        best = self._surest(files, start, grid)
         for key in ("fb", "fa"):
-            best = self._better(
-                best, [best.changed(**{key: getattr(best, key) * factor}) for factor in _FACTORS]
-            )
+            best = self._better(files, best, key, [getattr(best, key) * each for each in _FACTORS])
         return best
 
-    def _better(self, current: Thresholds, others: Sequence[Thresholds]) -> Thresholds:
-        best = min(others, key=self.der)
-        return best if self.der(best) < self.der(current) - _SMALLEST_GAIN else current
-
-    def best_clustering(self, start: Thresholds) -> Thresholds:
+    def _agglomerative(self, files: np.ndarray, start: Thresholds) -> Thresholds:
         usual, *other_sizes = _CLUSTER_SIZES
-        start = start.changed(min_cluster_size=usual, one_to_one=False)
-        found = [self._best_cut(start.changed(linkage=each)) for each in get_args(Linkage)]
-        start = min(found, key=itemgetter(0))[1]
-        found += [self._best_cut(start.changed(min_cluster_size=size)) for size in other_sizes]
+        plain = start.changed(min_cluster_size=usual, one_to_one=False)
+        found = [self._best_cut(files, plain.changed(linkage=each)) for each in get_args(Linkage)]
+        linked = min(found, key=itemgetter(0))[1]
+        found += [self._best_cut(files, linked.changed(min_cluster_size=n)) for n in other_sizes]
         best = min(found, key=itemgetter(0))[1]
-        return min(best, best.changed(one_to_one=True), key=self.der)
+        return self._surest(files, start, [best, best.changed(one_to_one=True)])
 
-    def _best_cut(self, start: Thresholds) -> tuple[float, Thresholds]:
+    def _best_cut(self, files: np.ndarray, start: Thresholds) -> tuple[float, Thresholds]:
         row = [start.changed(clustering=float(cut)) for cut in _CUTS]
-        rates = np.pad([self.der(each) for each in row], len(_SMOOTHING) // 2, mode="edge")
-        smooth = np.convolve(rates, _SMOOTHING, "valid")
+        rates = [_der(self.trials.seconds(each)[files]) for each in row]
+        smooth = np.convolve(np.pad(rates, len(_SMOOTHING) // 2, mode="edge"), _SMOOTHING, "valid")
         lowest = np.flatnonzero(smooth <= smooth.min() + 1e-9)
         return smooth.min(), row[lowest[len(lowest) // 2]]
-
-    def _errors(self, file: int, thresholds: Thresholds) -> Errors:
-        analysis, each = self._analyses[file][thresholds.segmentation], self._conversations[file]
-        assignment = analysis.assign(
-            thresholds, SpeakerCount(), self._pldas[file % len(self._pldas)]
-        )
-        if (
-            len(assignment.centroids)
-            > len({turn.label for turn in each.turns}) + _HOPELESS_EXTRA_CLUSTERS
-        ):
-            assignment = Assignment(np.full_like(assignment.clusters, -1), assignment.centroids)
-        # Most cuts give the same clusters as a neighbour.
-        decided = (
-            part.tobytes() for part in (assignment.clusters, assignment.certain) if part is not None
-        )
-        key = (
-            file,
-            thresholds.segmentation,
-            thresholds.min_gap_seconds,
-            *map(digest_bytes, decided),
-        )
-        if key not in self._known:
-            turns = analysis.diarize(assignment, min_gap_seconds=thresholds.min_gap_seconds).turns
-            self._known[key] = count_errors(
-                each.turns,
-                turns,
-                each.regions,
-                collar=self._collar,
-                skip_overlap=self._skip_overlap,
-            )
-        return self._known[key]

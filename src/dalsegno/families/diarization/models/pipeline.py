@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+import torch
 from pydantic import NonNegativeFloat
 from scipy.optimize import linear_sum_assignment
 
@@ -36,6 +37,7 @@ from dalsegno.media.turns.annotations import Turn
 from dalsegno.media.turns.der import Errors, count_errors
 from dalsegno.pretrained.networks import HuggingFaceConfig
 from dalsegno.runs.record import Metrics
+from dalsegno.storage import digest_bytes
 
 logger = logging.getLogger(__name__)
 
@@ -44,6 +46,10 @@ _EMBEDDERS: dict[type, type[BaseEmbedder]] = {
     OnnxConfig: OnnxEmbedder,
     HuggingFaceConfig: PretrainedEmbedder,
 }
+
+
+# Of the last layer of 3D-Speaker's CAM++ for Chinese and English.
+_MEASURED_EMBEDDING = "314ca7496d83ce49"
 
 
 class PipelineConfig(Section):
@@ -89,7 +95,7 @@ class Pipeline(Model):
     def of(
         cls, segmenter: Segmenter, embedder: BaseEmbedder, thresholds: Thresholds | None = None
     ) -> Self:
-        """A pipeline that shares the two models' weights. It needs no tuning."""
+        """A pipeline that shares the two models' weights."""
         if segmenter.config.outputs.target != "speakers":
             raise InputError(
                 f"the model detects {segmenter.config.outputs.target}, not speakers",
@@ -113,6 +119,15 @@ class Pipeline(Model):
         own = Layer({"thresholds": self.config.thresholds.model_dump()})
         settings = build_config(_Settings, [own, override_layer(overrides, _Settings)])
         self.config = self.config.model_copy(update={"thresholds": settings.thresholds})
+
+    @property
+    def has_untried_thresholds(self) -> bool:
+        """Whether it clusters by the defaults, with another embedding than they were chosen for."""
+        keys = {"method", "clustering", "same_speaker", "fa", "fb"}
+        if self.config.thresholds.model_dump(include=keys) != Thresholds().model_dump(include=keys):
+            return False
+        last = self.embedder.state_dict().get("embedding.1.weight", torch.zeros(0))
+        return not digest_bytes(last.cpu().numpy().tobytes()).startswith(_MEASURED_EMBEDDING)
 
     def set_plda(self, plda: Plda | None) -> None:
         self.plda = plda
@@ -159,7 +174,9 @@ class Pipeline(Model):
         count = SpeakerCount.of(speakers, min_speakers, max_speakers)
         analysis = audio if isinstance(audio, BaseAnalysis) else self.listen(audio, rate=rate)
         found = _diarize(analysis, self.config.thresholds, count, self.plda, exclusive)
-        return _named(found, known, self.config.thresholds.known_speaker) if known else found
+        return (
+            with_known_names(found, known, self.config.thresholds.known_speaker) if known else found
+        )
 
     def listen(self, audio: AudioInput, *, rate: int = RATE) -> BaseAnalysis:
         """What the two networks say of a recording."""
@@ -230,7 +247,9 @@ def _diarize(
     return found
 
 
-def _named(found: Diarization, known: Mapping[str, np.ndarray], threshold: float) -> Diarization:
+def with_known_names(
+    found: Diarization, known: Mapping[str, np.ndarray], threshold: float
+) -> Diarization:
     """No name goes to two speakers."""
     labels, names = list(found.vectors), list(known)
     if not labels:
