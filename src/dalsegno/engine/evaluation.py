@@ -67,7 +67,7 @@ def evaluate_model(
     other = None
     if against is not None:  # built first, so that a wrong name is refused before any work
         other_model = load_model(against, trust_code=trust_code)
-        other = _recipe_around(other_model, against, origin, overrides, trust_code, recipe.config)
+        other = _recipe_around(other_model, against, origin, overrides, trust_code, recipe)
         del other_model
     del model  # the recipe has a copy
     with _scoring(recipe):
@@ -100,7 +100,7 @@ def _scoring(recipe: Recipe) -> Iterator[None]:
 def _score(recipe: Recipe, source: Source, micro_batch_size: int) -> Scored:
     provenance, cluster = _provenance(recipe.model), Cluster(recipe.config.train)
     recipe.to(cluster.device).eval()
-    step = Step(provenance.step, provenance.timeline)
+    step = Step(provenance.step, provenance.timeline, is_evaluation=True)
     return validate(recipe, source, cluster, step, micro_batch_size)
 
 
@@ -129,7 +129,7 @@ def _recipe_around(
     origin: dict[str, Any],
     overrides: Overrides,
     trust_code: bool,
-    paired_with: RunConfig | None = None,
+    paired_with: Recipe | None = None,
 ) -> Recipe:
     provenance = _provenance(model)
     recipe_class = building.find_recipe(provenance.config["recipe"], trust_code=trust_code)
@@ -157,14 +157,15 @@ def _recipe_around(
     return recipe
 
 
-def _same_examples(first: RunConfig, schema: type[RunConfig], overrides: Overrides) -> Layer:
+def _same_examples(first: Recipe, schema: type[RunConfig], overrides: Overrides) -> Layer:
     """The first model's keys that choose, cut and score examples, as far as the other has them."""
     values = {
         key: value
-        for key, value in keys.flatten(first.model_dump(mode="json")).items()
+        for key, value in keys.flatten(first.config.model_dump(mode="json")).items()
         if key.startswith(("data.", "evaluate.", "train.seed"))
     }
-    values |= keys.flatten(override_layer(overrides, type(first)).values)
+    values |= first.paired_keys()
+    values |= keys.flatten(override_layer(overrides, type(first.config)).values)
     return Layer(nest({key: values[key] for key in values if keys.find_field(schema, key)}))
 
 

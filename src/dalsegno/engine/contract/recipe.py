@@ -133,6 +133,10 @@ class Recipe(nn.Module):
         """What `dalsegno evaluate` adds to the validation metrics: those too slow for training."""
         return {}
 
+    def paired_keys(self) -> Mapping[str, Any]:
+        """The settings that the model under `evaluate --against` must be scored with as well."""
+        return {}
+
     def explain(self, columns: Mapping[str, Sequence[Any]]) -> Metrics:
         """What `dalsegno evaluate` makes of the tally's columns, such as common confusions."""
         return {}

@@ -33,6 +33,8 @@ class Step:
     Every phase gets the same output, and the module's statistics advance once. Without
     accumulation the pass runs only once. Update the module in the last phase that uses it.
     """
+    is_evaluation: bool = False
+    """True under `dalsegno evaluate`, where `validate` may add scores too slow for training."""
 
     @property
     def epoch(self) -> int:

@@ -3,6 +3,7 @@
 import logging
 import math
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 from dalsegno.engine.contract.recipe import Recipe
@@ -90,7 +91,7 @@ def _tally(
             if not micro_batch.examples:
                 tallies[slot] = None
                 continue
-            counted = Step(step.number, step.timeline, count_batch(recipe, micro_batch))
+            counted = replace(step, counts=count_batch(recipe, micro_batch))
             seed_globals(recipe.config.train.seed, "validate", slot)
             with cluster.autocast():
                 tally = recipe.validate(cluster.to_device(micro_batch.batch), counted)
