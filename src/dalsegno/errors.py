@@ -6,6 +6,9 @@ import os
 from collections.abc import Iterable
 from types import ModuleType
 
+from dalsegno.escaping import escape_message, escape_name
+from dalsegno.urls import redact
+
 
 class DalsegnoError(Exception):
     """A failure that says what went wrong, where, and what to do next.
@@ -25,22 +28,22 @@ class DalsegnoError(Exception):
         line: int | None = None,
         remedy: str | None = None,
     ) -> None:
-        super().__init__(cause)
-        self.cause = cause
-        self.path = None if path is None else os.fspath(path)
+        self.cause = redact(cause)
+        super().__init__(self.cause)
+        self.path = None if path is None else redact(os.fspath(path))
         self.line = line
-        self.remedy = remedy
+        self.remedy = remedy and redact(remedy)
 
     @property
     def summary(self) -> str:
         """The place and the cause, without the remedy."""
         if self.path is None:
-            return self.cause
-        place = self.path if self.line is None else f"{self.path}, line {self.line}"
-        return f"{place}: {self.cause}"
+            return escape_message(self.cause)
+        line = "" if self.line is None else f", line {self.line}"
+        return f"{escape_name(self.path)}{line}: {escape_message(self.cause)}"
 
     def __str__(self) -> str:
-        return self.summary if self.remedy is None else f"{self.summary}\n{self.remedy}"
+        return self.summary + ("" if self.remedy is None else f"\n{escape_message(self.remedy)}")
 
     def as_json(self) -> dict[str, str | int | None]:
         return {"file": self.path, "line": self.line, "cause": self.cause, "remedy": self.remedy}

@@ -2,28 +2,28 @@
 
 import io
 import logging
-import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import TextIO
 
-_package = logging.getLogger("dalsegno")
+from dalsegno.escaping import escape_controls, escape_message
+from dalsegno.urls import redact
 
-_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_package = logging.getLogger("dalsegno")
 
 
 class _Printer(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         if not getattr(record, "file_only", False):
             prefix = "warning: " if record.levelno == logging.WARNING else ""
-            print_message(prefix + record.getMessage())
+            print_message(prefix + escape_message(record.getMessage()))
 
 
 def print_message(text: str) -> None:
     with suppress(OSError):  # after a hangup there is no terminal
         # Looked up each time, because a progress bar redirects it.
-        print(escape_controls(text), file=sys.stderr, flush=True)
+        print(escape_controls(redact(text)), file=sys.stderr, flush=True)
 
 
 class EscapingStream(io.TextIOBase):
@@ -39,11 +39,6 @@ class EscapingStream(io.TextIOBase):
     def flush(self) -> None:
         if not self._stream.closed:
             self._stream.flush()
-
-
-def escape_controls(text: str) -> str:
-    """Show the characters that a terminal would obey, and the bytes of a name that is not UTF-8."""
-    return _CONTROLS.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
 @contextmanager

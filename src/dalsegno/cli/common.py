@@ -7,6 +7,8 @@ from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter
 
+from dalsegno.escaping import escape_name
+
 Size = Literal["full", "small", "tiny"]
 Split = Literal["train", "val", "test", "all"]
 Json = Annotated[bool, Parameter(name="--json", help="Print one JSON object instead.")]
@@ -29,7 +31,7 @@ def wrote(result: Mapping[str, Any], out: Path) -> str:
     """What a command did, from the `files` and the count of `skipped` items in its result."""
     files, skipped = result["files"], result.get("skipped")
     place = files[0] if len(files) == 1 else f"{len(files):,} files under {out}"
-    return f"Wrote {place}" + (f" ({skipped:,} done before)" if skipped else "")
+    return f"Wrote {escape_name(place)}" + (f" ({skipped:,} done before)" if skipped else "")
 
 
 def print_json(result: Mapping[str, Any]) -> None:
@@ -45,7 +47,7 @@ def print_result(result: Mapping[str, Any], *, as_json: bool) -> None:
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
-    cells = [list(header), *([format_value(value) for value in row] for row in rows)]
+    cells = [[format_value(value) for value in row] for row in [header, *rows]]
     widths = [max(len(cell) for cell in column) for column in zip(*cells, strict=True)]
     for row in cells:
         print(
@@ -64,15 +66,15 @@ def format_value(value: Any) -> str:
         return f"{value:.4g}" if abs(value) < 1000 else f"{value:,.0f}"
     if isinstance(value, list | tuple):
         return "  ".join(format_value(each) for each in value)
-    return str(value)
+    return escape_name(value)
 
 
 def _lines(result: Mapping[str, Any], indent: str = "") -> list[str]:
     width = max((len(str(name)) for name in result), default=0)
     lines = []
-    for name, value in result.items():
+    for name, value in zip(map(escape_name, result), result.values(), strict=True):
         if isinstance(value, Mapping):
             lines += [f"{indent}{name}", *_lines(value, indent + "  ")]
         else:
-            lines.append(f"{indent}{name!s:<{width}}  {format_value(value)}")
+            lines.append(f"{indent}{name:<{width}}  {format_value(value)}")
     return lines

@@ -20,6 +20,7 @@ from dalsegno.config.optimizer import OptimizerConfig
 from dalsegno.config.section import FIXED, FREE, BelowOne, Section
 
 Size = Literal["full", "small", "tiny"]
+from dalsegno.urls import keep_secrets
 
 _MOST_STEPS = 10**9
 Precision = Literal["fp32", "bf16", "fp16"]
@@ -33,7 +34,8 @@ def _check_device(name: str) -> str:
 
 def _check_mirror(place: str) -> str:
     # fsspec takes these for a pattern, and pruning would delete whatever matches.
-    place = place if "://" in place or not place else str(Path(place).expanduser().absolute())
+    if place:
+        place = keep_secrets(place) if "://" in place else str(Path(place).expanduser().absolute())
     if not place or re.search(r"[*?\[]", place):
         raise ValueError("it should be a URL or a folder, with none of * ? [ in it")
     return place

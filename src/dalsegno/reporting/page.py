@@ -20,6 +20,7 @@ from dalsegno.reporting.charts import Chart, charts_of
 from dalsegno.reporting.run import Run, read_run
 from dalsegno.runs.folder import RunFolder
 from dalsegno.storage import write_atomically
+from dalsegno.urls import redact
 
 
 @dataclass(frozen=True)
@@ -126,4 +127,4 @@ def _format_value(value: Any) -> str:
         return f"{value:,}"
     if value is None:
         return "–"
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return redact(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))

@@ -13,7 +13,8 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 from rich.text import Text
 
-from dalsegno.messages import escape_controls
+from dalsegno.escaping import escape_controls
+from dalsegno.urls import redact
 
 logger = logging.getLogger(__name__)
 
@@ -92,7 +93,8 @@ class RunLog(logging.Handler):
         self._path = path
 
     def emit(self, record: logging.LogRecord) -> None:
-        self._waiting.append(self.format(record) + "\n")
+        first, *others = escape_controls(redact(self.format(record))).split("\n")
+        self._waiting.append("\n  ".join([first, *others]) + "\n")
         if self._path is not None:
             lines, self._waiting = self._waiting, []
             # A full disk is reported by the checkpoint that it stops.

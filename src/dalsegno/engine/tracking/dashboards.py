@@ -1,5 +1,6 @@
 """Mirrors metric rows to TensorBoard and Weights & Biases."""
 
+import sys
 import time
 import uuid
 from collections.abc import Mapping
@@ -10,6 +11,7 @@ from dalsegno.config.schema import LogConfig
 from dalsegno.errors import import_extra
 from dalsegno.runs.folder import RunFolder
 from dalsegno.runs.record import RunRecord
+from dalsegno.urls import redact
 
 
 class Dashboard(Protocol):
@@ -50,14 +52,18 @@ class WeightsAndBiases:
     """Uses the run's own id, so that a continued run stays one W&B run."""
 
     def __init__(self, folder: RunFolder, record: RunRecord, project: str) -> None:
-        self._run = import_wandb().init(
-            project=project,
-            id=record.id,
-            resume="allow",
-            name=folder.path.absolute().name,
-            dir=folder.path,
-            settings={"console": "off"},
-        )
+        typed, sys.argv = sys.argv, list(map(redact, sys.argv))  # W&B uploads the command line
+        try:
+            self._run = import_wandb().init(
+                project=project,
+                id=record.id,
+                resume="allow",
+                name=folder.path.absolute().name,
+                dir=folder.path,
+                settings={"console": "off"},
+            )
+        finally:
+            sys.argv = typed
         self._run.config.update(record.config, allow_val_change=True)
         # W&B's own step cannot go back, and a resumed run repeats the steps after its checkpoint.
         self._run.define_metric("*", step_metric="step")

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dalsegno.errors import InputError
+from dalsegno.escaping import drop_controls
 from dalsegno.media.audio.files import AUDIO_SUFFIXES
 from dalsegno.media.problems import Problems
 from dalsegno.media.text import composed, decode_text, parse_number, read_text
@@ -88,7 +89,7 @@ def without_audio_suffix(name: str) -> str:
 
 def recording_id(name: str) -> str:
     """How recordings are compared: `My talk.WAV` and `My_talk` are the same one."""
-    joined = "_".join(composed(name.translate(_AS_LATIN_1)).replace("\\", "/").split())
+    joined = _one_word(composed(name.translate(_AS_LATIN_1)).replace("\\", "/"))
     return without_audio_suffix(joined.removeprefix("./"))
 
 
@@ -205,9 +206,13 @@ def format_rttm(turns_by_recording: Mapping[str, Iterable[Turn]]) -> str:
             if end > start:
                 lines.append(
                     f"SPEAKER {recording_id(name)} 1 {start:.3f} {end - start:.3f} "
-                    f"<NA> <NA> {'_'.join(turn.label.split())} <NA> <NA>\n"
+                    f"<NA> <NA> {_one_word(turn.label)} <NA> <NA>\n"
                 )
     return "".join(lines)
+
+
+def _one_word(text: str) -> str:
+    return drop_controls(text).replace(" ", "_") or "_" * bool(text)
 
 
 def _records(path: Path, text: str | None, uncommented: int = 0) -> Iterator[tuple[int, list[str]]]:

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from dalsegno.escaping import drop_controls
+
 
 class Cue(NamedTuple):
     start: float
@@ -15,7 +17,7 @@ class Cue(NamedTuple):
 
 def format_srt(cues: Iterable[Cue]) -> str:
     return "".join(
-        f"{number}\n{_clock(cue.start)} --> {_clock(cue.end)}\n{' '.join(cue.text.split())}\n\n"
+        f"{number}\n{_clock(cue.start)} --> {_clock(cue.end)}\n{drop_controls(cue.text)}\n\n"
         for number, cue in enumerate(cues, 1)
     )
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from dalsegno.data.driver import Task
 from dalsegno.errors import InputError
+from dalsegno.escaping import drop_controls
 from dalsegno.media.turns.annotations import Turn
 from dalsegno.media.turns.subtitles import Cue, format_srt
 from dalsegno.media.turns.words import Said, read_words
@@ -51,7 +52,7 @@ def attribute(words: Sequence[Said], turns: Sequence[Turn]) -> list[Remark]:
 
 
 def format_text(remarks: Sequence[Remark]) -> str:
-    return "".join(f"{remark.speaker}: {remark.text}\n" for remark in remarks)
+    return "".join(drop_controls(f"{remark.speaker}: {remark.text}") + "\n" for remark in remarks)
 
 
 def format_subtitles(remarks: Sequence[Remark]) -> str:
