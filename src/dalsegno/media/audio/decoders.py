@@ -1,7 +1,6 @@
 """Opens an audio file by its content, whatever its extension or its header's length says.
 
-libsndfile decodes what it reads whole: it opens and seeks faster than FFmpeg, and stored runs
-depend on its samples. FFmpeg decodes the rest.
+libsndfile decodes what it reads whole, as it is faster than FFmpeg. FFmpeg decodes the rest.
 """
 
 import io
@@ -9,15 +8,25 @@ import os
 import re
 import struct
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
+from itertools import pairwise
 from typing import BinaryIO, Protocol
 
 import numpy as np
 import soundfile
 
 from dalsegno.errors import InputError
-from dalsegno.media.audio.ffmpeg import open_with_ffmpeg, packet_seconds, undecodable
+from dalsegno.media.audio import scans
+from dalsegno.media.audio.channels import surround_weights
+from dalsegno.media.audio.ffmpeg import (
+    RESERVOIR_SECONDS,
+    cut_before,
+    open_with_ffmpeg,
+    scan_packets,
+    undecodable,
+)
 from dalsegno.media.audio.quiet import QUIET
+from dalsegno.media.audio.views import view
 from dalsegno.media.opening import Readable, name_of, opened
 
 _MOST_CHUNKS_BEFORE_DATA = 64
@@ -26,6 +35,13 @@ _UNKNOWN_LENGTH = 2**63 - 1
 _PADDING_FRAMES, _PADDING_SECONDS = 2 * 1152, 0.15
 _FLAC_START = re.compile(rb"fLaC[\0\x80]\0\0\x22")
 _READ_AHEAD_BYTES = 1 << 17
+_OGG_START = re.compile(rb"OggS\0\x02\0{8}....\0{4}", re.DOTALL)
+_OGG_START_BYTES = 22
+# Six lossless channels may also be six microphones, so none is named as the one that is dropped.
+_SIX_CHANNELS = {
+    **dict.fromkeys(["FLAC", "WAVEX"], ("FL", "FR", "FC", "", "", "")),
+    "OGG": ("FL", "FC", "FR", "BL", "BR", "LFE"),
+}
 _JOINED = "it is several files joined end to end"
 
 
@@ -34,15 +50,30 @@ class Decoder(Protocol):
     channels: int
     tracks: int
     """How many sound tracks the file has, of which the first is read."""
+    weights: np.ndarray | None
+    """Of each channel in the mono mix, for surround sound."""
 
     def stated_frames(self) -> int:
         """The length as far as it can be told without decoding."""
 
     def seek(self, frame: int) -> int:
-        """Go to this frame or an earlier one, and say which. Only before the first read."""
+        """Go to this frame or an earlier one, and say which. Only before the first read.
+
+        What is read from there up to this frame may be noise.
+        """
 
     def read(self, frames: int) -> np.ndarray:
         """(frames, channels) float32; fewer at the end of the file."""
+
+
+class _Sound(soundfile.SoundFile):
+    def seekable(self) -> bool:
+        """Or soundfile would seek after each read, which makes an MP3's next frames silent."""
+        return False
+
+    @property
+    def can_seek(self) -> bool:
+        return bool(super().seekable())
 
 
 @contextmanager
@@ -56,7 +87,7 @@ def open_audio(source: Readable) -> Iterator[Decoder]:
         if _outlasts_its_wav_header(file, name):
             yield stack.enter_context(open_with_ffmpeg(file, name, ignore_length="1"))
             return
-        decoder = _open_with_libsndfile(file, name, stack)
+        decoder = _open_joined_oggs(file, stack) or _open_with_libsndfile(file, name, stack)
         try:
             yield decoder or stack.enter_context(open_with_ffmpeg(file, name))
         except soundfile.LibsndfileError as error:
@@ -70,10 +101,10 @@ def _open_with_libsndfile(file: BinaryIO, name: str, stack: ExitStack) -> Decode
     source = file.fileno() if isinstance(file, io.FileIO) else file
     try:
         with QUIET:
-            sound = stack.enter_context(soundfile.SoundFile(source, closefd=False))
+            sound = stack.enter_context(_Sound(source, closefd=False))
     except soundfile.LibsndfileError:
         return None
-    decoder = _Libsndfile(sound, file, name)
+    decoder = _Libsndfile(sound, file, name, stack)
     if sound.frames == _UNKNOWN_LENGTH:
         return None
     # It trusts an MP3's first frame for the length, and reads only an Ogg file's first stream.
@@ -83,15 +114,17 @@ def _open_with_libsndfile(file: BinaryIO, name: str, stack: ExitStack) -> Decode
 class _Libsndfile:
     tracks = 1
 
-    def __init__(self, sound: soundfile.SoundFile, file: BinaryIO, name: str) -> None:
-        self._sound, self._file, self._name = sound, file, name
+    def __init__(self, sound: _Sound, file: BinaryIO, name: str, stack: ExitStack) -> None:
+        self._sound, self._file, self._name, self._stack = sound, file, name, stack
         self.rate: int = sound.samplerate
         self.channels: int = sound.channels
+        self.weights = _weights(sound)
         self._frames: int = sound.frames
+        self._left: int = sound.frames
 
     def stops_early(self) -> bool:
         with suppress(InputError):  # FFmpeg knows no better
-            counted = round(packet_seconds(self._file, self._name) * self.rate)
+            counted = round(scan_packets(self._file, self._name).seconds * self.rate)
             is_mp3 = self._sound.format == "MP3"
             padding = _PADDING_FRAMES if is_mp3 else _PADDING_SECONDS * self.rate
             self._frames = min(self._frames, counted) if is_mp3 else self._frames
@@ -102,15 +135,30 @@ class _Libsndfile:
         return self._frames
 
     def seek(self, frame: int) -> int:
-        if not self._sound.seekable():  # as GSM is not
+        if not self._sound.can_seek:  # as GSM is not
             return 0
+        frame = min(frame, self._left)
+        if self._sound.format == "MP3" and scans.is_long(self._file):
+            with suppress(InputError):
+                packets = scan_packets(self._file, self._name)
+                if packets.is_regular and (
+                    cut := cut_before(self._file, packets, frame, self.rate)
+                ):
+                    with QUIET:
+                        self._sound = self._stack.enter_context(_Sound(cut.file))
+                    self._left -= cut.frames
+                    return cut.frames
+        if self._sound.format == "MP3":
+            frame = max(frame - round(RESERVOIR_SECONDS * self.rate), 0)
         with QUIET:
-            self._sound.seek(min(frame, self._sound.frames))
+            self._sound.seek(frame)
+        self._left -= frame
         return frame
 
     def read(self, frames: int) -> np.ndarray:
         with QUIET:
-            block = self._sound.read(frames, dtype="float32", always_2d=True)
+            block = self._sound.read(min(frames, self._left), dtype="float32", always_2d=True)
+        self._left -= len(block)
         if not len(block) and self._sound.format == "FLAC" and self._is_before_another_flac():
             raise undecodable(self._name, _JOINED)
         return block
@@ -119,6 +167,77 @@ class _Libsndfile:
         self._file.seek(max(self._file.tell() - _READ_AHEAD_BYTES, 1))
         nearby = self._file.read(2 * _READ_AHEAD_BYTES)
         return _FLAC_START.search(nearby) is not None and self.stops_early()
+
+
+def _weights(sound: _Sound) -> np.ndarray | None:
+    return surround_weights(_SIX_CHANNELS.get(sound.format, ())) if sound.channels == 6 else None
+
+
+def _open_joined_oggs(file: BinaryIO, stack: ExitStack) -> Decoder | None:
+    file.seek(0)
+    if file.read(4) != b"OggS":
+        return None
+    links = scans.remembered("ogg", file, lambda: _find_links(file))
+    return stack.enter_context(closing(_JoinedOggs(file, links))) if len(links) else None
+
+
+def _find_links(file: BinaryIO) -> np.ndarray:
+    """The first (byte, frame) of each joined file, and the end. Empty if FFmpeg must read it."""
+    starts, size = set(), file.seek(0, os.SEEK_END)
+    for offset in range(0, size, _READ_AHEAD_BYTES):
+        file.seek(offset)
+        content = file.read(_READ_AHEAD_BYTES + _OGG_START_BYTES)
+        starts |= {offset + match.start() for match in _OGG_START.finditer(content)}
+    bounds, frames, formats = [*sorted(starts), size], [0], set()
+    with suppress(soundfile.LibsndfileError):
+        for start, end in pairwise(bounds) if len(starts) > 1 else ():
+            with _Sound(view(file, [range(start, end)])) as sound:
+                frames.append(frames[-1] + sound.frames)
+                formats.add((sound.samplerate, sound.channels))
+        if len(formats) == 1 and frames[-1] < _UNKNOWN_LENGTH:
+            return np.array([bounds, frames]).T
+    return np.zeros((0, 2), np.int64)
+
+
+class _JoinedOggs:
+    """FFmpeg cannot seek in Ogg files that are joined end to end. libsndfile can, in each one."""
+
+    tracks = 1
+
+    def __init__(self, file: BinaryIO, links: np.ndarray) -> None:
+        self._file, self._links, self._link = file, links, 0
+        self._sound = self._open()
+        self.rate: int = self._sound.samplerate
+        self.channels: int = self._sound.channels
+        self.weights = _weights(self._sound)
+
+    def stated_frames(self) -> int:
+        return int(self._links[-1, 1])
+
+    def seek(self, frame: int) -> int:
+        self._go_to(int(np.searchsorted(self._links[:-1, 1], frame, side="right")) - 1)
+        self._sound.seek(min(frame - int(self._links[self._link, 1]), self._sound.frames))
+        return frame
+
+    def read(self, frames: int) -> np.ndarray:
+        blocks = [self._sound.read(frames, dtype="float32", always_2d=True)]
+        while (frames := frames - len(blocks[-1])) and self._link < len(self._links) - 2:
+            self._go_to(self._link + 1)
+            blocks.append(self._sound.read(frames, dtype="float32", always_2d=True))
+        return np.concatenate(blocks)
+
+    def close(self) -> None:
+        self._sound.close()
+
+    def _go_to(self, link: int) -> None:
+        if link != self._link:
+            self.close()
+            self._link = link
+            self._sound = self._open()
+
+    def _open(self) -> _Sound:
+        start, end = self._links[self._link : self._link + 2, 0].tolist()
+        return _Sound(view(self._file, [range(start, end)]))
 
 
 def _refuse_joined_containers(file: BinaryIO, name: str) -> None:

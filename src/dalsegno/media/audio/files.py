@@ -28,6 +28,7 @@ AUDIO_SUFFIXES = (
     *(".3gp", ".aac", ".ac3", ".aifc", ".amr", ".ape", ".au", ".caf", ".m4b", ".mka", ".mkv"),
     *(".mov", ".mp2", ".mp4", ".rf64", ".shn", ".tta", ".w64", ".wave", ".webm", ".wma", ".wv"),
     *(".3gpp", ".asf", ".bwf", ".eac3", ".m4v", ".mpga", ".ogv", ".snd", ".spx", ".weba", ".wmv"),
+    *(".avi", ".m2ts", ".mts", ".ts"),
 )
 
 _BLOCK_FRAMES = 1 << 18
@@ -185,6 +186,8 @@ class _Mono:
             )
         if self._channel is not None:
             return block[:, self._channel]
+        if self.decoder.weights is not None:
+            return (block * self.decoder.weights).sum(axis=1)
         mix = block.mean(axis=1)
         self._energy_apart += float(np.square(block).sum())
         self._energy_added += float(np.square(mix).sum()) * self.decoder.channels**2

@@ -1,4 +1,4 @@
-"""Keeps libsndfile's MP3 decoder from printing. It complains at most seeks, and is right anyway."""
+"""Keeps libsndfile's MP3 decoder from printing. It complains of the frames after a seek."""
 
 import ctypes
 import platform
