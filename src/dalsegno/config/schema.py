@@ -18,9 +18,9 @@ from dalsegno.config.data import DataConfig
 from dalsegno.config.duration import Duration, Interval
 from dalsegno.config.optimizer import OptimizerConfig
 from dalsegno.config.section import FIXED, FREE, BelowOne, Section
+from dalsegno.urls import keep_secrets
 
 Size = Literal["full", "small", "tiny"]
-from dalsegno.urls import keep_secrets
 
 _MOST_STEPS = 10**9
 Precision = Literal["fp32", "bf16", "fp16"]
