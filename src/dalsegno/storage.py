@@ -8,7 +8,7 @@ import os
 import shutil
 import time
 import uuid
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
@@ -20,6 +20,7 @@ from dalsegno.errors import DalsegnoError, InputError
 logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
+Bytes = bytes | memoryview
 
 PARTIAL_SUFFIX = ".partial"
 READ_PAUSES: tuple[float, ...] = (0.1, 0.5, 2, 5)
@@ -65,9 +66,10 @@ def cache_folder() -> Path:
     return Path(chosen) if chosen else platformdirs.user_cache_path("dalsegno")
 
 
-def write_synced(path: Path, content: bytes | memoryview) -> None:
+def write_synced(path: Path, content: Bytes | Iterator[Bytes]) -> None:
+    """Content that comes in chunks need never be in memory whole."""
     with path.open("wb") as file:
-        file.write(content)
+        file.writelines(content if isinstance(content, Iterator) else [content])
         file.flush()
         os.fsync(file.fileno())
 
@@ -181,6 +183,19 @@ def require_unused(folder: Path) -> None:
 
 def digest_bytes(content: bytes | memoryview) -> str:
     return hashlib.sha256(content).hexdigest()
+
+
+class Digesting(Iterator[Bytes]):
+    """Passes chunks on. After the last, `hexdigest` is what `digest_file` would give."""
+
+    def __init__(self, chunks: Iterable[Bytes]) -> None:
+        self._chunks, self._digest = iter(chunks), hashlib.sha256()
+        self.hexdigest = self._digest.hexdigest
+
+    def __next__(self) -> Bytes:
+        chunk = next(self._chunks)
+        self._digest.update(chunk)
+        return chunk
 
 
 def digest_file(path: Path) -> str:

@@ -10,7 +10,7 @@ import safetensors.torch
 import torch
 
 from dalsegno import DalsegnoError, storage
-from dalsegno.engine.save.tensor_files import safetensors_content
+from dalsegno.engine.save.tensor_files import safetensors_chunks
 from dalsegno.runs.folder import RunFolder
 from tests.helpers import assert_same_result, interrupted_after, snapshot
 
@@ -91,6 +91,6 @@ def test_the_library_reads_the_tensor_files_that_the_writer_lays_out():
         "count": torch.tensor(7),
         "empty shard": torch.empty(0, 4),
     }
-    loaded = safetensors.torch.load(bytes(safetensors_content(dict(tensors))))
+    loaded = safetensors.torch.load(b"".join(safetensors_chunks(dict(tensors))))
     torch.testing.assert_close(loaded, tensors, rtol=0, atol=0)
-    assert safetensors.torch.load(bytes(safetensors_content({}))) == {}
+    assert safetensors.torch.load(b"".join(safetensors_chunks({}))) == {}

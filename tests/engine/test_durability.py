@@ -67,7 +67,7 @@ def test_a_full_disk(train, tmp_path, monkeypatch, background):
 
     def write_until_full(path, content):
         if "step-000000006" in str(path) and path.name.startswith("training"):
-            path.write_bytes(content[:10])
+            path.write_bytes(next(content)[:10])
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         write(path, content)
 

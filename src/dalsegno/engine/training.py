@@ -1,11 +1,14 @@
 """Takes a job from its run folder as it is to a finished model."""
 
+import gc
 import logging
 import os
 import signal
+from collections.abc import Callable
 from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 
@@ -54,6 +57,8 @@ from dalsegno.runs.record import Metrics, Outcome, RunRecord
 
 logger = logging.getLogger(__name__)
 
+_LARGE_BYTES = 1 << 26
+
 
 def run_job(job: Job) -> None:
     """Train here, or in the processes that the config asks for."""
@@ -81,6 +86,13 @@ def run_job(job: Job) -> None:
             raise
 
 
+class _Ending(NamedTuple):
+    """What is left to do once the recipe and its optimizers are out of memory."""
+
+    export: Callable[[], None] | None
+    interruption: BaseException | None
+
+
 class _Training:
     def __init__(self, job: Job, cluster: Cluster, resources: ExitStack) -> None:
         self._job = job
@@ -100,13 +112,21 @@ class _Training:
             with self._mirror.uploading(), explaining_file_errors(), explaining_failures():
                 if start is None:
                     logger.info("%s is finished; nothing to do.", self._folder.path)
-                else:
-                    self._train(*start)
+                    return
+                is_large = sum(each.nbytes for each in start[0].recipe.parameters()) > _LARGE_BYTES
+                export, interruption = self._train(*start)
+                del start
+                if is_large:  # the export builds the model again, so the trained one must go first
+                    gc.collect()
+                if export is not None:
+                    self._cluster.on_main(export)
+                if interruption is not None:
+                    raise interruption
         except DalsegnoError as error:
             logger.error("%s", error, extra={"file_only": True})
             raise
 
-    def _train(self, prepared: Prepared, checkpoint: Checkpoint | None) -> None:
+    def _train(self, prepared: Prepared, checkpoint: Checkpoint | None) -> _Ending:
         recipe, record, cluster = prepared.recipe, prepared.record, self._cluster
         progress = Progress()
         if checkpoint is not None:
@@ -162,10 +182,9 @@ class _Training:
         else:
             self._mirror.notify()
         loop.run(pause_at_validation=self._job.pause_at_validation)
-        if loop.is_done:
-            self._finish(loop)
-        if self._job.is_trial and (number := max(cluster.gather(stop.signal))):
-            raise loop.interrupted(number)
+        export = self._finish(loop) if loop.is_done else None
+        number = max(cluster.gather(stop.signal)) if self._job.is_trial else 0
+        return _Ending(export, loop.interrupted(number) if number else None)
 
     def _claim_folder(self, record: RunRecord, step: int) -> None:
         self._starter.claim_folder(record, step)
@@ -180,7 +199,7 @@ class _Training:
         loop.record.started = True
         self._cluster.on_main(lambda: self._folder.write_record(loop.record, with_config=False))
 
-    def _finish(self, loop: Loop) -> None:
+    def _finish(self, loop: Loop) -> Callable[[], None]:
         """The closing rows are in no checkpoint, so an extended run logs like an unbroken one."""
         loop.tracker.write_training_row()
         last = loop.progress.current_validation or loop.score()
@@ -198,7 +217,7 @@ class _Training:
             exported_step=step,
             examples_per_second=loop.tracker.pace.examples_per_second,
         )
-        self._cluster.on_main(partial(self._export, loop, loop.record.outcome, last))
+        return partial(self._export, loop.record, loop.record.outcome, loop.progress.baseline, last)
 
     def _require_finite(self, loop: Loop, metrics: Metrics) -> None:
         names = self._cluster.gather(first_not_finite(loop.learner.recipe))
@@ -207,8 +226,9 @@ class _Training:
             step = loop.progress.step
             raise diverged(f"after step {step}, {name} is not finite", self._folder, bad_step=step)
 
-    def _export(self, loop: Loop, outcome: Outcome, last: Validated) -> None:
-        record, baseline = loop.record, loop.progress.baseline
+    def _export(
+        self, record: RunRecord, outcome: Outcome, baseline: Validated | None, last: Validated
+    ) -> None:
         candidates = [self._folder.checkpoint_path(outcome.step)]
         if self._config.checkpoint.export == "best":
             candidates = [each.path for each in self._folder.ranked_checkpoints(record)]

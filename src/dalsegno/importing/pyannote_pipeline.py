@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dalsegno import hub
 from dalsegno.config.layers import Layer, build_config
 from dalsegno.engine.contract.model import Model
-from dalsegno.engine.load import hub
 from dalsegno.engine.load.loading import require_kind
 from dalsegno.errors import InputError
 from dalsegno.families.diarization.config.thresholds import Thresholds

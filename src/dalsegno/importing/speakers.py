@@ -6,11 +6,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from dalsegno import catalog
+from dalsegno import catalog, hub
 from dalsegno.config.layers import Layer, build_config, override_layer
 from dalsegno.config.section import Section
 from dalsegno.engine.contract.model import Model
-from dalsegno.engine.load import hub
 from dalsegno.engine.load.loading import is_stored_model, load_model
 from dalsegno.engine.randomness import seeded
 from dalsegno.engine.save.model_folder import CONFIG_FILE, save_model

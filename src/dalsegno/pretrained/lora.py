@@ -85,9 +85,11 @@ def merged(model: ModuleT) -> ModuleT:
 
 
 def under_adapters(weights: Mapping[str, Tensor], model: nn.Module) -> dict[str, Tensor]:
-    """Plain weights, under the names that they have in a model that may have adapters."""
-    plain_names = {name: name.replace(_ADAPTED, "") for name in model.state_dict()}
-    return {name: weights[plain] for name, plain in plain_names.items() if plain in weights}
+    """Plain weights, under the names that they have in a model whose adapters stay as drawn."""
+    own = model.state_dict()
+    plain_names = {name: name.replace(_ADAPTED, "") for name in own}
+    taken = {name: weights[plain] for name, plain in plain_names.items() if plain in weights}
+    return {**taken, **{name: each for name, each in own.items() if ".lora_" in name}}
 
 
 def _adapted(model: nn.Module) -> dict[str, Any]:

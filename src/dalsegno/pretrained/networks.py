@@ -10,8 +10,9 @@ from typing import Any, Self
 
 import torch
 
+from dalsegno import hub
 from dalsegno.config.section import Section
-from dalsegno.engine.load import hub, public_models
+from dalsegno.engine.load import public_models
 from dalsegno.errors import InputError
 from dalsegno.pretrained.library import import_transformers, quiet_transformers, reading
 

@@ -10,7 +10,8 @@ A sharded run has one `weights-RANK` and one `training-RANK` file for each proce
 is in several of them is split along its first dimension, in rank order.
 
 Where most weights do not train, they lie beside the checkpoints in `frozen-DIGEST.safetensors`. It
-counts among the files of each checkpoint that uses it, as `../frozen-DIGEST.safetensors`.
+counts among the files of each checkpoint that uses it, as `../frozen-DIGEST.safetensors`. Where
+they are those of a model on the Hugging Face Hub, `state.json` names its commit instead.
 """
 
 import gzip
@@ -20,6 +21,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
+from dalsegno import hub
 from dalsegno.errors import InputError
 from dalsegno.runs.migrate import FORMAT_VERSION, RunStep, migrate_weights
 from dalsegno.runs.progress import Progress
@@ -45,6 +47,8 @@ class FrozenFile(Stored):
     sha256: str
     keys: dict[str, str]
     """For each weight that the checkpoint takes from the file, its name there."""
+    source: str | None = None
+    """`owner/name@COMMIT`, if the file is that model's own and the run has no copy."""
 
     @property
     def name(self) -> str:
@@ -144,12 +148,39 @@ class Checkpoint:
 
         if (frozen := self.state.frozen) is None:
             return {}
-        stored = read_patiently(safetensors.torch.load_file, self.path / frozen.relative_path)
+        if frozen.source is None:
+            stored = read_patiently(safetensors.torch.load_file, self.path / frozen.relative_path)
+        else:
+            mapped = safetensors.torch.load_file(self._hub_file(frozen.source, frozen.sha256))
+            stored = {key: widened(mapped[key]) for key in frozen.keys.values()}
         return self._migrated({name: stored[key] for name, key in frozen.keys.items()})
+
+    def _hub_file(self, source: str, sha256: str) -> Path:
+        needs = f"its frozen weights are those of {source}"
+        try:
+            path = hub.download_file(source, hub.WEIGHTS_FILE)
+        except InputError as error:
+            raise InputError(
+                f"{needs}, which neither the Hugging Face cache nor the Hub supplies",
+                path=self.path,
+                remedy="Check the network, or copy that model's folder into the cache.",
+            ) from error
+        if digest_file(path) != sha256:
+            raise InputError(
+                f"{needs}, whose cached file does not match its checksum",
+                path=self.path,
+                remedy=f"Delete {path.resolve()}, and it is fetched again.",
+            )
+        return path
 
     def _migrated(self, tensors: dict[str, "Tensor"]) -> dict[str, "Tensor"]:
         record = self.state.record
         return migrate_weights(tensors, record.format_version, RunStep, record.config["recipe"])
+
+
+def widened(tensor: "Tensor") -> "Tensor":
+    """A public model's tensor as it is loaded: in fp32, if it was published in 16 bits."""
+    return tensor.float() if tensor.is_floating_point() else tensor
 
 
 def _verify(folder: Path, names: list[str]) -> None:

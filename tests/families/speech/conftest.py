@@ -9,11 +9,11 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 import dalsegno
 from dalsegno.engine import building
-from dalsegno.engine.load.hub import download_transformers_model
 from dalsegno.engine.prepare.job import resolve_job, resolve_settings
 from dalsegno.engine.randomness import seeded
 from dalsegno.engine.training import run_job
 from dalsegno.families.speech.data.crops import Example
+from dalsegno.hub import download_transformers_model
 from dalsegno.media.audio.files import read_audio
 
 TUNING = ("ctc", "whisper", "classify", "hubert")

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -73,6 +74,46 @@ def test_a_configs_own_way_of_running_is_ignored(public, tmp_path):
     config = folder / "config.json"
     config.write_text(json.dumps(json.loads(config.read_text()) | {"gradient_checkpointing": True}))
     assert not dalsegno.load(folder).network.encoder.layers[0].gradient_checkpointing
+
+
+def test_a_model_of_many_languages_needs_one_to_be_chosen(public, clips, tmp_path):
+    folder = shutil.copytree(public("Wav2Vec2ForCTC", adapter_attn_dim=4, **LARGE), tmp_path / "m")
+    english = json.loads((folder / "vocab.json").read_text())
+    greek = {token: number for number, token in enumerate(["<pad>", "<unk>", "|", *"βγδλ"])}
+    (folder / "vocab.json").write_text(json.dumps({"eng": english, "ell": greek}))
+    transformers.AutoTokenizer.from_pretrained(folder, target_lang="eng").save_pretrained(folder)
+    other = public("Wav2Vec2ForCTC", adapter_attn_dim=4, vocab_size=len(greek), **LARGE)
+    weights = safetensors.torch.load_file(other / "model.safetensors")
+    adapter = {name: -weights[name] for name in weights if "adapter" in name or "lm_head" in name}
+    safetensors.torch.save_file(adapter, folder / "adapter.ell.safetensors")
+    with pytest.raises(InputError, match=r"2 languages(.|\n)*m#"):
+        dalsegno.load(folder)
+    with pytest.raises(InputError, match="no adapter for 'fra'"):
+        dalsegno.load(f"{folder}#fra")
+    model, clip = dalsegno.load(f"{folder}#ell"), next(iter(clips.values()))
+    reference = transformers.Wav2Vec2ForCTC.from_pretrained(
+        folder, target_lang="ell", ignore_mismatched_sizes=True
+    )
+    expected = reference(**library_inputs(folder, clip)).logits
+    torch.testing.assert_close(
+        model.logits(torch.from_numpy(clip)[None]), expected, atol=1e-3, rtol=0
+    )
+    assert model.config.vocabulary.numbers == greek
+
+
+@pytest.mark.slow
+def test_frozen_weights_from_the_hub_are_in_no_file_of_the_checkpoints(
+    hub_model, tune, monkeypatch
+):
+    name = hub_model("openai/whisper-tiny")
+    run = tune("whisper", Path(name), {"lora.rank": 1})
+    assert sum(path.stat().st_size for path in (run / "checkpoints").rglob("*")) < 40e6  # of 151e6
+    last = max((run / "checkpoints").glob("step-*"))
+    torch.testing.assert_close(dalsegno.load(last).state_dict(), dalsegno.load(run).state_dict())
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(run.with_name("empty")))
+    with pytest.raises(InputError, match=rf"those of {name}@[0-9a-f]{{40}}, which neither"):
+        dalsegno.load(last)
 
 
 def test_an_old_transformers_is_refused(public, monkeypatch):

@@ -8,10 +8,10 @@ import pytest
 
 import dalsegno
 from dalsegno import InputError
-from dalsegno.engine.load.hub import download_transformers_model
 from dalsegno.families.speech.config.tuning import ScratchConfig
 from dalsegno.families.speech.models.untrained import untrained_whisper
 from dalsegno.families.speech.models.whisper import Whisper
+from dalsegno.hub import download_transformers_model
 
 transformers = pytest.importorskip("transformers")
 

@@ -7,13 +7,13 @@ from typing import Any, TypeVar
 
 from torch import Tensor
 
-from dalsegno import catalog
+from dalsegno import catalog, hub
 from dalsegno.engine.building import load_frozen, load_weights, rebuild_recipe, with_prefix_removed
 from dalsegno.engine.contract.model import Model, Provenance
 from dalsegno.engine.contract.modules import frozen_networks
 from dalsegno.engine.contract.recipe import Recipe
 from dalsegno.engine.environment import choose_device
-from dalsegno.engine.load import hub, public_models
+from dalsegno.engine.load import public_models
 from dalsegno.engine.optim.average import AVERAGE_PREFIX
 from dalsegno.engine.save.model_folder import CONFIG_FILE, read_description, read_model
 from dalsegno.errors import InputError
@@ -39,7 +39,7 @@ def model_location(path: Path) -> str:
 
 
 def is_gone(path: Path) -> bool:
-    return not path.exists() and not hub.is_hub_name(path)
+    return not _without_language(path).exists() and not hub.is_hub_name(path)
 
 
 def load_model(path: Path, *, trust_code: bool = False) -> Model:
@@ -71,7 +71,7 @@ def _load(path: Path, trust_code: bool) -> Model:
     settings = public_models.read_settings(config_file, str(path))
     holder = public_models.holder_class(settings, str(path))
     files = hub.download_transformers_model(str(path)) if hub.is_hub_name(path) else path
-    return holder.from_transformers(files, settings, str(path))
+    return holder.from_transformers(_without_language(files), settings, str(path))
 
 
 def load_model_of_kind(
@@ -161,6 +161,10 @@ def _is_ours(config_file: Path) -> bool:
     return b'"format_version"' in config_file.read_bytes()
 
 
+def _without_language(path: Path) -> Path:
+    return Path(hub.split_language(str(path))[0])
+
+
 def _own_folder(path: Path) -> Path:
     return hub.download_files(str(path)) if hub.is_hub_name(path) else path
 
@@ -168,6 +172,7 @@ def _own_folder(path: Path) -> Path:
 def _config_file(path: Path) -> Path:
     if hub.is_hub_name(path):
         return hub.download_config(str(path))
+    path = _without_language(path)
     if not (path / CONFIG_FILE).is_file():
         raise InputError(
             "it is not a run, a checkpoint or a model folder" if path.exists() else "it is missing",

@@ -1,7 +1,7 @@
 """Writes checkpoints durably, in the background while training goes on."""
 
 import shutil
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -11,7 +11,7 @@ from torch import Tensor
 from dalsegno.config.schema import CheckpointConfig
 from dalsegno.engine.parallel.cluster import Cluster
 from dalsegno.engine.save.frozen_weights import FrozenWeights
-from dalsegno.engine.save.tensor_files import safetensors_content
+from dalsegno.engine.save.tensor_files import safetensors_chunks
 from dalsegno.errors import DalsegnoError
 from dalsegno.runs import checkpoint as layout
 from dalsegno.runs.checkpoint import Checkpoint, CheckpointState, FrozenFile, Part
@@ -21,8 +21,9 @@ from dalsegno.runs.progress import Progress
 from dalsegno.runs.record import RunRecord
 from dalsegno.storage import (
     PARTIAL_SUFFIX,
+    Bytes,
+    Digesting,
     commit_folder,
-    digest_bytes,
     versioned_json,
     write_synced,
 )
@@ -101,26 +102,26 @@ class CheckpointWriter:
         partial = destination.with_name(f".{destination.name}{PARTIAL_SUFFIX}")
         digests: dict[str, str] = {}
 
-        def write(name: str, content: bytes | memoryview) -> None:
-            write_synced(partial / name, content)
-            digests[name] = digest_bytes(content)
+        def write(name: str, chunks: Iterable[Bytes]) -> None:
+            write_synced(partial / name, content := Digesting(chunks))
+            digests[name] = content.hexdigest()
 
         try:
             partial.mkdir(parents=True, exist_ok=True)
             rank = f"-{self._cluster.rank:05d}" if self._is_split else ""
             for part, named in tensors.items():
-                write(f"{part}{rank}.safetensors", safetensors_content(named))
+                write(f"{part}{rank}.safetensors", safetensors_chunks(named))
             if self._is_split:
                 for share in self._cluster.gather(dict(digests), self._group):
                     digests.update(share)
             if not self._cluster.is_main:
                 return
-            write(layout.METRICS_FILE, metrics_log)
-            if state.frozen is not None:
+            write(layout.METRICS_FILE, [metrics_log])
+            if state.frozen is not None and state.frozen.source is None:
                 digests[state.frozen.relative_path] = state.frozen.sha256
             state.files = sorted(digests)
             content = state.model_dump(mode="json")
-            write(layout.STATE_FILE, versioned_json(content, FORMAT_VERSION))
+            write(layout.STATE_FILE, [versioned_json(content, FORMAT_VERSION)])
             write_synced(partial / layout.CHECKSUMS_FILE, layout.checksum_listing(digests))
             commit_folder(partial, destination)
         except OSError as error:

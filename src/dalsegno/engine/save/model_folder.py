@@ -1,5 +1,6 @@
 """The model folder: `config.json`, `model.safetensors`, the model's extra files and a card."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +15,16 @@ from dalsegno.engine.contract.model import Model, Provenance
 from dalsegno.engine.contract.state import as_state_dict, make_room, tensor_state
 from dalsegno.engine.randomness import seeded
 from dalsegno.engine.save.model_card import model_card
+from dalsegno.engine.save.tensor_files import safetensors_chunks
 from dalsegno.errors import InputError
 from dalsegno.runs.migrate import FORMAT_VERSION, ModelStep, migrate_description, migrate_weights
 from dalsegno.runs.record import Stored
 from dalsegno.storage import (
+    Bytes,
     Damaged,
+    Digesting,
     building_folder,
-    digest_bytes,
+    digest_file,
     read_versioned_json,
     versioned_json,
     write_synced,
@@ -45,20 +49,22 @@ class Description(Stored):
 
 def save_model(model: Model, folder: Path) -> None:
     """Write the folder whole or not at all, replacing what is there."""
-    state = tensor_state(model)
-    weights = {name: each.detach().cpu().contiguous().clone() for name, each in state.items()}
-    files = {WEIGHTS_FILE: safetensors.torch.save(weights), **model.extra_files()}
-    description = Description(
-        kind=catalog.name_of("MODELS", type(model)),
-        config=model.config.model_dump(mode="json"),
-        checksums={name: digest_bytes(content) for name, content in files.items()},
-        provenance=model.provenance,
-    )
-    files[CONFIG_FILE] = versioned_json(description.model_dump(mode="json"), FORMAT_VERSION)
-    files["README.md"] = model_card(model, description.kind).encode()
+    kind, checksums = catalog.name_of("MODELS", type(model)), {}
+    files: dict[str, Iterable[Bytes]] = {WEIGHTS_FILE: safetensors_chunks(tensor_state(model))}
+    files |= {name: [content] for name, content in model.extra_files().items()}
     with building_folder(folder) as partial:
-        for name, content in files.items():
-            write_synced(partial / name, content)
+        for name, chunks in files.items():
+            write_synced(partial / name, content := Digesting(chunks))
+            checksums[name] = content.hexdigest()
+        description = Description(
+            kind=kind,
+            config=model.config.model_dump(mode="json"),
+            checksums=checksums,
+            provenance=model.provenance,
+        )
+        stored = versioned_json(description.model_dump(mode="json"), FORMAT_VERSION)
+        write_synced(partial / CONFIG_FILE, stored)
+        write_synced(partial / "README.md", model_card(model, kind).encode())
 
 
 def read_description(folder: Path) -> Description:
@@ -80,8 +86,9 @@ def read_model(folder: Path, *, trust_code: bool) -> Model:
     layer = Layer(description.config, folder / CONFIG_FILE)
     config = build_config(declared_config_class(model_class), [layer])
     names = dict.fromkeys([WEIGHTS_FILE, *description.checksums])
-    files = {name: _read_verified(folder, name, description) for name in names}
-    weights = safetensors.torch.load(files.pop(WEIGHTS_FILE))
+    paths = {name: _verified(folder, name, description) for name in names}
+    weights = safetensors.torch.load_file(paths.pop(WEIGHTS_FILE))  # mapped, not copied
+    files = {name: path.read_bytes() for name, path in paths.items()}
     weights = migrate_weights(weights, description.format_version, ModelStep, description.kind)
     with seeded("load"):
         model = model_class.rebuild(config, files)
@@ -95,15 +102,14 @@ def read_model(folder: Path, *, trust_code: bool) -> Model:
 def verify_model(folder: Path) -> None:
     description = read_description(folder)
     for name in description.checksums:
-        _read_verified(folder, name, description)
+        _verified(folder, name, description)
 
 
-def _read_verified(folder: Path, name: str, description: Description) -> bytes:
+def _verified(folder: Path, name: str, description: Description) -> Path:
     path = folder / Path(name).name
     remedy = "Copy or export the model again."
     if not path.is_file():
         raise Damaged("it is missing", path=path, remedy=remedy)
-    content = path.read_bytes()
-    if digest_bytes(content) != description.checksums.get(name):
+    if digest_file(path) != description.checksums.get(name):
         raise Damaged("it does not match its checksum", path=path, remedy=remedy)
-    return content
+    return path

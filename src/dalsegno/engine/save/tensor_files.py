@@ -7,22 +7,11 @@ import json
 from collections.abc import Iterator
 from functools import cache
 
-import numpy as np
 import safetensors.torch
 import torch
 from torch import Tensor
 
 _LENGTH_BYTES = 8
-
-
-def safetensors_content(tensors: dict[str, Tensor]) -> memoryview:
-    """The file for these host tensors. It empties `tensors`, so memory holds each of them once."""
-    size = len(_layout(tensors)[0]) + sum(tensor.nbytes for tensor in tensors.values())
-    content, position = np.empty(size, np.uint8), 0
-    for chunk in safetensors_chunks(tensors):
-        content[position : position + len(chunk)] = np.frombuffer(chunk, np.uint8)
-        position += len(chunk)
-    return content.data
 
 
 def safetensors_chunks(tensors: dict[str, Tensor]) -> Iterator[bytes | memoryview]:

@@ -24,6 +24,7 @@ from dalsegno.pretrained.holder import HuggingFaceModel, public_provenance
 from dalsegno.pretrained.library import reading
 from dalsegno.pretrained.networks import read_files
 from dalsegno.pretrained.speech.base import read_ctc_head
+from dalsegno.pretrained.speech.languages import load_language
 
 _CLIP_SECONDS = 30
 _WINDOW_SECONDS = 16
@@ -57,9 +58,10 @@ class CtcRecognizer(HeadedModel, Recognizer):
         """Without a tokenizer of characters or subwords beside it, it is only an encoder."""
         architecture = settings["architectures"][0]
         encoder, network = PretrainedEncoder.read_inside(architecture, folder, settings, name)
-        head = read_ctc_head(network, encoder.config)
-        with reading(name, "Save its tokenizer again."):
+        with reading(name, "Save the model and its tokenizer again."):
             files = read_files(folder, HuggingFaceModel.companions)
+            files = load_language(network, folder, files, name)
+            head = read_ctc_head(network, encoder.config)
             vocabulary = Vocabulary.of_tokenizer(files, head.out_features)
             if vocabulary is None:
                 return encoder

@@ -10,22 +10,35 @@ from dalsegno.errors import InputError
 
 # A repository often holds the same weights for several frameworks, and code. These are left there.
 _DESCRIPTIONS = ["*.json", "*.txt", "*piece.model"]
-_WEIGHTS = (["model.safetensors", "model-*.safetensors"], ["pytorch_model*.bin"])
+WEIGHTS_FILE = "model.safetensors"
+_WEIGHTS = ([WEIGHTS_FILE, "model-*.safetensors"], ["pytorch_model*.bin"])
 
 
 def is_hub_name(name: str | Path) -> bool:
     """`owner/name[@REVISION]`, unless `owner` is a folder here: a typo must not fetch a model."""
-    match = re.fullmatch(r"(\w[\w.-]*)/\w[\w.-]*(@\w[\w./-]*)?", str(name), re.ASCII)
+    match = re.fullmatch(
+        r"(\w[\w.-]*)/\w[\w.-]*(@\w[\w./-]*)?", split_language(str(name))[0], re.ASCII
+    )
     return match is not None and not Path(match[1]).exists()
+
+
+def split_language(name: str) -> tuple[str, str | None]:
+    """`NAME#LANGUAGE` chooses one of a checkpoint's adapters, unless a folder has that name."""
+    match = re.fullmatch(r"(.+)#([\w-]+)", name)
+    return (match[1], match[2]) if match and not Path(name).exists() else (name, None)
 
 
 def download_config(name: str) -> Path:
     """`config.json` alone, which shows whether the rest is worth fetching."""
+    return download_file(name, "config.json")
+
+
+def download_file(name: str, file: str) -> Path:
     import huggingface_hub
 
     repository, revision = _split_revision(name)
     with _asking_hub(name):
-        return Path(huggingface_hub.hf_hub_download(repository, "config.json", revision=revision))
+        return Path(huggingface_hub.hf_hub_download(repository, file, revision=revision))
 
 
 def download_files(
@@ -52,8 +65,19 @@ def download_transformers_model(name: str, *, weights: bool = True) -> Path:
     return folder
 
 
+def cached_weights(name: str) -> tuple[str, Path] | None:
+    """`owner/name@COMMIT` and its `WEIGHTS_FILE`, if the cache has that. Nothing is fetched."""
+    import huggingface_hub
+
+    repository, revision = _split_revision(name)
+    found = huggingface_hub.try_to_load_from_cache(repository, WEIGHTS_FILE, revision=revision)
+    if not isinstance(found, str):
+        return None
+    return f"{repository}@{Path(found).parent.name}", Path(found)
+
+
 def _split_revision(name: str) -> tuple[str, str | None]:
-    repository, _, revision = name.partition("@")
+    repository, _, revision = split_language(name)[0].partition("@")
     return repository, revision or None
 
 
