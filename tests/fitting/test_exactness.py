@@ -234,13 +234,6 @@ def test_an_iterator_is_named_before_it_matters(tmp_path, capsys):
     assert_reported(status, capsys, "model.clock is an iterator")
 
 
-def test_a_changed_number_is_named(tmp_path, capsys):
-    with interrupted_after(3):
-        fit(lambda: {"model": Net(0.1)}, tmp_path)
-    status, _ = fit(lambda: {"model": Net(0.5)}, tmp_path)
-    assert_reported(status, capsys, "model.body.3.p was 0.1 and is 0.5")
-
-
 class Crash(Exception):
     pass
 
@@ -326,7 +319,10 @@ def test_real_kills_with_an_edit_between_them(tmp_path):
     assert dalsegno.status(tmp_path / "run")["exact"] is True
     assert commit in (tmp_path / "run" / "run.json").read_text()
 
-    edited = run_script(tmp_path, harmless.replace("=0.0", "=0.1"), 7, 3)
+    refused = run_script(tmp_path, harmless.replace("=0.0", "=0.1"), 7, 3)
+    assert "the function loss: code" in refused.stderr
+
+    edited = run_script(tmp_path, harmless + "print('done')\n", 7, 3)
     assert "not exact" in edited.stderr
     assert "train.py was edited" in edited.stderr
     assert dalsegno.status(tmp_path / "run")["exact"] is False

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from dalsegno.config.layers import Overrides
     from dalsegno.engine.contract.dataset import Collate
     from dalsegno.fitting.config import SchedulerEvery
-    from dalsegno.fitting.recipe import LossFunction
+    from dalsegno.fitting.parts import CountFunction, LossFunction, MetricsFunction
 
 
 def fit(
@@ -35,13 +35,21 @@ def fit(
     scheduler_every: SchedulerEvery | None = None,
     collate: Collate | None = None,
     callbacks: Sequence[Any] = (),
+    metrics: MetricsFunction | None = None,
+    count: CountFunction | None = None,
+    weights: Any = None,
+    lengths: Any = None,
     overrides: Overrides = (),
     amend: bool = False,
+    fresh: bool = False,
 ) -> dict[str, Any]:
     """Train `model` in place, or continue the run that is in `out`. Returns its `status`.
 
     `dataset` and `val` are map-style datasets. `loss(model, batch)` gives the batch's mean, or a
-    dict of means with one named `loss`. `overrides` sets any config key.
+    dict of means with one named `loss`. `count(batch)` is what they are means over, if that is not
+    the examples. `metrics(model, batches)` scores the whole of `val`. `weights` and `lengths` have
+    a number for each item, for weighted sampling and for batches of similar length. `overrides`
+    sets any config key. `fresh` sets the run in `out` aside, and starts anew.
 
     >>> x = torch.linspace(-1, 1, 64)[:, None]
     >>> dataset, model = torch.utils.data.TensorDataset(x, 2 * x), nn.Linear(1, 1)
@@ -52,19 +60,34 @@ def fit(
     >>> round(model.weight.item(), 1)
     2.0
     """
-    from dalsegno.fitting.arguments import job_of, require_usable
+    from dalsegno.fitting.arguments import job_of, require_one, require_usable
     from dalsegno.fitting.config import describe_given, remember_given
-    from dalsegno.fitting.recipe import Parts
-    from dalsegno.fitting.running import run_in_place
+    from dalsegno.fitting.parts import Parts
+    from dalsegno.fitting.running import report_changes, run_in_place
 
     if epochs is not None and steps is not None:
         raise InputError("both epochs and steps were given", remedy="Pass one of them.")
+    require_one("optimizer", optimizer)
+    require_one("scheduler", scheduler)
     if optimizer is None and scheduler is not None:
         optimizer = scheduler.optimizer
-    parts = Parts(model, dataset, loss, val, optimizer, scheduler, collate, callbacks)
+    parts = Parts(
+        model,
+        dataset,
+        loss,
+        val,
+        optimizer,
+        scheduler,
+        collate,
+        callbacks,
+        metrics,
+        count,
+        weights,
+        lengths,
+    )
     with printing_messages():
         require_usable(parts)
-        given = describe_given(optimizer, scheduler) if optimizer else {}
+        given = describe_given(optimizer, scheduler, is_new=fresh) if optimizer else {}
         job = job_of(
             parts,
             given,
@@ -73,10 +96,13 @@ def fit(
             out=as_path(out),
             overrides=overrides,
             amend=amend,
+            fresh=fresh,
         )
         try:
             run_in_place(job, parts)
         finally:
             if optimizer is not None:
                 remember_given(optimizer, scheduler, given)
-        return finish_training(job.out)
+        status = finish_training(job.out)
+        report_changes(status)
+        return status

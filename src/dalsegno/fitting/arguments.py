@@ -2,20 +2,23 @@
 
 import inspect
 import logging
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, get_args
 
 from torch import nn
+from torch.optim import Optimizer
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
 from dalsegno import catalog
-from dalsegno.config.layers import Overrides
+from dalsegno.config.layers import Layer, Overrides, merge, nest, override_layer
 from dalsegno.config.optimizer import OptimizerConfig
 from dalsegno.engine.contract.dataset import require_map_style
 from dalsegno.engine.prepare.job import Job, resolve_job
 from dalsegno.errors import InputError
 from dalsegno.fitting.config import FitConfig, SchedulerEvery
-from dalsegno.fitting.recipe import Parts
+from dalsegno.fitting.parts import Parts
+from dalsegno.fitting.public_models import is_pretrained
 
 logger = logging.getLogger(__name__)
 
@@ -41,8 +44,27 @@ def require_usable(parts: Parts) -> None:
                 f"the callback {callback!r} would never be called",
                 remedy="Give it on_step(model, step, values) or on_validation with the same three.",
             )
+    for name, function in (("metrics", parts.metrics), ("count", parts.count)):
+        if function is not None and not callable(function):
+            raise InputError(
+                f"{name}= is a {type(function).__name__}",
+                remedy="Pass functions: metrics(model, batches) gives a dict, and count(batch) a "
+                "number.",
+            )
+    if parts.metrics is not None and (parts.val is None or not len(parts.val)):
+        raise InputError("metrics= has no validation data to score", remedy="Pass val=.")
     if parts.optimizer is not None:
         _require_usable_optimizer(parts)
+
+
+def require_one(kind: str, given: Any) -> None:
+    if isinstance(given, list | tuple | dict):
+        raise InputError(
+            f"fit takes one {kind}, as it has one loss, and it was given a {type(given).__name__}",
+            remedy="For several rates, give one optimizer several parameter groups. For a second "
+            "loss, such as a discriminator's, step its optimizer inside `loss`, as "
+            "examples/dcgan.py does, or write a dalsegno.Recipe with a phase for each optimizer.",
+        )
 
 
 def job_of(
@@ -54,6 +76,7 @@ def job_of(
     out: Path,
     overrides: Overrides,
     amend: bool,
+    fresh: bool,
 ) -> Job:
     is_plateau = isinstance(parts.scheduler, ReduceLROnPlateau)
     _require_cadence(parts, scheduler_every, is_plateau=is_plateau)
@@ -63,16 +86,48 @@ def job_of(
         "validate": {"every": _EVERY_EPOCH, "samples_every": None},
         "given": {**given, "scheduler_every": "validation" if is_plateau else scheduler_every},
     }
-    job = resolve_job(target, out=out, overrides=overrides, amend=amend)
+    job = resolve_job(target, out=out, overrides=overrides, amend=amend, fresh=fresh)
     config = job.settings.config
     assert isinstance(config, FitConfig)
     _require_fitting_keys(config, parts, scheduler_every)
+    typed = override_layer(overrides, FitConfig).values.get("monitor", {})
+    is_settled = (
+        "direction" in config.monitor.model_fields_set and not amend
+    )  # by a run that goes on
+    if "loss" not in typed.get("metric", "loss") and "direction" not in typed and not is_settled:
+        raise InputError(
+            f"it is not said whether a higher {config.monitor.metric} is better",
+            remedy="Set monitor.direction to max or min.",
+        )
+    if defaults := _defaults_for(config, parts):
+        job = resolve_job(
+            {**target, **defaults}, out=out, overrides=overrides, amend=amend, fresh=fresh
+        )
+        base = merge([Layer(job.settings.base), Layer(nest(defaults))])  # the run keeps them
+        job = replace(job, settings=replace(job.settings, base=base))
     return job
+
+
+def _defaults_for(config: FitConfig, parts: Parts) -> dict[str, Any]:
+    """Those that follow from other keys. A run that goes on has every key set already."""
+    monitor, validation = config.monitor, config.validation
+    defaults: dict[str, Any] = {}
+    if parts.val is not None and len(parts.val):
+        chooses = bool(monitor.model_fields_set) or validation.patience is not None
+        if chooses and "export" not in config.checkpoint.model_fields_set:
+            defaults["checkpoint.export"] = "best"
+        if is_pretrained(parts.model) and "at_start" not in validation.model_fields_set:
+            defaults["validate.at_start"] = True
+    return defaults
 
 
 def _require_usable_optimizer(parts: Parts) -> None:
     optimizer = parts.optimizer
-    assert optimizer is not None
+    if not isinstance(optimizer, Optimizer):
+        raise InputError(
+            f"the optimizer is a {type(optimizer).__name__}",
+            remedy="Pass one that is built, like torch.optim.AdamW(model.parameters()).",
+        )
     closure = inspect.signature(type(optimizer).step).parameters.get("closure")
     if closure is not None and closure.default is inspect.Parameter.empty:
         raise InputError(

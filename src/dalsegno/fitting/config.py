@@ -46,10 +46,12 @@ class FitConfig(RunConfig):
 _given_and_left: weakref.WeakKeyDictionary[Optimizer, tuple[Any, Any]] = weakref.WeakKeyDictionary()
 
 
-def describe_given(optimizer: Optimizer, scheduler: LRScheduler | None) -> dict[str, Any]:
+def describe_given(
+    optimizer: Optimizer, scheduler: LRScheduler | None, *, is_new: bool
+) -> dict[str, Any]:
     now = _describe(optimizer, scheduler)
     given, left = _given_and_left.get(optimizer, (now, None))
-    return given if now == left else now
+    return given if now == left and not is_new else now
 
 
 def remember_given(optimizer: Optimizer, scheduler: LRScheduler | None, given: Any) -> None:

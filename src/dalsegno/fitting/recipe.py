@@ -1,8 +1,7 @@
 """The recipe around a user's live objects."""
 
-import logging
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any, Self
 
@@ -10,23 +9,23 @@ import torch
 from lightning_fabric.utilities import move_data_to_device
 from torch import Tensor, nn
 from torch.optim import Optimizer
-from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
+from torch.optim.lr_scheduler import ReduceLROnPlateau
 
 from dalsegno.data.splits import Split
-from dalsegno.engine.contract.dataset import Collate, DatasetSource
-from dalsegno.engine.contract.loss import Loss, Term
+from dalsegno.engine.contract.dataset import DatasetSource
+from dalsegno.engine.contract.loss import Loss, Tally, Term
 from dalsegno.engine.contract.recipe import Recipe
 from dalsegno.engine.contract.source import Source
 from dalsegno.engine.contract.step import Step
 from dalsegno.engine.optim.given import GivenGroup
 from dalsegno.engine.optim.group import Group, ParameterGroup
+from dalsegno.engine.parallel.cluster import Cluster
 from dalsegno.errors import InputError
 from dalsegno.fitting.config import FitConfig
-from dalsegno.runs.record import Metrics, Monitor
-
-logger = logging.getLogger(__name__)
-
-LossFunction = Callable[[Any, Any], Tensor | Mapping[str, Any]]
+from dalsegno.fitting.counting import Counted, count_of
+from dalsegno.fitting.data import Batches, TrainingSource
+from dalsegno.fitting.parts import Parts
+from dalsegno.runs.record import Metrics, Monitor, Stored
 
 
 class Callback:
@@ -47,18 +46,21 @@ class Callback:
         """After each validation at the interval `validate.every`."""
 
 
-@dataclass(frozen=True)
-class Parts:
-    """What `fit` was given."""
+class Scoring(Stored):
+    """What trials of the loss found when the run began."""
 
-    model: nn.Module
-    dataset: Any
-    loss: LossFunction
-    val: Any
-    optimizer: Optimizer | None
-    scheduler: LRScheduler | None
-    collate: Collate | None
-    callbacks: Sequence[Any]
+    counted: Counted = "examples"
+    needs_gradients: bool = False
+    """Whether it differentiates in validation too, as a gradient penalty does."""
+
+
+@dataclass(slots=True)
+class Setting:
+    """What the recipe learns once it is built. Slots keep it out of the user's saved state."""
+
+    scoring: Scoring = field(default_factory=Scoring)
+    cluster: Cluster | None = None
+    micro_batch_size: int = 1
 
 
 class Fitting(Recipe):
@@ -72,22 +74,59 @@ class Fitting(Recipe):
         self.beside.loss = parts.loss  # type: ignore[assignment]
         self.beside.parameters_of_optimizer = nn.ParameterList(self._outsiders(parts.optimizer))
         self.callbacks = list(parts.callbacks)
-        self._parts = parts
+        self.parts = parts
+        self.setting = Setting()
+        self._sources = {
+            "train": TrainingSource(parts),
+            "val": None if parts.val is None else DatasetSource(parts.val, parts.collate),
+        }
         # `from_pretrained` and a forgotten `eval()` leave the whole model so, which is not meant.
         self._left_in_eval = self._names_in_eval() if parts.model.training else []
         self._enter_training_mode()
         self._shape_lazy_modules()
+        self.zero_grad()  # a pass that the user tried out must not join the first step
 
     def data(self, split: Split) -> Source | None:
-        dataset = {"train": self._parts.dataset, "val": self._parts.val}.get(split)
-        return None if dataset is None else DatasetSource(dataset, self._parts.collate)
+        return self._sources.get(split)
+
+    def counts(self, batch: Any) -> Mapping[str, float]:
+        count = count_of(batch, self.setting.scoring.counted, self.parts.count)
+        return {} if count is None else {"count": count}
+
+    def means(self, batch: Any) -> dict[str, Tensor]:
+        result = self.beside.loss(self.model, batch)  # type: ignore[operator]
+        return _named_means(result, must_learn=self.training)
 
     def forward(self, batch: Any, phase: str, step: Step) -> Loss:
-        means = _named_means(self.beside.loss(self.model, batch))  # type: ignore[operator]
-        return {
-            name: Term(mean.float() * step.counts["examples"], weight=float(name == "loss"))
-            for name, mean in means.items()
+        per = "count" if "count" in step.counts else "examples"
+        count = step.counts[per]
+        return {  # the mean over no tokens is NaN, and adds nothing
+            name: Term(
+                mean.float() * count if count else torch.zeros((), device=mean.device),
+                weight=float(name == "loss"),
+                per=per,
+            )
+            for name, mean in self.means(batch).items()
         }
+
+    def validate(self, batch: Any, step: Step) -> Tally:
+        with torch.set_grad_enabled(self.setting.scoring.needs_gradients):
+            terms = self(batch, "model", step)
+        tally = Tally()
+        tally.add_loss(
+            {k: v._replace(total=v.total.detach()) for k, v in terms.items()}, step.counts
+        )
+        return tally
+
+    def summarize(self, tally: Tally) -> dict[str, float]:
+        source, cluster = self._sources["val"], self.setting.cluster
+        if self.parts.metrics is None or source is None or cluster is None:
+            return tally.means()
+        batches = Batches(source, self.config, self.setting.micro_batch_size, cluster)
+        with torch.set_grad_enabled(self.setting.scoring.needs_gradients):
+            scores = _named_scores(self.parts.metrics(self.model, batches))
+        # Every process must come to the same decisions.
+        return tally.means() | cluster.gather(scores)[0]
 
     def train(self, mode: bool = True) -> Self:
         """Modules that the user keeps in evaluation mode go back to it after a validation."""
@@ -99,7 +138,7 @@ class Fitting(Recipe):
         return self
 
     def after_step(self, step: Step, values: Mapping[str, float]) -> None:
-        every, scheduler = self.config.given.scheduler_every, self._parts.scheduler
+        every, scheduler = self.config.given.scheduler_every, self.parts.scheduler
         ends_epoch = step.timeline.locate(step.number)[1] == 0
         if scheduler is not None and (every == "step" or (every == "epoch" and ends_epoch)):
             scheduler.step()
@@ -107,7 +146,7 @@ class Fitting(Recipe):
 
     def after_validation(self, step: Step, metrics: Metrics) -> None:
         self.train()
-        scheduler = self._parts.scheduler
+        scheduler = self.parts.scheduler
         if scheduler and self.config.given.scheduler_every == "validation" and step.number:
             if isinstance(scheduler, ReduceLROnPlateau):
                 score = metrics[self.config.monitor.metric]
@@ -117,7 +156,7 @@ class Fitting(Recipe):
         self._call_back("on_validation", step.number, metrics)
 
     def bring_group(self, rate_scales: Mapping[str, float]) -> Group:
-        config, parts = self.config.optim["model"], self._parts
+        config, parts = self.config.optim["model"], self.parts
         if parts.optimizer is None:  # frozen ones too, which the user may release later
             named = {name: p for name, p in self.named_parameters() if p.is_floating_point()}
             return ParameterGroup(named, config, rate_scales)
@@ -125,7 +164,7 @@ class Fitting(Recipe):
         return GivenGroup(self, parts.optimizer, parts.scheduler, as_given, config)
 
     def saved_by_group(self) -> list[Any]:
-        return [each for each in (self._parts.optimizer, self._parts.scheduler) if each]
+        return [each for each in (self.parts.optimizer, self.parts.scheduler) if each]
 
     def _call_back(self, method: str, step: int, values: Mapping[str, Any]) -> None:
         callbacks = [getattr(each, method) for each in self.callbacks if hasattr(each, method)]
@@ -165,12 +204,12 @@ class Fitting(Recipe):
 
         if not lazy():
             return
-        dataset, collate = self._parts.dataset, self._parts.collate
+        dataset, collate = self.parts.dataset, self.parts.collate
         items = [dataset[index] for index in range(min(len(dataset), 2))]
         batch = DatasetSource(dataset, collate).collate_items(items)
         with torch.no_grad():  # in evaluation mode, so that no running statistic moves
             self.eval()
-            self._parts.loss(self.model, move_data_to_device(batch, device_of(self.model)))
+            self.parts.loss(self.model, move_data_to_device(batch, device_of(self.model)))
             self.train()
         if names := lazy():
             raise InputError(
@@ -183,7 +222,7 @@ def device_of(module: nn.Module) -> torch.device:
     return next(module.parameters()).device
 
 
-def _named_means(result: Any) -> dict[str, Tensor]:
+def _named_means(result: Any, *, must_learn: bool) -> dict[str, Tensor]:
     named = result if isinstance(result, Mapping) else {"loss": result}
     remedy = "Return the batch's mean as a tensor, or a dict of such means with one named 'loss'."
     if not isinstance(loss := named.get("loss"), Tensor):
@@ -197,9 +236,23 @@ def _named_means(result: Any) -> dict[str, Tensor]:
         elif name == "loss" or type(named) is dict:  # a transformers output has logits too
             shape = f"shape {tuple(value.shape)}" if isinstance(value, Tensor) else "no number"
             raise InputError(f"the loss function's {name!r} has {shape}", remedy=remedy)
-    if torch.is_grad_enabled() and not loss.requires_grad:
+    if must_learn and not loss.requires_grad:
         raise InputError(
             "the loss does not depend on any trainable parameter, so nothing would be learned",
             remedy="Look for a detach(), item() or no_grad() on the way, or for a frozen model.",
         )
     return means
+
+
+def _named_scores(result: Any) -> dict[str, float]:
+    remedy = "Return a dict of numbers, such as {'f1': 0.7}."
+    if not isinstance(result, Mapping):
+        raise InputError(f"the metrics function gave a {type(result).__name__}", remedy=remedy)
+    scores = {}
+    for name, value in result.items():
+        try:
+            scores[str(name)] = float(value.detach() if isinstance(value, Tensor) else value)
+        except (TypeError, ValueError, RuntimeError) as error:
+            cause = f"the metrics function's {name!r} is not one number"
+            raise InputError(cause, remedy=remedy) from error
+    return scores

@@ -1,5 +1,6 @@
 """The run folder: its record, its lock and its checkpoints."""
 
+import itertools
 import logging
 from collections.abc import Collection
 from contextlib import suppress
@@ -19,6 +20,7 @@ from dalsegno.runs.checkpoint import (
     frozen_files_in,
     step_of,
 )
+from dalsegno.runs.lock import locked
 from dalsegno.runs.migrate import FORMAT_VERSION
 from dalsegno.runs.record import RunRecord
 from dalsegno.storage import (
@@ -147,6 +149,23 @@ class RunFolder:
         remove_folder(self.checkpoints)
         self.config_file.unlink(missing_ok=True)
         self.record_file.unlink(missing_ok=True)
+
+    def set_aside(self) -> Path:
+        """Rename the run to a free name beside it, and return that."""
+        path = self.path.resolve()
+        names = (path.with_name(f"{path.name}.old-{number}") for number in itertools.count(1))
+        aside = next(name for name in names if not name.exists())
+        try:
+            with locked(path):
+                path.rename(aside)
+            path.mkdir()
+        except OSError as error:
+            raise InputError(
+                f"it cannot be set aside: {error.strerror}",
+                path=self.path,
+                remedy="Choose another folder for the new run.",
+            ) from error
+        return aside
 
     def rewind(self, step: int) -> None:
         """Clear the way for training on from `step`. Damaged checkpoints are set aside."""

@@ -87,6 +87,8 @@ class CodeRecord(Stored):
     hashes: dict[str, str]
     """By file, or by function where there is no file."""
     commit: str | None
+    outline: dict[str, dict[str, str]] = {}
+    """For `fit`: its layers, functions and optimizers, by which an edit is named."""
 
 
 class Restart(Stored):
@@ -145,6 +147,8 @@ class RunRecord(Stored):
     """Which of the engine's ways to sum gradients the run began with, and keeps to stay exact."""
     environment: dict[str, str]
     code: CodeRecord | None = None
+    scoring_edits: int = 0
+    """How often the code that gives the scores was amended."""
     amendments: list[Amendment] = []
     restarts: list[Restart] = []
     started: bool = False
@@ -174,6 +178,8 @@ class RunRecord(Stored):
 
     def has_validation_data_of(self, other: "RunRecord") -> bool:
         """Whether the two runs' scores can be compared."""
+        if self.scoring_edits != other.scoring_edits:
+            return False
         mine, theirs = (
             {name: (data.fingerprint, data.examples) for name, data in each.data.items()}
             for each in (self, other)

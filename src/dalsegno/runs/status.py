@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from dalsegno.catalog import FIT
 from dalsegno.runs.checkpoint import Checkpoint, DamagedCheckpoint
 from dalsegno.runs.folder import RunFolder
 from dalsegno.runs.lock import is_locked
@@ -35,6 +36,9 @@ def run_status(folder: RunFolder) -> dict[str, Any]:
         with suppress(DamagedCheckpoint):
             chosen = Checkpoint.peek(folder.checkpoint_path(outcome.exported_step))
             exported = chosen.metrics_in(record)
+    metrics = outcome.metrics if outcome else last.metrics if last else None
+    if outcome and record.config["recipe"] == FIT:  # of the model that the script gets back
+        metrics = exported
     state = "finished" if outcome else "running" if is_locked(folder.path) else "stopped"
     return {
         "run": str(folder.path),
@@ -48,7 +52,7 @@ def run_status(folder: RunFolder) -> dict[str, Any]:
         "total_steps": record.timeline.total_steps,
         "epochs": record.timeline.epochs_done(step),
         "monitor": record.monitor.model_dump() if record.monitor else None,
-        "metrics": outcome.metrics if outcome else last.metrics if last else None,
+        "metrics": metrics,
         "initial_metrics": first.metrics if first and first.step == 0 else None,
         "examples_per_second": outcome.examples_per_second if outcome else None,
         "model": str(folder.model) if outcome else None,

@@ -63,6 +63,9 @@ class Model(nn.Module):
     def device(self) -> torch.device:
         return next(self.parameters()).device
 
+    def count_parameters(self) -> int:
+        return sum(parameter.numel() for parameter in self.parameters())
+
     def extra_files(self) -> Mapping[str, bytes]:
         """What the model folder holds beside config and weights, such as a tokenizer."""
         return {}

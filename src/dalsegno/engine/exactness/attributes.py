@@ -1,4 +1,4 @@
-"""The state that users' objects keep outside `state_dict`: counters, generators, plain tensors.
+"""The state that users keep outside the recipe's `state_dict`: counters, tensors, other networks.
 
 Whatever has changed since the objects were built goes into the checkpoint and comes back from it.
 What has not changed stays as the user's code builds it, so that amended settings take effect, and
@@ -16,11 +16,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.optim import Optimizer
 
+from dalsegno.engine.contract.modules import changing_state
 from dalsegno.engine.contract.recipe import Recipe
 from dalsegno.engine.contract.source import Source
 from dalsegno.engine.exactness import generators
+from dalsegno.engine.exactness.probes import digest_value, digest_weights
 from dalsegno.engine.exactness.reach import (
     Place,
     Reach,
@@ -29,6 +32,7 @@ from dalsegno.engine.exactness.reach import (
     kept_generators,
     offers_state,
 )
+from dalsegno.engine.exactness.references import References
 from dalsegno.engine.optim.given import BringsGroup
 from dalsegno.engine.save.plain_values import SCALARS, Encoder, NotPlain, pack, unpack
 from dalsegno.errors import InputError
@@ -60,6 +64,61 @@ class Differences(NamedTuple):
     """What explains a different result, but is often harmless."""
 
 
+class _Found(NamedTuple):
+    places: dict[str, Place]
+    links: dict[str, Place]
+    holders: dict[str, Any]
+    on_data: list[str]
+    stored: set[int]
+
+    def is_weight(self, place: Place) -> bool:
+        """Whether it holds the values of a parameter or a buffer beside the recipe's own."""
+        holder = self.holders[place.holder]
+        if not isinstance(place.value, Tensor) or id(holder) in self.stored:
+            return False
+        if isinstance(holder, nn.Module):
+            return place.key in holder._buffers
+        return isinstance(holder, nn.Parameter) and place.key == "data"
+
+    def is_weight_in(self, place: Place | None, reach: Reach) -> bool:
+        if place is None or not self.is_weight(place):
+            return False
+        return id(self.holders[place.holder]) in reach.seen
+
+    def outermost_module(self, place: Place) -> str:
+        name = place.holder
+        while isinstance(self.holders.get(outer := name.rpartition(".")[0]), nn.Module):
+            if id(self.holders[outer]) in self.stored:
+                break
+            name = outer
+        return name
+
+    def optimized(self) -> set[int]:
+        """The parameters that are going to change, and that a script need not seed."""
+        optimizers = (each.value for each in self.places.values())
+        groups = (
+            g for each in optimizers if isinstance(each, Optimizer) for g in each.param_groups
+        )
+        return {id(each) for group in groups for each in group["params"]}
+
+
+class _Twins:
+    """Finds a tensor among the recipe's weights, so that a copy of the model takes no room."""
+
+    def __init__(self, recipe: Recipe) -> None:
+        self._by_kind: dict[tuple[Any, ...], dict[str, Tensor]] = {}
+        for name, each in changing_state(recipe).items():
+            if type(each.data) is Tensor:  # not a shard
+                self._by_kind.setdefault((each.shape, each.dtype, each.device), {})[name] = each
+
+    def name_of(self, tensor: Tensor) -> str | None:
+        alike = self._by_kind.get((tensor.shape, tensor.dtype, tensor.device), {})
+        for name, each in alike.items():
+            if torch.equal(each, tensor) and digest_weights([each]) == digest_weights([tensor]):
+                return name
+        return None
+
+
 class Attributes:
     def __init__(self, recipe: Recipe, sources: Mapping[str, Source]) -> None:
         self._recipe = recipe
@@ -70,46 +129,105 @@ class Attributes:
         self._restored: set[str] = set()
         for source in sources.values():
             source.kept_generators = kept_generators(source, *recipe.modules())
-        self._as_built, _, _ = self._walk()
-        self._looks = {name: _look(name, place) for name, place in self._as_built.items()}
+        built = self._walk()
+        self._as_built = built.places
+        self._looks = {name: _look(name, place) for name, place in built.places.items()}
+        self._references = References(built.links, recipe)
 
     def functions(self) -> list[FunctionType]:
         """The user's own functions that training can call."""
         return [function for reach in self._reaches() for function in reach.functions]
 
     def changed_on_data(self) -> list[str]:
-        places, _, on_data = self._walk()
-        return [name for name in on_data if self._has_changed(name, places[name])]
+        found = self._walk()
+        return [name for name in found.on_data if self._has_changed(name, found.places[name])]
+
+    def weight_digests(self) -> dict[str, str]:
+        """Of each network and optimizer beside the recipe's own, for a probe."""
+        if not self._has_others:  # most scripts have none, and a walk takes milliseconds
+            return {}
+        found = self._walk()
+        tensors: dict[str, list[Tensor]] = {}
+        for name, place in found.places.items():
+            if isinstance(place.value, Optimizer):
+                moments = (each for own in place.value.state.values() for each in own.values())
+                tensors[name] = [each for each in moments if isinstance(each, Tensor)]
+            elif found.is_weight(place):
+                tensors.setdefault(found.outermost_module(place), []).append(place.value)
+        return {name: digest_weights(each) for name, each in tensors.items()}
 
     def capture(self) -> dict[str, Any]:
         """A plain value for the checkpoint."""
-        places, _, on_data = self._walk()
-        changed, unsaved, iterators = {}, [], []
-        for name, place in places.items():
+        found = self._walk()
+        linked = self._references.capture(found.links, found.holders)
+        copied, lost = (tuple(f"{name}." for name in each) for each in (linked.copies, linked.lost))
+        twins, optimized = _Twins(self._recipe), found.optimized()
+        changed, unsaved, iterators = {}, list(linked.unsaved), []
+        for name, place in found.places.items():
+            if name.startswith(lost):
+                continue
             if not place.is_plain:
                 if isinstance(place.value, Iterator):
                     iterators.append(name)
-                elif self._has_changed(name, place):
-                    unsaved.append(name)
-            elif self._has_changed(name, place):
-                if name in on_data and _size(place) > _MOST_DATA_BYTES:
+                elif self._has_changed(name, place) and name not in linked.entries:
+                    unsaved += [] if name.startswith(copied) else [name]
+                continue
+            is_weight = found.is_weight(place)
+            if is_weight and (twin := twins.name_of(place.value)):
+                changed[name] = {**self._entry(name, place), "state": None, "twin": twin}
+            elif (
+                name.startswith(copied)
+                or (is_weight and id(found.holders[place.holder]) in optimized)
+                or self._has_changed(name, place)
+            ):
+                if name in found.on_data and not is_weight and _size(place) > _MOST_DATA_BYTES:
                     unsaved.append(name)
                 else:
                     changed[name] = self._entry(name, place)
-        looks = {name: look for name, look in self.looks().items() if name not in changed}
-        return {"changed": changed, "unsaved": unsaved, "iterators": iterators, "looks": looks}
+        return {
+            "changed": changed,
+            "references": linked.entries,
+            "lost": linked.lost,
+            "unsaved": unsaved,
+            "iterators": iterators,
+            "looks": {name: look for name, look in self.looks().items() if name not in changed},
+        }
 
-    def restore(self, captured: Mapping[str, Any]) -> list[str]:
-        """Put back what had changed. Return a cause for each thing that has no place to go."""
-        places, holders, _ = self._walk()
-        lost = []
+    def restore(self, captured: Mapping[str, Any], only: Reach | None = None) -> list[str]:
+        """Put back what had changed. Return a cause for each thing that has no place to go.
+
+        With `only`, just the weights of the networks that it has seen go back.
+        """
+        found, lost = self._walk(), []
+        if only is None and captured.get("references"):
+            lost = self._references.restore(captured["references"], found.holders)
+            found = self._walk()
+        weights = changing_state(self._recipe)
         for name, entry in captured["changed"].items():
+            place = found.places.get(name) or found.links.get(name)
+            if only is not None and not found.is_weight_in(place, only):
+                continue
             try:
-                _restore(entry, holders[entry["holder"]], places.get(name))
-            except (LookupError, AttributeError, TypeError):
-                lost.append(f"{name} changed during training, and cannot be put back")
-            self._restored.add(name)
-        return lost
+                if "twin" in entry:
+                    entry = {**entry, "state": weights[entry["twin"]].detach().clone()}
+                _restore(entry, found.holders[entry["holder"]], place)
+            except (LookupError, AttributeError, TypeError, ValueError):
+                lost.append(name)
+            # A copy of the model that never moves on stays out of later checkpoints.
+            if "twin" not in entry:
+                self._restored.add(name)
+        return [f"{name} changed during training, and cannot be put back" for name in lost]
+
+    def moved_since(self, captured: Mapping[str, Any], only: Reach) -> list[str]:
+        """The networks that `only` has seen, and that are no longer as they were built."""
+        found = self._walk()
+        moved = (
+            found.outermost_module(place)
+            for name, place in found.places.items()
+            if found.is_weight_in(place, only) and name not in captured["changed"]
+            if tuple(_look(name, place)) != tuple(captured["looks"].get(name, ()))
+        )
+        return list(dict.fromkeys(moved))
 
     def differences(self, captured: Mapping[str, Any]) -> Differences:
         """How the objects were built otherwise than those that the checkpoint was taken from."""
@@ -121,8 +239,7 @@ class Attributes:
                 found.possible.append(f"{name} was {before.digest[1:]} and is {now.digest[1:]}")
             elif not now.is_reordered(before):
                 found.possible.append(f"{name} is not what it was")
-        for name in captured["iterators"]:
-            found.certain.append(f"{name} is an iterator, whose place cannot be saved")
+        found.certain.extend(unsavable(captured))
         for name in captured["unsaved"]:
             found.possible.append(f"{name} changed during training, and was not saved")
         return found
@@ -149,23 +266,31 @@ class Attributes:
         """The data first, so that a dataset counts as data even if the model can reach it."""
         keyed = [each for source in self._sources.values() for each in source.kept_generators]
         saved = self._recipe.saved_by_group() if isinstance(self._recipe, BringsGroup) else []
-        seen = by_id([*keyed, *saved, *self._recipe.modules()])
+        own = by_id([*self._recipe.modules(), *self._recipe.parameters()])
+        seen = {**by_id([*keyed, *saved]), **own}
         data = Reach(seen)
         for name, source in self._sources.items():
             data.walk(name, source)
-        for module in self._recipe.modules():
-            del seen[id(module)]
-        return [data, Reach(seen).walk("", self._recipe)]
+        for key in own:
+            del seen[key]
+        return [data, Reach(seen, set(own)).walk("", self._recipe)]
 
-    def _walk(self) -> tuple[dict[str, Place], dict[str, Any], list[str]]:
+    def _walk(self) -> "_Found":
         data, model = self._reaches()
         places = {
             name: place
             for name, place in {**data.places, **model.places}.items()
             if not (self._skips_flags and place.key in _FLAGS)
         }
-        on_data = [name for name in data.places if name in places]
-        return places, {**data.holders, **model.holders}, on_data
+        found = _Found(
+            places,
+            {**data.links, **model.links},
+            {**data.holders, **model.holders},
+            [name for name in data.places if name in places],
+            model.stored,
+        )
+        self._has_others = any(map(found.is_weight, places.values())) or bool(found.optimized())
+        return found
 
     def _has_changed(self, name: str, place: Place) -> bool:
         if name in self._restored or offers_state(place.value):
@@ -175,7 +300,8 @@ class Attributes:
     def _entry(self, name: str, place: Place) -> dict[str, Any]:
         built = self._as_built.get(name)
         entry = {"holder": place.holder, "key": place.key, "state": _state(name, place)}
-        entry["is_same_object"] = built is not None and built.value is place.value
+        is_same = built is not None and built.value is place.value
+        entry["is_same_object"] = is_same or place.key == "data"  # which gives a new view each time
         if generators.is_generator(place.value):
             device = str(getattr(place.value, "device", "cpu"))
             entry["generator"] = (type(place.value).__module__, device)
@@ -183,8 +309,20 @@ class Attributes:
         return entry
 
 
-def to_save(attributes: Attributes, rank: int) -> dict[str, Tensor]:
-    return {f"{_PREFIX}{rank}/{key}": tensor for key, tensor in pack(attributes.capture()).items()}
+def unsavable(captured: Mapping[str, Any]) -> list[str]:
+    """Why a run that goes on from this state will not be exact."""
+    return [
+        *(f"{name} is an iterator, whose place cannot be saved" for name in captured["iterators"]),
+        *(
+            f"{name} is a module that was made during training, and is no copy of another (build "
+            "it beforehand)"
+            for name in captured.get("lost", ())
+        ),
+    ]
+
+
+def to_save(captured: Mapping[str, Any], rank: int) -> dict[str, Tensor]:
+    return {f"{_PREFIX}{rank}/{key}": tensor for key, tensor in pack(captured).items()}
 
 
 def saved_attributes(
@@ -225,6 +363,9 @@ def _restore(entry: Mapping[str, Any], holder: Any, place: Place | None) -> None
             present = generators.new_generator(kind, state, device)
             assign(holder, entry["key"], present)
         generators.set_state(present, state)
+    elif isinstance(holder, tuple):  # if it is a new tuple, it came with its members
+        if not _refill(present, state) and digest_value(present) != digest_value(state):
+            raise TypeError
     elif not (entry["is_same_object"] and _refill(present, state)):
         assign(holder, entry["key"], state)
 
@@ -233,8 +374,12 @@ def _refill(present: Any, state: Any) -> bool:
     """Change the object itself if it can be, for others may hold it too."""
     if type(present) is not type(state):
         return False
+    if present is state:
+        return True
     if isinstance(present, Tensor | np.ndarray):
         if (present.shape, present.dtype) != (state.shape, state.dtype):
+            return False
+        if isinstance(present, Tensor) and present.device.type != state.device.type:
             return False
         present[...] = state
     elif isinstance(present, dict | set):

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from dalsegno.engine.contract.modules import changing_state
 from dalsegno.engine.exactness import own_code
-from dalsegno.engine.exactness.attributes import Differences, saved_attributes, to_save
+from dalsegno.engine.exactness.attributes import Differences, saved_attributes, to_save, unsavable
 from dalsegno.engine.exactness.probes import Probe, ProbeFile, digest_value, digest_weights
 from dalsegno.engine.parallel.cluster import Cluster
 from dalsegno.engine.prepare.continuity import other_environment
@@ -38,6 +38,7 @@ class ResumeChecks:
         self, prepared: Prepared, learner: Learner, cluster: Cluster, folder: RunFolder
     ) -> None:
         self._attributes = prepared.attributes
+        self._evidence = prepared.evidence
         self._record = prepared.record
         self._learner = learner
         self._config = prepared.recipe.config
@@ -50,6 +51,7 @@ class ResumeChecks:
         self._saved_step = 0
         self._batch: str | None = None
         self._has_warned_of_workers = False
+        self._named: set[str] = set()
 
     def resume(self, checkpoint: Checkpoint) -> None:
         """Restore what users' objects keep outside their `state_dict`, and look for changes."""
@@ -107,6 +109,7 @@ class ResumeChecks:
             "" if is_split else digest_weights(changing_state(self._learner.recipe).values()),
             self._cluster.size,
             self._config.data.workers,
+            self._attributes.weight_digests() if self._attributes else {},
         )
         if (expected := self._expected.pop(step, None)) is not None:
             self._compare(expected, probe)
@@ -122,8 +125,14 @@ class ResumeChecks:
         if self._attributes is None:
             return {}
         self._warn_of_stale_workers(self._attributes.changed_on_data())
-        captured: list[Any] = self._cluster.gather(to_save(self._attributes, self._cluster.rank))
-        merged = {name: tensor for share in captured for name, tensor in share.items()}
+        captured = self._attributes.capture()
+        if causes := [each for each in unsavable(captured) if each not in self._named]:
+            self._named.update(causes)
+            logger.warning("A restart of this run would not be exact: %s.", "; ".join(causes))
+        if self._evidence is not None:
+            captured["evidence"] = self._evidence()
+        shares: list[Any] = self._cluster.gather(to_save(captured, self._cluster.rank))
+        merged = {name: tensor for share in shares for name, tensor in share.items()}
         return merged if self._cluster.is_main else {}
 
     @property
@@ -135,8 +144,15 @@ class ResumeChecks:
         if restart is None or restart.differs_at is not None:
             return
         restart.compared += 1
-        if (expected.losses, expected.weights) != (probe.losses, probe.weights):
-            causes = list(dict.fromkeys([*restart.causes, *self._causes(expected, probe)]))
+        others = [
+            f"{name} has other values"
+            for name, digest in expected.others.items()
+            if probe.others.get(name) != digest
+        ]
+        is_same = (expected.losses, expected.weights) == (probe.losses, probe.weights)
+        if others or not is_same:
+            likely = self._suspects if is_same else self._causes(expected, probe)
+            causes = list(dict.fromkeys([*restart.causes, *likely, *others]))
             restart.exact, restart.differs_at = False, probe.step
             restart.causes = causes[:_MOST_CAUSES]
             logger.warning(

@@ -63,6 +63,15 @@ def describe_code(functions: Iterable[FunctionType]) -> CodeRecord:
     return CodeRecord(hashes=hashes, commit=_commit(next(iter(files)).parent) if files else None)
 
 
+def describe_functions(functions: Iterable[FunctionType]) -> dict[str, str]:
+    """By name, a short digest of their code. It holds within one version of Python."""
+    texts: dict[str, str] = {}
+    for function in functions:
+        name = function.__qualname__.rpartition("<locals>.")[2]
+        texts[name] = texts.get(name, "") + _code_text(function.__code__)
+    return {name: f"code {_digest(text)[:8]}" for name, text in texts.items()}
+
+
 def edits(before: CodeRecord | None, after: CodeRecord | None) -> list[str]:
     if before is None or after is None:
         return []

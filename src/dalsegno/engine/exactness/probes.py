@@ -28,6 +28,8 @@ class Probe(NamedTuple):
     weights: str
     processes: int
     workers: int
+    others: Mapping[str, str] = {}
+    """Of each network and optimizer that the user keeps beside the recipe's own."""
 
 
 class ProbeFile:

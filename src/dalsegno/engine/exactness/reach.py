@@ -11,6 +11,8 @@ from types import CellType, FunctionType, MethodType, ModuleType, SimpleNamespac
 from typing import Any
 
 from torch import Tensor, nn
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LRScheduler
 from torch.utils.data import Dataset
 
 from dalsegno.config.section import Section
@@ -21,11 +23,12 @@ from dalsegno.engine.save.plain_values import SCALARS, Encoder, NotPlain
 
 _MOST_VALUES = 50_000
 """In one plain value. A larger one is known by its length alone."""
-_MOST_MEMBERS = 1000
+MOST_MEMBERS = 1000
 """Of a container whose members are looked into, one by one."""
 _MOST_OBJECTS = 100_000
 _DEEPEST_IN_LIBRARIES = 6
-"""Libraries' objects are searched for generators, as an augmentation keeps, and users' objects."""
+"""Libraries' objects are searched for generators, networks, optimizers and users' objects."""
+_FOUND_IN_LIBRARIES = (nn.Module, nn.Parameter, Optimizer, LRScheduler)
 _VARIABLE = "&"
 """Marks the name of a global or a closure's variable, as opposed to that of its value."""
 _MODULE_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks")
@@ -54,7 +57,11 @@ class Reach:
 
     seen: dict[int, Any] = field(default_factory=dict)
     """By id: objects that are not looked into, or not again."""
+    stored: set[int] = field(default_factory=set)
+    """By id: the modules and parameters whose values a checkpoint has anyway."""
     places: dict[str, Place] = field(default_factory=dict)
+    links: dict[str, Place] = field(default_factory=dict)
+    """Every reference to an object, as opposed to a plain value."""
     holders: dict[str, Any] = field(default_factory=dict)
     functions: list[FunctionType] = field(default_factory=list)
 
@@ -67,11 +74,22 @@ class Reach:
             name, holder, library_depth = waiting.popleft()
             self.holders[name] = holder
             for key, inner_name, value in self._parts(name, holder):
+                place = Place(name, key, value, is_plain=True)
+                counts = not library_depth or _counts_in_library(value)
+                if counts and id(value) not in self.seen and is_plain(value):
+                    self.places[inner_name] = place
+                    continue
+                if not library_depth and key is not None:
+                    self.links[inner_name] = place
                 if id(value) in self.seen:
                     continue
-                counts = not library_depth or generators.is_generator(value) or _is_own(value)
-                if counts and self._note(inner_name, Place(name, key, value, is_plain=True)):
+                if counts and (generators.is_generator(value) or offers_state(value)):
+                    self.places[inner_name], self.seen[id(value)] = place, value
+                    if offers_state(value):  # what it offers may leave out a network that it holds
+                        waiting.append((inner_name, value, 1))
                     continue
+                if counts and _is_opaque_state(value):
+                    self.places[inner_name] = Place(name, key, value, is_plain=False)
                 if counts and _is_transparent(value):
                     self.seen[id(value)] = value
                     waiting.append((inner_name, value, 0))
@@ -81,21 +99,9 @@ class Reach:
                         waiting.append((inner_name, value, library_depth + 1))
         return self
 
-    def _note(self, name: str, place: Place) -> bool:
-        """Record the place if it holds state. Return whether that is all there is to it."""
-        value = place.value
-        if generators.is_generator(value):
-            self.seen[id(value)] = value
-        if generators.is_generator(value) or offers_state(value) or _is_plain(value):
-            self.places[name] = place
-            return True
-        if isinstance(value, (*_CONTAINERS, Iterator)) and not isinstance(value, io.IOBase):
-            self.places[name] = Place(place.holder, place.key, value, is_plain=False)
-        return False
-
     def _parts(self, name: str, holder: Any) -> Iterable[_Part]:
         if isinstance(holder, _CONTAINERS):
-            if len(holder) > _MOST_MEMBERS or isinstance(holder, set | frozenset):
+            if len(holder) > MOST_MEMBERS or isinstance(holder, set | frozenset):
                 return []
             items = holder.items() if isinstance(holder, dict) else enumerate(holder)
             return [(key, f"{name}[{key!r}]", each) for key, each in items if type(key) in SCALARS]
@@ -103,9 +109,11 @@ class Reach:
             return self._parts_of_function(name, holder)
         if isinstance(holder, CellType):
             return [("cell_contents", name[1:], each) for each in _contents(holder)]
-        if isinstance(holder, _Globals):
+        if isinstance(holder, GlobalVariable):
             return [(holder.name, name[1:], holder.namespace[holder.name])]
         parts = _attributes(holder)
+        if isinstance(holder, nn.Module | nn.Parameter) and id(holder) not in self.stored:
+            parts = {**parts, **_values_of(holder)}
         found: list[_Part] = [(key, f"{name}.{key}".lstrip("."), parts[key]) for key in parts]
         classes = holder.__bases__ if isinstance(holder, type) else type(holder).__mro__
         found += [(None, each.__qualname__, each) for each in classes if is_own(each.__module__)]
@@ -132,12 +140,12 @@ class Reach:
                     module = str(namespace.get("__name__")).replace("__mp_main__", "__main__")
                     variable = _VARIABLE + f"{module}.{each}".removeprefix("__main__.")
                     if variable not in self.holders:
-                        found.append((None, variable, _Globals(namespace, each)))
+                        found.append((None, variable, GlobalVariable(namespace, each)))
         return found
 
 
 @dataclass
-class _Globals:
+class GlobalVariable:
     """Stands for one global variable, as a cell does for a closure's."""
 
     namespace: dict[str, Any]
@@ -161,22 +169,36 @@ def offers_state(value: Any) -> bool:
 
 def assign(holder: Any, key: Any, value: Any) -> None:
     """Put a value in its place."""
-    if isinstance(holder, _Globals):
+    if isinstance(holder, GlobalVariable):
         holder.namespace[key] = value
     elif isinstance(holder, dict | list | deque):
         holder[key] = value
-    elif isinstance(holder, nn.Module | type):
+    elif isinstance(holder, nn.Module | Tensor | type):
         setattr(holder, key, value)
     else:
         object.__setattr__(holder, key, value)  # also into a frozen dataclass
 
 
-def _is_plain(value: Any) -> bool:
+def is_plain(value: Any) -> bool:
     try:
         Encoder(_MOST_VALUES).encode(value)
     except NotPlain:
         return False
     return True
+
+
+def slots_of(holder: Any) -> list[str]:
+    slots = [key for kind in type(holder).__mro__ for key in vars(kind).get("__slots__", ())]
+    return [key for key in slots if not key.startswith("__")] if _is_own(holder) else []
+
+
+def _counts_in_library(value: Any) -> bool:
+    is_state = isinstance(value, _FOUND_IN_LIBRARIES) or generators.is_generator(value)
+    return is_state or _is_own(value)
+
+
+def _is_opaque_state(value: Any) -> bool:
+    return isinstance(value, (*_CONTAINERS, Iterator)) and not isinstance(value, io.IOBase)
 
 
 def _is_transparent(value: Any) -> bool:
@@ -188,7 +210,7 @@ def _is_transparent(value: Any) -> bool:
         Source,
         SimpleNamespace,
         argparse.Namespace,
-        _Globals,
+        GlobalVariable,
     )
     callables = (FunctionType, MethodType, CellType, functools.partial, staticmethod, classmethod)
     return isinstance(value, (*_CONTAINERS, *kinds, *callables, property)) or _is_own(value)
@@ -212,7 +234,9 @@ def _attributes(holder: Any) -> Mapping[str, Any]:
     if isinstance(holder, nn.Module):
         return _attributes_of_module(holder)
     if isinstance(holder, Tensor):
-        return {"requires_grad": holder.requires_grad}
+        gradient = holder.grad if holder.is_leaf else None
+        kept = {} if gradient is None else {"grad": gradient}  # by a backward pass of the user's
+        return {"requires_grad": holder.requires_grad, **kept}
     if isinstance(holder, MethodType):
         return {"__self__": holder.__self__, "__func__": holder.__func__}
     if isinstance(holder, staticmethod | classmethod):
@@ -230,14 +254,18 @@ def _attributes(holder: Any) -> Mapping[str, Any]:
             for key, value in members.items()
             if not key.startswith(("__", "_abc_")) or isinstance(value, FunctionType)
         }
-    slots = [key for kind in type(holder).__mro__ for key in vars(kind).get("__slots__", ())]
-    own_slots = slots if is_own(type(holder).__module__) else []
-    slotted = {key: getattr(holder, key) for key in own_slots if hasattr(holder, key)}
+    slotted = {key: getattr(holder, key) for key in slots_of(holder) if hasattr(holder, key)}
     return {**slotted, **(vars(holder) if type(holder).__dictoffset__ else {})}
 
 
+def _values_of(holder: nn.Module | nn.Parameter) -> Mapping[str, Any]:
+    if isinstance(holder, nn.Module):
+        return holder._buffers
+    return {} if nn.parameter.is_lazy(holder) else {"data": holder.data, "grad": holder.grad}
+
+
 def _attributes_of_module(module: nn.Module) -> dict[str, Any]:
-    """Apart from the values of its parameters and lasting buffers, which a checkpoint has."""
+    """Apart from the values of its parameters and lasting buffers."""
     parts: dict[str, Any] = {**module._modules, **module._parameters}
     parts.update({key: module._buffers.get(key) for key in module._non_persistent_buffers_set})
     parts.update({key: each for key, each in vars(module).items() if key not in _MODULE_INTERNALS})

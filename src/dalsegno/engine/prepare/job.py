@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from dalsegno import catalog
 from dalsegno.config import keys
@@ -24,12 +24,16 @@ from dalsegno.engine.building import config_class, find_recipe
 from dalsegno.engine.contract.recipe import Recipe
 from dalsegno.engine.load.loading import stored_config
 from dalsegno.engine.mirror.fetching import find_run
+from dalsegno.engine.mirror.remote import another_run
 from dalsegno.errors import InputError, suggest
 from dalsegno.runs.checkpoint import Checkpoint, is_checkpoint
 from dalsegno.runs.folder import RunFolder
 from dalsegno.runs.lock import require_unclaimed
 from dalsegno.runs.migrate import migrate_config
 from dalsegno.runs.record import RunRecord
+
+if TYPE_CHECKING:
+    from dalsegno.engine.prepare.preparation import Examine
 
 Target = str | os.PathLike[str] | Mapping[str, Any] | type[Recipe]
 """A preset's name, a config file, the content of one, or a recipe's class."""
@@ -63,6 +67,9 @@ class Job:
     """More work follows, so a signal that comes too late to stop this run must still be raised."""
     pause_at_validation: bool = False
     """Return after the next validation, so that a sweep can judge the run."""
+    fresh: bool = False
+    """Set the run in `out` aside once the new one is ready to start."""
+    examine: "Examine | None" = None
 
 
 def resolve_job(
@@ -75,6 +82,7 @@ def resolve_job(
     from_model: Path | None = None,
     branch: Path | None = None,
     amend: bool = False,
+    fresh: bool = False,
     trust_code: bool = False,
     sibling: RunRecord | None = None,
 ) -> Job:
@@ -85,7 +93,7 @@ def resolve_job(
     if not folder.is_run():
         require_unclaimed(out, "run")
     previous = stored = None
-    if folder.is_run():
+    if folder.is_run() and not fresh:
         previous = folder.read_record()
         # Users may edit config.yaml; what they change is judged like any other change.
         if target is None and folder.config_file.exists():
@@ -97,6 +105,8 @@ def resolve_job(
                 (origin, None) if previous.origin.kind == "from" else (None, origin)
             )
     elif (url := _mirror_url(target, overrides)) and (mirrored := find_run(url)):
+        if fresh:
+            raise another_run(url)
         previous = mirrored.record
     elif branch is not None:
         previous = _branch_record(branch)
@@ -119,7 +129,7 @@ def resolve_job(
     has_started = previous is not None and (previous.started or folder.checkpoint_steps())
     if branch is None and not has_started:
         from_model = from_model or settings.default_origin
-    return Job(settings, out, from_model, branch, amend, trust_code)
+    return Job(settings, out, from_model, branch, amend, trust_code, fresh=fresh)
 
 
 def resolve_settings(

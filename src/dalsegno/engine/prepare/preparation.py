@@ -2,6 +2,7 @@
 
 import logging
 import uuid
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -45,6 +46,8 @@ class Prepared:
     record: RunRecord
     attributes: Attributes | None = None
     """Of a user's own recipe. The built-in ones keep all their state in their `state_dict`."""
+    evidence: Callable[[], Any] | None = None
+    """Gives a plain value for each checkpoint, which `Job.examine` can hold a later start to."""
 
     def problems(self) -> Problems:
         """The files that were left out of any split."""
@@ -53,6 +56,13 @@ class Prepared:
             for problem in source.problems:
                 problems.add(problem)
         return problems
+
+
+Examine = Callable[[Prepared, Cluster, RunRecord | None, Checkpoint | None], run_changes.Changes]
+"""Tries a user's live objects before anything is written, given the run that they are to continue.
+
+It raises to refuse them, or returns how they amend the run.
+"""
 
 
 def assemble(

@@ -1,7 +1,7 @@
 """Finds where a job starts: afresh, from its folder's newest checkpoint, or as a branch."""
 
 import logging
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 from dalsegno.engine.environment import torch_settings
 from dalsegno.engine.mirror.mirror import Mirror
@@ -13,7 +13,7 @@ from dalsegno.engine.prepare.preparation import Prepared
 from dalsegno.engine.save.model_folder import verify_model
 from dalsegno.errors import InputError
 from dalsegno.runs import changes as run_changes
-from dalsegno.runs.checkpoint import Checkpoint
+from dalsegno.runs.checkpoint import Checkpoint, DamagedCheckpoint
 from dalsegno.runs.folder import RunFolder
 from dalsegno.runs.lock import locked
 from dalsegno.runs.record import RunRecord
@@ -36,7 +36,7 @@ class Starter:
 
     def prepare(self) -> tuple[Prepared, Checkpoint | None] | None:
         """None means that the run is finished and that the job asks for nothing more."""
-        previous = self._cluster.on_main(self._open_existing_run)
+        previous = None if self._job.fresh else self._cluster.on_main(self._open_existing_run)
         previous = self._mirror.fetch(previous, lock=self._lock_new_folder)
         if previous is not None:
             with self._mirror.undoing_fetch_if_refused():
@@ -45,6 +45,8 @@ class Starter:
             return self._branch(Checkpoint.open(self._job.branch))
         sizes = self._settle_arithmetic(None)[:2]
         prepared = preparation.prepare_new(self._job, self._cluster, *sizes)
+        if self._job.examine is not None:
+            self._job.examine(prepared, self._cluster, None, None)
         prepared.record.arithmetic_version = ARITHMETIC_VERSION
         return prepared, None
 
@@ -56,6 +58,8 @@ class Starter:
 
     def _lock_new_folder(self) -> None:
         if not self._is_locked:
+            if self._job.fresh and self._folder.is_run():
+                logger.warning("The run that was here is now in %s.", self._folder.set_aside())
             self._lock()
             if self._folder.is_run():
                 raise InputError(
@@ -123,6 +127,12 @@ class Starter:
         record = self._prepare_from(previous, step, amend=self._job.amend).record
         return record.amendments == previous.amendments
 
+    def _checkpoint_if_whole(self, step: int) -> Checkpoint | None:
+        """A finished run needs none, so its checkpoints may be gone."""
+        with suppress(DamagedCheckpoint):
+            return Checkpoint.open(self._folder.checkpoint_path(step))
+        return None
+
     def _branch(self, checkpoint: Checkpoint) -> tuple[Prepared, Checkpoint]:
         parent = checkpoint.state.record
         prepared = self._prepare_from(parent, checkpoint.step, amend=True, keep_id=False)
@@ -142,6 +152,9 @@ class Starter:
         prepared = preparation.assemble(
             self._job.settings, previous.facts, self._cluster, micro_batch_size, threads
         )
+        if self._job.examine is not None:
+            checkpoint = self._cluster.on_main(lambda: self._checkpoint_if_whole(step))
+            changes.update(self._job.examine(prepared, self._cluster, previous, checkpoint))
         preparation.carry_over(self._job, prepared, previous, step, changes, amend=amend)
         prepared.record.arithmetic_version = previous.arithmetic_version
         if keep_id:

@@ -15,7 +15,7 @@ def model_card(model: Model, kind: str) -> str:
     provenance = model.provenance
     is_users_own = ":" in kind
     tags = ["dalsegno"] if is_users_own else ["dalsegno", *kind.split("/")]
-    parameters = sum(parameter.numel() for parameter in model.parameters())
+    parameters = model.count_parameters()
     load = f'dalsegno.load("MODEL"{", trust_code=True" if is_users_own else ""})'
     parts = [
         f"---\nlibrary_name: dalsegno\ntags: {json.dumps(tags)}\n---",
