@@ -182,19 +182,15 @@ def test_a_playlist_is_not_followed(tmp_path, monkeypatch, playlist):
         inspect_audio(tmp_path / "list.mp3")
 
 
-def test_channels_are_picked_and_a_mix_that_cancels_is_reported(tmp_path, caplog, monkeypatch):
-    monkeypatch.setattr(files._Mono, "has_warned", False)
+def test_channels_are_picked_and_a_mix_that_cancels_gives_way_to_the_first(tmp_path):
     left, path = sweep(8000, 1), tmp_path / "talk.wav"
     soundfile.write(path, np.stack([left, left[::-1]], axis=1), 8000, "FLOAT")
-    assert inspect_audio(path).warning is None
+    np.testing.assert_array_equal(read_audio(path, 8000), (left + left[::-1]) / 2)
     soundfile.write(path, np.stack([left, -0.9 * left], axis=1), 8000, "FLOAT")
-    assert "`channel`" in inspect_audio(path).warning
-    assert inspect_audio(path, channel=1).warning is None
     np.testing.assert_array_equal(read_audio(path, 8000, channel=0), left)
     np.testing.assert_array_equal(read_crop(path, 8000, 7, 9, channel=1), -0.9 * left[7:16])
-    assert not caplog.text
-    read_audio(path, 8000)
-    assert "talk.wav: its channels cancel" in caplog.text
+    np.testing.assert_array_equal(read_audio(path, 8000), left)
+    np.testing.assert_array_equal(read_crop(path, 8000, 700, 90), left[700:790])
     with pytest.raises(InputError, match="no channel 2"):
         read_audio(path, 8000, channel=2)
 
@@ -244,7 +240,8 @@ def test_sound_that_is_left_unread_is_reported():
     middle = len(opus) // 2
     damaged = opus[:middle] + bytes(2000) + opus[middle + 2000 :]
     assert "1.0 s of its sound" in inspect_audio(io.BytesIO(damaged)).warning
-    for content in (recorded("mp4", "aac").getvalue(), by_libsndfile(sweep(8000, 1), 8000, "AIFF")):
+    others = [by_libsndfile(sweep(8000, 1), 8000, each) for each in ("AIFF", "AU", "CAF")]
+    for content in (recorded("mp4", "aac").getvalue(), *others):
         assert inspect_audio(io.BytesIO(content)).warning is None
         with pytest.raises(InputError, match="joined end to end"):
             inspect_audio(io.BytesIO(2 * content))

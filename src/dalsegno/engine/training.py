@@ -134,7 +134,7 @@ class _Training:
             progress = preparation.continued_progress(checkpoint, record)
         elif self._config.train.take_over:
             progress = takeover.inherit_progress(record, recipe)
-        learner = Learner(recipe, cluster, record.timeline, record.arithmetic_version)
+        learner = Learner(recipe, cluster, record.timeline)
         if checkpoint is not None:
             learner.load_training_state(checkpoint)
         elif self._config.train.take_over:

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from dalsegno.engine.parallel.cluster import Cluster, PeerLost
 from dalsegno.errors import InputError
 
-# Changing one of these changes rounding, and needs a new `RunRecord.arithmetic_version`.
+# Changing one of these changes rounding.
 _WANTED_BUCKETS = 8
 _FEWEST_ELEMENTS = 1 << 17
 _MOST_ELEMENTS = 6 << 20

@@ -25,10 +25,9 @@ class Sharded(SplitStrategy):
         for module in [*frozen_networks(recipe).values(), *editors]:
             whole.update(module.parameters())
         # cuDNN moves an RNN's weights into a buffer of its own, which FSDP would never refill.
-        if self.arithmetic_version > 1 or self.cluster.device.type == "cuda":
-            for module in recipe.modules():
-                if isinstance(module, nn.RNNBase):
-                    whole.update(module.parameters())
+        for module in recipe.modules():
+            if isinstance(module, nn.RNNBase):
+                whole.update(module.parameters())
         policies = {**self._policies(whole), recipe: MixedPrecisionPolicy()}
         mesh = init_device_mesh(self.cluster.device.type, (self.cluster.size,))
         for module, policy in policies.items():
@@ -48,7 +47,7 @@ class Sharded(SplitStrategy):
         """
         half = HALF_TYPES.get(self.cluster.precision)
         policies = dict.fromkeys(self.recipe.blocks(), MixedPrecisionPolicy())
-        if half is None or self.arithmetic_version == 1:
+        if half is None:
             return policies
         for block in policies:
             owners = (each for each in block.modules() if type(each) not in _CAST_BY_AUTOCAST)

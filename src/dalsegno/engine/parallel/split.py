@@ -22,10 +22,10 @@ class SplitStrategy(Strategy):
     is_split = True
     can_keep_graphs = False
 
-    def __init__(self, recipe: Recipe, cluster: Cluster, arithmetic_version: int) -> None:
+    def __init__(self, recipe: Recipe, cluster: Cluster) -> None:
         shared = {id(network): network for network in frozen_networks(recipe).values()}
         self._twin = copy.deepcopy(recipe, shared).eval()
-        super().__init__(recipe, cluster, arithmetic_version)
+        super().__init__(recipe, cluster)
 
     def whole_tensor(self, name: str, tensor: Tensor, destination: Tensor) -> None:
         """Assemble a parameter or buffer from all processes."""

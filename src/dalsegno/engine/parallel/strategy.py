@@ -19,9 +19,6 @@ from dalsegno.engine.steps.blocks import prepare_blocks
 from dalsegno.engine.steps.passes import PhasePass
 
 ARITHMETIC_VERSION = 2
-"""Of new runs. Version 1 sums gradients after the backward pass, and FSDP shards all it can, in
-fp32. The two round differently, so a run keeps its own."""
-
 _BUCKET_ELEMENTS = 1 << 24
 
 
@@ -31,10 +28,9 @@ class Strategy:
     can_keep_graphs = True
     """Whether a forward pass of one phase can be differentiated in a later one."""
 
-    def __init__(self, recipe: Recipe, cluster: Cluster, arithmetic_version: int) -> None:
+    def __init__(self, recipe: Recipe, cluster: Cluster) -> None:
         self.recipe = recipe
         self.cluster = cluster
-        self.arithmetic_version = arithmetic_version
         self.table = SlotTable(cluster)
         self._sums: dict[str, OverlappedSum] = {}
         prepare_blocks(recipe)
@@ -61,7 +57,7 @@ class Strategy:
         if last.slot is None:  # it ran only so that its side effects match the other processes'
             objective = objective.detach()
         summed = trainable(parameters)
-        if self.cluster.size == 1 or self.arithmetic_version == 1 or not summed:
+        if self.cluster.size == 1 or not summed:
             differentiate(objective, summed)
             self._sum_gradients(summed)
         else:

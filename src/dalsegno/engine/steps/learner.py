@@ -28,7 +28,6 @@ from dalsegno.engine.optim.unstepped import note_gradients, warn_of_groups_witho
 from dalsegno.engine.parallel.choice import choose_strategy
 from dalsegno.engine.parallel.cluster import Cluster
 from dalsegno.engine.parallel.observations import ObservationExchange
-from dalsegno.engine.parallel.strategy import ARITHMETIC_VERSION
 from dalsegno.engine.randomness import seed_globals
 from dalsegno.engine.steps.passes import PhasePass, StepPasses
 from dalsegno.engine.steps.stream import MicroBatch
@@ -47,13 +46,7 @@ class StepReport:
 
 
 class Learner:
-    def __init__(
-        self,
-        recipe: Recipe,
-        cluster: Cluster,
-        timeline: Timeline,
-        arithmetic_version: int = ARITHMETIC_VERSION,
-    ) -> None:
+    def __init__(self, recipe: Recipe, cluster: Cluster, timeline: Timeline) -> None:
         self.recipe = recipe
         self._cluster = cluster
         self._timeline = timeline
@@ -63,7 +56,7 @@ class Learner:
         scales = {group: rate_scales(recipe, group) for group in names_by_group}
         self._freezing = Freezing(recipe, timeline)
         self._freezing.apply(0)
-        self.strategy = choose_strategy(recipe, cluster, arithmetic_version)
+        self.strategy = choose_strategy(recipe, cluster)
         self._observations = ObservationExchange(cluster)
 
         # Looked up again, because sharding replaces the parameters.

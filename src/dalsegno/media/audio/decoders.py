@@ -241,19 +241,26 @@ class _JoinedOggs:
 
 
 def _refuse_joined_containers(file: BinaryIO, name: str) -> None:
-    """Both libraries would read only the first of several MP4 or AIFF files joined with `cat`."""
+    """Both libraries would read only the first of several files of these kinds, joined by `cat`."""
     file.seek(0)
-    start = file.read(8)
-    is_mp4 = start[4:] == b"ftyp"
-    if not is_mp4 and start[:4] != b"FORM":
+    header = file.read(12)
+    kind = b"ftyp" if header[4:8] == b"ftyp" else header[:4]
+    if kind not in (b"ftyp", b"FORM", b".snd", b"caff"):
         return
-    header = start
+    position = 0
     for _ in range(_MOST_CHUNKS_BEFORE_DATA):
-        step = int.from_bytes(header[:4]) - 8 if is_mp4 else int.from_bytes(header[4:])
-        file.seek(max(step, 0), os.SEEK_CUR)
-        if step < 0 or len(header := file.read(8)) < 8:
+        length = {
+            b"ftyp": int.from_bytes(header[:4]),
+            b"FORM": 8 + int.from_bytes(header[4:8]),
+            b".snd": int.from_bytes(header[4:8]) + int.from_bytes(header[8:]),
+            b"caff": 12 + int.from_bytes(header[4:], signed=True) if position else 8,
+        }[kind]
+        if not 8 <= length < 2**48:
             return
-        if header[4:] == b"ftyp" or header[:4] == b"FORM":
+        file.seek(position := position + length)
+        if len(header := file.read(12)) < 12:
+            return
+        if kind in (header[:4], header[4:8]):
             raise undecodable(name, _JOINED)
 
 

@@ -4,7 +4,6 @@ Where a function takes `channel`, it counts from 0, and None mixes all channels.
 """
 
 import io
-import logging
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,8 +19,6 @@ from dalsegno.media.audio.decoders import Decoder, open_audio
 from dalsegno.media.audio.ffmpeg import REMEDY
 from dalsegno.media.opening import Readable, name_of
 from dalsegno.storage import write_atomically
-
-logger = logging.getLogger(__name__)
 
 AUDIO_SUFFIXES = (
     *(".wav", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".m4a", ".aif", ".aiff", ".sph"),
@@ -40,10 +37,6 @@ _HIGHEST_PEAK = 16
 _PADDING_SECONDS = 0.5
 # Unrelated channels add up to the sum of their energies, and like ones to more.
 _CANCELLED_SHARE = 0.1
-_CANCELLED = (
-    "its channels cancel when they are mixed to mono. Pick one: name the file in a list with a "
-    "`channel` column, counting from 0."
-)
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,7 +61,7 @@ def inspect_audio(source: Readable, *, channel: int | None = None) -> AudioInfo:
     with open_audio(source) as decoder:
         mono = _Mono(decoder, name_of(source), channel)
         frames = sum(len(block) for block in mono.blocks())
-        warning = _CANCELLED if mono.cancels else None
+        warning = None
         if decoder.tracks > 1:
             warning = f"it has {decoder.tracks} sound tracks, and only the first is read."
         elif (lost := (decoder.stated_frames() - frames) / decoder.rate) > _PADDING_SECONDS:
@@ -143,8 +136,6 @@ def write_audio(path: Path, waveform: np.ndarray, rate: int) -> None:
 class _Mono:
     """One channel of a decoder, or the mix of all. It refuses samples that cannot be sound."""
 
-    has_warned = False
-
     def __init__(self, decoder: Decoder, name: str, channel: int | None) -> None:
         if channel is not None and not 0 <= channel < decoder.channels:
             raise InputError(
@@ -154,11 +145,6 @@ class _Mono:
             )
         self.decoder, self._name = decoder, name
         self._channel = 0 if decoder.channels == 1 else channel
-        self._energy_apart = self._energy_added = 0.0
-
-    @property
-    def cancels(self) -> bool:
-        return self._energy_added < _CANCELLED_SHARE * self._energy_apart
 
     def seek(self, frame: int) -> None:
         for position in range(self.decoder.seek(frame), frame, _BLOCK_FRAMES):
@@ -189,16 +175,12 @@ class _Mono:
         if self.decoder.weights is not None:
             return (block * self.decoder.weights).sum(axis=1)
         mix = block.mean(axis=1)
-        self._energy_apart += float(np.square(block).sum())
-        self._energy_added += float(np.square(mix).sum()) * self.decoder.channels**2
-        return mix
+        added = np.square(mix).sum() * self.decoder.channels**2
+        # As where a cable was wired the wrong way round. The mix would be all but silent.
+        return block[:, 0] if added < _CANCELLED_SHARE * np.square(block).sum() else mix
 
 
 @contextmanager
 def _open_mono(source: Readable, channel: int | None) -> Iterator[_Mono]:
     with open_audio(source) as decoder:
-        mono = _Mono(decoder, name_of(source), channel)
-        yield mono
-    if mono.cancels and not _Mono.has_warned:  # once, or training would say it at every step
-        _Mono.has_warned = True
-        logger.warning("%s: %s", name_of(source), _CANCELLED)
+        yield _Mono(decoder, name_of(source), channel)
