@@ -9,13 +9,13 @@ import numpy as np
 import pytest
 
 from dalsegno import InputError
-from dalsegno.data import mapped
+from dalsegno.data import mapped, opening
 from dalsegno.data.audio import AUDIO, Recording
-from dalsegno.data.index import manifest_cache, splitting
+from dalsegno.data.index import manifest_cache
 from dalsegno.data.readers import delimited
 from dalsegno.data.stores import DataUnavailable
-from dalsegno.storage import digest_json
 from tests.data.building import RATE, make, noise, opened, splits, stems, write
+from tests.shards import write_tar
 
 NAMES = " ".join(f"s{number % 7}/{number}.wav" for number in range(30))
 
@@ -67,7 +67,6 @@ def test_a_corpus_is_the_same_in_small_batches_on_disk(listed, monkeypatch, lazy
     monkeypatch.setattr(delimited, "BATCH_ROWS", 4)
     monkeypatch.setattr(mapped, "_MOST_BYTES_IN_MEMORY", 0)
     assert contents() == whole
-    assert lazy or whole[1] == digest_json([[item.speaker, item.digest] for item in whole[0]])
 
 
 @pytest.mark.parametrize(
@@ -84,7 +83,7 @@ def test_a_large_corpus_is_not_read_again_until_it_changes(listed, monkeypatch, 
     monkeypatch.setattr(manifest_cache, "FEWEST_ROWS", 1)
     first = opened(listed.parent)
     with monkeypatch.context() as patch:
-        patch.delattr(splitting, "read_place")
+        patch.delattr(opening, "read_place")
         assert list(opened(listed.parent)) == list(first)
     later()
     change(listed.parent)
@@ -121,6 +120,27 @@ def test_a_file_that_changes_or_vanishes_is_never_just_a_bad_item(listed, lazy, 
     write(file, noise("other")) if how == "changed" else file.unlink()
     with pytest.raises(DataUnavailable, match=rf"0\.wav: it has {how}"):
         Recording(item).read(RATE)
+
+
+@pytest.mark.parametrize("form", ["surveyed", "lazy", "tar"])
+def test_a_new_mode_or_hard_link_is_no_change(tmp_path, form):
+    file = make(tmp_path, "a.wav") / "a.wav"
+    file = write_tar(tmp_path / "0.tar", {"a.wav": noise("a")}) if form == "tar" else file
+    (item,) = opened(file, lazy=form == "lazy")
+    for change in (lambda: file.chmod(0o400), lambda: os.link(file, tmp_path / "backup")):
+        later()
+        change()
+        item.require_unchanged()
+        assert len(Recording(item).read(RATE)) == 800
+
+
+def test_an_edit_that_keeps_the_size_and_the_time_is_a_change(tmp_path):
+    (item,) = opened(make(tmp_path, "a.wav"))
+    before = (tmp_path / "a.wav").stat()
+    later()
+    os.utime(write(tmp_path / "a.wav", noise("b")), ns=(before.st_atime_ns, before.st_mtime_ns))
+    with pytest.raises(DataUnavailable, match="has changed"):
+        item.require_unchanged()
 
 
 def test_a_file_that_a_lazy_list_never_had_is_a_bad_item(listed):

@@ -1,5 +1,6 @@
 """Every family keeps the data layer's promises."""
 
+import csv
 import shutil
 
 import pytest
@@ -33,13 +34,43 @@ def items_under(folder):
     return [path for path in sorted(folder.rglob("*")) if path.suffix in suffixes]
 
 
+def halves(folder, *targets):
+    """Two corpora that share no file. Each item keeps its sidecars."""
+    for number, item in enumerate(items_under(folder)):
+        for path in item.parent.glob(f"{item.stem}.*"):
+            target = targets[number % 2] / path.relative_to(folder)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            path.rename(target)
+
+
 @pytest.mark.parametrize("preset", ONE_OF_EACH)
 def test_a_mix_is_scored_for_each_corpus(tmp_path, preset):
-    shutil.copytree(dalsegno.sample_data(preset, out=tmp_path / "a"), tmp_path / "b")
+    halves(dalsegno.sample_data(preset, out=tmp_path / "all"), tmp_path / "a", tmp_path / "b")
     mix = [{"path": tmp_path / "a", "weight": 3}, {"path": tmp_path / "b"}]
     metrics = train(preset, tmp_path / "run", {"data.mix": mix})["metrics"]
     low, high = sorted([metrics["a/loss"], metrics["b/loss"]])
-    assert low - 1e-4 <= metrics["loss"] <= high + 1e-4
+    assert low < metrics["loss"] < high
+
+
+def manifest_of(preset, path, keys):
+    assert dalsegno.check(preset, size="tiny", overrides=keys, manifest=path)["ready"]
+    return list(csv.DictReader(path.read_text().splitlines()))
+
+
+@pytest.mark.parametrize(
+    "preset", [*ONE_OF_EACH, "speech/ctc", "speech/classify", "diarization/embedding"]
+)
+def test_the_manifest_has_no_copy_of_a_held_out_file_and_reads_back(tmp_path, preset):
+    data = dalsegno.sample_data(preset, out=tmp_path / "data")
+    rows = manifest_of(preset, tmp_path / "first.csv", {"data.path": data})
+    assert {row["split"] for row in rows} >= {"train", "val"}
+    again = manifest_of(preset, tmp_path / "again.csv", {"data.path": tmp_path / "first.csv"})
+    assert sorted(map(str, again)) == sorted(map(str, rows))
+
+    held, trained = (next(r["path"] for r in rows if r["split"] == s) for s in ("val", "train"))
+    shutil.copy(held, trained)
+    after = manifest_of(preset, tmp_path / "after.csv", {"data.path": data})
+    assert {row["path"] for row in after} == {row["path"] for row in rows} - {trained}
 
 
 @pytest.mark.parametrize("preset", ONE_OF_EACH)

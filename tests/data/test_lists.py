@@ -9,11 +9,11 @@ import soundfile
 from hypothesis import given
 from hypothesis import strategies as st
 
+from dalsegno.data import layouts
 from dalsegno.data.audio import Recording, find_recordings
 from dalsegno.data.columns import CAPTION_COLUMNS, TRANSCRIPT_COLUMNS
 from dalsegno.errors import InputError
 from dalsegno.media.problems import Problems
-from dalsegno.storage import digest_file, digest_json
 from tests.data.building import PICTURES, make, opened, write
 
 RATE = 16_000
@@ -81,6 +81,44 @@ def test_a_lists_paths_start_at_the_audio_root(folder, lazy):
     assert read(table, audio_root=folder / "far", lazy=lazy)[0].path == folder / "far/ann/a.wav"
     with pytest.raises(InputError, match=r"(?s)line 2: .*data\.audio_root"):
         read(table, audio_root=folder / "near", lazy=lazy)
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+@pytest.mark.parametrize("here", ["elsewhere", "data"])
+def test_all_the_paths_of_a_list_have_one_root(tmp_path, monkeypatch, here, lazy):
+    make(tmp_path / "data", "clips/a.wav clips/b.wav", {"train.tsv": "path\na.wav\nb.wav"})
+    monkeypatch.chdir(make(tmp_path / here, "a.wav"))
+    for place in (tmp_path / "data", tmp_path / "data/train.tsv"):
+        files = [item.blob.file for item in opened(place, lazy=lazy)]
+        assert files == [f"{tmp_path}/data/clips/{name}.wav" for name in "ab"]
+
+
+@pytest.mark.parametrize(
+    "lists",
+    [
+        {"a.csv": "clip,txt,text,t_a,t_b,start\na.wav,right,wrong,1,2,0"},
+        {"a.jsonl": [{"clip": "a.wav", "txt": "right", "text": "wrong", "t_a": 1, "t_b": 2}]},
+    ],
+)
+def test_a_key_says_what_columns_mean(tmp_path, lists):
+    columns = {"path": "clip", "transcript": "txt", "start": "t_a", "end": "t_b"}
+    (item,) = opened(make(tmp_path, "a.wav", lists, seconds=3), columns=columns)
+    assert (item.label(*TRANSCRIPT_COLUMNS), item.start, item.end) == ("right", 1, 2)
+
+
+def test_a_new_layout_is_one_module_and_its_name(tmp_path, monkeypatch):
+    source = """
+FILE_NAMES = ("arrows.txt",)
+def matches(listing):
+    return " -> " in listing.head[0]
+def read(listing):
+    return listing.by_line(lambda text: dict(zip(("text", "path"), text.split(" -> "))), "a -> b")
+"""
+    monkeypatch.setattr(layouts, "__path__", [*layouts.__path__, str(tmp_path)])
+    monkeypatch.setattr(layouts, "NAMES", ("arrows", *layouts.NAMES))
+    write(tmp_path / "arrows.py", source)
+    (item,) = opened(make(tmp_path / "data", "a.wav b.wav", {"arrows.txt": "hello -> b.wav"}))
+    assert (item.name, item.label("text")) == ("b.wav", "hello")
 
 
 def test_a_parquet_file_may_be_a_list(folder):
@@ -223,6 +261,8 @@ PARTS = [
     table("path,onset,offset", "0.5,1.25", "1.5,2"),
     table("wav,start,stop", "8000,20000", "24000,32000"),
     table("path,start_sample,end_sample", "8000,20000", "24000,32000"),
+    table("path,start_sample,num_samples", "8000,12000", "24000,8000"),
+    table("path,frame_offset,num_frames", "8000,12000", "24000,8000"),
 ]
 
 
@@ -237,7 +277,6 @@ def test_a_segment_is_a_recording_of_its_own(folder, make, lazy):
     assert (first.speaker, first.item.label("text"), first.info.seconds) == ("ann", "one two", 0.75)
     assert first.name != second.name
     assert first.digest != second.digest
-    assert lazy or first.digest == digest_json([digest_file(first.path), 8000, 20_000])
 
 
 def stereo_cut(channel):
@@ -272,15 +311,16 @@ def test_times_are_honoured_however_they_are_called(tmp_path, header, cells):
     assert [(item.start, item.end) for item in opened(tmp_path)] == [(1, 2)]
 
 
-def test_columns_that_cannot_be_honoured_are_not_ignored_in_silence(tmp_path, caplog):
+def test_columns_that_cannot_be_honoured_are_not_ignored_in_silence(tmp_path):
     lists = {
         "times.csv": "path,start_min,end_min,from,to\na.wav,0,1,ann,bo",
         "channel.csv": "path,channel\na.wav,ch1",
         "piped.txt": "a.wav|0.0|0.5",
     }
     make(tmp_path, "a.wav", lists)
-    assert opened(tmp_path / "times.csv")[0].start is None
-    assert "start_min and end_min are not read as times" in caplog.text
+    with pytest.raises(InputError, match=r"(?s)start_min and end_min.*data\.columns"):
+        opened(tmp_path / "times.csv")
+    assert opened(tmp_path / "times.csv", columns={"start": None})[0].start is None
     with pytest.raises(InputError, match="line 2: the channel is 'ch1'"):
         opened(tmp_path / "channel.csv")
     with pytest.raises(InputError, match="3 columns and no header"):

@@ -41,8 +41,10 @@ def test_data_smaller_than_a_batch_is_repeated_in_new_orders():
     assert batch[:10] != batch[10:]
 
 
-def test_batches_of_like_lengths_keep_each_example_in_its_place():
+@pytest.mark.parametrize(("lanes", "spread"), [(1, 0.1), (8, 0.45)])
+def test_batches_of_like_lengths_keep_each_example_in_its_lane(lanes, spread):
     plain = np.array(ComputedPlan(Permutation(4000, 0), 4000, 8))
-    alike = np.array(ComputedPlan(Permutation(4000, 0), 4000, 8, lambda examples: examples))
-    assert np.array_equal(np.sort(plain, axis=0), np.sort(alike, axis=0))
-    assert np.ptp(alike, axis=1).mean() < 0.45 * np.ptp(plain, axis=1).mean()
+    alike = np.array(ComputedPlan(Permutation(4000, 0), 4000, 8, lambda each: each, lanes=lanes))
+    for ours, theirs in zip(np.hsplit(alike, lanes), np.hsplit(plain, lanes), strict=True):
+        assert sorted(ours.flat) == sorted(theirs.flat)
+    assert np.ptp(alike, axis=1).mean() < spread * np.ptp(plain, axis=1).mean()

@@ -81,12 +81,10 @@ def test_each_process_needs_its_own_share_of_the_pieces(one_speaker_each, proces
     assert sum(len(np.unique(share)) for share in shares) < 1.01 * len(pieces.counts)
 
 
-def test_the_order_depends_on_the_packing_and_not_on_the_place_or_the_cache(monkeypatch, caplog):
+def test_the_order_depends_neither_on_the_place_nor_the_cache(monkeypatch, caplog):
     here = Pieces(in_pieces(tar_rows(8, 600)))
     monkeypatch.setenv("DALSEGNO_CACHE_GB", "0.001")
     there = Pieces(in_pieces(tar_rows(8, 600, folder="s3://bucket")))
     assert "DALSEGNO_CACHE_GB" in caplog.text
     positions = np.arange(4800)
     np.testing.assert_array_equal(here.shuffled(3)(positions), there.shuffled(3)(positions))
-    assert here.fingerprint() == there.fingerprint()
-    assert here.fingerprint() != Pieces(in_pieces(tar_rows(6, 800))).fingerprint()

@@ -140,7 +140,7 @@ def test_the_names_of_shards_state_the_splits(cli, shards, packing):
     check = cli(
         "check", "speech/tera", "--size", "tiny", "--data", shards / "audio" / packing, "--json"
     )
-    found = {split: (each["files"], each["speakers"]) for split, each in check.json["data"].items()}
+    found = {split: (each["clips"], each["speakers"]) for split, each in check.json["data"].items()}
     assert found == {"train": (24, 8), "val": (6, 2), "test": (6, 2)}
 
 

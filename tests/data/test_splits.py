@@ -2,17 +2,13 @@
 
 import os
 
-import numpy as np
 import pytest
 
 from dalsegno import InputError
 from dalsegno.data.audio import AUDIO
-from dalsegno.data.blob import Blob
 from dalsegno.data.corpus import read_corpus
 from dalsegno.data.folders import find_files
-from dalsegno.data.manifest import Item, Manifest
-from dalsegno.data.splits import held_out, hold_out, sharing_listings
-from dalsegno.storage import digest_json
+from dalsegno.outputs import Outputs
 from tests.data.building import PICTURES, make, noise, opened, splits, stems
 from tests.shards import write_tar
 
@@ -207,9 +203,9 @@ def test_lists_beside_and_inside_a_tar_are_not_ignored(tmp_path):
     members = {"a.wav": noise("a"), "b.wav": noise("b")}
     write_tar(tmp_path / "inside" / "0.tar", members | {"test.txt": "b.wav"})
     write_tar(make(tmp_path / "beside", "", {"test.txt": "b.wav"}) / "0.tar", members)
-    for folder in ("inside", "beside"):
-        with pytest.raises(InputError, match=r"test\.txt"):
-            opened(tmp_path / folder, skip_bad=True)
+    assert splits(tmp_path / "beside") == "a |  | b"
+    with pytest.raises(InputError, match=r"test\.txt"):
+        opened(tmp_path / "inside", skip_bad=True)
 
 
 def test_a_caption_file_is_no_split_list(tmp_path):
@@ -247,15 +243,7 @@ def test_an_item_in_two_splits_is_reported_and_not_trained_on(tmp_path, caplog):
         "in train, but also in test": 1,
         "not in test.txt or train.txt": 2,
     }
-    assert "in both train and test, such as" in caplog.text
-    assert "b.wav" in caplog.text
-
-
-def test_a_copy_of_a_training_file_in_another_split_is_reported(tmp_path, caplog):
-    make(tmp_path, "train/a.wav train/b.wav", {"val/c.wav": noise("train/b.wav")})
-    with sharing_listings():
-        splits(tmp_path)
-    assert "The val split has copies of 1 training items" in caplog.text
+    assert "b.wav is in both train and test" in caplog.text
 
 
 def test_a_list_that_goes_through_a_link_still_holds_its_items_out(tmp_path):
@@ -287,7 +275,9 @@ def test_parts_of_one_file_are_in_two_splits_only_where_they_overlap(tmp_path):
         ({"all.csv": "path,split\nw/a.wav,0\nw/b.wav,1"}, "line 2: the split is '0'"),
         ({"splits.yaml": "train: [a.wav]\ntest: [b.wav]"}, "splits.yaml: it seems to hold out"),
         ({"iden_split.txt": "1 w/a.wav\n3 w/b.wav"}, "iden_split.txt: it seems to hold out"),
-        ({"test_speakers.txt": "w"}, "test_speakers.txt: it seems to hold out"),
+        ({"notes_on_test.txt": "w"}, "notes_on_test.txt: it seems to hold out"),
+        ({"all.csv": "path,is_valid\nw/a.wav,True\nw/b.wav,False"}, r"data.splits=.val: .True"),
+        ({"all.csv": "path,partition\nw/a.wav,0\nw/b.wav,2"}, "(?s)column partition.*data.splits"),
         ({"who.csv": "speaker,use\nv,train\nw,test"}, "who.csv: it seems to hold out"),
         ({"lists/test/files.txt": "w/d.wav"}, "files.txt: it seems to hold out"),
         ({"test.xlsx": "PK"}, "a format that is not read"),
@@ -388,24 +378,93 @@ def test_names_that_are_not_utf8_are_taken_for_latin_1(tmp_path, lazy):
     assert stems(opened(folder, "val", lazy=lazy)) == "a"
 
 
-def takes(speakers, each):
-    return [
-        Item(Blob("/a"), f"{one}/{take}", speaker=f"é{one}")
-        for one in range(speakers)
-        for take in range(each)
-    ]
+MANY = " ".join(f"s{number}/x{number}.wav" for number in range(23))
+SPEAKERS = "train/ann/a.wav train/ann/b.wav train/bo/c.wav train/cy/d.wav"
 
 
-def test_whole_speakers_are_held_out_by_a_hash_that_more_data_does_not_move():
-    items = takes(1000, 3)
-    expected = [int(digest_json(item.speaker)[:8], 16) / 16**8 < 0.1 for item in items]
-    assert held_out(Manifest.of(items), 0.1).tolist() == expected
-    assert held_out(Manifest.of(items[:1500]), 0.1).tolist() == expected[:1500]
-    assert hold_out(items, 0.1) == set(np.array([item.name for item in items])[expected])
+def column(name, *cells):
+    rows = (f"w/{stem}.wav,{cell}" for stem, cell in zip("abcd", cells, strict=True))
+    return {"all.csv": "\n".join([f"path,{name}", *rows])}
 
 
-def test_one_speaker_is_split_by_recording_and_one_recording_is_not():
-    assert held_out(Manifest.of(takes(1, 4)), 0.01).sum() == 1
-    assert held_out(Manifest.of(takes(1, 4)), 0.999).sum() == 3
-    assert not held_out(Manifest.of(takes(1, 1)), 0.5).any()
-    assert not held_out(Manifest.of(takes(9, 1)), 0).any()
+@pytest.mark.parametrize("lazy", [False, True])
+@pytest.mark.parametrize(
+    ("names", "lists", "keys"),
+    [
+        (SPEAKERS, {"test_speakers.txt": "cy\n", "dev_speakers.txt": "bo/"}, {}),
+        (SPEAKERS, {}, {"splits": {"val": "bo", "test": ["cy"]}}),
+        (SPEAKERS, {"x.yaml": "- bo", "y.txt": "cy"}, {"splits": {"val": "x", "test": "y.txt"}}),
+        ("x/a.wav x/b.wav y/c.wav z/q/d.wav", {}, {"splits": {"val": "y", "test": "z/"}}),
+        (
+            "blood_test/a.wav x/b.wav dev/c.wav eye_test/d.wav",
+            {},
+            {"splits": {"train": ["blood_test"], "test": ["eye_test"]}},
+        ),
+        (FLAT, column("partition", 0, 0, 1, 2), {"splits": {"val": [1], "test": [2]}}),
+        (
+            FLAT,
+            column("fold", 1, 2, 3, 4),
+            {"splits": {"val": [3], "test": [4]}, "columns": {"split": "Fold"}},
+        ),
+        (
+            FLAT,
+            column("is_valid,is_test", "no,0", "no,0", "yes,0", "no,1"),
+            {"splits": {"val": [True]}},
+        ),
+        (
+            FLAT,
+            column("is_valid", 1, 0, 1, 1) | {"val.txt": "c", "test.txt": "d"},
+            {"columns": {"split": None}},
+        ),
+        (
+            FLAT,
+            {"one.txt": "a\nb", "two.txt": "c", "three.txt": "d", "train.txt": "c"},
+            {"splits": {"train": "one.txt", "val": "two", "test": "three.txt"}},
+        ),
+    ],
+)
+def test_speakers_folders_lists_and_values_are_placed_as_stated(tmp_path, names, lists, keys, lazy):
+    assert splits(make(tmp_path, names, lists), lazy=lazy, **keys) == "a b | c | d"
+
+
+def test_a_test_folder_among_many_is_held_out(tmp_path):
+    make(tmp_path, f"{MANY} final_test_recordings/d.wav")
+    assert (len(opened(tmp_path)), stems(opened(tmp_path, "test"))) == (23, "d")
+
+
+@pytest.mark.parametrize("others", ["urine/a.wav xray/b.wav", MANY])
+def test_a_folder_that_may_be_a_class_or_a_split_needs_a_key(tmp_path, others):
+    make(tmp_path, f"{others} blood_test/d.wav")
+    with pytest.raises(InputError, match=r"data\.splits=\{test: \[blood_test\]"):
+        opened(tmp_path)
+    assert "blood_test" in opened(tmp_path, splits={"train": ["blood_test"]}).speakers()
+    assert stems(opened(tmp_path, "test", splits={"test": ["blood_test"]})) == "d"
+    assert len(read_corpus(tmp_path, AUDIO)) == len(others.split()) + 1
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [{"splits": {"test": ["finl"]}}, {"columns": {"transcript": "txt"}}, {"layout": "kaldi"}],
+)
+def test_a_key_that_names_nothing_stops_the_start(tmp_path, keys):
+    with pytest.raises(InputError, match=f"data.{next(iter(keys))} names"):
+        opened(make(tmp_path, "x/a.wav final/b.wav", {"a.csv": "path\nx/a.wav"}), **keys)
+
+
+def test_of_two_layouts_in_one_folder_a_key_chooses(tmp_path):
+    make(tmp_path, FLAT, {"metadata.csv": "path\nw/a.wav", "wav.scp": "b w/b.wav"})
+    with pytest.raises(InputError, match=r"data\.layout=table or data\.layout=kaldi"):
+        opened(tmp_path)
+    found = [stems(opened(tmp_path, layout=name)) for name in ("table", "kaldi", "folder")]
+    assert found == ["a", "b", "a b c d"]
+
+
+def test_runs_and_the_outputs_of_commands_are_no_data(tmp_path):
+    run = dict.fromkeys(["runs/a/run.json", "runs/a/config.yaml"], "{}")
+    make(tmp_path, "a.wav runs/a/samples/step-1/b.wav", run)
+    Outputs("codec decode").write(tmp_path / "decoded" / "c.wav", noise("c"))
+    Outputs("check").write(tmp_path / "m.csv", b"path,split\na.wav,test")
+    corpus = opened(tmp_path)
+    assert stems(corpus) == "a"
+    assert corpus.passed_over == {"folders of runs": 1, "written by dalsegno commands": 2}
+    assert stems(opened(tmp_path / "decoded")) == "c"

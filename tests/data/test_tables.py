@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from dalsegno import InputError
 from dalsegno.data.blob import Blob
 from dalsegno.data.kind import Notes, Reading
+from dalsegno.data.places.lists import read_list
 from dalsegno.data.readers import lines
-from dalsegno.data.readers.lists import read_list
 from tests.data.building import PICTURES
 
 

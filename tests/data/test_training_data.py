@@ -52,6 +52,31 @@ def test_every_batch_of_a_mix_has_the_stated_shares(mix):
     assert Names(mix=[mix[0], {**mix[1], "weight": 2}]).fingerprint() != source.fingerprint()
 
 
+@pytest.mark.parametrize("form", ["folder", "lazy", "shards", "mix"])
+def test_every_order_keeps_to_the_budget_with_as_many_batches_each_epoch(tmp_path, form):
+    lengths = np.random.default_rng(0).integers(1, 13, 90) / 100
+    contents = {f"{number}.wav": noise(str(number), each) for number, each in enumerate(lengths)}
+    first, second = (dict(list(contents.items())[half::2]) for half in (0, 1))
+    halves = make(tmp_path / "a", "", first), write_tar(tmp_path / "b.tar", second)
+    source = Names(
+        **{
+            "folder": {"path": make(tmp_path / "all", "", contents)},
+            "lazy": {"path": tmp_path / "all", "lazy": True},
+            "shards": {"path": write_tar(tmp_path / "all.tar", contents)},
+            "mix": {"mix": [{"path": each} for each in halves]},
+        }[form]
+    )
+    source.budget, source.batches_like_lengths = 0.25, True
+    plans = [list(plan_epoch(source, 0, epoch, 8)) for epoch in range(3)]
+    assert len({len(plan) for plan in plans}) == 1
+    assert plans[0] != plans[1]
+    for plan in plans:
+        seconds = [[Recording(source.corpus[at]).info.seconds for at in each] for each in plan]
+        assert all(len(each) * max(each) <= 0.25 and len(each) <= 8 for each in seconds)
+        assert np.mean([len(each) * max(each) for each in seconds]) > 0.17
+        assert sorted(at for batch in plan for at in batch) == list(range(90))
+
+
 def test_capped_validation_is_spread_over_each_corpus(mix):
     orders = validation_orders(Names(mix=mix), seed=0, micro_batch_size=2, max_examples=6)
     assert [list(order.indices) for order in orders] == [[0, 4], [8], [12, 24], [36]]

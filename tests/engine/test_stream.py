@@ -2,7 +2,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dalsegno.engine.contract.source import bucketed_plan, shuffled_plan
+from dalsegno.data.order import ComputedPlan, Passes, Permutation
+from dalsegno.engine.contract.source import shuffled_plan
 from dalsegno.engine.parallel.batch_layout import contiguous_share
 from dalsegno.engine.steps.stream import training_orders
 from dalsegno.runs.record import Timeline
@@ -43,12 +44,17 @@ def test_no_two_examples_share_a_random_key():
     assert len(set(keys)) == len(keys)
 
 
+def sorted_plan(lengths, batch_size):
+    order = Passes(len(lengths), lambda seed: Permutation(len(lengths), seed), 0)
+    return list(ComputedPlan(order, len(lengths), batch_size, lengths.take))
+
+
 @given(st.integers(1, 300), st.integers(1, 12))
 def test_plans_hold_full_batches_and_repeat_only_to_fill_one(count, batch_size):
     rng = np.random.default_rng(0)
     for plan in (
         shuffled_plan(count, batch_size, rng),
-        bucketed_plan(rng.random(count), batch_size, rng),
+        sorted_plan(rng.random(count), batch_size),
     ):
         assert np.shape(plan) == (max(count // batch_size, 1), batch_size)
         assert len(np.unique(plan)) == min(np.size(plan), count)
@@ -57,5 +63,5 @@ def test_plans_hold_full_batches_and_repeat_only_to_fill_one(count, batch_size):
 def test_bucketing_saves_most_padding():
     rng = np.random.default_rng(0)
     lengths = rng.uniform(1, 17, 2000)
-    batches = lengths[np.array(bucketed_plan(lengths, 8, rng))]
+    batches = lengths[np.array(sorted_plan(lengths, 8))]
     assert batches.sum() / (8 * batches.max(1).sum()) > 0.94

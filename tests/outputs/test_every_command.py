@@ -15,6 +15,7 @@ TALK = "F:diarization/segmentation:*.flac"
 RTTM = "F:diarization/segmentation:*.rttm"
 
 NAMED_FILES = {
+    "check": "speech/ctc --size tiny --data D:speech/ctc --manifest out/a.csv",
     "codec convert": f"M:codec/facodec {WAV} --voice {WAV} --out out/a.wav",
     "codec decode": "M:codec/dac tokens.npy --out out/a.wav",
     "codec encode": f"M:codec/dac {WAV} --out out/a.dsc",
@@ -42,7 +43,7 @@ WHOLE_FOLDERS = {
     "sweep": "speech/ctc train.seed=1,2 --size tiny --data D:speech/ctc --out out",
     "train": "speech/ctc --size tiny --data D:speech/ctc --out out",
 }
-WRITE_NOTHING = {"check", "evaluate", "presets", "speech probe", "status"}
+WRITE_NOTHING = {"evaluate", "presets", "speech probe", "status"}
 
 
 def commands(app=None, prefix=""):

@@ -76,10 +76,13 @@ def check(
     overrides: Overrides = (),
     from_model: PathLike | None = None,
     rehearse: bool = False,
+    manifest: PathLike | None = None,
+    overwrite: bool = False,
 ) -> dict[str, Any]:
     """Read all the data, build the model and time one micro-batch, without writing a run.
 
     For a recipe of your own, or with `rehearse`, it also saves and resumes in a fresh process.
+    `manifest` names a CSV file to write, with a row for each item of every split.
 
     >>> dalsegno.check("speech/apc", size="tiny", data="audio")["ready"]
     True
@@ -92,7 +95,13 @@ def check(
         target, data=data_place(data), size=size, overrides=overrides, from_model=origin
     )
     with printing_messages(settings.config.log.level):
-        return check_settings(settings, origin or settings.default_origin, rehearse=rehearse)
+        return check_settings(
+            settings,
+            origin or settings.default_origin,
+            rehearse=rehearse,
+            manifest=optional_path(manifest),
+            overwrite=overwrite,
+        )
 
 
 def sweep(

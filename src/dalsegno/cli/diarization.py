@@ -232,12 +232,12 @@ def simulate(
     overlap: float = 0.25,
     reuse: bool = False,
     seed: int = 0,
-    split: Split = "all",
+    split: Split = "train",
     as_json: Json = False,
 ) -> None:
     """Make labelled conversations from recordings of one speaker each.
 
-    Example: dalsegno diarization simulate voices --split train --count 500 --out talks/train
+    Example: dalsegno diarization simulate voices --count 500 --out talks/train
 
     Args:
         data: A folder with a subfolder for each speaker, a table, or labelled conversations.

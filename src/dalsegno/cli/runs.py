@@ -81,6 +81,8 @@ def check(
     size: Size | None = None,
     from_model: Annotated[Path | None, Parameter(name="--from")] = None,
     rehearse: bool = False,
+    manifest: Path | None = None,
+    overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """Read all the data, build the model and estimate the run, without writing one.
@@ -94,9 +96,17 @@ def check(
         size: The preset's size; full by default.
         from_model: The model that the run would start from.
         rehearse: Also save, and resume in a fresh process. Your own recipes always do.
+        manifest: A CSV file to write, with a row for each item of every split. --data reads it.
     """
     result = dalsegno.check(
-        target, data=data, size=size, overrides=settings, from_model=from_model, rehearse=rehearse
+        target,
+        data=data,
+        size=size,
+        overrides=settings,
+        from_model=from_model,
+        rehearse=rehearse,
+        manifest=manifest,
+        overwrite=overwrite,
     )
     problems = result["problems"]
     if as_json:

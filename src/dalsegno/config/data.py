@@ -7,8 +7,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import (
     AfterValidator,
-    AliasChoices,
-    Field,
+    BeforeValidator,
     NonNegativeInt,
     PositiveFloat,
     model_validator,
@@ -30,8 +29,31 @@ def as_place(value: str | os.PathLike[str]) -> Path | str:
 
 Place = Annotated[Path | str, AfterValidator(as_place)]
 
-InMemory = Annotated[bool, Field(validation_alias=AliasChoices("in_memory", "preload"))]
-"""The type of `data.in_memory`, which may also be written `data.preload`."""
+
+Role = Literal[
+    "path",
+    "speaker",
+    "split",
+    "channel",
+    "transcript",
+    "language",
+    "label",
+    "caption",
+    "start",
+    "end",
+    "duration",
+    "start_sample",
+    "end_sample",
+    "num_samples",
+]
+
+
+def _as_names(value: object) -> list[str]:
+    """YAML makes numbers of `[0, 1]`, and truth values of `[true]`."""
+    return [str(each) for each in (value if isinstance(value, list | tuple) else [value])]
+
+
+Names = Annotated[list[str], BeforeValidator(_as_names)]
 
 
 class MixedCorpus(Section):
@@ -64,6 +86,12 @@ class DataConfig(Section):
     """Decode nothing before the first step. Shards and URLs are always read this way."""
     audio_root: Annotated[Location | None, FREE] = None
     """The folder that the paths in a list start from, if it is not the list's own."""
+    layout: Annotated[str | None, FREE] = None
+    """Where a folder could be read in several ways: `folder`, `shards`, or a list's layout."""
+    columns: Annotated[dict[Role, str | None] | None, FREE] = None
+    """What a list's columns mean, as `{transcript: txt}`. null says that no column does."""
+    splits: Annotated[dict[Literal["train", "val", "test"], Names] | None, FREE] = None
+    """The folders, lists, speakers or values of a column in a split: `{test: [final_takes]}`."""
     holdout: BelowOne = 0.05
     """The share held out for validation when the data has no validation split."""
     skip_bad: Annotated[bool, FREE] = False

@@ -1,6 +1,8 @@
 """Audio as a kind of item, and the recordings that audio recipes read their samples from."""
 
+import logging
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import asdict, replace
 from functools import cached_property
 from os import PathLike
@@ -9,11 +11,13 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from dalsegno.cache import Entry
 from dalsegno.data.corpus import Corpus, read_corpus, seconds_of
 from dalsegno.data.index.survey import Part, cut
 from dalsegno.data.item import LISTED_RATE, Item
-from dalsegno.data.kind import Facts, Kind
+from dalsegno.data.kind import Facts, Kind, stamp_of
 from dalsegno.data.manifest import Batch, column
+from dalsegno.data.stores import is_url
 from dalsegno.errors import InputError
 from dalsegno.media.audio.files import (
     AUDIO_SUFFIXES,
@@ -25,6 +29,9 @@ from dalsegno.media.audio.files import (
     stream_audio,
 )
 from dalsegno.media.problems import Problems
+from dalsegno.storage import digest_json
+
+logger = logging.getLogger(__name__)
 
 _PIECE_SECONDS = 60
 _SLACK_SECONDS = 0.1  # lists round their durations, and lossy formats pad
@@ -34,7 +41,7 @@ def _inspect(file: BinaryIO) -> Facts:
     return asdict(inspect_audio(file))
 
 
-AUDIO = Kind("audio-3", "audio files", AUDIO_SUFFIXES, _inspect)
+AUDIO = Kind("audio-4", "audio files", AUDIO_SUFFIXES, _inspect)
 
 
 class Recording:
@@ -48,10 +55,6 @@ class Recording:
     def path(self) -> Path:
         """For messages and captions. It cannot be opened if the item is in a shard or a store."""
         return Path(str(self.item.blob))
-
-    @property
-    def group(self) -> str:
-        return self.item.group or self.speaker or self.name
 
     @cached_property
     def digest(self) -> str:
@@ -127,11 +130,33 @@ def lengths_at(rate: int, batch: Batch) -> np.ndarray:
     return (frames * rate + rates // 2) // rates
 
 
+def measured_seconds(corpus: Corpus) -> np.ndarray:
+    """Each item's length. One that lazy data does not state comes from its file's header."""
+    seconds = corpus.seconds()
+    if not len(rows := np.flatnonzero(np.isnan(seconds)).tolist()):
+        return seconds
+    files = corpus.manifest.distinct("file").to_pylist()
+    stamps = [stamp_of(file) for file in files if not is_url(file)]
+    entry = Entry("lengths", digest_json([corpus.fingerprint(), files, stamps]))
+    if len(kept := entry.read() or b"") == seconds.nbytes:
+        return np.frombuffer(kept)
+    logger.info(
+        "Reading the lengths of %s items, which their list does not give.", f"{len(rows):,}"
+    )
+    for row in rows:
+        with suppress(InputError):  # it is judged when it is used
+            seconds[row] = Recording(corpus[row]).info.seconds
+    with suppress(OSError):
+        entry.write(lambda file: file.write(seconds.tobytes())).close()
+    return seconds
+
+
 def describe_audio(corpus: Corpus) -> dict[str, Any]:
     """Lazy data has hours only as far as its lists give them."""
     seconds = sum(np.nansum(seconds_of(batch)) for batch in corpus.manifest.scan())
     hours = {"hours": round(float(seconds) / 3600, 4)} if seconds else {}
-    return {"files": len(corpus), **hours, "speakers": len(corpus.manifest.distinct("speaker"))}
+    counts = {"recordings": corpus.recording_count(), "clips": len(corpus)}
+    return {**counts, **hours, "speakers": len(corpus.manifest.distinct("speaker"))}
 
 
 def find_recordings(place: str | PathLike[str], problems: Problems) -> list[Recording]:

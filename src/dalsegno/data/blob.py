@@ -185,7 +185,9 @@ class Blob:
             raise InputError(cause, path=self.file, remedy="Check the path.")
         if found is None:
             raise self._changed("has vanished")
-        if self.stamp not in (None, found.stamp):
+        # A member has a checksum, so only the size and the modification time need be the same.
+        ignored = 32 if self.member and self._is_local else 0
+        if self.stamp is not None and self.stamp >> ignored != found.stamp >> ignored:
             raise self._changed()
         return found
 

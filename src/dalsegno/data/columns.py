@@ -11,6 +11,8 @@ PATH_COLUMNS = (
     *("image", "image_path", "image_file", "image_name", "bvh"),
     *("audio_file_path", "audio_name", "wav_file", "img", "img_path", "fname", "relative_path"),
 )
+ID_COLUMNS = ("id", "utt_id", "name")
+"""These name the files in a list that has no paths."""
 SPEAKER_COLUMNS = (
     *("speaker", "speaker_id", "spk", "client_id", "spk_id", "speaker_name"),
     *("speakerid", "speaker-id", "spkid", "spk_name", "spkr", "speaker_label"),
@@ -18,6 +20,7 @@ SPEAKER_COLUMNS = (
 TRANSCRIPT_COLUMNS = (
     *("transcript", "transcription", "sentence", "text", "normalized_text", "wrd", "words"),
 )
+LANGUAGE_COLUMNS = ("language", "lang", "locale")
 LABEL_COLUMNS = ("label", "class", "category")
 CAPTION_COLUMNS = ("caption", "captions", "text", "prompt", "description", "title", "comment")
 CHANNEL_COLUMNS = (
@@ -26,6 +29,16 @@ CHANNEL_COLUMNS = (
 )
 OTHER_SPLIT_COLUMNS = ("subset", "set", "partition")
 """Unlike `split`, these may hold other words too."""
+ALIASES = {
+    "path": PATH_COLUMNS,
+    "speaker": SPEAKER_COLUMNS,
+    "transcript": TRANSCRIPT_COLUMNS,
+    "language": LANGUAGE_COLUMNS,
+    "label": (*LABEL_COLUMNS, "action"),
+    "caption": CAPTION_COLUMNS,
+    "channel": CHANNEL_COLUMNS,
+}
+"""By the role that `data.columns` can give to another column."""
 
 _TIME_WORDS = {
     **dict.fromkeys(("start", "begin", "onset"), "start"),
@@ -48,7 +61,8 @@ _TIME_PAIRS = (
 _COUNTED = re.compile(
     "(?:(start|begin|end|stop)(?:sample|frame)s?|(?:sample|frame)(start|begin|end|stop))(?:idx|index)?"
 )
-_COUNTED_LENGTHS = (("start_sample", "num_samples"), ("frame_offset", "num_frames"))
+_COUNTED_OFFSET = re.compile("(?:sample|frame)offset|offset(?:sample|frame)s?")
+_COUNTED_LENGTH = re.compile("(?:num|n|length|duration)(?:sample|frame)s|(?:sample|frame)count")
 _BOUND = re.compile("start|begin|first|onset")
 _NO_TIME = re.compile("date|year|day|char|word|token|page|line|lat|lon")
 
@@ -81,19 +95,23 @@ def time_columns(names: Iterable[str]) -> dict[str, tuple[str, int]]:
     return {"start": by_word["offset"], **times} if "offset" in by_word else times
 
 
-def counted_columns(names: Iterable[str]) -> tuple[str, str] | None:
-    """A start and an end in the file's own frames. One alone only says where a clip came from."""
-    found: dict[str, str] = {}
+def counted_columns(names: Iterable[str]) -> dict[str, tuple[str, int]]:
+    """The same in the file's own frames. A start alone only says where a clip came from."""
+    found: dict[str, tuple[str, int]] = {}
     for name in names:
-        if match := _COUNTED.fullmatch(re.sub("[^a-z0-9]", "", name)):
-            found.setdefault(_TIME_WORDS[match[1] or match[2]], name)
-    return (found["start"], found["end"]) if len(found) == 2 else None
+        if match := _COUNTED.fullmatch(plain := re.sub("[^a-z0-9]", "", name)):
+            found.setdefault(_TIME_WORDS[match[1] or match[2]], (name, 1))
+        elif _COUNTED_OFFSET.fullmatch(plain):
+            found.setdefault("start", (name, 1))
+        elif _COUNTED_LENGTH.fullmatch(plain):
+            found.setdefault("duration", (name, 1))
+    return found if "start" in found and len(found) > 1 else {}
 
 
 def other_bounds(names: Collection[str]) -> Iterator[tuple[str, str]]:
-    """Pairs that look like a start and an end in any unit, such as `start_min` and `end_min`."""
-    yield from (pair for pair in _COUNTED_LENGTHS if pair[0] in names and pair[1] in names)
+    """Pairs that look like a part of a file in some unit, such as `start_min` and `end_min`."""
     for name in names:
         if _BOUND.search(name) and not _NO_TIME.search(name):
-            ends = (_BOUND.sub(word, name) for word in ("end", "stop", "last", "offset"))
+            ends = [_BOUND.sub(word, name) for word in ("end", "stop", "last", "offset")]
+            ends += ["length", "duration", "samples"] if "sample" in name else []
             yield from ((name, end) for end in ends if end in names)

@@ -4,24 +4,24 @@ import logging
 import re
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from os import PathLike
-from typing import Any, NamedTuple
+from typing import NamedTuple, overload
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dalsegno.config.data import DataConfig, MixedCorpus, as_place
-from dalsegno.data.columns import column_name
-from dalsegno.data.index.fingerprints import digest_columns
+from dalsegno.config.data import DataConfig, as_place
 from dalsegno.data.index.manifest_cache import SplitRead
-from dalsegno.data.index.splitting import Request, read_split
 from dalsegno.data.kind import Kind
-from dalsegno.data.manifest import Batch, Item, Manifest, column
-from dalsegno.data.splits import Split, shared
+from dalsegno.data.manifest import Batch, Item, Manifest, column, label_column
+from dalsegno.data.opening import Request, read_split
+from dalsegno.data.recordings import Recordings
+from dalsegno.data.sharing import shared
+from dalsegno.data.split_names import Split
 from dalsegno.errors import InputError
 from dalsegno.media.problems import Problems
 from dalsegno.storage import digest_json
@@ -41,7 +41,10 @@ class Part(NamedTuple):
 
 
 class Corpus(Sequence[Item]):
-    def __init__(self, parts: list[Part], problems: Problems, passed_over: dict[str, int]) -> None:
+    def __init__(
+        self, kind: Kind, parts: list[Part], problems: Problems, passed_over: dict[str, int]
+    ) -> None:
+        self.kind = kind
         self.parts = parts
         self.problems = problems
         self.passed_over = passed_over
@@ -51,13 +54,15 @@ class Corpus(Sequence[Item]):
     def __len__(self) -> int:
         return len(self.manifest)
 
-    def __getitem__(self, row: Any) -> Any:
+    @overload
+    def __getitem__(self, row: int) -> Item: ...
+    @overload
+    def __getitem__(self, row: slice) -> list[Item]: ...
+    def __getitem__(self, row: int | slice) -> Item | list[Item]:
         if isinstance(row, slice):
             return [self[each] for each in range(len(self))[row]]
-        row = range(len(self))[row]
-        return self._marked(
-            self.manifest[row], next(each for each in self.parts if row in each.rows)
-        )
+        at = range(len(self))[row]
+        return self._marked(self.manifest[at], next(p for p in self.parts if at in p.rows))
 
     def __iter__(self) -> Iterator[Item]:
         return (self._marked(item, part) for part in self.parts for item in part.manifest)
@@ -78,7 +83,7 @@ class Corpus(Sequence[Item]):
             digest = part.listing_digest and digest_json([part.listing_digest, reason, len(rows)])
             parts.append(Part(part.name, part.weight, rows, part.manifest.where(own), digest))
         left_out = Counter({reason: len(self) - first})
-        return Corpus(parts, self.problems, dict(Counter(self.passed_over) + left_out))
+        return Corpus(self.kind, parts, self.problems, dict(Counter(self.passed_over) + left_out))
 
     def speakers(self) -> list[str]:
         return sorted(self.manifest.distinct("speaker").to_pylist())
@@ -90,23 +95,30 @@ class Corpus(Sequence[Item]):
     def label_column(self, *columns: str) -> pa.ChunkedArray:
         """What `Item.label` gives for each item."""
         return pa.chunked_array(
-            [_labels(each, columns) for each in self.manifest.scan()], pa.string()
+            [label_column(each, columns) for each in self.manifest.scan()], pa.string()
         )
 
     def label_values(self, *columns: str) -> list[str]:
         """The different ones that are not empty, sorted."""
-        values = self.manifest.distinct(lambda batch: _labels(batch, columns))
+        values = self.manifest.distinct(lambda batch: label_column(batch, columns))
         return sorted(filter(None, values.to_pylist()))
 
-    def fingerprint(self, *columns: str, of: Callable[[Item], Any] | None = None) -> str:
-        """A digest of these columns, or of what `of` gives for each item, and of a mix's shares."""
+    def recording_count(self) -> int:
+        """The parts of one file count once."""
+        manifests = (part.manifest for part in self.parts)
+        return sum(
+            len(each.distinct("file"))
+            if each.has("part_of") and not each.has("member")
+            else len(each)
+            for each in manifests
+        )
+
+    def fingerprint(self, *columns: str) -> str:
+        """A digest of the items' content, of these further columns, and of a mix's shares."""
 
         def own(part: Part) -> str:
-            if part.listing_digest:
-                return part.listing_digest
-            if of is not None:
-                return digest_json([of(item) for item in part.manifest])
-            return digest_columns(part.manifest, columns or ("digest",))
+            content = ("digest", "start", "end", "channel")
+            return part.listing_digest or part.manifest.digest(*content, *columns)
 
         if len(self.parts) == 1:
             return own(self.parts[0])
@@ -117,34 +129,34 @@ class Corpus(Sequence[Item]):
         return replace(item, lazy_since=self._opened_at) if part.listing_digest else item
 
 
-def _labels(batch: Batch, columns: Sequence[str]) -> pa.Array:
-    labels = column(batch, "labels")
-    return pc.coalesce(*(pc.map_lookup(labels, column_name(each), "last") for each in columns), "")
-
-
 def seconds_of(batch: Batch) -> np.ndarray:
     return np.asarray(pc.divide(column(batch, "frames"), column(batch, "rate")))
 
 
-def open_corpus(data: DataConfig, kind: Kind, split: Split, *, sets: Sequence[str] = ()) -> Corpus:
+def open_corpus(
+    data: DataConfig,
+    kind: Kind,
+    split: Split,
+    *,
+    sets: Sequence[str] = (),
+    apart_from: tuple[DataConfig, Kind] | None = None,
+) -> Corpus:
     """One split of `data`. It is empty if the data has no such split.
 
-    With `sets`, training takes those lists or subfolders of the data's folder.
+    With `sets`, training takes those lists or subfolders of the data's folder. With `apart_from`,
+    `data` is a run's second data: it trains on nothing that the first holds out, and holds out
+    nothing that the first trains on.
     """
-    problems, passed_over = Problems(skip_bad=data.skip_bad), Counter[str]()
-    parts: list[Part] = []
-    for name, corpus in zip(_names(data.corpora), data.corpora, strict=True):
-        root = corpus.audio_root or data.audio_root
-        place = str(corpus.path)
-        request = Request(
-            place, kind, data.lazy, str(root) if root else None, data.holdout, tuple(sets)
-        )
-        found = _read(request, split, problems)
-        weight = corpus.weight * (len(found.manifest) if data.mix_weights == "repeats" else 1)
-        parts.append(_part(name, weight, parts[-1].rows.stop if parts else 0, found))
-        passed_over.update(found.passed_over)
-    problems.settle()
-    return Corpus(parts, problems, dict(passed_over))
+    request = Request.of(data, kind, sets)
+    corpus = _open(request, split, Problems(skip_bad=data.skip_bad), _weights(data))
+    corpus.problems.settle()
+    if apart_from is None or split == "all":
+        return corpus
+    opposite: list[Split] = ["val", "test"] if split == "train" else ["train"]
+    first = Request.of(*apart_from)
+    others = Manifest.joined(each.manifest for s in opposite for each in read_split(first, s))
+    is_shared = Recordings([corpus.manifest, others]).shared(corpus.manifest, others, in_time=True)
+    return corpus.where(~is_shared, f"also in the main data's {' or '.join(opposite)}")
 
 
 def read_corpus(
@@ -156,60 +168,55 @@ def read_corpus(
 ) -> Corpus:
     """Everything under one place, whatever its split. There is at least one usable item."""
     start = None if root is None else str(as_place(root))
-    request = Request(str(as_place(place)), kind, lazy, start, takes_unlisted=True)
-    found = _read(request, "all", problems := Problems())
-    return Corpus([_part("all", 1, 0, found)], problems, found.passed_over)
+    request = Request(((str(as_place(place)), start),), kind, lazy, takes_unlisted=True)
+    return _open(request, "all", Problems(), [("all", 1, False)])
 
 
-def _read(request: Request, split: Split, problems: Problems) -> SplitRead:
-    found = read_split(request, split)
-    for warning in [*found.warnings, *_copies(request, split, found)]:
-        shared(("warning", warning), partial(logger.warning, "%s", warning))
-    for problem in found.problems:
-        problems.add(problem)
-    if not len(found.manifest) and split in ("train", "all"):
-        raise problems.as_error() if found.problems else _nothing_found(request, found)
-    return found
+def _open(
+    request: Request, split: Split, problems: Problems, weights: list[tuple[str, float, bool]]
+) -> Corpus:
+    parts: list[Part] = []
+    passed_over = Counter[str]()
+    corpora = zip(request.places, weights, read_split(request, split), strict=True)
+    for (place, _), (name, weight, is_per_item), found in corpora:
+        for warning in found.warnings:
+            shared(("warning", warning), partial(logger.warning, "%s", warning))
+        for problem in found.problems:
+            problems.add(problem)
+        if not (count := len(found.manifest)) and split in ("train", "all"):
+            raise problems.as_error() if found.problems else _nothing_found(place, request, found)
+        rows = range(first := parts[-1].rows.stop if parts else 0, first + count)
+        share = weight * count if is_per_item else weight
+        parts.append(Part(name, share, rows, found.manifest, found.fingerprint or None))
+        passed_over.update(found.passed_over)
+    return Corpus(request.kind, parts, problems, dict(passed_over))
 
 
-def _copies(request: Request, split: Split, found: SplitRead) -> Iterator[str]:
-    """Warns of a stated split's files that the training split, opened before it, has too."""
-    training = shared((request, "opened"), lambda: found if split == "train" else None)
-    if training and split != "train" and split in found.splits and not found.is_lazy:
-        is_copy = training.manifest.among("digest", found.manifest.distinct("digest"))
-        if is_copy.any():
-            first = training.manifest[int(is_copy.argmax())].blob
-            count = f"{is_copy.sum():,} training items"
-            yield f"The {split} split has copies of {count}, such as {first}."
-
-
-def _part(name: str, weight: float, first: int, found: SplitRead) -> Part:
-    rows = range(first, first + len(found.manifest))
-    return Part(name, weight, rows, found.manifest, found.fingerprint or None)
-
-
-def _nothing_found(request: Request, found: SplitRead) -> InputError:
+def _nothing_found(place: str, request: Request, found: SplitRead) -> InputError:
     kind = request.kind
     reasons = "; ".join(f"{count:,} {reason}" for reason, count in found.passed_over.items())
     passed = f". Passed over: {reasons}" if reasons else ""
     if held := [split for split in found.splits if split != "train"]:
         return InputError(
             f"all of its {kind.noun} are held out, as {' and '.join(held)}{passed}",
-            path=request.place,
+            path=place,
             remedy="Add training data. To train on a held-out folder, pass that folder itself.",
         )
     return InputError(
         f"it holds no {kind.noun}{passed}",
-        path=request.place,
+        path=place,
         remedy=f"Name a folder, a list or shards of {', '.join(kind.suffixes[:10])} files.",
     )
 
 
-def _names(corpora: list[MixedCorpus]) -> list[str]:
-    """Corpora that would have one name are numbered."""
+def _weights(data: DataConfig) -> list[tuple[str, float, bool]]:
+    """Each corpus's name, its weight, and whether that is for each of its items."""
+    corpora = data.corpora
     ends = [str(corpus.path).rpartition("/")[2].partition(".")[0] for corpus in corpora]
     names = [
         corpus.name or re.sub(r"\W*[*?\[{].*", "", end) or "shards"
         for corpus, end in zip(corpora, ends, strict=True)
     ]
-    return [name if names.count(name) == 1 else f"{name}-{at}" for at, name in enumerate(names, 1)]
+    names = [name if names.count(name) == 1 else f"{name}-{at}" for at, name in enumerate(names, 1)]
+    is_per_item = data.mix_weights == "repeats"
+    return [(name, each.weight, is_per_item) for name, each in zip(names, corpora, strict=True)]

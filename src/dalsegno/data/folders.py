@@ -1,15 +1,19 @@
 """Finds the files in a folder or under a URL, in an order that is the same on every machine."""
 
 import os
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from functools import cached_property
 from pathlib import Path
 
 from dalsegno.data import stores
 from dalsegno.data.blob import Blob
-from dalsegno.data.splits import split_of_word
-from dalsegno.errors import InputError
+from dalsegno.data.split_names import split_of_word
 from dalsegno.media.text import composed
+from dalsegno.outputs.ledger import LEDGER_FILE, Ledger
+
+_RUN_FILES = {"run.json", "config.yaml", "metrics.jsonl", "timing.jsonl", "train.log"}
+_COMMANDS_THAT_MAKE_DATA = ("speech align", "speech prepare")
 
 
 def is_clutter(name: str) -> bool:
@@ -22,28 +26,21 @@ def find_files(folder: Path, suffixes: Collection[str]) -> dict[str, Path]:
 
     Suffixes match in any case. Links are followed, and each folder is visited once in each split.
     """
-    endings = tuple(suffixes)
-    names = [
-        name for name in _walk(str(folder), lambda _: None, []) if name.lower().endswith(endings)
-    ]
-    return dict(sorted((composed(name), folder / name) for name in names))
+    found, endings = Folder(str(folder), lambda _: None), tuple(suffixes)
+    names = (name for name in found.names if name.lower().endswith(endings))
+    return {name: Path(found.blob(name).file) for name in names}
 
 
 class Folder:
-    """Every file under a place. `visit` hears of each local folder before it is read."""
+    """Every file under a place, except in runs. `visit` hears of each local folder first."""
 
     def __init__(self, place: str, visit: Callable[[str], None]) -> None:
         self.place = place
         self.prefix = place.rstrip("/") + "/"
+        self.runs = 0
         self._stamps: dict[str, int] = {}
-        links: list[str] = []
-        if stores.is_url(place):
-            objects = stores.list_objects(place)
-            found = [name for name in objects if not any(map(is_clutter, name.split("/")))]
-            self._stamps = {name: objects[name].stamp for name in found}
-        else:
-            found = list(_walk(place, visit, links))
-        self.has_links = bool(links)
+        self._with_ledgers: set[str] = set()
+        found = self._list() if stores.is_url(place) else list(self._walk(visit))
         self._spellings = {composed(name): name for name in found if not name.isascii()}
         self.names = sorted(map(composed, found))
         """Relative, and with accents composed."""
@@ -52,6 +49,16 @@ class Folder:
         spelling = self._spellings.get(name, name)
         return Blob(self.prefix + spelling, self._stamps.get(spelling))
 
+    def outputs(self) -> set[str]:
+        """The files that a command wrote as its result, and that nobody has edited since."""
+        ledger, found = Ledger(), set()
+        for name in self.names if self._with_ledgers else ():
+            if name[: name.rfind("/") + 1] in self._with_ledgers:
+                by = ledger.authorship(Path(self.blob(name).file))
+                if by and not by.is_edited and by.writer.command not in _COMMANDS_THAT_MAKE_DATA:
+                    found.add(name)
+        return found
+
     def __contains__(self, name: str) -> bool:
         return name in self._known
 
@@ -59,42 +66,45 @@ class Folder:
     def _known(self) -> frozenset[str]:
         return frozenset(self.names)
 
-
-def _walk(folder: str, visit: Callable[[str], None], links: list[str]) -> Iterator[str]:
-    """`links` gains the name of each link that is met."""
-    visited: set[tuple[str, str | None]] = set()
-    pending: list[tuple[str, str | None, tuple[str, ...]]] = [
-        ("", None, tuple(map(str, Path(folder).resolve().parents)))
-    ]
-    while pending:
-        prefix, split, above = pending.pop()
-        here = f"{folder}/{prefix}"
-        if (real := os.path.realpath(here)) in above or (real, split) in visited:
-            continue
-        visited.add((real, split))
-        visit(here)
-        subfolders = []
-        try:
-            with os.scandir(here) as entries:
-                for entry in entries:
-                    if is_clutter(entry.name):
-                        continue
-                    if entry.is_symlink():
-                        links.append(entry.name)
-                    if _is_folder(entry):
-                        subfolders.append(entry.name)
-                    else:
-                        yield prefix + entry.name
-        except OSError as error:
-            raise InputError(
-                f"the folder cannot be read: {error.strerror}",
-                path=here.rstrip("/"),
-                remedy="Check its path and permissions.",
-            ) from error
-        pending += [
-            (f"{prefix}{name}/", split or split_of_word(name), (*above, real))
-            for name in sorted(subfolders, key=composed, reverse=True)
+    def _list(self) -> list[str]:
+        objects = stores.list_objects(self.place)
+        paths = (name.rpartition("/") for name in objects)
+        marks = Counter(folder for folder, _, name in paths if folder and name in _RUN_FILES)
+        runs = tuple(f"{folder}/" for folder, count in marks.items() if count > 1)
+        self.runs = len(runs)
+        self._stamps = {name: found.stamp for name, found in objects.items()}
+        return [
+            n for n in objects if not (n.startswith(runs) or any(map(is_clutter, n.split("/"))))
         ]
+
+    def _walk(self, visit: Callable[[str], None]) -> Iterator[str]:
+        visited: set[tuple[str, str | None]] = set()
+        pending: list[tuple[str, str | None, tuple[str, ...]]] = [
+            ("", None, tuple(map(str, Path(self.place).resolve().parents)))
+        ]
+        while pending:
+            prefix, split, above = pending.pop()
+            here = self.prefix + prefix
+            if (real := os.path.realpath(here)) in above or (real, split) in visited:
+                continue
+            visited.add((real, split))
+            if prefix and sum(os.path.lexists(here + name) for name in _RUN_FILES) > 1:
+                self.runs += 1
+                continue
+            visit(here)
+            try:
+                with os.scandir(here) as entries:
+                    is_folder = {entry.name: _is_folder(entry) for entry in entries}
+            except OSError as error:
+                raise stores.unreadable(here.rstrip("/"), error) from error
+            if LEDGER_FILE in is_folder:
+                self._with_ledgers.add(composed(prefix))
+            names = [name for name in is_folder if not is_clutter(name)]
+            yield from (prefix + name for name in names if not is_folder[name])
+            pending += [
+                (f"{prefix}{name}/", split or split_of_word(name), (*above, real))
+                for name in sorted(filter(is_folder.get, names), key=composed, reverse=True)
+            ]
 
 
 def _is_folder(entry: os.DirEntry[str]) -> bool:

@@ -4,21 +4,21 @@ import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
 from dalsegno.data import stores
 from dalsegno.data.blob import Blob
-from dalsegno.data.manifest import Item, Manifest
-from dalsegno.data.splits import held_out
+from dalsegno.data.item import Item
+from dalsegno.data.split_names import SplitNames
 from dalsegno.media.problems import Problems
 from dalsegno.media.text import from_storable
 
 _WARNINGS_COMPARED = 20  # each block of a long list gives the same few
 
 Facts = Mapping[str, Any]
-"""Any of `frames`, `rate`, `channels`, and a `warning` about a file that can still be used."""
+"""Any of `frames`, `rate`, `channels`, `decoded`, and a `warning` about a usable file."""
 
 
 @dataclass
@@ -29,6 +29,8 @@ class Notes:
     warnings: list[str] = field(default_factory=list)
     stamps: dict[str, int | None] = field(default_factory=dict)
     """Each file and folder on which the result depends, as it was before it was read."""
+    keys_used: set[str] = field(default_factory=set)
+    """Which of the things that `data.layout`, `data.columns` and `data.splits` name were there."""
     is_storable: bool = True
     """Whether the result holds for as long as those stamps do."""
 
@@ -53,7 +55,15 @@ def stamp_of(place: str) -> int | None:
         status = os.stat(from_storable(place))  # noqa: PTH116 (a Path would cost as much again)
     except (OSError, ValueError):
         return None
-    return hash((status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+    return stores.local_stamp(status)
+
+
+class Sidecars(NamedTuple):
+    """Label files that lie beside the items. `sidecars.py` has the usual way to pair them."""
+
+    suffixes: tuple[str, ...]
+    attach: Callable[[list[Item], dict[str, Blob], Notes], Iterable[Item]]
+    """Gives the items those labels as columns. The files come by their relative names."""
 
 
 @dataclass(frozen=True)
@@ -70,18 +80,19 @@ class Kind:
     """Whether a list's start, end and channel columns apply."""
     one_item_per_file: bool = False
     """Merge the rows that name one file, and sort the items by name."""
-    companions: tuple[str, ...] = ()
-    """The suffixes of label files that lie beside the items."""
-    pair: Callable[[list[Item], dict[str, Blob], Notes], Iterable[Item]] | None = None
-    """Attaches those labels, given the files by their relative name, if a folder has any."""
+    own_layout: Callable[[str, Notes], Iterable[Item] | None] | None = None
+    """Reads a place in a layout that only this family has, or gives None."""
+    sidecars: Sidecars | None = None
     revise: Callable[[list[Item], Notes], Iterable[Item]] | None = None
     """Changes the items once they are listed, before any is opened or held out."""
-    read: Callable[[str, Notes], Iterable[Item] | None] | None = None
-    """Reads a layout of the family's own, or gives None for the common ones."""
-    hold_out: Callable[[Manifest, float], np.ndarray] = held_out
-    """Which training items validate, given the share, where the data has no validation split."""
     settings: tuple[Any, ...] = ()
-    """JSON for what the hooks depend on, which keys the cached manifests."""
+    """JSON for what those three depend on, which keys the cached manifests."""
+    class_columns: tuple[str, ...] = ()
+    """Where the items have classes. The holdout never takes the last item of one."""
+    scores_speakers: bool = False
+    """Whether scores compare speakers, so that the holdout needs two or more of them."""
+    unscored: tuple[str, str] | None = None
+    """A column and its value, which mark items that may be trained on and never scored."""
 
 
 @dataclass(frozen=True)
@@ -93,3 +104,7 @@ class Reading:
     is_lazy: bool = False
     root: str | None = None
     """The folder that the paths in lists start from, if not their own."""
+    layout: str | None = None
+    columns: Mapping[str, str | None] = field(default_factory=dict)
+    splits: SplitNames = field(default_factory=SplitNames)
+    """These three are the keys of `data` that state what would be ambiguous."""

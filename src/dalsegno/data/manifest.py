@@ -4,11 +4,12 @@ It is kept as Arrow batches, each without the columns that are empty in it, and 
 batch at a time.
 """
 
+import hashlib
 import json
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import accumulate, islice
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, overload
 
 import numpy as np
 import pyarrow as pa
@@ -16,16 +17,18 @@ import pyarrow.compute as pc
 
 from dalsegno.data import mapped
 from dalsegno.data.blob import BLOB_SCHEMA, Blob, blob_table
+from dalsegno.data.columns import column_name
 from dalsegno.data.item import Item
 from dalsegno.errors import InputError
+from dalsegno.storage import digest_json
 
 __all__ = ["BATCH_ROWS", "Item", "Manifest"]
 
 BATCH_ROWS = 1 << 15
 
 _FIELDS = {
-    **dict.fromkeys(("name", "split", "speaker", "group", "digest"), pa.string()),
-    **dict.fromkeys(("problem", "passed_over"), pa.string()),
+    **dict.fromkeys(("name", "split", "speaker", "group", "part_of"), pa.string()),
+    **dict.fromkeys(("digest", "decoded", "problem", "passed_over"), pa.string()),
     "listing": pa.dictionary(pa.int32(), pa.string()),
     **dict.fromkeys(("start", "end", "rate"), pa.float64()),
     **dict.fromkeys(("channel", "frames", "line"), pa.int64()),
@@ -60,10 +63,16 @@ class Manifest(Sequence[Item]):
     def __len__(self) -> int:
         return self._firsts[-1]
 
-    def __getitem__(self, row: Any) -> Any:
+    @overload
+    def __getitem__(self, row: int) -> Item: ...
+    @overload
+    def __getitem__(self, row: slice) -> list[Item]: ...
+    def __getitem__(self, row: int | slice) -> Item | list[Item]:
         if isinstance(row, slice):
             return [self[each] for each in range(len(self))[row]]
-        row = range(len(self))[row]
+        return self._item(range(len(self))[row])
+
+    def _item(self, row: int) -> Item:
         number = bisect_right(self._firsts, row) - 1
         return _item_of(self.batches[number].slice(row - self._firsts[number], 1).to_pylist()[0])
 
@@ -133,22 +142,63 @@ class Manifest(Sequence[Item]):
         ]
         return pa.Table.from_batches(batches, schema)
 
-    def distinct(self, values: str | Callable[[Batch], pa.Array]) -> pa.Array:
-        """The texts in a column, or that a function gives, each once and without null."""
+    def distinct(self, values: str | Callable[[Batch], pa.Array], enough: int = 2**62) -> pa.Array:
+        """The texts in a column, or that a function gives, each once and without null.
+
+        The scan may stop once it has found more than `enough`.
+        """
         found: list[pa.Array] = [pa.array([], pa.string())]
         for batch in self.scan():
             found.append(
                 pc.unique(column(batch, values) if isinstance(values, str) else values(batch))
             )
-            if sum(map(len, found[1:])) > len(found[0]) + BATCH_ROWS:
-                found = [pc.unique(pa.chunked_array(found))]
+            if sum(map(len, found[1:])) > min(len(found[0]) + BATCH_ROWS, enough):
+                found = [pc.unique(pa.chunked_array(found)).drop_null()]
+                if len(found[0]) > enough:
+                    break
         return pc.unique(pa.chunked_array(found)).drop_null()
+
+    def digest(self, *names: str) -> str:
+        """Of these columns. How the rows are cut into batches does not matter."""
+        streams = {name: (hashlib.sha256(), hashlib.sha256()) for name in names if self.has(name)}
+        for batch in self.scan():
+            for name, (numbers, texts) in streams.items():
+                values = column(batch, name)
+                if name == "labels":
+                    values = values.items[values.offsets[0].as_py() : values.offsets[-1].as_py()]
+                elif name == "member":  # the order depends on how the items are packed
+                    values = pc.struct_field(values, "piece_size")
+                if values.type == pa.string():
+                    texts.update(_bytes_of(values := values.fill_null("")))
+                    values = pc.binary_length(values)
+                numbers.update(np.asarray(values.fill_null(-1)).tobytes())
+        return digest_json({name: [each.hexdigest() for each in streams[name]] for name in streams})
+
+
+def _bytes_of(texts: pa.Array) -> pa.Buffer | bytes:
+    if not len(texts):
+        return b""
+    _, offsets, content = texts.buffers()
+    first, last = np.frombuffer(offsets, np.int32)[[texts.offset, texts.offset + len(texts)]]
+    return content[first:last] if last > first else b""
 
 
 def column(batch: Batch, name: str) -> pa.Array:
     if name in batch.schema.names:
         return batch[name]
     return pa.nulls(len(batch), SCHEMA.field(name).type)
+
+
+def label_column(batch: Batch, names: Sequence[str]) -> pa.Array:
+    """What `Item.label` gives for each row."""
+    labels = column(batch, "labels")
+    return pc.coalesce(*(pc.map_lookup(labels, column_name(each), "last") for each in names), "")
+
+
+def translated(cells: pa.Array, meaning: Callable[[str], Any]) -> pa.Array:
+    """`meaning` of each text, which is called once for each that differs."""
+    encoded = cells.dictionary_encode()
+    return pa.array(list(map(meaning, encoded.dictionary.to_pylist()))).take(encoded.indices)
 
 
 def with_columns(batch: Batch | None, **columns: Any) -> Batch:

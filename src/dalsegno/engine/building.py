@@ -1,6 +1,5 @@
 """Builds a recipe from a config, and fills it with weights."""
 
-import gc
 import json
 import logging
 import os
@@ -17,7 +16,8 @@ from dalsegno import catalog
 from dalsegno.config.keys import declared_config_class
 from dalsegno.config.layers import Layer, build_config
 from dalsegno.config.schema import RunConfig
-from dalsegno.data.splits import Split, sharing_listings
+from dalsegno.data.sharing import sharing_listings
+from dalsegno.data.splits import Split
 from dalsegno.engine.contract.dataset import DatasetSource
 from dalsegno.engine.contract.model import Model
 from dalsegno.engine.contract.modules import changing_state, frozen_networks
@@ -119,14 +119,8 @@ def open_source(recipe: Recipe, split: Split) -> Source | None:
 
 def open_training_data(recipe: Recipe) -> tuple[Source | None, Source | None]:
     """The training and the validation split."""
-    was_collecting = gc.isenabled()
-    gc.disable()  # a large index is all long-lived objects, which the collector would keep visiting
-    try:
-        with sharing_listings():
-            return open_source(recipe, "train"), open_source(recipe, "val")
-    finally:
-        if was_collecting:
-            gc.enable()
+    with sharing_listings():
+        return open_source(recipe, "train"), open_source(recipe, "val")
 
 
 def parameter_names_by_group(recipe: Recipe) -> dict[str, set[str]]:

@@ -5,6 +5,8 @@ import time
 from pathlib import Path
 from typing import Any
 
+from dalsegno.data.manifest_file import format_manifest
+from dalsegno.data.sharing import sharing_listings
 from dalsegno.engine import building
 from dalsegno.engine.contract.source import Source
 from dalsegno.engine.environment import default_threads, torch_settings
@@ -19,7 +21,9 @@ from dalsegno.engine.steps.failures import explaining_failures
 from dalsegno.engine.steps.learner import Learner
 from dalsegno.engine.steps.stream import load_order, training_orders
 from dalsegno.engine.validate.validation import warn_if_small
+from dalsegno.errors import InputError
 from dalsegno.media.problems import Problems
+from dalsegno.outputs import Outputs
 from dalsegno.runs.progress import Progress
 
 logger = logging.getLogger(__name__)
@@ -29,10 +33,17 @@ _REPEAT_UNDER_SECONDS = 5
 
 
 def check_settings(
-    settings: Settings, from_model: Path | None, *, rehearse: bool = False
+    settings: Settings,
+    from_model: Path | None,
+    *,
+    rehearse: bool = False,
+    manifest: Path | None = None,
+    overwrite: bool = False,
 ) -> dict[str, Any]:
     """A user's own recipe always has its resume rehearsed."""
     wanted = settings.config
+    outputs = Outputs("check", overwrite=overwrite, inputs=wanted.data.places if manifest else ())
+    outputs.claim(*filter(None, [manifest]))
     # Go on past bad files, so that all of them are listed.
     config = wanted.model_copy(update={"data": wanted.data.model_copy(update={"skip_bad": True})})
     settings = Settings(settings.recipe_class, config, settings.base)
@@ -43,9 +54,12 @@ def check_settings(
     threads = train.threads or default_threads(train.processes)
     with torch_settings(train, threads), seeded(train.seed), explaining_failures():
         origin = load_model(from_model) if from_model else None
-        facts = building.survey(settings.recipe_class, config, origin)
-        prepared = assemble(settings, facts, cluster, micro_batch_size, threads)
-        test = _test_split(prepared)
+        with sharing_listings():
+            facts = building.survey(settings.recipe_class, config, origin)
+            prepared = assemble(settings, facts, cluster, micro_batch_size, threads)
+            test = _test_split(prepared)
+        if manifest is not None:
+            outputs.write(manifest, _manifest_of(prepared, test))
         sources = [
             each for each in (test, prepared.validation_data, prepared.training_data) if each
         ]
@@ -93,6 +107,17 @@ def _test_split(prepared: Prepared) -> Source | None:
         if prepared.attributes is None:
             raise
         return None
+
+
+def _manifest_of(prepared: Prepared, test: Source | None) -> bytes:
+    sources = {"train": prepared.training_data, "val": prepared.validation_data, "test": test}
+    items = {split: list(source.items()) for split, source in sources.items() if source}
+    if not items["train"]:
+        raise InputError(
+            "this recipe's data is not a corpus of files, so it has no manifest",
+            remedy="Leave out --manifest.",
+        )
+    return format_manifest(items)
 
 
 def _read_every_example(source: Source, problems: Problems) -> None:

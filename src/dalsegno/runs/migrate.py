@@ -93,6 +93,7 @@ _STEPS: dict[int, list[RunStep | ModelStep]] = {
         ModelStep("*", edit=_name_pretrained_encoders),
         # The order, the holdout and the digests changed for all that reads a corpus.
         RunStep("*/* *:*", unpinned=["data"]),
+        RunStep("codec/* diarization/*", renamed_keys={"data.preload": "data.in_memory"}),
         ModelStep(
             "diarization/pipeline",
             new_keys={

@@ -64,7 +64,7 @@ EXPECTED = [[Turn(*ANN), Turn(*BOB)], [Turn(*BOB)]]
 def test_the_summary(either):
     summary = describe_conversations(list(read(either).values()))
     assert summary == {
-        "files": 2,
+        "recordings": 2,
         "hours": 0.0022,
         "speech_hours": 0.0011,
         "speakers": 3,

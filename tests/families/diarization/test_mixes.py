@@ -60,7 +60,6 @@ def test_an_embedding_trains_on_a_tar(write, tmp_path):
     recipe = build("embedding", tmp_path / "voices.tar")
     held_out = {each.speaker for each in recipe.data("val").utterances}
     assert len(held_out) >= 2 and len(held_out | set(recipe.facts["speakers"])) == 8
-    assert recipe.data("train").order == "shards"
     status = dalsegno.train(
         "diarization/embedding",
         size="tiny",

@@ -1,6 +1,7 @@
 import json
 import shutil
 import unicodedata
+import zlib
 from itertools import product
 from pathlib import Path
 
@@ -24,7 +25,7 @@ def write(folder, files):
         path = folder / name
         path.parent.mkdir(parents=True, exist_ok=True)
         if content is None:
-            Image.new("RGB", (4, 4), (len(name), 0, 0)).save(path)
+            Image.new("RGB", (4, 4), tuple(zlib.crc32(name.encode()).to_bytes(4)[:3])).save(path)
         else:
             path.write_text(json.dumps(content) if isinstance(content, dict) else content, "utf-8")
     return folder

@@ -26,9 +26,11 @@ def draws(available, **keys):
 
 
 def write_clips(folder, clips):
-    for name, motion in clips.items():
+    """Blank lines at their ends keep equal clips from being copies of one file."""
+    for number, (name, motion) in enumerate(clips.items()):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         write_bvh(folder / name, motion)
+        (folder / name).write_bytes((folder / name).read_bytes() + b"\n" * number)
     return folder
 
 

@@ -1,6 +1,5 @@
 """Inspects each data file once, and remembers the result until the file changes."""
 
-import hashlib
 import io
 import json
 import logging
@@ -14,6 +13,7 @@ from typing import Any
 from dalsegno.cache import Entry
 from dalsegno.data import stores
 from dalsegno.data.blob import Blob
+from dalsegno.data.item import digest_stream
 from dalsegno.data.kind import Kind, Notes, stamp_of
 from dalsegno.errors import InputError
 from dalsegno.media.text import from_storable
@@ -61,7 +61,7 @@ def _inspect(file: str, kind: Kind) -> Inspected:
     stamp = stamp_of(file := from_storable(file))
     try:
         with Blob(file).open() as opened:
-            digest = hashlib.file_digest(opened, "sha256").hexdigest()  # type: ignore[call-overload]
+            digest = digest_stream(opened)
             opened.seek(0)
             return {**kind.inspect(opened), "digest": digest, "stamp": stamp}
     except OSError as error:

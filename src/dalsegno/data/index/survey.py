@@ -1,7 +1,7 @@
 """Opens a split's files, to learn which can be used, how long they are and what they hold."""
 
-import hashlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
+from itertools import count
 from typing import Any, NamedTuple
 
 from dalsegno.data.index.file_facts import Inspected, inspect_files
@@ -75,51 +75,29 @@ def cut(part: Part, facts: Mapping[str, Any], file: str) -> tuple[Part, int, int
 
 
 def _surveyed(batch: Batch, inspected: Mapping[str, Inspected], warnings: dict[str, str]) -> Batch:
-    names = ("file", *Part._fields, "frames", "rate", "digest", "stamp", "problem")
-    rows = zip(*(column(batch, name).to_pylist() for name in names), strict=True)
-    columns = zip(*_surveyed_rows(batch, rows, inspected, warnings), strict=True)
-    return with_columns(batch, **dict(zip(names, map(list, columns), strict=True)))
+    names = (*Part._fields, "frames", "rate", "digest", "decoded", "stamp", "problem")
 
-
-def _surveyed_rows(
-    batch: Batch,
-    rows: Iterator[tuple[Any, ...]],
-    inspected: Mapping[str, Inspected],
-    warnings: dict[str, str],
-) -> Iterator[tuple[Any, ...]]:
-    for number, row in enumerate(rows):
-        file, part, (_, _, digest, _, problem) = row[0], Part(*row[1:5]), row[5:]
+    def surveyed(number: int, file: str, row: tuple[Any, ...]) -> tuple[Any, ...]:
+        part, (_, _, digest, _, _, problem) = Part(*row[:4]), row[4:]
         if digest or problem:
-            yield row
-        elif isinstance(facts := inspected[file], InputError):
-            yield (*row[:-1], problem_text(facts))
-        else:
-            frames, digest = facts.get("frames"), facts["digest"]
-            if facts.get("rate") and (part.start is not None or part.channel is not None):
-                try:
-                    part, first, last = cut(part, facts, file)
-                except InputError as error:
-                    listing, line = (
-                        column(batch, each)[number].as_py() for each in ("listing", "line")
-                    )
-                    error = InputError(
-                        error.cause, path=listing or file, line=line, remedy=error.remedy
-                    )
-                    yield (*row[:-1], problem_text(error))
-                    continue
-                frames, digest = last - first, _digest_of_part(digest, part, first, last)
-            if facts.get("warning") and part.channel is None:
-                warnings[file] = facts["warning"]
-            yield (file, *part, frames, facts.get("rate"), digest, facts["stamp"], None)
+            return row
+        if isinstance(facts := inspected[file], InputError):
+            return (*row[:-1], problem_text(facts))
+        first, last = 0, facts.get("frames")
+        if facts.get("rate") and (part.start is not None or part.channel is not None):
+            try:
+                part, first, last = cut(part, facts, file)
+            except InputError as error:
+                item = Manifest([batch])[number]
+                return (*row[:-1], problem_text(item.error(error.cause, error.remedy or "")))
+        if facts.get("warning") and part.channel is None:
+            warnings[file] = facts["warning"]
+        content = facts["digest"], facts.get("decoded"), facts["stamp"]
+        return (*part, last and last - first, facts.get("rate"), *content, None)
 
-
-def _digest_of_part(digest: str, part: Part, first: int, last: int) -> str:
-    """`digest_json` of a list, written out because a manifest may have millions."""
-    if part.start is not None:
-        digest = hashlib.sha256(f'["{digest}", {first}, {last}]'.encode()).hexdigest()
-    if part.channel is not None:
-        digest = hashlib.sha256(f'["{digest}", {part.channel}]'.encode()).hexdigest()
-    return digest
+    rows = zip(*(column(batch, name).to_pylist() for name in names), strict=True)
+    columns = zip(*map(surveyed, count(), batch["file"].to_pylist(), rows), strict=True)
+    return with_columns(batch, **dict(zip(names, map(list, columns), strict=True)))
 
 
 def _base(file: str) -> str:

@@ -1,6 +1,7 @@
 """An epoch's order, computed and not listed: any position costs the same, and needs no memory."""
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -82,24 +83,23 @@ class Mixture:
         return np.where(corpora < 0, len(self._shares) - 1, corpora), ranks
 
 
-def mixed(orders: Sequence[Order], firsts: Sequence[int], mixture: Mixture) -> Order:
-    """The order of several corpora, whose examples are numbered from `firsts` on."""
-
+def mixed(orders: Sequence[Order], mixture: Mixture) -> Order:
     def order(positions: np.ndarray) -> np.ndarray:
         corpora, ranks = mixture(positions)
         examples = np.empty_like(ranks)
         for corpus in np.unique(corpora).tolist():
-            examples[corpora == corpus] = firsts[corpus] + orders[corpus](ranks[corpora == corpus])
+            examples[corpora == corpus] = orders[corpus](ranks[corpora == corpus])
         return examples
 
     return order
 
 
 class ComputedPlan(Sequence[Any]):
-    """An epoch's full batches, each computed when it is asked for.
+    """An epoch's batches, each computed when it is asked for.
 
-    Given the examples' `lengths`, a run of batches trades examples so that each holds similar
-    ones. An example keeps its place within a batch, on which a shard order relies.
+    All are full, and what is left over is not used. With `takes_all` it is spread over them, and
+    one more, instead. Given the examples' `lengths`, a run of batches trades examples so that each
+    holds similar ones. An example stays in its lane of a batch, on which a shard order relies.
     """
 
     def __init__(
@@ -108,29 +108,71 @@ class ComputedPlan(Sequence[Any]):
         examples: int,
         batch_size: int,
         lengths: Callable[[np.ndarray], np.ndarray] | None = None,
+        *,
+        lanes: int = 1,
+        takes_all: bool = False,
     ) -> None:
-        self._lengths = lengths
         self.batch_size = batch_size
-        self._order = order
-        self._length = max(examples // batch_size, 1)
-        self._first = -1
-        self._batches: np.ndarray = np.zeros(0)
+        self._order, self._lengths, self._lanes = order, lengths, lanes
+        self._count = -(-examples // batch_size) if takes_all else max(examples // batch_size, 1)
+        self._examples = examples if takes_all else self._count * batch_size
+        self._run = lru_cache(1)(self._compute_run)
 
     def __len__(self) -> int:
-        return self._length
+        return self._count
 
     def __getitem__(self, number: Any) -> Any:
         if isinstance(number, slice):
-            return [self[each] for each in range(self._length)[number]]
-        number = range(self._length)[number]
-        first = number - number % _BATCHES_AT_ONCE
-        if first != self._first:
-            end = min(first + _BATCHES_AT_ONCE, self._length)
-            examples = self._order(np.arange(first * self.batch_size, end * self.batch_size))
-            self._first, self._batches = first, examples.reshape(-1, self.batch_size)
-            if self._lengths is not None:
-                lengths = self._lengths(examples).reshape(self._batches.shape)
-                ranks = np.argsort(lengths, axis=0, kind="stable")
-                turns = np.random.default_rng(examples[:4]).permutation(end - first)
-                self._batches = np.take_along_axis(self._batches, ranks[turns], axis=0)
-        return self._batches[number - first].tolist()
+            return [self[each] for each in range(len(self))[number]]
+        return self._batch(range(len(self))[number])
+
+    def _batch(self, number: int) -> list[int]:
+        run, within = divmod(number, _BATCHES_AT_ONCE)
+        return self._run(run)[within].tolist()
+
+    def _compute_run(self, run: int) -> list[np.ndarray]:
+        numbers = range(self._count + 1)[run * _BATCHES_AT_ONCE :][: _BATCHES_AT_ONCE + 1]
+        bounds = np.array([number * self._examples // self._count for number in numbers])
+        examples = self._order(np.arange(bounds[0], bounds[-1]))
+        turns = np.arange(len(bounds) - 1)
+        if self._lengths is not None:
+            np.random.default_rng(examples[:4]).shuffle(turns)
+            lanes = np.arange(len(examples)) * self._lanes // self.batch_size % self._lanes
+            by_length = examples[np.lexsort((self._lengths(examples), lanes))]
+            examples[np.argsort(lanes, kind="stable")] = by_length
+        batches = np.split(examples, bounds[1:-1] - bounds[0])
+        return [batches[turn] for turn in turns]
+
+
+class Interleaved(ComputedPlan):
+    """The batches of several plans, which take turns so that all end together."""
+
+    def __init__(self, plans: Sequence[ComputedPlan], phase: float) -> None:
+        self.batch_size = max(plan.batch_size for plan in plans)
+        self._plans, self._turns = plans, Mixture(list(map(len, plans)), phase)
+        self._count = sum(map(len, plans))
+
+    def _batch(self, number: int) -> list[int]:
+        (plan,), (rank,) = self._turns(np.array([number]))
+        return self._plans[plan][int(rank)]
+
+
+def batch_sizes(lengths: np.ndarray, budget: float, batch_size: int) -> np.ndarray:
+    """For each example, the size of its batch, so that the padded batch stays within `budget`.
+
+    It follows from the lengths alone, so every epoch has as many batches.
+    """
+    sizes = (
+        (budget // np.nan_to_num(lengths, nan=budget).clip(1e-9))
+        .clip(1, batch_size)
+        .astype(np.int32)
+    )
+    values, counts = np.unique(sizes, return_counts=True)
+    merged, waiting = np.arange(batch_size + 1, dtype=np.int32), 0
+    for at in range(len(values) - 1, 0, -1):  # too few for a batch go with the next longer ones
+        waiting += counts[at]
+        if waiting < values[at]:
+            merged[merged == values[at]] = values[at - 1]
+        else:
+            waiting = 0
+    return merged[sizes]

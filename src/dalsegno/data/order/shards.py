@@ -13,9 +13,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dalsegno.cache import LIMIT_VARIABLE, cache_limit
 from dalsegno.data import stores
-from dalsegno.data.stores.cache import LIMIT_VARIABLE, cache_limit
-from dalsegno.storage import digest_bytes
+from dalsegno.data.manifest import Manifest
 
 logger = logging.getLogger(__name__)
 
@@ -29,6 +29,11 @@ _LARGEST_GROWN_WINDOW = 6 << 30
 _MOST_LANES = 8
 
 
+def is_packed(items: Manifest) -> bool:
+    """Whether there are items, and all lie in shards."""
+    return items.has("member") and not items.table("member")["member"].null_count
+
+
 def in_pieces(table: pa.Table) -> pa.Table:
     """One split's rows, with neighbours in a tar joined into pieces.
 
@@ -39,7 +44,9 @@ def in_pieces(table: pa.Table) -> pa.Table:
     piece, piece_size, offset, size = (
         _part(table, name) for name in ("piece", "piece_size", "offset", "size")
     )
-    is_tar = pc.ends_with(table["file"].cast(pa.string()), ".tar", ignore_case=True).to_numpy()
+    is_tar = pc.match_substring_regex(
+        table["file"], r"(?i)\.tar$|^https?://[^?]*\.tar\?"
+    ).to_numpy()
     piece_bytes = min(max(int(size.sum()) // _PIECES_IN_A_SMALL_CORPUS, 1), _LARGEST_PIECE)
     start = piece + offset
     firsts = _run_starts(table, start // piece_bytes)
@@ -81,7 +88,7 @@ class Pieces:
         grown = min(_FEWEST_PIECES_IN_A_WINDOW * total // len(firsts), _LARGEST_GROWN_WINDOW)
         self.window_bytes = max(usual, grown, 1)
         first_file = table["file"][0].as_py()
-        is_cached = stores.is_url(first_file) or not first_file.lower().endswith(".tar")
+        is_cached = stores.is_url(first_file) or not stores.has_suffix(first_file, ".tar")
         if is_cached and cache_limit() < (needed := 1.25 * min(self.window_bytes, total)):
             logger.warning(
                 "The cache is too small for the shuffle, so shards will be read many times over. "
@@ -90,12 +97,12 @@ class Pieces:
                 1.05 * needed / 1e9,
             )
 
-    def fingerprint(self) -> str:
-        """Changes with the order, as when the same items are packed into other shards."""
-        return digest_bytes(np.stack([self.counts, self.sizes]).astype("<i8").tobytes())
-
     def shuffled(self, seed: int, batch_size: int = 1) -> "ShardOrder":
         return ShardOrder(self, seed, batch_size)
+
+
+def count_lanes(batch_size: int) -> int:
+    return math.gcd(batch_size, _MOST_LANES)
 
 
 class ShardOrder:
@@ -112,7 +119,7 @@ class ShardOrder:
         self._piece_starts = np.cumsum(counts) - counts
         self._first_examples = pieces.first_examples[order]
         self._seed, self._length, self._batch_size = seed, int(counts.sum()), batch_size
-        lanes = math.gcd(batch_size, _MOST_LANES)
+        lanes = count_lanes(batch_size)
         self._batches, self._lane_width = self._length // batch_size, batch_size // lanes
         lane_starts = np.arange(lanes) * self._batches * self._lane_width
         windows = (np.cumsum(sizes) - sizes) // max(pieces.window_bytes // lanes, 1)

@@ -1,1 +1,1 @@
-"""A file for each layout of data. Each gives a manifest, and opens no item."""
+"""File formats, whatever layout they serve: lines, tables, tars and parquet."""

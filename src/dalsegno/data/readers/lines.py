@@ -10,6 +10,7 @@ from itertools import chain, islice
 import webencodings
 
 from dalsegno.data.blob import Blob
+from dalsegno.data.stores import has_suffix
 from dalsegno.errors import InputError
 
 LONGEST_LINE = 1 << 20
@@ -21,7 +22,7 @@ def read_blocks(blob: Blob) -> Iterator[str]:
     """UTF-8, or UTF-16 with a byte-order mark, perhaps gzipped. Lines end in a newline."""
     newlines, lines = io.IncrementalNewlineDecoder(None, translate=True), 1
     with blob.open() as stored:
-        file = gzip.GzipFile(fileobj=stored) if blob.file.lower().endswith(".gz") else stored
+        file = gzip.GzipFile(fileobj=stored) if has_suffix(blob.file, ".gz") else stored
         try:
             content = iter(partial(file.read, _BLOCK_BYTES), b"")
             for block in webencodings.iter_decode(content, "utf-8", errors="strict")[0]:

@@ -1,22 +1,40 @@
-"""What the reader of every list gives: rows of text, whose columns have the common names."""
+"""What a layout is given, a list file, and what it gives: rows of text."""
 
-from collections.abc import Iterable, Iterator
+import io
+import json
+import posixpath
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cached_property
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dalsegno.data import stores
+from dalsegno.data.blob import Blob
+from dalsegno.data.columns import PATH_COLUMNS, column_name
+from dalsegno.data.kind import Reading
 from dalsegno.data.manifest import BATCH_ROWS, problem_text
+from dalsegno.data.readers.lines import read_blocks, read_lines
 from dalsegno.errors import InputError
 from dalsegno.media.text import composed
 
 MOST_COLUMNS = 4096
+LARGEST_DOCUMENT = 1 << 30
+PLAIN_SUFFIXES = (".txt", ".lst", ".list", ".flist", ".ids", ".token")
+_SUFFIXES = (".csv", ".tsv", ".psv", ".jsonl", ".ndjson", ".json", ".scp", *PLAIN_SUFFIXES)
+LIST_SUFFIXES = (*_SUFFIXES, *(f"{suffix}.gz" for suffix in _SUFFIXES), ".parquet")
+FILE_NAME = re.compile(r".+\.[A-Za-z]\w{1,4}")
+CONVERT = "Convert the audio to WAV or FLAC files, and list their paths."
+
+_HEAD_LINES = 20
 
 
 class Row(NamedTuple):
     line: int | None
-    cells: dict[str, str | None]
+    cells: Mapping[str, str | None]
 
 
 class Rows(NamedTuple):
@@ -32,7 +50,62 @@ class Rows(NamedTuple):
         return pc.coalesce(*present) if present else None
 
 
-def in_blocks(rows: Iterable[Row | InputError], path: str) -> Iterator[Rows]:
+Blocks = Iterator[Rows]
+
+
+class ListFile:
+    def __init__(self, blob: Blob, reading: Reading) -> None:
+        reading.notes.watch(blob.file)
+        self.blob, self.path, self.reading = blob, blob.file, reading
+        self.name = posixpath.basename(stores.without_query(blob.file)).lower().removesuffix(".gz")
+        named = reading.columns.get("path")
+        self.path_columns = (column_name(named), *PATH_COLUMNS) if named else PATH_COLUMNS
+
+    @cached_property
+    def head(self) -> list[str]:
+        """The first few lines that are neither blank nor comments."""
+        return [text for _, text in islice(self._lines(), _HEAD_LINES)]
+
+    @cached_property
+    def document(self) -> Any:
+        """All of it as one JSON value."""
+        text = io.StringIO()
+        for block in read_blocks(self.blob):
+            if text.write(block) and text.tell() > LARGEST_DOCUMENT:
+                remedy = "Write it as JSON lines, which may be of any size."
+                raise InputError("it passes the limit of 1 GB", path=self.path, remedy=remedy)
+        try:
+            return json.loads(text.getvalue())
+        except (ValueError, RecursionError) as error:
+            cause = f"it is not valid JSON: {getattr(error, 'msg', error)}"
+            remedy = "A .json file holds one JSON value, and a .jsonl file an object on each line."
+            line = getattr(error, "lineno", None)
+            raise InputError(cause, path=self.path, line=line, remedy=remedy) from error
+
+    def beside(self, name: str) -> Blob | None:
+        self.reading.notes.watch(place := f"{posixpath.dirname(self.path)}/{name}")
+        return Blob(place) if stores.status(place) else None
+
+    def by_line(
+        self, cells: Callable[[str], Mapping[str, str] | None], form: str, skip: int = 0
+    ) -> Blocks:
+        """A row for each line. One that gives no `cells` is a problem, for not having `form`."""
+
+        def row(line: int, text: str) -> Row | InputError:
+            if (found := cells(text)) is not None:
+                return Row(line, found)
+            cause = "it is not like the lines above it"
+            return InputError(cause, path=self.path, line=line, remedy=f"Write it as {form}.")
+
+        return in_blocks((row(*each) for each in islice(self._lines(), skip, None)), self.path)
+
+    def _lines(self) -> Iterator[tuple[int, str]]:
+        for line, text in enumerate(read_lines(self.blob), start=1):
+            if text.strip() and not text.lstrip().startswith("#"):
+                yield line, text.rstrip("\n")
+
+
+def in_blocks(rows: Iterable[Row | InputError], path: str) -> Blocks:
     remaining = iter(rows)
     while block := list(islice(remaining, BATCH_ROWS // 4)):
         cells = [each.cells if isinstance(each, Row) else {} for each in block]
@@ -56,6 +129,16 @@ def text_column(cells: Iterable[str | None] | pa.Array) -> pa.Array:
     if pc.all(pc.string_is_ascii(texts)).as_py() is False:
         texts = pa.array([each and composed(each) for each in texts.to_pylist()], pa.string())
     return pc.if_else(pc.equal(texts, ""), pa.scalar(None, pa.string()), texts)
+
+
+def cell_text(value: Any) -> str | None:
+    """A list of texts, such as a picture's captions, has one on each line."""
+    if isinstance(value, list):
+        texts = (each for each in value if isinstance(each, str | int | float))
+        return "\n".join(" ".join(str(each).split()) for each in texts)
+    if value is None or isinstance(value, dict | bytes):
+        return None
+    return str(value).replace("\n", " ")
 
 
 def on_one_line(cells: pa.Array) -> pa.Array:

@@ -13,7 +13,7 @@ import pyarrow as pa
 from dalsegno.data.blob import Blob, Member
 from dalsegno.data.folders import is_clutter
 from dalsegno.data.readers.shard_items import ShardItems, digests, inner_name
-from dalsegno.data.splits import is_sure, mentions_splitting, stem_of
+from dalsegno.data.split_names import is_sure, mentions_splitting, stem_of
 from dalsegno.data.stores import has_suffix
 from dalsegno.data.stores.shard_files import GZIPPED_SUFFIXES, open_tar
 from dalsegno.errors import InputError

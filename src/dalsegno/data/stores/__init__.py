@@ -109,10 +109,14 @@ def _read_whole(store: Any, url: str, _stated_size: int | None) -> tuple[str, in
 
 
 def local_status(found: os.stat_result) -> Status | None:
-    if not stat.S_ISREG(found.st_mode):
-        return None
-    # The change time also moves when a tool restores the modification time.
-    return Status(found.st_size, hash((found.st_size, found.st_mtime_ns, found.st_ctime_ns)))
+    return Status(found.st_size, local_stamp(found)) if stat.S_ISREG(found.st_mode) else None
+
+
+def local_stamp(found: os.stat_result) -> int:
+    """The lower half is the change time's. That moves when a tool restores the modification time,
+    but also with `chmod` or a new hard link."""
+    lower = hash((found.st_ctime_ns,)) & 0xFFFFFFFF
+    return hash((found.st_size, found.st_mtime_ns)) >> 32 << 32 | lower
 
 
 def is_folder(place: str) -> bool:

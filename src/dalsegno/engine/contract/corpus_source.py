@@ -1,23 +1,57 @@
 """A source over a corpus, which brings the order, the mix and the handling of bad items."""
 
-from collections.abc import Callable, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 
+from dalsegno.data.audio import measured_seconds
 from dalsegno.data.corpus import Corpus, Part
 from dalsegno.data.item import Item
-from dalsegno.data.order import ComputedPlan, Mixture, Order, Passes, Permutation, mixed
-from dalsegno.data.order.shards import Pieces
-from dalsegno.engine.contract.source import ExampleInfo, Plan, Source, shuffled_plan
+from dalsegno.data.manifest_file import as_read
+from dalsegno.data.order import (
+    ComputedPlan,
+    Interleaved,
+    Mixture,
+    Order,
+    Passes,
+    Permutation,
+    batch_sizes,
+    mixed,
+)
+from dalsegno.data.order.shards import Pieces, count_lanes, is_packed
+from dalsegno.engine.contract.source import ExampleInfo, Plan, Source
 from dalsegno.errors import InputError
+
+
+class _Pool(NamedTuple):
+    """The examples of one corpus that come in batches of one size."""
+
+    corpus: int
+    examples: range | np.ndarray
+    weight: float
+    pieces: Pieces | None
+
+    def order(self, seed: int, batch_size: int) -> Order:
+        count, examples = len(self.examples), self.examples
+        if self.pieces is None:
+            places = Passes(count, partial(Permutation, count), seed)
+        else:
+            places = Passes(count, partial(self.pieces.shuffled, batch_size=batch_size), seed)
+        if isinstance(examples, range):
+            return lambda positions: examples.start + places(positions)
+        return lambda positions: examples[places(positions)]
 
 
 class CorpusSource(Source):
     """Implement `example`, starting from `locate`."""
 
     batches_like_lengths = False
-    """Whether a computed order should save padding. A mix does not, as it keeps its shares."""
+    """Whether the order should save padding. A mix does not, as it keeps its shares."""
+    budget: float | None = None
+    """The most that a padded batch holds, in the unit of `lengths`. A longer example is alone."""
 
     def __init__(self, corpus: Corpus, counts: np.ndarray | None = None) -> None:
         """`counts` says how many examples each item gives in an epoch; by default one."""
@@ -28,10 +62,7 @@ class CorpusSource(Source):
         self._ends = (
             None if counts is None or (counts == 1).all() else np.cumsum(counts, dtype=np.int64)
         )
-        if corpus.manifest.has("member"):
-            self.order = "shards"
-        elif corpus.is_lazy or len(corpus.parts) > 1:
-            self.order = "computed"
+        self._pools: dict[int, dict[int, list[_Pool]]] = {}
 
     def __len__(self) -> int:
         return self._first_example(len(self.corpus))
@@ -43,66 +74,104 @@ class CorpusSource(Source):
         item.require_unchanged()  # its example may come from a cache, and never open it
         return item, index - first, self._first_example(row + 1) - first
 
+    def places_in_items(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The same number and count for many examples."""
+        if self._ends is None:
+            return np.zeros_like(indices), np.ones_like(indices)
+        rows = self._rows(indices)
+        firsts = np.where(rows, self._ends[rows - 1], 0)
+        return indices - firsts, self._ends[rows] - firsts
+
     def identify(self, index: int) -> ExampleInfo:
         item = self.corpus[self._row(index)]
         file = str(item.blob)
-        return ExampleInfo(file, file, item.speaker, item.start, item.end, item.channel)
+        is_one_of_many = item.digest and not item.blob.stamp  # as in a pickle of many clips
+        return ExampleInfo(
+            file,
+            item.recording if is_one_of_many else file,
+            item.speaker,
+            item.start,
+            item.end,
+            item.channel,
+        )
+
+    def items(self) -> Iterable[Item]:
+        return as_read(self.corpus, self.corpus.kind)
 
     def parts(self) -> Mapping[str, range]:
         parts = self.corpus.parts
         return {part.name: self._examples(part) for part in parts} if len(parts) > 1 else {}
 
     def fingerprint(self) -> str:
-        return self.corpus.fingerprint("digest")
+        return self.corpus.fingerprint()
 
-    def listed_plan(self, epoch: int, batch_size: int, rng: np.random.Generator) -> Plan:
-        """The plan for one local corpus that is not lazy."""
-        return shuffled_plan(len(self), batch_size, rng)
+    def lengths(self, indices: np.ndarray) -> np.ndarray:
+        """How long these examples are at most: by default their items' seconds, or NaN."""
+        rows = self._rows(indices)
+        if self.is_lazy and self.budget is None:  # it may be too large to hold them all
+            return np.array([self.corpus[row].seconds for row in rows.tolist()], float)
+        return self._seconds[rows]
 
     def plan(self, epoch: int, batch_size: int, rng: np.random.Generator) -> Plan:
-        if self.order == "listed":
-            return self.listed_plan(epoch, batch_size, rng)
-        parts = self.corpus.parts
-        examples = [self._examples(part) for part in parts]
-        for part, own in zip(parts, examples, strict=True):
-            if not own:
+        if batch_size not in self._pools:
+            self._pools[batch_size] = self._pools_by_size(batch_size)
+        by_size, is_alone = self._pools[batch_size], len(self.corpus.parts) == 1
+        is_plain = list(by_size) == [batch_size]
+        is_sorted = self.batches_like_lengths and is_alone and self.corpus.manifest.has("frames")
+        # Where corpora or sizes take turns, a shard order cannot know its place in a batch.
+        width = batch_size if is_alone and is_plain else 1
+        # Pools of every size go through the shards in step, given one seed.
+        seed, phase, plans = int(rng.integers(2**61)), rng.random(), []
+        for size, pools in by_size.items():
+            orders = [pool.order(seed + (pool.corpus << 32), width) for pool in pools]
+            order = mixed(orders, Mixture([pool.weight for pool in pools], phase))
+            count = max(round(sum(pool.weight for pool in pools)), 1)
+            lanes = count_lanes(width) if pools[0].pieces else 1
+            lengths = self.lengths if is_sorted else None
+            plans.append(
+                ComputedPlan(order, count, size, lengths, lanes=lanes, takes_all=not is_plain)
+            )
+        return plans[0] if is_plain else Interleaved(plans, phase)
+
+    def _pools_by_size(self, batch_size: int) -> dict[int, list[_Pool]]:
+        """A pool's weight is how many examples of an epoch it gives."""
+        sizes, pools = None, defaultdict(list)
+        if self.budget is not None:
+            sizes = batch_sizes(self.lengths(np.arange(len(self))), self.budget, batch_size)
+        total = sum(part.weight for part in self.corpus.parts)
+        for number, part in enumerate(self.corpus.parts):
+            if not (own := self._examples(part)):
                 cause = f"the corpus {part.name} of data.mix gives no examples"
                 raise InputError(cause, remedy="`dalsegno check` on it alone says why.")
-        # A mix takes turns among its corpora, so a shard order cannot know its place in a batch.
-        width = batch_size if len(parts) == 1 else 1
-        orders = [
-            Passes(len(own), self._shuffle(number, width), int(rng.integers(2**62)))
-            for number, own in enumerate(examples)
-        ]
-        mixture = Mixture([part.weight for part in parts], rng.random())
-        order = mixed(orders, [own.start for own in examples], mixture)
-        is_sorted = (
-            self.batches_like_lengths and len(parts) == 1 and parts[0].manifest.has("frames")
-        )
-        return ComputedPlan(order, len(self), batch_size, self._seconds if is_sorted else None)
+            by_size: dict[int, range | np.ndarray] = {batch_size: own}
+            if sizes is not None:
+                theirs = sizes[own.start : own.stop]
+                by_size = {
+                    int(s): own.start + np.flatnonzero(theirs == s) for s in np.unique(theirs)
+                }
+            for size, examples in by_size.items():
+                weight = part.weight / total * len(self) * len(examples) / len(own)
+                pools[size].append(_Pool(number, examples, weight, self._pieces(part, examples)))
+        return dict(pools)
 
-    def _seconds(self, indices: np.ndarray) -> np.ndarray:
-        return np.array([self.corpus[self._row(each)].seconds or 0 for each in indices.tolist()])
-
-    def _row(self, index: int) -> int:
-        return index if self._ends is None else int(self._ends.searchsorted(index, side="right"))
-
-    def _shuffle(self, number: int, batch_size: int) -> Callable[[int], Order]:
-        """What gives the order of a corpus from a seed."""
-        if (pieces := self._pieces[number]) is not None:
-            return partial(pieces.shuffled, batch_size=batch_size)
-        return partial(Permutation, len(self._examples(self.corpus.parts[number])))
+    def _pieces(self, part: Part, examples: range | np.ndarray) -> Pieces | None:
+        if not is_packed(part.manifest):
+            return None
+        counts = None
+        if self._ends is not None or len(examples) < len(part.rows):
+            rows = self._rows(np.asarray(examples)) - part.rows.start
+            counts = np.bincount(rows, minlength=len(part.rows))
+        return Pieces(part.manifest.table("file", "member"), counts)
 
     @cached_property
-    def _pieces(self) -> list[Pieces | None]:
-        def pieces(part: Part) -> Pieces:
-            own = None
-            if self._ends is not None:
-                ends = self._ends[part.rows.start : part.rows.stop]
-                own = np.diff(ends, prepend=self._first_example(part.rows.start))
-            return Pieces(part.manifest.table("file", "member"), own)
+    def _seconds(self) -> np.ndarray:
+        return self.corpus.seconds() if self.budget is None else measured_seconds(self.corpus)
 
-        return [pieces(each) if each.manifest.has("member") else None for each in self.corpus.parts]
+    def _row(self, index: int) -> int:
+        return int(self._rows(np.asarray(index)))
+
+    def _rows(self, indices: np.ndarray) -> np.ndarray:
+        return indices if self._ends is None else self._ends.searchsorted(indices, side="right")
 
     def _examples(self, part: Part) -> range:
         return range(self._first_example(part.rows.start), self._first_example(part.rows.stop))

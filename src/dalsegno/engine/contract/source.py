@@ -7,11 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from torch.utils.data import default_collate
 
+from dalsegno.data.item import Item
 from dalsegno.errors import InputError
 
 Plan = Sequence[Sequence[int]]
-
-_BATCHES_IN_A_BUCKET = 16
 
 
 class ExampleInfo(NamedTuple):
@@ -44,7 +43,6 @@ class Source(ABC):
     passed_over: Mapping[str, int] = {}
     """How many of the data's other files are not used, by the reason."""
     order: str = "listed"
-    """The name of the way in which `plan` shuffles. A run records it."""
     is_lazy: bool = False
     """Whether examples are first decoded when they are needed, and so may prove unusable."""
     skips_bad: bool = False
@@ -78,6 +76,10 @@ class Source(ABC):
         """Intervals are taken over speakers or recordings, and `evaluate` names its rows so."""
         return ExampleInfo(str(index))
 
+    def items(self) -> Iterable[Item]:
+        """For `check --manifest`: what the examples are made of, with the labels that they get."""
+        return ()
+
     def parts(self) -> Mapping[str, range]:
         """In a mix, the examples of each corpus, which gets validation scores of its own."""
         return {}
@@ -92,12 +94,3 @@ def shuffled_plan(count: int, batch_size: int, rng: np.random.Generator) -> list
     repeats = -(-batch_size // count)
     order = np.concatenate([rng.permutation(count) for _ in range(repeats)])
     return order[: len(order) // batch_size * batch_size].reshape(-1, batch_size).tolist()
-
-
-def bucketed_plan(lengths: np.ndarray, batch_size: int, rng: np.random.Generator) -> Plan:
-    """Like `shuffled_plan`, with examples of similar length together to save padding."""
-    order = np.ravel(shuffled_plan(len(lengths), batch_size, rng))
-    bucket_size = _BATCHES_IN_A_BUCKET * batch_size
-    buckets = np.split(order, range(bucket_size, len(order), bucket_size))
-    by_length = [bucket[np.argsort(lengths[bucket], kind="stable")] for bucket in buckets]
-    return rng.permutation(np.concatenate(by_length).reshape(-1, batch_size)).tolist()

@@ -3,6 +3,7 @@
 Where a function takes `channel`, it counts from 0, and None mixes all channels.
 """
 
+import hashlib
 import io
 import math
 from collections.abc import Iterator
@@ -46,6 +47,8 @@ class AudioInfo:
     rate: int
     channels: int = field(default=1, compare=False)
     warning: str | None = field(default=None, compare=False)
+    decoded: str | None = field(default=None, compare=False)
+    """A digest of the samples, which is the same for a WAV file and its FLAC copy."""
 
     @property
     def seconds(self) -> float:
@@ -60,13 +63,16 @@ def inspect_audio(source: Readable, *, channel: int | None = None) -> AudioInfo:
     """Decode the whole file in bounded memory, so that damage anywhere in it shows now."""
     with open_audio(source) as decoder:
         mono = _Mono(decoder, name_of(source), channel)
-        frames = sum(len(block) for block in mono.blocks())
+        frames, digest = 0, hashlib.sha256()
+        for block in mono.blocks():
+            frames += len(block)
+            digest.update(block.tobytes())
         warning = None
         if decoder.tracks > 1:
             warning = f"it has {decoder.tracks} sound tracks, and only the first is read."
         elif (lost := (decoder.stated_frames() - frames) / decoder.rate) > _PADDING_SECONDS:
             warning = f"it is damaged: {lost:.1f} s of its sound cannot be decoded."
-        return AudioInfo(frames, decoder.rate, decoder.channels, warning)
+        return AudioInfo(frames, decoder.rate, decoder.channels, warning, digest.hexdigest()[:32])
 
 
 def audio_header(source: Readable) -> AudioInfo:

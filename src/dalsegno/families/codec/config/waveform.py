@@ -12,7 +12,6 @@ from pydantic import (
     model_validator,
 )
 
-from dalsegno.config.data import InMemory
 from dalsegno.config.duration import Duration
 from dalsegno.config.schema import RunConfig
 from dalsegno.config.section import FREE, BelowOne, Section, Share
@@ -178,8 +177,8 @@ class PhoneTeacherConfig(Section):
 class CropDataConfig(ClipDataConfig):
     crop_seconds: PositiveFloat = 1.0
     """The length of the random piece that an example takes from its clip."""
-    in_memory: InMemory = False
-    """Keep decoded audio: 230 MB an hour at 16 kHz, in each worker. Also `data.preload`."""
+    in_memory: bool = False
+    """Keep decoded audio: 230 MB an hour at 16 kHz, in each worker."""
 
     def crop_frames(self, rate: int, hop: int) -> int:
         return max(round(self.crop_seconds * rate / hop), 1)

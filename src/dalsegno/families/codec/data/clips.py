@@ -81,15 +81,11 @@ def draw_start(length: int, wanted: int, rng: np.random.Generator) -> int:
 
 
 def stable_choice(clips: Sequence[Clip], count: int | None) -> list[Clip]:
-    return [clips[index] for index in _chosen_indices(clips, count)]
-
-
-def _chosen_indices(clips: Sequence[Clip], count: int | None) -> Sequence[int]:
     if count is None or len(clips) <= count:
-        return range(len(clips))
+        return list(clips)
     if clips[0].recording.item.lazy_since:  # a lot would need every file's content
-        return [number * len(clips) // count for number in range(count)]
-    return np.argsort([clip.lot for clip in clips], kind="stable")[:count].tolist()
+        return [clips[number * len(clips) // count] for number in range(count)]
+    return sorted(clips, key=lambda clip: clip.lot)[:count]
 
 
 class Clips(Sequence[Clip]):
@@ -125,24 +121,20 @@ class ClipSource(CorpusSource):
         """What a teacher has said of the clips, once the recipe hands it over."""
         self.clips = Clips(self)
         self._clip_seconds = data.clip_seconds
-        self._chosen: Sequence[int] | None = None
         counts = corpus.manifest.compute(self._clip_counts, np.int32)
+        if self.is_training and data.max_clips is not None and counts.sum() > data.max_clips:
+            # Spread evenly, so that each corpus and each shard keeps its share.
+            kept = np.cumsum(counts, dtype=np.int64) * data.max_clips // counts.sum()
+            counts = np.diff(kept, prepend=0)
         super().__init__(corpus, counts)
-        if self.is_training and data.max_clips is not None and len(self) > data.max_clips:
-            if self.order == "listed":
-                self._chosen = _chosen_indices(self.clips, data.max_clips)
-            else:  # spread evenly, so that each corpus and each shard keeps its share
-                kept = np.cumsum(counts, dtype=np.int64) * data.max_clips // len(self)
-                super().__init__(corpus, np.diff(kept, prepend=0))
-
-    def __len__(self) -> int:
-        return super().__len__() if self._chosen is None else len(self._chosen)
 
     def clip(self, index: int, rng: np.random.Generator | None = None) -> Clip:
         """An item of unknown length is one example, for which `rng` draws any of its clips."""
-        item, number, _ = self.locate(index if self._chosen is None else self._chosen[index])
+        item, number, count = self.locate(index)
         recording = Recording(item)
-        if item.seconds is None and rng is not None:
+        if item.seconds is not None:
+            number = number * int(count_clips(item.seconds, self._clip_seconds)) // count
+        elif rng is not None:
             number = int(rng.integers(count_clips(recording.info.seconds, self._clip_seconds)))
         return Clip(recording, number * self._clip_seconds, self._clip_seconds)
 
@@ -158,27 +150,23 @@ class ClipSource(CorpusSource):
         found = self.cache.find(clip.key) if self.cache else None
         return found[name] if found else None
 
-    def clip_seconds(self) -> np.ndarray:
-        """Every clip's length, in data that is not lazy."""
-        seconds = self.corpus.seconds()
-        counts = count_clips(seconds, self._clip_seconds)
-        numbers = np.arange(counts.sum()) - (np.cumsum(counts) - counts).repeat(counts)
-        lengths = np.minimum(
-            seconds.repeat(counts) - numbers * self._clip_seconds, self._clip_seconds
-        )
-        return lengths if self._chosen is None else lengths[self._chosen]
+    def lengths(self, indices: np.ndarray) -> np.ndarray:
+        seconds, (numbers, counts) = super().lengths(indices), self.places_in_items(indices)
+        starts = numbers * count_clips(seconds, self._clip_seconds) // counts * self._clip_seconds
+        return np.fmin(seconds - starts, self._clip_seconds)
 
     def or_none(self) -> Self | None:
         return self if len(self) else None
 
     def fingerprint(self) -> str:
-        own, sounds = self.corpus.fingerprint("speaker", "digest"), self.augmenter.fingerprint()
+        own, sounds = self.corpus.fingerprint("speaker"), self.augmenter.fingerprint()
         return digest_json([own, *sounds]) if sounds else own
 
     def describe(self) -> dict[str, Any]:
         summary = {**describe_audio(self.corpus), "clips": len(self)}
-        if self.order == "listed":
-            summary["hours_in_clips"] = round(float(self.clip_seconds().sum()) / 3600, 4)
+        if not self.is_lazy:
+            seconds = ClipSource.lengths(self, np.arange(len(self))).sum()
+            summary["hours_in_clips"] = round(float(seconds) / 3600, 4)
         return summary
 
     def _clip_counts(self, batch: Any) -> np.ndarray:

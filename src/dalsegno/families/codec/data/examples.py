@@ -1,6 +1,5 @@
 """The examples that each recipe draws from a clip."""
 
-import logging
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -10,7 +9,6 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from dalsegno.data.splits import Split
-from dalsegno.engine.contract.source import Plan
 from dalsegno.families.codec.config.tokenizer import TokenizerConfig
 from dalsegno.families.codec.config.waveform import AudioRunConfig, FaCodecConfig
 from dalsegno.families.codec.data.clips import Clip, ClipSource, draw_start
@@ -18,8 +16,6 @@ from dalsegno.families.codec.networks.factors import LogMel
 from dalsegno.media.audio.pitch import track_pitch
 from dalsegno.nn.quantizers import draw_stage_count
 from dalsegno.storage import digest_json
-
-logger = logging.getLogger(__name__)
 
 UNVOICED = -10.0
 UNLABELLED = -1
@@ -63,7 +59,7 @@ class DacSource(CropSource):
     def __init__(
         self, config: AudioRunConfig, split: Split, rate: int, hop: int, stages: int, most: int = 0
     ) -> None:
-        """An example keeps `stages`. Quantizer dropout gives it any number up to that, or to `most`."""
+        """An example keeps `stages`. Quantizer dropout draws any number up to that or `most`."""
         super().__init__(config, split, rate, hop)
         self.stages, self.most_stages = stages, max(stages, most)
 
@@ -173,11 +169,8 @@ class TokenizerSource(ClipSource):
         self._most_frames = np.iinfo(np.int32).max
         if self.is_training and config.data.crop_seconds is not None:
             self._most_frames = max(round(config.data.crop_seconds * rate / hop), 1)
-        if self.is_training and config.data.batch_frames is not None and self.order != "listed":
-            logger.warning(
-                "data.batch_frames does not apply to lazy or mixed data: "
-                "every batch has train.batch_size clips."
-            )
+        self.budget = config.data.batch_frames if self.is_training else None
+        self.batches_like_lengths = self.budget is not None
 
     def example(self, index: int, rng: np.random.Generator) -> FeatureCrop:
         clip = self.clip(index, rng)
@@ -198,19 +191,10 @@ class TokenizerSource(ClipSource):
     def collate(self, examples: list[Any], rng: np.random.Generator) -> list[FeatureCrop]:
         return examples
 
-    def listed_plan(self, epoch: int, batch_size: int, rng: np.random.Generator) -> Plan:
-        budget = self.config.data.batch_frames
-        if budget is None:
-            return super().listed_plan(epoch, batch_size, rng)
-        samples = np.maximum(np.rint(self.clip_seconds() * self.rate), 1).astype(np.int64)
-        frames = np.minimum(-(-samples // self._hop), self._most_frames)
-        batches: list[list[int]] = []
-        for index in np.lexsort((rng.random(len(self)), frames)).tolist():
-            room = min(batch_size, budget // frames[index])
-            if not batches or len(batches[-1]) >= room:
-                batches.append([])
-            batches[-1].append(index)
-        return [batches[index] for index in rng.permutation(len(batches))]
+    def lengths(self, indices: np.ndarray) -> np.ndarray:
+        """In frames."""
+        samples = np.maximum(np.rint(super().lengths(indices) * self.rate), 1)
+        return np.minimum(np.ceil(samples / self._hop), self._most_frames)
 
 
 def _stacked(values: Sequence[Any]) -> Tensor:

@@ -10,7 +10,7 @@ from dalsegno import catalog
 from dalsegno.data.audio import AUDIO, Recording
 from dalsegno.data.driver import Driver, Place, Task
 from dalsegno.data.kind import Kind
-from dalsegno.data.readers.lists import LIST_SUFFIXES
+from dalsegno.data.readers.rows import LIST_SUFFIXES
 from dalsegno.data.readers.shards import is_pattern, is_shard
 from dalsegno.data.stores import is_folder
 from dalsegno.engine.environment import choose_device

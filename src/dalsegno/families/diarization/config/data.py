@@ -6,7 +6,6 @@ from typing import Annotated, Literal
 from pydantic import Field, PositiveFloat
 
 from dalsegno.config import FREE, DataConfig, Location, Section
-from dalsegno.config.data import InMemory
 from dalsegno.config.layers import Layer, Overrides, build_config, override_layer
 
 Scope = Literal["file", "database", "global"]
@@ -28,8 +27,8 @@ class CorpusConfig(DataConfig):
     """New labels that are active where any of the listed ones is."""
     intersections: dict[str, _Members] = {}
     """New labels that are active where all of the listed ones are."""
-    in_memory: InMemory = False
-    """Keep decoded audio: 230 MB an hour. Opus and MP3 crops then differ. Also `data.preload`."""
+    in_memory: bool = False
+    """Keep decoded audio: 230 MB an hour. Opus and MP3 crops then differ."""
 
 
 class _DataOnly(Section):

@@ -2,7 +2,8 @@
 
 import logging
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ import numpy as np
 from torch import Tensor
 
 from dalsegno.data.augmentation import Augmenter, Clip
+from dalsegno.data.item import Item
 from dalsegno.data.order import Mixture
 from dalsegno.data.splits import Split
 from dalsegno.engine import Source
@@ -149,6 +151,12 @@ class ChunkSource(Source):
         owners = [self._files[file].part for file, _ in self._tiles]
         edges = np.searchsorted(owners, range(len(parts) + 1)).tolist()
         return {part.name: range(*edges[at : at + 2]) for at, part in enumerate(parts)}
+
+    def items(self) -> Iterable[Item]:
+        for file in self._files:
+            parts = {"rttm_filepath": file.entry.labels, "uem_filepath": file.entry.regions}
+            paths = {name: str(part.path.absolute()) for name, part in parts.items() if part}
+            yield replace(file.recording.item, labels=paths)
 
     def describe(self) -> dict[str, Any]:
         return describe_conversations(self._files)

@@ -93,7 +93,7 @@ def describe_conversations(conversations: Sequence[Conversation]) -> dict[str, f
     overlap = sum(spans.total(spans.overlapped(each.turns)) for each in conversations)
     speakers = {each.speaker(turn.label) for each in conversations for turn in each.turns}
     return {
-        "files": len(conversations),
+        "recordings": len(conversations),
         "hours": round(labelled / 3600, 4),
         "speech_hours": round(speech / 3600, 4),
         "speakers": len(speakers),

@@ -1,12 +1,14 @@
 """What the embedding recipe validates on: a trial list, or every pair of some crops."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
+from dalsegno.data.item import Item
+from dalsegno.data.manifest_file import as_read
 from dalsegno.data.splits import Split
 from dalsegno.engine import Source
 from dalsegno.errors import InputError
@@ -44,6 +46,7 @@ class HeldOutVoices(Source):
             read_utterances(config.data, corpus, split),
             read_own_trials(corpus, split),
         )
+        self._all, self._kind = utterances, corpus.kind
         self.passed_over = dict(corpus.passed_over)
         self._part_names = [part.name for part in corpus.parts]
         if utterances and config.evaluate.trials is not None:
@@ -104,6 +107,9 @@ class HeldOutVoices(Source):
         owners = [utterance.part for utterance, _ in self._crops]
         edges = np.searchsorted(owners, range(len(self._part_names) + 1)).tolist()
         return {name: range(*edges[at : at + 2]) for at, name in enumerate(self._part_names)}
+
+    def items(self) -> Iterable[Item]:
+        return as_read((each.as_item() for each in self._all), self._kind)
 
     def describe(self) -> dict[str, Any]:
         listed = {"trials": len(self.trials)} if len(self.trials) else {}

@@ -5,18 +5,14 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-import numpy as np
-
 from dalsegno.data import stores
 from dalsegno.data.audio import AUDIO
 from dalsegno.data.blob import Blob
 from dalsegno.data.corpus import Corpus, open_corpus
 from dalsegno.data.folders import Folder
 from dalsegno.data.item import Item
-from dalsegno.data.kind import Notes
-from dalsegno.data.manifest import Manifest
-from dalsegno.data.readers.overlap import without_overlap
-from dalsegno.data.splits import Split, held_out
+from dalsegno.data.kind import Notes, Sidecars
+from dalsegno.data.splits import Split
 from dalsegno.errors import InputError
 from dalsegno.families.diarization.config.data import CorpusConfig
 from dalsegno.families.diarization.data.entries import ENTRY_COLUMN, TRIALS_COLUMN, with_column
@@ -24,10 +20,8 @@ from dalsegno.families.diarization.data.label_files import LABEL_SUFFIXES, attac
 from dalsegno.families.diarization.data.protocols import SUBSETS, find_subsets
 from dalsegno.families.diarization.data.registry import Registry, customary_registries, registry_in
 from dalsegno.media.problems import Problems
-from dalsegno.storage import digest_json
 
 _TRIALS_FILE = "trials.txt"
-_LARGEST_HOLDOUT = 0.5
 # As in NeMo's manifests.
 _FILE_COLUMNS = {".rttm": ("rttm_filepath", "rttm"), ".uem": ("uem_filepath", "uem")}
 
@@ -37,33 +31,18 @@ def open_labelled(config: CorpusConfig, split: Split, *, needs_turns: bool) -> C
     settings = config.model_dump(
         mode="json", include={"protocol", "registries", "mix", "audio_root"}
     )
+    suffixes = LABEL_SUFFIXES if needs_turns else (*LABEL_SUFFIXES[:-1], _TRIALS_FILE)
     kind = replace(
         AUDIO,
-        name=f"{AUDIO.name}-{'turns' if needs_turns else 'voices'}-1-{digest_json(settings)[:8]}",
-        companions=LABEL_SUFFIXES if needs_turns else (*LABEL_SUFFIXES[:-1], _TRIALS_FILE),
-        read=partial(_read_protocol, config, needs_turns),
-        pair=partial(_pair, config, needs_turns),
+        own_layout=partial(_read_protocol, config, needs_turns),
+        sidecars=Sidecars(suffixes, partial(_pair, config, needs_turns)),
         revise=_require_turns if needs_turns else None,
-        hold_out=held_out if needs_turns else _hold_out_speakers,
+        settings=("turns" if needs_turns else "voices", settings, config.path is None),
+        scores_speakers=not needs_turns,
     )
     if _names_only_a_protocol(config):
         config = config.model_copy(update={"path": Path.cwd()})
     return open_corpus(config, kind, split)
-
-
-def two_speakers_held_out(manifest: Manifest, share: float) -> np.ndarray:
-    """An error rate needs pairs of different speakers, so small data sets give up more."""
-    is_held_out = held_out(manifest, share)
-    while 0 < share < _LARGEST_HOLDOUT and len(manifest.where(is_held_out).distinct("speaker")) < 2:
-        share += 0.01
-        is_held_out = held_out(manifest, share)
-    return is_held_out
-
-
-def _hold_out_speakers(manifest: Manifest, share: float) -> np.ndarray:
-    """Conversations have several speakers each, so their turns are held out once they are cut."""
-    has_turns = len(manifest) and manifest[0].label(ENTRY_COLUMN)
-    return two_speakers_held_out(manifest, 0 if has_turns else share)
 
 
 def _names_only_a_protocol(config: CorpusConfig) -> bool:
@@ -103,7 +82,7 @@ def _read_protocol(
         raise registry.protocol(name.partition("@")[0]).error(
             cause, "Add a train subset with a uri."
         )
-    return list(without_overlap(Manifest.of(items), notes))
+    return items
 
 
 def _choose_protocol(config: CorpusConfig, files: list[Path]) -> tuple[Registry, str]:

@@ -8,7 +8,7 @@ from typing import TypeVar
 from dalsegno.data.blob import Blob
 from dalsegno.data.item import Item
 from dalsegno.data.kind import Notes
-from dalsegno.data.splits import Split, folder_of, is_bare, split_among, split_folders, stem_of
+from dalsegno.data.split_names import Split, SplitNames, folder_of, is_bare, split_among, stem_of
 from dalsegno.errors import InputError
 from dalsegno.families.diarization.data.entries import Entry, Field
 from dalsegno.families.diarization.data.names import AudioFinder
@@ -109,7 +109,7 @@ class _LabelFiles:
         self.fields: dict[Path, dict[str, Field]] = {}
         self.splits: dict[Path, set[Split]] = {}
         self._files, self._notes, self._problems = files, notes, notes.problems
-        self._split_folders = split_folders(files)
+        self._split_folders = SplitNames().of_folders(files)
         stems = {stem_of(name) for name in files if name.lower().endswith(".rttm")}
         own = {path.stem for path in recordings}
         self._split_stems = split_among(each for each in stems if each not in own or is_bare(each))

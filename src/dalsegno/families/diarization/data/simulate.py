@@ -77,7 +77,7 @@ class _Speech(NamedTuple):
 
 
 def simulate(
-    data: CorpusConfig, out: Path, settings: Simulation, split: Split = "all"
+    data: CorpusConfig, out: Path, settings: Simulation, split: Split = "train"
 ) -> dict[str, Any]:
     """Write a FLAC and an RTTM file for each conversation into the new folder `out`."""
     require_unused(out)

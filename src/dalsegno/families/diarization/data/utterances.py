@@ -1,7 +1,9 @@
 """Stretches of one speaker, from single-speaker items or from labelled conversations."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from dalsegno.data.audio import Recording
@@ -9,18 +11,21 @@ from dalsegno.data.blob import Blob
 from dalsegno.data.corpus import Corpus
 from dalsegno.data.item import Item
 from dalsegno.data.manifest import Manifest
-from dalsegno.data.splits import Split
+from dalsegno.data.sharing import shared
+from dalsegno.data.splits import Split, Splits, divide
 from dalsegno.errors import InputError
 from dalsegno.families.diarization import RATE
 from dalsegno.families.diarization.config.data import CorpusConfig
 from dalsegno.families.diarization.data.conversations import Conversation, conversation_of
 from dalsegno.families.diarization.data.entries import ENTRY_COLUMN, TRIALS_COLUMN
-from dalsegno.families.diarization.data.kinds import open_labelled, two_speakers_held_out
+from dalsegno.families.diarization.data.kinds import open_labelled
 from dalsegno.families.diarization.data.label_files import read_blob
 from dalsegno.media.problems import Problems
 from dalsegno.media.turns import spans
 from dalsegno.media.turns.annotations import Trial, read_trials
 from dalsegno.storage import digest_json
+
+logger = logging.getLogger(__name__)
 
 TOO_SHORT = "no longer than task.min_turn_seconds"
 
@@ -43,6 +48,12 @@ class Utterance:
     def length(self) -> int:
         return self.end - self.start
 
+    def as_item(self) -> Item:
+        item = replace(self.recording.item, speaker=self.speaker, labels={})
+        if self.stop is None:
+            return item
+        return replace(item, part_of=item.recording, start=self.start / RATE, end=self.stop / RATE)
+
 
 def open_voices(config: CorpusConfig, split: Split) -> Corpus:
     return open_labelled(config, split, needs_turns=False)
@@ -60,13 +71,17 @@ def speaker_prefix(corpus: Corpus, part: int, config: CorpusConfig) -> str:
 
 def read_utterances(config: CorpusConfig, corpus: Corpus, split: Split) -> list[Utterance]:
     """Those of `corpus`, which is that split. Speakers are held out whole."""
-    found = []
-    for number, part in enumerate(corpus.parts):
-        if part.rows and split != "train":
-            found += _of_part(config, corpus, number, is_whole=bool(_trial_files(corpus, split)))
-        elif split in ("train", "val"):
-            found += _around_holdout(config, corpus, number, split)
-    return found
+    is_whole = split != "train" and bool(_trial_files(corpus, split))
+    parts = range(len(corpus.parts))
+    found = [_of_part(config, corpus, part, is_whole=is_whole) for part in parts]
+    if split == "train" and has_conversations(corpus):
+        found = _divided(config, corpus, found)["train"]
+    elif split == "val" and not all(found):
+        training = open_voices(config, "train")
+        if has_conversations(training):
+            drawn = _divided(config, training, [_of_part(config, training, n) for n in parts])
+            found = [own or turns for own, turns in zip(found, drawn["val"], strict=True)]
+    return [each for own in found for each in own]
 
 
 def read_own_trials(corpus: Corpus, split: Split) -> list[Trial]:
@@ -140,38 +155,36 @@ def _of_part(
     return found
 
 
-def _around_holdout(
-    config: CorpusConfig, corpus: Corpus, part: int, split: Split
-) -> list[Utterance]:
-    """Where conversations have no validation split, some of their speakers are held out."""
-    training = corpus if split == "train" else open_voices(config, "train")
-    rows = training.parts[part].rows
-    if not training[rows[0]].label(ENTRY_COLUMN):
-        return _of_part(config, corpus, part)
-    utterances = _of_part(config, training, part)
-    glance = config.model_copy(update={"lazy": True, "skip_bad": True})
-    if split == "train" and open_voices(glance, "val").parts[part].rows:
-        return utterances
-    is_held_out = two_speakers_held_out(Manifest.of(map(_as_item, utterances)), config.holdout)
-    return [
-        each for each, held in zip(utterances, is_held_out, strict=True) if held == (split == "val")
-    ]
-
-
-def _as_item(utterance: Utterance) -> Item:
-    item = utterance.recording.item
-    name = f"{item.name}@{utterance.start}" if utterance.start else item.name
-    return replace(item, name=name, speaker=utterance.speaker, group=None, labels={})
+def _divided(
+    config: CorpusConfig, training: Corpus, parts: list[list[Utterance]]
+) -> dict[str, list[list[Utterance]]]:
+    """Conversations with no validation split give one once they are cut into turns."""
+    validated = open_voices(config.model_copy(update={"skip_bad": True}), "val").parts
+    corpora = []
+    for utterances, part, val in zip(parts, training.parts, validated, strict=True):
+        is_settled = val.rows or not training[part.rows[0]].label(ENTRY_COLUMN)
+        items = (replace(each.as_item(), line=row) for row, each in enumerate(utterances))
+        corpora.append(Splits(Manifest.of(items), Manifest() if is_settled else None))
+    divide(corpora, config.holdout, training.kind)
+    for warning in (warning for each in corpora for warning in each.warnings):
+        shared(("warning", warning), partial(logger.warning, "%s", warning))
+    return {
+        split: [
+            [utterances[item.line] for item in getattr(divided, split)]
+            for utterances, divided in zip(parts, corpora, strict=True)
+        ]
+        for split in ("train", "val")
+    }
 
 
 def _lone_turns(conversation: Conversation) -> list[Utterance]:
     """The turns, less the time that they share."""
-    shared = spans.overlapped(conversation.turns)
+    together = spans.overlapped(conversation.turns)
     recording, part = conversation.recording, conversation.part
     return [
         Utterance(
             recording, conversation.speaker(label), part, round(start * RATE), round(end * RATE)
         )
         for label, times in spans.by_label(conversation.turns).items()
-        for start, end in spans.difference(times, shared)
+        for start, end in spans.difference(times, together)
     ]

@@ -1,7 +1,7 @@
 """What the embedding recipe trains on."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +11,8 @@ from torch import Tensor
 from dalsegno.data.audio import Recording, describe_audio
 from dalsegno.data.augmentation import Augmenter, Clip
 from dalsegno.data.corpus import Corpus
+from dalsegno.data.item import Item
+from dalsegno.data.manifest_file import as_read
 from dalsegno.data.order import Mixture
 from dalsegno.engine import Source
 from dalsegno.engine.contract.corpus_source import CorpusSource
@@ -162,6 +164,9 @@ class BalancedVoices(_Crops):
             [digest_utterances(self._utterances), self._augmenter.fingerprint(), *shares]
         )
 
+    def items(self) -> Iterable[Item]:
+        return as_read((each.as_item() for each in self._utterances), self._corpus.kind)
+
     def describe(self) -> dict[str, Any]:
         return describe_utterances(self._utterances)
 
@@ -201,9 +206,7 @@ class LazyVoices(_Crops, CorpusSource):
         return self._crop(turn, speed_index, CropReader((), in_memory=False), rng)
 
     def fingerprint(self) -> str:
-        return digest_json(
-            [self.corpus.fingerprint("speaker", "digest"), self._augmenter.fingerprint()]
-        )
+        return digest_json([self.corpus.fingerprint("speaker"), self._augmenter.fingerprint()])
 
     def describe(self) -> dict[str, Any]:
         return {"utterances": len(self.corpus), **describe_audio(self.corpus)}

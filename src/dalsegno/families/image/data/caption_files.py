@@ -12,7 +12,7 @@ from dalsegno.data.blob import Blob
 from dalsegno.data.columns import CAPTION_COLUMNS
 from dalsegno.data.kind import Notes
 from dalsegno.data.manifest import Item
-from dalsegno.data.splits import folder_of, split_folders
+from dalsegno.data.split_names import SplitNames, folder_of
 from dalsegno.errors import InputError
 from dalsegno.media.text import composed, decode_text
 
@@ -40,7 +40,7 @@ _SCOPES: tuple[Callable[[_File], Hashable], ...] = (
 
 def with_caption_files(items: list[Item], texts: dict[str, Blob], notes: Notes) -> list[Item]:
     """The pictures, with the lines of each one's text file as its `caption` label."""
-    folders = split_folders(texts)
+    folders = SplitNames().of_folders(texts)
     files = [_file(item.blob, item.split, row) for row, item in enumerate(items)]
     files += [
         _file(blob, folders.get(folder_of(name, folders) or ""), None)

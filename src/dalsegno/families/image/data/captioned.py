@@ -1,6 +1,7 @@
 """Batches of captions with the codes of their pictures, for DALL-E."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -109,9 +110,15 @@ class CaptionedPictures(CorpusSource):
         return captions
 
     def fingerprint(self) -> str:
-        return self.corpus.fingerprint(
-            of=lambda item: [item.digest, captions_of(item, self._column)]
+        items = () if self.corpus.is_lazy else self.corpus  # its fingerprint has the captions
+        return digest_json(
+            [self.corpus.fingerprint(), [captions_of(i, self._column) for i in items]]
         )
+
+    def items(self) -> Iterable[Item]:
+        for item, read in zip(self.corpus, super().items(), strict=True):
+            captions = "\n".join(captions_of(item, self._column))
+            yield replace(read, labels={**read.labels, "caption": captions})
 
     def describe(self) -> dict[str, Any]:
         if self.corpus.is_lazy:

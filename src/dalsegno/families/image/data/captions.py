@@ -8,7 +8,7 @@ from functools import partial
 from dalsegno.data import stores
 from dalsegno.data.columns import CAPTION_COLUMNS
 from dalsegno.data.corpus import Corpus, open_corpus
-from dalsegno.data.kind import Notes
+from dalsegno.data.kind import Notes, Sidecars
 from dalsegno.data.manifest import Item
 from dalsegno.data.splits import Split
 from dalsegno.errors import InputError
@@ -23,9 +23,9 @@ _SAMPLED_ROWS = 100
 
 def open_captioned(data: PictureData, split: Split) -> Corpus:
     column = data.caption_column
-    kind = replace(PICTURES, name=f"{PICTURES.name} captioned by {column}")
+    kind = replace(PICTURES, settings=("captioned", column))
     if column is None:
-        kind = replace(kind, companions=(".txt",), pair=with_caption_files)
+        kind = replace(kind, sidecars=Sidecars((".txt",), with_caption_files))
     # The rows of a lazy list may be too many to visit, so each is judged when it is used.
     if not data.lazy or any(map(stores.is_folder, data.places)):
         kind = replace(kind, revise=partial(_with_captions, column))

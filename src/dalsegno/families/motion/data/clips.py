@@ -9,11 +9,12 @@ from dalsegno.data.corpus import Corpus, open_corpus
 from dalsegno.data.index.survey import Part, cut
 from dalsegno.data.item import Item
 from dalsegno.data.kind import Facts, Kind, Notes
+from dalsegno.data.sharing import shared
 from dalsegno.data.splits import Split
 from dalsegno.errors import InputError
 from dalsegno.families.motion.config.actor import Body, MotionDataConfig
 from dalsegno.families.motion.data.benchmarks import PackedClip, find_benchmark, read_benchmark
-from dalsegno.families.motion.data.listing import sparing_last_clips, with_actions
+from dalsegno.families.motion.data.listing import with_actions
 from dalsegno.media.motion.bvh import read_bvh
 from dalsegno.media.motion.poses import UPRIGHT, Motion
 from dalsegno.media.motion.smpl import is_smpl, read_amass, smpl_skeleton
@@ -29,14 +30,16 @@ class ClipList:
         self._packed: dict[tuple[str, str], PackedClip] = {}
 
     def open(self, split: Split) -> Corpus:
+        self._packed = shared("packed clips", lambda: self._packed)  # as the listings are shared
         kind = Kind(
             name=f"motion-3 {digest_json([str(self.data.skeleton), *self._settings()])}",
             noun="motion clips",
             suffixes=(".bvh", ".npz"),
             inspect=self._inspect,
             revise=lambda items, notes: with_actions(items, self.data),
-            read=self._read_benchmark,
-            hold_out=sparing_last_clips,
+            own_layout=self._read_benchmark,
+            settings=(self.frame_rate,),
+            class_columns=("action",),
         )
         return open_corpus(self.data, kind, split)
 

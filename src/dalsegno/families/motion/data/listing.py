@@ -9,12 +9,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-import numpy as np
-
 from dalsegno.data.columns import LABEL_COLUMNS, SPEAKER_COLUMNS
 from dalsegno.data.item import Item
-from dalsegno.data.manifest import Manifest
-from dalsegno.data.splits import held_out, split_of_word
+from dalsegno.data.split_names import split_of_word
 from dalsegno.errors import InputError
 from dalsegno.families.motion.config.actor import MotionDataConfig
 
@@ -52,13 +49,6 @@ def with_actions(items: list[Item], data: MotionDataConfig) -> Iterator[Item]:
             cause = "it has no action: it is in no action's folder, and no column gives one"
             yield item.refused(cause, LAYOUT)
     _refuse_unsorted_amass(by_folder)
-
-
-def sparing_last_clips(manifest: Manifest, share: float) -> np.ndarray:
-    """The usual holdout, without the actions that it would leave no clip to train on."""
-    is_held_out = held_out(manifest, share)
-    actions = np.array([item.label(*ACTION_COLUMNS) for item in manifest])
-    return is_held_out & np.isin(actions, actions[~is_held_out])
 
 
 def plain_action(action: str) -> str:

@@ -1,7 +1,8 @@
 """Draws windows of frames from clips, and pads them into batches."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +22,7 @@ from dalsegno.families.motion.data.listing import ACTION_COLUMNS
 from dalsegno.families.motion.data.poses import PoseCodec, Poses
 from dalsegno.media.motion.poses import resampled_length, to_axis_angles
 from dalsegno.nn.transformer import length_mask
+from dalsegno.storage import digest_json
 
 
 class Window(NamedTuple):
@@ -134,7 +136,13 @@ class Windows(CorpusSource):
         return Batch(features, torch.tensor([window.action for window in examples]), valid)
 
     def fingerprint(self) -> str:
-        return self.corpus.fingerprint(of=lambda item: [item.label(*ACTION_COLUMNS), item.digest])
+        return digest_json(
+            [self.corpus.fingerprint(), [self.actions[each] for each in self.labels]]
+        )
+
+    def items(self) -> Iterable[Item]:
+        for item, label in zip(super().items(), self.labels, strict=True):
+            yield replace(item, speaker=None, labels={"label": self.actions[label]})
 
     def describe(self) -> dict[str, Any]:
         summary: dict[str, Any] = {"clips": len(self)}

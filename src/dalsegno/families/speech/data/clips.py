@@ -3,8 +3,8 @@
 import hashlib
 import logging
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -18,7 +18,6 @@ from dalsegno.data.corpus import Corpus
 from dalsegno.data.manifest import Item
 from dalsegno.data.splits import Split
 from dalsegno.engine.contract.corpus_source import CorpusSource
-from dalsegno.engine.contract.source import Plan, bucketed_plan
 from dalsegno.errors import InputError
 from dalsegno.families.speech.config.tuning import LabelledConfig
 from dalsegno.families.speech.data.corpora import label_bytes
@@ -111,7 +110,7 @@ class LabelledClips(CorpusSource):
         self.is_training = split == "train"
         super().__init__(_without_faults(corpus, targets) if self.is_training else corpus)
         self.targets, self.speeds = targets, config.data.speeds
-        self.batch_seconds = config.data.batch_seconds
+        self.budget = config.data.batch_seconds
         self.masks = masks if self.is_training and masks.share else None
         if refused := config.augment.names() & set(targets.refused_transforms):
             raise InputError(
@@ -159,23 +158,16 @@ class LabelledClips(CorpusSource):
             masked,
         )
 
-    def listed_plan(self, epoch: int, batch_size: int, rng: np.random.Generator) -> Plan:
-        seconds = self.corpus.seconds()
-        heard = np.minimum(seconds, self.targets.longest_seconds)
-        if self.batch_seconds is None or heard.max() * batch_size <= self.batch_seconds:
-            return bucketed_plan(seconds, batch_size, rng)
-        # A clip's length alone sets the size of its batch, so every epoch has as many batches.
-        sizes = (self.batch_seconds // heard).clip(1, batch_size)
-        batches = []
-        for size in np.unique(sizes):
-            rows = np.flatnonzero(sizes == size)
-            batches += [
-                rows[each] for each in bucketed_plan(heard[rows], min(int(size), len(rows)), rng)
-            ]
-        return [batches[number].tolist() for number in rng.permutation(len(batches))]
+    def lengths(self, indices: np.ndarray) -> np.ndarray:
+        return np.fmin(super().lengths(indices), self.targets.longest_seconds)
+
+    def items(self) -> Iterable[Item]:
+        role = "label" if self.corpus.kind.class_columns else "transcript"
+        for item, read in zip(self.corpus, super().items(), strict=True):
+            yield replace(read, labels={**read.labels, role: self.targets.label(item)})
 
     def fingerprint(self) -> str:
-        audio = self.corpus.fingerprint("digest")
+        audio = self.corpus.fingerprint()
         sounds = self.augmenter.fingerprint() if self.augmenter else []
         labels = [self._digest_labels(columns) for columns in self.targets.column_groups()]
         return digest_json([audio, *labels, *sounds])

@@ -1,16 +1,13 @@
 """Transcripts that lie beside their recordings: subtitles, annotations or plain text."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import NamedTuple
 
 from dalsegno.data.audio import AUDIO
-from dalsegno.data.blob import Blob
 from dalsegno.data.columns import TRANSCRIPT_COLUMNS
 from dalsegno.data.kind import Notes
 from dalsegno.data.manifest import Item
-from dalsegno.errors import InputError
+from dalsegno.data.sidecars import Sidecar, beside_each
 from dalsegno.media.transcripts.formats import TIMED_SUFFIXES
 from dalsegno.media.transcripts.languages import language_in_name
 from dalsegno.media.transcripts.reading import TRANSCRIPT_SUFFIXES, read_transcript
@@ -19,63 +16,37 @@ _TEXT_TAGS = ("transcript", "transcription", "trans", "normalized")
 """Any subtitles are a transcript, but `talk.notes.txt` is not."""
 
 
-class _Sidecar(NamedTuple):
-    blob: Blob
-    tags: list[str]
-    """As in `talk.en.forced.vtt`."""
-    suffix: str
-
-    @property
-    def rank(self) -> tuple[bool, bool, int]:
-        is_untimed = self.suffix not in TIMED_SUFFIXES
-        return is_untimed, bool(self.tags), TRANSCRIPT_SUFFIXES.index(self.suffix)
+def _with_transcript(item: Item, sidecars: list[Sidecar], notes: Notes) -> Iterable[Item]:
+    found = list(filter(_is_transcript, sidecars))
+    is_whole = item.start is None and item.end is None
+    if not found or not is_whole or item.label(*TRANSCRIPT_COLUMNS):
+        return [item]
+    return _transcribed(item, _chosen(item, found), notes)
 
 
-def _with_transcripts(items: list[Item], files: dict[str, Blob], notes: Notes) -> Iterator[Item]:
-    by_stem = _by_stem(files.values(), {stem for item in items for stem in _stems(item)})
-    for item in items:
-        is_whole = item.start is None and item.end is None
-        found = [each for stem in _stems(item) for each in by_stem.get(stem, [])]
-        if not found or not is_whole or item.problem or item.label(*TRANSCRIPT_COLUMNS):
-            yield item
-            continue
-        try:
-            yield from _transcribed(item, _chosen(item, found), notes)
-        except InputError as problem:
-            yield replace(item, problem=problem)
+def _is_transcript(sidecar: Sidecar) -> bool:
+    names_text = (tag.lower() in _TEXT_TAGS or language_in_name([tag]) for tag in sidecar.tags)
+    return sidecar.suffix in TIMED_SUFFIXES or all(names_text)
 
 
-def _stems(item: Item) -> tuple[str, str]:
-    return item.blob.file, item.blob.file.rpartition(".")[0]
+def _rank(sidecar: Sidecar) -> tuple[bool, bool, int]:
+    is_untimed = sidecar.suffix not in TIMED_SUFFIXES
+    return is_untimed, bool(sidecar.tags), TRANSCRIPT_SUFFIXES.index(sidecar.suffix)
 
 
-def _by_stem(blobs: Iterable[Blob], stems: set[str]) -> dict[str, list[_Sidecar]]:
-    """A file belongs to the recording with the longest name that its own begins with."""
-    found = defaultdict(list)
-    for blob in blobs:
-        stem, _, suffix = blob.file.rpartition(".")
-        tags: list[str] = []
-        while stem not in stems and "." in stem.rpartition("/")[2]:
-            stem, _, tag = stem.rpartition(".")
-            tags.insert(0, tag)
-        sidecar = _Sidecar(blob, tags, f".{suffix.lower()}")
-        names_text = (tag.lower() in _TEXT_TAGS or language_in_name([tag]) for tag in tags)
-        if stem in stems and (sidecar.suffix in TIMED_SUFFIXES or all(names_text)):
-            found[stem].append(sidecar)
-    return found
-
-
-def _chosen(item: Item, found: list[_Sidecar]) -> _Sidecar:
+def _chosen(item: Item, found: list[Sidecar]) -> Sidecar:
     """The same subtitles may come in several formats. Those in other languages are translations."""
-    best, *others = sorted(found, key=lambda each: each.rank)
+    best, *others = sorted(found, key=_rank)
     for other in others:
-        if other.rank == best.rank or (other.rank[:2] == best.rank[:2] and other.tags != best.tags):
+        if _rank(other) == _rank(best) or (
+            _rank(other)[:2] == _rank(best)[:2] and other.tags != best.tags
+        ):
             names = " and ".join(each.blob.file.rpartition("/")[2] for each in (best, other))
             raise item.error(f"both {names} could be its transcript", "Keep one of them.")
     return best
 
 
-def _transcribed(item: Item, sidecar: _Sidecar, notes: Notes) -> Iterator[Item]:
+def _transcribed(item: Item, sidecar: Sidecar, notes: Notes) -> Iterator[Item]:
     path = str(sidecar.blob)
     transcript = read_transcript(sidecar.blob.read_bytes(), path)
     for kind, count in transcript.removed.items():
@@ -90,12 +61,13 @@ def _transcribed(item: Item, sidecar: _Sidecar, notes: Notes) -> Iterator[Item]:
         yield saying(transcript.text) if transcript.lines else item
     for start, end, text, line, speaker in transcript.cues:
         part = replace(saying(text), start=start, end=end, listing=path, line=line)
-        yield replace(part, speaker=speaker or item.speaker)
+        # A cue's speaker is a name within one recording, so the holdout must not go by it.
+        yield replace(part, speaker=speaker, group=item.speaker or item.name) if speaker else part
 
 
 TRANSCRIBED = replace(
     AUDIO,
-    name=f"{AUDIO.name}-transcribed-2",
-    companions=TRANSCRIPT_SUFFIXES,
-    pair=_with_transcripts,
+    settings=("transcribed", 2),
+    sidecars=beside_each(TRANSCRIPT_SUFFIXES, _with_transcript),
+    unscored=("source", "model"),
 )

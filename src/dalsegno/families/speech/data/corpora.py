@@ -42,7 +42,7 @@ def open_classified(data: ClassDataConfig, split: Split, known: Collection[str] 
     """Held-out labels that are not `known` are kept, with a warning."""
     columns = label_columns(data)
     revise = partial(_with_implied_labels, data.label_column)
-    kind = replace(AUDIO, name=f"{AUDIO.name}-classes-1-{data.label_column}", revise=revise)
+    kind = replace(AUDIO, revise=revise, settings=(data.label_column,), class_columns=columns)
     remedy = "Name the column in data.label_column, or put each class in a subfolder."
     corpus = _labelled(open_corpus(data, kind, split), columns, "label", split, remedy)
     if known and split != "train":
@@ -83,6 +83,6 @@ def _with_implied_labels(column: str | None, items: list[Item], _notes: Notes) -
     for item in items:
         if is_by_speaker and item.speaker:
             labels = {**item.labels, key: item.speaker}
-            yield replace(item, labels=labels, speaker=None, group=item.group or item.name)
+            yield replace(item, labels=labels, speaker=None)
         else:
             yield item

@@ -15,7 +15,6 @@ from dalsegno.data.augmentation import Augmenter
 from dalsegno.data.corpus import Corpus, open_corpus
 from dalsegno.data.splits import Split
 from dalsegno.engine.contract.corpus_source import CorpusSource
-from dalsegno.engine.contract.source import Plan, bucketed_plan
 from dalsegno.errors import InputError
 from dalsegno.families.speech.config.pretraining import SpeechConfig, SpeechDataConfig
 from dalsegno.families.speech.data.utterances import (
@@ -56,6 +55,8 @@ class Batch(NamedTuple):
 
 class Crops(CorpusSource):
     """Each utterance gives as many examples as crops fit in it, and at least one."""
+
+    batches_like_lengths = True
 
     def __init__(
         self,
@@ -110,12 +111,8 @@ class Crops(CorpusSource):
         selected = pad_sequence(selections, batch_first=True) if selections else None
         return Batch(inputs, targets, selected, lengths, valid)
 
-    def listed_plan(self, epoch: int, batch_size: int, rng: np.random.Generator) -> Plan:
-        manifest = self.corpus.manifest
-        lengths = manifest.compute(partial(lengths_at, SAMPLE_RATE), np.int64).clip(1, self.crop)
-        return bucketed_plan(
-            lengths.repeat(manifest.compute(self._crop_counts, np.int32)), batch_size, rng
-        )
+    def lengths(self, indices: np.ndarray) -> np.ndarray:
+        return np.fmin(super().lengths(indices), self.crop / SAMPLE_RATE)
 
     def fingerprint(self) -> str:
         sounds = self.augmenter.fingerprint() if self.augmenter else []

@@ -10,7 +10,7 @@ from dalsegno.data.folders import Folder
 from dalsegno.data.kind import Reading
 from dalsegno.data.manifest import BATCH_ROWS, Batch, Manifest, with_columns
 from dalsegno.data.readers.lines import read_lines
-from dalsegno.data.splits import Split, folder_of, split_by_prefix, split_folders, stem_of
+from dalsegno.data.split_names import Split, folder_of, split_by_prefix, stem_of
 from dalsegno.media.text import storable
 
 # A folder with one of these may be a split, though its items lie elsewhere.
@@ -31,10 +31,16 @@ class FolderFiles:
     def __init__(self, folder: Folder, reading: Reading) -> None:
         self.folder, self._reading = folder, reading
         suffixes = reading.kind.suffixes
-        self.media = [name for name in folder.names if name.lower().endswith(suffixes)]
-        self.others = [name for name in folder.names if not name.lower().endswith(suffixes)]
+        media = [name for name in folder.names if name.lower().endswith(suffixes)]
+        outputs = folder.outputs()
+        if outputs.issuperset(media):  # then the outputs are what the user means
+            outputs = set()
+        reading.notes.pass_over("written by dalsegno commands", len(outputs))
+        reading.notes.pass_over("folders of runs", folder.runs)
+        self.media = [name for name in media if name not in outputs]
+        self.others = sorted(set(folder.names).difference(media, outputs))
         marks = [name for name in self.others if name.endswith(_LIST_MARKS)]
-        self.splits = split_folders([*self.media, *marks])
+        self.splits = reading.splits.of_folders([*self.media, *marks])
         """By the folder that states them."""
         self.item_folders = set(map(parent_of, self.media))
         tops = {folder_of(each, self.splits) for each in self.item_folders}
@@ -88,6 +94,8 @@ class FolderFiles:
             return _Placing(None, parent and f"{parent}/", parent.partition("/")[0] or None, reason)
         split, below = self.splits[top], parent.removeprefix(top).lstrip("/")
         above = parent_of(top) if len(self._homes[split]) > 1 else ""
+        if not below and self._reading.splits.stated(top, name := posixpath.basename(top)):
+            below = name  # it may be a speaker's or a class's
         speaker = below.partition("/")[0] or above.rpartition("/")[2] or None
         return _Placing(split, "".join(f"{each}/" for each in (above, below) if each), speaker)
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from itertools import groupby
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -32,6 +33,9 @@ def named_below(manifest: Manifest, folder: str | None = None) -> Manifest:
 
     def name(batch: Batch) -> Batch:
         names = pc.utf8_slice_codeunits(batch["file"], len(prefix))
+        if "member" in batch.schema.names:
+            members = pc.struct_field(batch["member"], "name")
+            names = pc.binary_join_element_wise(names, members, "/", null_handling="skip")
         if not pc.all(pc.string_is_ascii(names)).as_py():
             names = [composed(each) for each in names.to_pylist()]
         return with_columns(batch, name=names)
@@ -63,7 +67,9 @@ def with_parts_named(manifest: Manifest) -> Manifest:
         if names_channels:
             channels = column(batch, "channel").cast(pa.string())
             pieces.append(pc.binary_join_element_wise("#", channels, "").fill_null(""))
-        return with_columns(batch, name=pc.binary_join_element_wise(*pieces, ""))
+        names = pc.binary_join_element_wise(*pieces, "")
+        is_whole = pc.equal(names, batch["name"])
+        return with_columns(batch, name=names, part_of=pc.if_else(is_whole, None, batch["name"]))
 
     return manifest.map(name)
 
@@ -74,6 +80,11 @@ def _span_text(start: float | None, end: float | None, counts_frames: bool | Non
     if end is None:
         return f"@{start:.0f}-" if counts_frames else f"@{start:.3f}-"
     return f"@{start:.0f}-{end:.0f}" if counts_frames else f"@{start:.3f}-{end:.3f}"
+
+
+def with_split(manifest: Manifest, mask: np.ndarray, split: str | None) -> Manifest:
+    placed = manifest.where(mask).map(lambda batch: with_columns(batch, split=split))
+    return Manifest.joined([manifest.where(~mask), placed])
 
 
 def one_for_each_file(manifest: Manifest) -> Manifest:

@@ -3,19 +3,18 @@
 import posixpath
 from collections.abc import Mapping
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from dalsegno.data.blob import BLOB_SCHEMA, Blob
 from dalsegno.data.columns import column_name
 from dalsegno.data.kind import Reading
-from dalsegno.data.manifest import BATCH_ROWS, Batch, Manifest, column, with_columns
-from dalsegno.data.readers.cells import Complaints, describe_rows, most_held_out, translated
-from dalsegno.data.readers.naming import parents_of
+from dalsegno.data.manifest import BATCH_ROWS, Batch, Manifest, column, translated, with_columns
+from dalsegno.data.places.cells import Complaints, describe_rows, most_held_out, with_stated_columns
+from dalsegno.data.places.naming import parents_of
 from dalsegno.data.readers.rows import Rows, text_column
 from dalsegno.data.readers.shards import read_shards
-from dalsegno.data.splits import Split, folder_of, split_among, split_folders, stem_of
+from dalsegno.data.split_names import Split, SplitNames, folder_of, split_among, stem_of
 
 _OWN_COLUMNS = (*BLOB_SCHEMA.names, "name", "shard", "digest")
 # Without speakers, this many shards are held out whole, so that validation reads few of them.
@@ -26,9 +25,10 @@ def read_packed(shards: Mapping[str, Blob], reading: Reading, *, is_folder: bool
     kind, notes = reading.kind, reading.notes
     table, passed_over = read_shards(shards, kind.suffixes, notes.problems)
     notes.passed_over += passed_over
+    notes.keys_used.add("data.layout.shards")
     notes.stamps.update({blob.file: blob.stamp for blob in shards.values()})
-    shard_splits = _splits_of_shards(list(shards), is_folder=is_folder)
-    inner = _InnerFolders(pc.unique(_parents(table["name"])).to_pylist())
+    shard_splits = _splits_of_shards(list(shards), reading.splits, is_folder=is_folder)
+    inner = _InnerFolders(pc.unique(_parents(table["name"])).to_pylist(), reading.splits)
 
     def batch_of(part: Batch) -> Batch:
         names = pc.binary_join_element_wise(
@@ -38,7 +38,7 @@ def read_packed(shards: Mapping[str, Blob], reading: Reading, *, is_folder: bool
         batch = with_columns(None, **blobs, name=names if len(shards) > 1 else part["name"])
         fields = [name for name in part.schema.names if name not in _OWN_COLUMNS]
         cells = {column_name(name): text_column(part[name].cast(pa.string())) for name in fields}
-        rows = Rows(pa.nulls(len(part), pa.int64()), cells)
+        rows = with_stated_columns(Rows(pa.nulls(len(part), pa.int64()), cells), reading)
         complaints = Complaints(
             rows, lambda row: (f"{part['file'][row]}#{part['name'][row]}", None)
         )
@@ -58,24 +58,14 @@ def read_packed(shards: Mapping[str, Blob], reading: Reading, *, is_folder: bool
 
     firsts = range(0, len(table), BATCH_ROWS)
     parts = (table.slice(first, BATCH_ROWS).combine_chunks().to_batches()[0] for first in firsts)
-    manifest = Manifest.collect(map(batch_of, parts))
-    is_held_out = manifest.among("split", ["val", "test"])
-    is_copy = ~is_held_out & manifest.among(
-        "digest", manifest.where(is_held_out).distinct("digest")
-    )
-    if is_copy.any() and not manifest.has("start"):
-        first = manifest[int(np.argmax(is_copy))].blob
-        notes.warn(
-            f"{is_copy.sum():,} training items are copies of held-out ones, such as {first}."
-        )
-    return manifest
+    return Manifest.collect(map(batch_of, parts))
 
 
 class _InnerFolders:
     """A folder that was packed into a tar still states splits and speakers."""
 
-    def __init__(self, parents: list[str]) -> None:
-        self._splits = split_folders(parents)
+    def __init__(self, parents: list[str], splits: SplitNames) -> None:
+        self._splits = splits.of_folders(parents)
         self._is_divided = len({self._stated(parent) for parent in parents}) > 1
         self._shared = posixpath.commonpath(parents) if parents and all(parents) else ""
 
@@ -90,11 +80,15 @@ class _InnerFolders:
         return parent.removeprefix(top).lstrip("/").partition("/")[0] or None
 
 
-def _splits_of_shards(names: list[str], *, is_folder: bool) -> dict[str, Split | None]:
+def _splits_of_shards(
+    names: list[str], known: SplitNames, *, is_folder: bool
+) -> dict[str, Split | None]:
     """Shards that were picked by name, all of one split, are the data itself."""
-    folders, stems = split_folders(names), split_among(map(stem_of, names))
+    folders, stems = known.of_folders(names), split_among(map(stem_of, names))
     splits = {
-        name: folders.get(folder_of(name, folders) or "") or stems.get(stem_of(name))
+        name: known.of_file(name)
+        or folders.get(folder_of(name, folders) or "")
+        or stems.get(stem_of(name))
         for name in names
     }
     return splits if is_folder or len(set(splits.values())) > 1 else {}

@@ -1,11 +1,11 @@
-"""Finds the files that a list names, however it spells them."""
+"""Finds the files that a list names, however it spells them. All its paths have one root."""
 
 import os
 import posixpath
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property, lru_cache
 
 import pyarrow as pa
@@ -14,8 +14,8 @@ import pyarrow.compute as pc
 from dalsegno.data import stores
 from dalsegno.data.folders import Folder
 from dalsegno.data.kind import Reading
-from dalsegno.data.readers.kaldi import CONVERT
-from dalsegno.data.splits import stem_of
+from dalsegno.data.readers.rows import CONVERT
+from dalsegno.data.split_names import stem_of
 from dalsegno.errors import InputError
 from dalsegno.media.text import composed, storable
 
@@ -24,6 +24,8 @@ _USUAL_FOLDERS = ("clips", "wavs", "wav", "audio", "images", "Images", "Flicker8
 _PLACEHOLDER = re.compile(r"^(\$\w+|\{\w+\})/")  # SpeechBrain's $data_root and {data_root}
 _UNUSUAL = r"^[$\{]|//|(^|/)\.\.?/"
 _ROWS_PROBED = 20
+_ANYWHERE = ""
+"""As a root: wherever in the data's folder only one path ends so."""
 
 
 def tidy(place: str) -> str:
@@ -45,32 +47,41 @@ class Locator:
 
     def __init__(self, listing: str, reading: Reading, folder: Folder | None) -> None:
         self._listing, self._reading, self._folder = listing, reading, folder
-        self._own = posixpath.dirname(listing)
-        here = [] if stores.is_url(listing) else [posixpath.abspath(".")]
-        self._starts = [reading.root, *here, self._own] if reading.root else [self._own, *here]
-        above = [self._own, folder.place if folder else posixpath.dirname(self._own)]
-        own_names = [part := stem_of(listing).removeprefix("captions_"), f"images/{part}"]
-        others = [f"{each}/{name}" for each in above for name in (*own_names, *_USUAL_FOLDERS)]
-        self._other_starts = [*others[: len(others) // 2], above[1], *others[len(others) // 2 :]]
-        self._habit: tuple[str, str] | None = None
-        """The folder and the suffix with which the last file was found."""
-        self._trusted: tuple[str, str] | None = None
-        self.find = lru_cache(1 << 16)(self._find)
+        self._own = own = posixpath.dirname(stores.without_query(listing))
+        part = stem_of(listing).removeprefix("captions_")
+        below = ("", part, f"images/{part}", *_USUAL_FOLDERS)
+        above = (own, folder.place if folder else posixpath.dirname(own))
+        self._candidates = (
+            [reading.root] if reading.root else [],
+            [f"{each}/{name}".rstrip("/") or "/" for each in above for name in below],
+            [] if stores.is_url(listing) else [posixpath.abspath(".")],
+        )
+        self._root: str | None = None
+        self._trusted_suffix: str | None = None
+        """In a lazy list, the way to one file is taken for the way to all."""
+        self._find = lru_cache(1 << 16)(self._find_under)
         self._spelled = lru_cache(1024)(self._spelled_from_folder)
         self._is_folder = lru_cache(None)(stores.is_folder)
 
     def locate(self, texts: pa.Array) -> tuple[pa.Array, list[str | None]]:
         """Each row's file, and for each row, if any file is missing, what is wrong with it."""
-        if way := self._trusted_way(texts):
-            return self._assumed(texts, *way), []
+        if self._root is None:
+            self._settle(texts)
+        root = self._reading.root or self._own if self._root is None else self._root
+        if self._trusted_suffix is not None:
+            return self._assumed(texts, root, self._trusted_suffix), []
         encoded = texts.dictionary_encode()
         files, causes = [], []
         for text in encoded.dictionary.to_pylist():
-            file = self.find(text)
-            files.append(storable(file or self._missing(text)))
-            causes.append(None if file else self._why(text))
+            file = self._find(root, text)
+            files.append(storable(file or self._missing(root, text)))
+            causes.append(None if file else self._why(root, text))
         wrong = pa.array(causes).take(encoded.indices).to_pylist() if any(causes) else []
         return pa.array(files, pa.string()).take(encoded.indices), wrong
+
+    def find_anywhere(self, texts: Sequence[str]) -> str | None:
+        root = self._best_root(texts)
+        return None if root is None else self._find(root, texts[0])
 
     def remedy(self, cause: str) -> str:
         if "command" in cause:
@@ -81,29 +92,50 @@ class Locator:
             "Give a path that is absolute or relative to the list's folder, or set data.audio_root."
         )
 
-    def _find(self, text: str) -> str | None:
-        for spelling in _spellings(text):
-            for start, suffix in self._ways(spelling):
-                if file := self._existing(self._joined(start, spelling + suffix)):
-                    self._habit = start, suffix
-                    return file
-        return self._by_ending(text)
+    def _settle(self, texts: pa.Array) -> None:
+        if not len(texts := pc.unique(texts).drop_null()):
+            return
+        probed = texts[:: -(-len(texts) // _ROWS_PROBED)].to_pylist()
+        relative = [each for each in probed if not (each.startswith("/") or stores.is_url(each))]
+        self._root = self._best_root(relative or probed)
+        if not (self._reading.is_lazy or any(map(stores.is_url, [self._own, probed[0]]))):
+            self._root = self._root if relative else None
+        elif self._root:
+            text = next(each for each in probed if self._find(self._root, each))
+            file = self._find(self._root, text) or ""
+            if not (self._folder and file.startswith(self._folder.prefix)):
+                suffix = posixpath.splitext(file)[1]
+                self._trusted_suffix = "" if text.lower().endswith(suffix.lower()) else suffix
+        elif self._root is None and len(texts) > _ROWS_PROBED:
+            cause = self._why(self._reading.root or self._own, probed[0])
+            cause += f", nor any of {len(probed) - 1} others that were tried"
+            raise InputError(cause, path=self._listing, remedy=self.remedy(cause))
 
-    def _trusted_way(self, texts: pa.Array) -> tuple[str, str] | None:
-        """In a lazy list, the way to one file is taken for the way to all."""
-        if self._trusted is None and len(texts := texts.drop_null()):
-            probed = texts[:: -(-len(texts) // _ROWS_PROBED)].to_pylist()
-            if not (self._reading.is_lazy or any(map(stores.is_url, [self._own, probed[0]]))):
-                return None
-            file = next(filter(None, map(self._find, probed)), None)
-            if file is None and len(texts) > _ROWS_PROBED:
-                cause = (
-                    f"{self._why(probed[0])}, nor any of {len(probed) - 1} others that were tried"
-                )
-                raise InputError(cause, path=self._listing, remedy=self.remedy(cause))
-            if file and not (self._folder and file.startswith(self._folder.prefix)):
-                self._trusted = self._habit
-        return self._trusted
+    def _best_root(self, texts: Sequence[str]) -> str | None:
+        """The current folder counts only where the corpus has none of the files."""
+        given, own, here = self._candidates
+        for roots in (given, [*own, _ANYWHERE], here):
+            best, most = None, 0
+            for root in (
+                r for r in roots if r in (*given, self._own, _ANYWHERE) or self._is_folder(r)
+            ):
+                if (count := sum(bool(self._find(root, text)) for text in texts)) > most:
+                    best, most = root, count
+                if 2 * most > len(texts):
+                    break
+            if most:
+                return best
+        return None
+
+    def _find_under(self, root: str, text: str) -> str | None:
+        if root == _ANYWHERE:
+            return self._find_under("/", text) if text.startswith("/") else self._by_ending(text)
+        suffixes = self._reading.kind.suffixes
+        for suffix in ("",) if stores.has_suffix(text, *suffixes) else ("", *suffixes[:10]):
+            for spelling in _spellings(text):
+                if file := self._existing(self._joined(root, spelling + suffix)):
+                    return file
+        return None
 
     def _assumed(self, texts: pa.Array, start: str, suffix: str) -> pa.Array:
         texts = pc.binary_join_element_wise(pc.replace_substring(texts, "\\", "/"), suffix, "")
@@ -114,16 +146,6 @@ class Locator:
             storable(self._joined(start, each)) for each in texts.filter(is_unusual).to_pylist()
         ]
         return pc.replace_with_mask(files, is_unusual, pa.array(unusual, pa.string()))
-
-    def _ways(self, text: str) -> Iterator[tuple[str, str]]:
-        """The list's own folder always comes first, and then whatever served last."""
-        yield from ((start, "") for start in self._starts)
-        if self._habit:
-            yield self._habit
-        is_id = not text.lower().endswith(self._reading.kind.suffixes)
-        for start in filter(self._is_folder, [*self._starts, *self._other_starts]):
-            for suffix in ("", *self._reading.kind.suffixes[:10]) if is_id else ("",):
-                yield start, suffix
 
     def _joined(self, start: str, text: str) -> str:
         return tidy(stores.join(start, _PLACEHOLDER.sub("", text)))
@@ -172,17 +194,15 @@ class Locator:
                 names[name.rpartition("/")[2]].append(name)
         return names
 
-    def _missing(self, text: str) -> str:
-        places = [stores.join(start, text) for start in self._starts]
-        for place in places:
-            if not stores.is_url(place):
-                self._reading.notes.watch(place)
-        return places[0]
+    def _missing(self, root: str, text: str) -> str:
+        if not stores.is_url(place := stores.join(root or self._own, text)):
+            self._reading.notes.watch(place)
+        return place
 
-    def _why(self, text: str) -> str:
+    def _why(self, root: str, text: str) -> str:
         if text.endswith("|") or text.startswith("|"):
             return "it is a piped command, and commands in lists are never run"
-        where = f" in {self._reading.root}" if self._reading.root else ""
+        where = "" if root in (self._own, _ANYWHERE) or text.startswith("/") else f" in {root}"
         return f"there is no file {text[:200]!r}{where}"
 
 

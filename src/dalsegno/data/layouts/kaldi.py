@@ -3,17 +3,16 @@
 import posixpath
 import re
 import shlex
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
-from dalsegno.data import stores
 from dalsegno.data.blob import Blob
 from dalsegno.data.readers.lines import read_lines
-from dalsegno.data.readers.rows import Row
+from dalsegno.data.readers.rows import CONVERT, Blocks, ListFile, Row, in_blocks
 from dalsegno.errors import InputError
 from dalsegno.media.text import composed
 
+FILE_NAMES = (r"wav\.scp",)
 COLUMNS = {"utt2spk": "speaker", "text": "text", "utt2lang": "language", "utt2dur": "duration"}
-CONVERT = "Convert the audio to WAV or FLAC files, and list their paths."
 
 _ARCHIVE_OFFSET = re.compile(r"\.ark:\d+$")
 _FLAC_OPTION = re.compile(r"-[cds]+|--(stdout|decode|silent|totally-silent)")
@@ -23,17 +22,24 @@ Keyed = dict[str, tuple[int, str]]
 """For each line's first word, the line's number and its rest."""
 
 
-def read_kaldi(wav_scp: Blob, watch: Callable[[str], None]) -> Iterator[Row | InputError]:
+def matches(listing: ListFile) -> bool:
+    return listing.name.endswith(".scp")
+
+
+def read(listing: ListFile) -> Blocks:
+    return in_blocks(_rows(listing), listing.path)
+
+
+def _rows(listing: ListFile) -> Iterator[Row | InputError]:
     """A list of ids and paths. One called `wav.scp` also takes the folder's other files."""
-    folder, own_name = posixpath.split(wav_scp.file)
+    folder, own_name = posixpath.split(listing.path)
     problems: list[InputError] = []
     others = {}
     for name in ("segments", *COLUMNS) if own_name == "wav.scp" else ():
-        watch(place := f"{folder}/{name}")
-        if stores.status(place):
-            others[name] = _keyed_lines(Blob(place), problems)
+        if blob := listing.beside(name):
+            others[name] = _keyed_lines(blob, problems)
     segments = others.pop("segments", None)
-    recordings = _keyed_lines(wav_scp, problems)
+    recordings = _keyed_lines(listing.blob, problems)
     yield from problems
     for key, (line, text) in (recordings if segments is None else segments).items():
         cells: dict[str, str | None] = {"id": key}
@@ -41,7 +47,7 @@ def read_kaldi(wav_scp: Blob, watch: Callable[[str], None]) -> Iterator[Row | In
             if segments is not None:
                 recording, cells = _segment(key, text, recordings, f"{folder}/segments", line)
                 line, text = recordings[recording]
-            cells = {**_source(text, wav_scp.file, line), **cells}
+            cells = {**_source(text, listing.path, line), **cells}
         except InputError as problem:
             yield problem
             continue

@@ -7,8 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dalsegno.data.manifest import BATCH_ROWS, SCHEMA, Batch, Manifest, with_columns
-from dalsegno.data.readers.cells import labels_of
-from dalsegno.data.readers.naming import named_below
+from dalsegno.data.places.cells import labels_of
+from dalsegno.data.places.naming import named_below
 
 
 def join(

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -11,30 +12,23 @@ import pyarrow.compute as pc
 
 from dalsegno.data import columns
 from dalsegno.data.item import LISTED_RATE
-from dalsegno.data.kind import Notes, Reading
-from dalsegno.data.manifest import Batch, problem_text, with_columns
+from dalsegno.data.kind import Reading
+from dalsegno.data.manifest import Batch, problem_text, translated, with_columns
 from dalsegno.data.readers.rows import Rows
-from dalsegno.data.splits import is_sure, mentions_splitting, split_of_word
+from dalsegno.data.split_names import FLAGS, is_sure, mentions_splitting, split_of_word
 from dalsegno.errors import InputError
 
 _CHANNELS = {"a": 0, "b": 1, "l": 0, "r": 1, "left": 0, "right": 1}
 _UNCLEAR_CHANNEL = r"(?i)^((ch|chan|channel|mic)[ _.-]?\d+|\[\d+\]|\[?\d+([\s,;+-]+\d+)+\]?)$"
-_FLAGS = {
-    **dict.fromkeys(("true", "1", "1.0", "yes", "y"), True),
-    **dict.fromkeys(("false", "0", "0.0", "no", "n"), False),
-}
 # In these, `train` and `test` are only words.
-_CONTENT_COLUMNS = {
-    *columns.TRANSCRIPT_COLUMNS,
-    *columns.LABEL_COLUMNS,
-    *columns.CAPTION_COLUMNS,
-    *columns.SPEAKER_COLUMNS,
-    *("action", "word", "keyword"),
-}
-_NAME_THEM = "to state splits, write train, val or test in a column called split."
+_CONTENT_COLUMNS = {*chain(*columns.ALIASES.values()), "word", "keyword"}
 _CELLS_SAMPLED = 16
 _FEWEST_SAMPLES = 400
 _CLOCK = re.compile(r"(?:(\d+):)?(\d+):(\d+(?:\.\d*)?)")
+
+
+class Ambiguous(InputError):
+    """Only a key can say what the data means. Leaving the file out would not settle it."""
 
 
 class Complaints:
@@ -47,6 +41,9 @@ class Complaints:
         if rows.problems is not None and rows.problems.null_count < self._count:
             self.texts = rows.problems.to_pylist()
 
+    def refusal(self, cause: str, remedy: str) -> "Ambiguous":
+        return Ambiguous(cause, path=self._place(0)[0], remedy=remedy)
+
     def add(self, row: int, cause: str, remedy: str) -> None:
         self.texts = self.texts or [None] * self._count
         path, line = self._place(row)
@@ -54,11 +51,21 @@ class Complaints:
         self.texts[row] = self.texts[row] or problem_text(problem)
 
 
+def with_stated_columns(rows: Rows, reading: Reading) -> Rows:
+    """Each column that `data.columns` names takes its role from those that would have had it."""
+    named = {role: columns.column_name(name or "") for role, name in reading.columns.items()}
+    named = {role: name for role, name in named.items() if not name or name in rows.cells}
+    reading.notes.keys_used.update(f"data.columns.{role}" for role in named)
+    rivals = {name for role in named for name in columns.ALIASES.get(role, [role])}
+    cells = {name: each for name, each in rows.cells.items() if name not in rivals}
+    return rows._replace(cells=cells | {role: rows.cells[n] for role, n in named.items() if n})
+
+
 def describe_rows(batch: Batch, rows: Rows, reading: Reading, complaints: Complaints) -> Batch:
     """The batch, which names the rows' files, with all else that their cells say."""
-    described = {"split": _splits(rows, complaints, reading.notes), "labels": _labels(rows)}
+    described = {"split": _splits(rows, complaints, reading), "labels": _labels(rows)}
     if reading.kind.is_timed:
-        described |= _parts(rows, complaints, reading.notes)
+        described |= _parts(rows, complaints, reading)
         described["speaker"] = rows.first_of(columns.SPEAKER_COLUMNS)
         described["channel"] = _channels(rows, complaints)
     return with_columns(batch, **described, problem=complaints.texts)
@@ -79,40 +86,51 @@ def _labels(rows: Rows) -> pa.Array | None:
     return labels_of(pa.array(names).take(which), texts.drop_null(), owners, count)
 
 
-def _splits(rows: Rows, complaints: Complaints, notes: Notes) -> pa.Array | None:
+def _splits(rows: Rows, complaints: Complaints, reading: Reading) -> pa.Array | None:
     if (words := rows.cells.get("split")) is None:
         # What `is_train` leaves out is for testing only if no other column places it.
         names = sorted(rows.cells, key=lambda name: "train" in name)
-        stated = (_stated_by(name, rows.cells[name], notes) for name in names)
+        names = [] if reading.columns.get("split", "") is None else names
+        stated = (_stated_by(name, rows.cells[name], complaints, reading) for name in names)
         return most_held_out(*(each for each in stated if each is not None))
-    splits = translated(words, split_of_word)
+    meanings = reading.splits.of_cells(pc.unique(words).drop_null().to_pylist())
+    splits = translated(words, meanings.get)
     for row in np.flatnonzero(pc.and_(words.is_valid(), splits.is_null())).tolist():
-        complaints.add(row, f"the split is {words[row].as_py()!r:.60}", "Write train, val or test.")
+        remedy = "Write train, val or test, or say what it means, as in 'data.splits={test: [2]}'."
+        complaints.add(row, f"the split is {words[row].as_py()!r:.60}", remedy)
     return splits
 
 
-def _stated_by(name: str, cells: pa.Array, notes: Notes) -> pa.Array | None:
+def _stated_by(
+    name: str, cells: pa.Array, complaints: Complaints, reading: Reading
+) -> pa.Array | None:
     """The splits in a column that is not called `split`, if its name or its words show them."""
-    sample = [each for each in cells[:: len(cells) // _CELLS_SAMPLED + 1].to_pylist() if each]
-    if name in columns.OTHER_SPLIT_COLUMNS or mentions_splitting(name):
-        splits = translated(cells, split_of_word)
-        if splits.null_count == len(splits) and sample and name not in ("subset", "set"):
-            notes.warn(f"The column {name} is not read as splits: {_NAME_THEM}")
-        return splits
-    if is_sure(flag := name.removeprefix("is")) and {each.lower() for each in sample} <= {*_FLAGS}:
+    sample = {each for each in cells[:: len(cells) // _CELLS_SAMPLED + 1].to_pylist() if each}
+    flag = name.removeprefix("is").strip("_")
+    is_flag = is_sure(flag) and {each.lower() for each in sample} <= {*FLAGS}
+    if is_flag and flag != "valid":  # which may as well mean that a row is sound
         split = split_of_word(flag)
-        if flag.strip("_") == "valid":  # it may as well mean that a row is sound
-            notes.warn(f"The column {name} is not read as splits: {_NAME_THEM}")
-            return None
-        meanings = {True: split, False: "test" if split == "train" else None}
-        by_text = {text: meanings[is_set] for text, is_set in _FLAGS.items()}
-        return translated(cells, lambda text: by_text.get(text.lower()))
-    if name in _CONTENT_COLUMNS or not any(len(each) < 30 and is_sure(each) for each in {*sample}):
+        meanings = {True: split, False: "test" if split == "train" else None, None: None}
+        return translated(cells, lambda text: meanings[FLAGS.get(text.lower())])
+    is_named = is_flag or name in columns.OTHER_SPLIT_COLUMNS or mentions_splitting(name)
+    has_words = name not in _CONTENT_COLUMNS and any(len(e) < 30 and is_sure(e) for e in sample)
+    if not (is_named or has_words):
         return None
     words = pc.unique(cells).drop_null().to_pylist()
-    found = {word: split_of_word(word) for word in words if is_sure(word)}
-    is_divided = len(set(found.values())) > 1 and len(words) <= 2 * len(found)
-    return translated(cells, found.get) if is_divided or len(found) == len(words) else None
+    if not is_named:
+        found = {word: split_of_word(word) for word in words if is_sure(word)}
+        is_divided = len(set(found.values())) > 1 and len(words) <= 2 * len(found)
+        return translated(cells, found.get) if is_divided or len(found) == len(words) else None
+    if any(reading.splits.of_cell(word) or split_of_word(word) for word in words):
+        return translated(cells, reading.splits.of_cells(words).get)
+    if len(words) > 1 and reading.splits.refuses_doubt and name not in ("subset", "set"):
+        marked = next((word for word in words if is_flag and FLAGS.get(word.lower())), max(words))
+        raise complaints.refusal(
+            f"its column {name} may state splits, and holds {', '.join(sorted(words)[:5]):.80}",
+            f"Say which values are held out, as in 'data.splits={{val: [{marked:.20}]}}', or that "
+            "it states none, with 'data.columns={split: null}'.",
+        )
+    return None
 
 
 def most_held_out(*statements: pa.Array) -> pa.Array | None:
@@ -141,28 +159,25 @@ def _channel(text: str) -> int | None:
     )
 
 
-def translated(cells: pa.Array | None, meaning: Callable[[str], Any]) -> Any:
-    if cells is None:
-        return None
-    encoded = cells.dictionary_encode()
-    return pa.array([meaning(each) for each in encoded.dictionary.to_pylist()]).take(
-        encoded.indices
-    )
-
-
-def _parts(rows: Rows, complaints: Complaints, notes: Notes) -> dict[str, Any]:
-    counted = _counted_columns(rows)
-    has_persons = "from" in rows.cells and math.isnan(_number(rows.cells["from"][0].as_py() or "0"))
-    times = columns.time_columns(
-        name for name in rows.cells if not (has_persons and name == "from")
-    )
-    if counted:
-        times = {"start": (counted[0], 1), "end": (counted[1], 1)}
-    for pair in () if "start" in times else columns.other_bounds(rows.cells):
-        notes.warn(
-            f"The columns {' and '.join(pair)} are not read as times, so each item is a whole "
-            "file. To take parts, call them start and end, in seconds."
+def _parts(rows: Rows, complaints: Complaints, reading: Reading) -> dict[str, Any]:
+    names = [name for name in rows.cells if name != "from" or _is_numeric(rows.cells[name])]
+    stated = reading.columns.keys() & {"start", "start_sample"}
+    if stated := {role for role in stated if role in names or not reading.columns[role]}:
+        is_counted = "start_sample" in stated  # no other column is guessed at
+        roles = ("start_sample", "end_sample", "num_samples") if is_counted else ("start", "end")
+        names = (
+            [name for name in (*roles, "duration") if name in names] if roles[0] in names else []
         )
+    counted = columns.counted_columns(names) or ({} if stated else _speechbrain_columns(rows))
+    times = counted or columns.time_columns(names)
+    for pair in () if "start" in times else columns.other_bounds(names):
+        if all(_is_numeric(rows.cells[name]) for name in pair):
+            raise complaints.refusal(
+                f"its columns {' and '.join(pair)} may name parts of files, in some unit",
+                f"If they are seconds, pass 'data.columns={{start: {pair[0]}, end: {pair[1]}}}'; "
+                "there are also duration, start_sample, end_sample and num_samples. For whole "
+                "files, pass 'data.columns={start: null}'.",
+            )
     start, end = (_times(rows, times.get(each), complaints) for each in ("start", "end"))
     # Without a start, a duration only describes the file, and is often rounded.
     duration = _times(rows, times.get("duration"), None if np.isnan(start).all() else complaints)
@@ -182,17 +197,20 @@ def _parts(rows: Rows, complaints: Complaints, notes: Notes) -> dict[str, Any]:
     return {"start": start, "end": end, "frames": pa.array(frames, mask=is_unknown), "rate": rates}
 
 
-def _counted_columns(rows: Rows) -> tuple[str, str] | None:
-    if pair := columns.counted_columns(rows.cells):
-        return pair
+def _is_numeric(cells: pa.Array) -> bool:
+    return not any(math.isnan(_number(text)) for text in cells.drop_null()[:1].to_pylist())
+
+
+def _speechbrain_columns(rows: Rows) -> dict[str, tuple[str, int]]:
+    """Its `start` and `stop` count samples. Small whole numbers are seconds."""
+    found = {"start": ("start", 1), "end": ("stop", 1)}
     if rows.cells.keys() >= {"start", "stop"} and not rows.cells.keys().isdisjoint(("id", "wav")):
-        are_whole = [
-            pc.all(pc.utf8_is_digit(rows.cells[name])).as_py() for name in ("start", "stop")
-        ]
-        if all(are_whole):  # SpeechBrain's, or else whole seconds
-            start, stop = (_times(rows, (name, 1), None) for name in ("start", "stop"))
-            return ("start", "stop") if (stop - start > _FEWEST_SAMPLES).any() else None
-    return None
+        start, stop = (_times(rows, each, None) for each in found.values())
+        are_whole = (
+            pc.all(pc.utf8_is_digit(rows.cells[name])).as_py() for name, _ in found.values()
+        )
+        return found if all(are_whole) and (stop - start > _FEWEST_SAMPLES).any() else {}
+    return {}
 
 
 def _times(rows: Rows, column: tuple[str, int] | None, complaints: Complaints | None) -> np.ndarray:

@@ -1,19 +1,51 @@
-"""Lhotse's recordings, supervisions and cuts, each as the fields of one row."""
+"""Lhotse's cuts of one recording, its recordings, and supervisions beside their recordings."""
 
+import posixpath
+from functools import cache
+from itertools import islice
 from typing import Any
 
 from dalsegno.data import stores
-from dalsegno.data.readers.kaldi import CONVERT
+from dalsegno.data.layouts import json
+from dalsegno.data.layouts.json import Entry
+from dalsegno.data.readers.rows import CONVERT, Blocks, ListFile
 from dalsegno.errors import InputError
 
-Entry = dict[str, Any]
+FILE_NAMES = tuple(rf"(\w+_)?{name}.*\.jsonl?" for name in ("cuts", "supervisions", "recordings"))
+
+_ENTRIES_PROBED = 20
 
 
-def recording_fields(recording: Entry, channel: Any = None) -> Entry:
-    return {**recording, **_source(recording, channel)}
+def matches(listing: ListFile) -> bool:
+    firsts = islice(json.entries(listing), _ENTRIES_PROBED) if json.matches(listing) else ()
+    return any(
+        "sources" in entry or isinstance(entry.get("recording"), dict) or "recording_id" in entry
+        for _, entry in firsts
+        if isinstance(entry, dict) and entry.keys().isdisjoint(listing.path_columns)
+    )
 
 
-def supervision_fields(supervision: Entry, recordings: dict[str, Entry]) -> Entry:
+def read(listing: ListFile) -> Blocks:
+    @cache
+    def recordings() -> dict[str, Entry]:
+        blob = listing.beside(
+            posixpath.basename(listing.path).replace("supervisions", "recordings")
+        )
+        is_other = blob is not None and blob.file != listing.path
+        entries = json.entries(ListFile(blob, listing.reading)) if blob and is_other else ()
+        return {entry.get("id", ""): entry for _, entry in entries if isinstance(entry, dict)}
+
+    def fields(entry: Entry) -> Entry:
+        if "sources" in entry:
+            return {**entry, **_source(entry, None)}
+        if "recording" in entry:
+            return _cut_fields(entry)
+        return _supervision_fields(entry, recordings()) if "recording_id" in entry else entry
+
+    return json.rows(json.entries(listing), listing, fields)
+
+
+def _supervision_fields(supervision: Entry, recordings: dict[str, Entry]) -> Entry:
     if (recording := recordings.get(supervision["recording_id"])) is None:
         raise InputError(
             f"the recording {supervision['recording_id']!r} is in no list beside this one",
@@ -23,7 +55,7 @@ def supervision_fields(supervision: Entry, recordings: dict[str, Entry]) -> Entr
     return {**fields, **_part(supervision), **_source(recording, supervision.get("channel"))}
 
 
-def cut_fields(cut: Entry) -> Entry:
+def _cut_fields(cut: Entry) -> Entry:
     supervisions = cut.get("supervisions") or []
     fields = {}
     for name in ("speaker", "language", "gender"):
