@@ -25,6 +25,7 @@ from dalsegno.engine.contract.source import Source
 from dalsegno.engine.exactness import generators
 from dalsegno.engine.exactness.probes import digest_value, digest_weights
 from dalsegno.engine.exactness.reach import (
+    MOST_SAVED_VALUES,
     Place,
     Reach,
     assign,
@@ -268,12 +269,12 @@ class Attributes:
         saved = self._recipe.saved_by_group() if isinstance(self._recipe, BringsGroup) else []
         own = by_id([*self._recipe.modules(), *self._recipe.parameters()])
         seen = {**by_id([*keyed, *saved]), **own}
-        data = Reach(seen)
+        data = Reach(seen, most_values=MOST_SAVED_VALUES)
         for name, source in self._sources.items():
             data.walk(name, source)
         for key in own:
             del seen[key]
-        return [data, Reach(seen, set(own)).walk("", self._recipe)]
+        return [data, Reach(seen, set(own), MOST_SAVED_VALUES).walk("", self._recipe)]
 
     def _walk(self) -> "_Found":
         data, model = self._reaches()

@@ -124,7 +124,8 @@ class ResumeChecks:
         self._saved_step = step
         if self._attributes is None:
             return {}
-        self._warn_of_stale_workers(self._attributes.changed_on_data())
+        if self._config.data.workers and not self._has_warned_of_workers:
+            self._warn_of_stale_workers(self._attributes.changed_on_data())
         captured = self._attributes.capture()
         if causes := [each for each in unsavable(captured) if each not in self._named]:
             self._named.update(causes)
@@ -194,7 +195,7 @@ class ResumeChecks:
         return [*causes, *self._suspects]
 
     def _warn_of_stale_workers(self, changed: list[str]) -> None:
-        if changed and self._config.data.workers and not self._has_warned_of_workers:
+        if changed:
             self._has_warned_of_workers = True
             logger.warning(
                 "%s changed during training, and data workers keep the value that they started "

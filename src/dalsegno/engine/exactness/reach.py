@@ -21,8 +21,7 @@ from dalsegno.engine.exactness import generators
 from dalsegno.engine.exactness.own_code import is_own, names_in
 from dalsegno.engine.save.plain_values import SCALARS, Encoder, NotPlain
 
-_MOST_VALUES = 50_000
-"""In one plain value. A larger one is known by its length alone."""
+MOST_SAVED_VALUES = 50_000
 MOST_MEMBERS = 1000
 """Of a container whose members are looked into, one by one."""
 _MOST_OBJECTS = 100_000
@@ -59,6 +58,8 @@ class Reach:
     """By id: objects that are not looked into, or not again."""
     stored: set[int] = field(default_factory=set)
     """By id: the modules and parameters whose values a checkpoint has anyway."""
+    most_values: int = MOST_MEMBERS
+    """In one plain value. A larger one is looked into, or else known by its length alone."""
     places: dict[str, Place] = field(default_factory=dict)
     links: dict[str, Place] = field(default_factory=dict)
     """Every reference to an object, as opposed to a plain value."""
@@ -74,9 +75,11 @@ class Reach:
             name, holder, library_depth = waiting.popleft()
             self.holders[name] = holder
             for key, inner_name, value in self._parts(name, holder):
+                if library_depth and type(value) in SCALARS:
+                    continue
                 place = Place(name, key, value, is_plain=True)
                 counts = not library_depth or _counts_in_library(value)
-                if counts and id(value) not in self.seen and is_plain(value):
+                if counts and id(value) not in self.seen and is_plain(value, self.most_values):
                     self.places[inner_name] = place
                     continue
                 if not library_depth and key is not None:
@@ -93,7 +96,7 @@ class Reach:
                 if counts and _is_transparent(value):
                     self.seen[id(value)] = value
                     waiting.append((inner_name, value, 0))
-                elif type(value) not in SCALARS and id(value) not in searched:
+                elif id(value) not in searched:
                     searched[id(value)] = value
                     if library_depth < _DEEPEST_IN_LIBRARIES:
                         waiting.append((inner_name, value, library_depth + 1))
@@ -179,9 +182,9 @@ def assign(holder: Any, key: Any, value: Any) -> None:
         object.__setattr__(holder, key, value)  # also into a frozen dataclass
 
 
-def is_plain(value: Any) -> bool:
+def is_plain(value: Any, most_values: int = MOST_SAVED_VALUES) -> bool:
     try:
-        Encoder(_MOST_VALUES).encode(value)
+        Encoder(most_values).encode(value)
     except NotPlain:
         return False
     return True

@@ -12,13 +12,21 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.data import Dataset
 
+from dalsegno.engine.contract.source import Source
 from dalsegno.engine.exactness import generators
 from dalsegno.engine.exactness.probes import digest_value
-from dalsegno.engine.exactness.reach import GlobalVariable, Reach, offers_state, slots_of
+from dalsegno.engine.exactness.reach import (
+    MOST_MEMBERS,
+    MOST_SAVED_VALUES,
+    GlobalVariable,
+    Reach,
+    offers_state,
+    slots_of,
+)
 from dalsegno.engine.randomness import seeded
 
-_MOST_MEMBERS = 50_000
 _MOST_ARRAY_BYTES = 1 << 24
 
 
@@ -33,7 +41,9 @@ def undoing(*roots: Any) -> Iterator[None]:
     if any(isinstance(place.value, Iterator) for place in reach.places.values()):
         raise CannotUndo
     snapshot = _Snapshot()
-    for holder in reach.holders.values():
+    for holder in sorted(
+        reach.holders.values(), key=lambda each: not isinstance(each, Dataset | Source)
+    ):
         if id(holder) in reach.seen:  # a library's locks and open files must not go back in time
             snapshot.keep_object(holder)
     for place in reach.places.values():
@@ -74,6 +84,9 @@ class _Snapshot(TorchDispatchMode):
             self.keep(holder)
             self._keep_variables(holder, slots_of(holder))
             if type(holder).__dictoffset__:
+                if isinstance(holder, Dataset | Source):  # its items are too many to visit
+                    for value in vars(holder).values():
+                        self.keep(value, MOST_MEMBERS)
                 self.keep(vars(holder))
         # These go back first, as they may reach what no attribute shows.
         if offers_state(holder) and not isinstance(holder, Optimizer):
@@ -83,7 +96,7 @@ class _Snapshot(TorchDispatchMode):
         ):
             self._keep_offered(holder.get_extra_state, holder.set_extra_state)
 
-    def keep(self, value: Any) -> None:
+    def keep(self, value: Any, most_members: int = MOST_SAVED_VALUES) -> None:
         """A tensor, an array, a generator, or a container with all such things in it."""
         if isinstance(value, str | int | float | None) or id(value) in self._kept:
             return
@@ -99,7 +112,7 @@ class _Snapshot(TorchDispatchMode):
             members = list(value.items() if isinstance(value, dict) else value)
             if not isinstance(value, tuple):
                 self.undo.callback(_refill, value, members)
-            if len(members) <= _MOST_MEMBERS:
+            if len(members) <= most_members:
                 for member in value.values() if isinstance(value, dict) else members:
                     self.keep(member)
 
