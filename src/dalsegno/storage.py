@@ -6,6 +6,7 @@ import json
 import logging
 import os
 import shutil
+import tempfile
 import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -28,6 +29,8 @@ READ_PAUSES: tuple[float, ...] = (0.1, 0.5, 2, 5)
 _REMOVED_SUFFIX = f".removed{PARTIAL_SUFFIX}"
 _LONGEST_LINE = 1 << 16
 _CANNOT_SYNC = (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP)
+_FULL = (errno.ENOSPC, errno.EDQUOT)
+_PROBE_BYTES = 1 << 18
 _SETTLED_ERRORS = (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError)
 
 
@@ -64,6 +67,40 @@ def cache_folder() -> Path:
     """Where indexes and cached features live. Everything in it can be rebuilt."""
     chosen = os.environ.get("DALSEGNO_CACHE")
     return Path(chosen) if chosen else platformdirs.user_cache_path("dalsegno")
+
+
+def file_error(error: OSError, path: Path | None = None, remedy: str = "") -> DalsegnoError:
+    """For users. `path` is what was being written, as a failed write names no file."""
+    cause = error.strerror or str(error)
+    if error.errno in _FULL:
+        cause, remedy = f"the disk is full ({cause})", f"Free some space there. {remedy}".strip()
+    return DalsegnoError(cause, path=path or error.filename, remedy=remedy or None)
+
+
+@contextmanager
+def naming_full_disk(path: Path) -> Iterator[None]:
+    """Around the writing of `path`, by any library. A full disk gives an `OSError` that names it.
+
+    libsndfile, NumPy and safetensors have errors of their own for it, so the disk is asked.
+    """
+    try:
+        yield
+    except Exception as error:
+        number = error.errno if isinstance(error, OSError) else None
+        if number not in _FULL:
+            number = _error_of_a_write(path if path.is_dir() else path.parent)
+        if number in _FULL:
+            raise OSError(number, os.strerror(number), os.fspath(path)) from error
+        raise
+
+
+def _error_of_a_write(folder: Path) -> int | None:
+    try:
+        with tempfile.TemporaryFile(dir=folder) as file:
+            file.write(os.urandom(_PROBE_BYTES))
+    except OSError as error:
+        return error.errno
+    return None
 
 
 def write_synced(path: Path, content: Bytes | Iterator[Bytes]) -> None:
@@ -108,7 +145,8 @@ def replacing(path: Path) -> Iterator[Path]:
     """Yield a hidden file to write. It becomes `path` when the block ends without error."""
     partial = partial_path(path)
     try:
-        yield partial
+        with naming_full_disk(path):
+            yield partial
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
@@ -143,7 +181,8 @@ def building_folder(folder: Path) -> Iterator[Path]:
     partial = partial_path(folder / "content" if is_empty else folder)
     partial.mkdir(parents=True)
     try:
-        yield partial
+        with naming_full_disk(folder):
+            yield partial
         if is_empty:
             for entry in partial.iterdir():
                 entry.rename(folder / entry.name)

@@ -71,7 +71,10 @@ def test_a_full_disk(train, tmp_path, monkeypatch, background):
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         write(path, content)
 
-    with monkeypatch.context() as patch, pytest.raises(DalsegnoError, match="No space") as error:
+    with (
+        monkeypatch.context() as patch,
+        pytest.raises(DalsegnoError, match=r"step-0+6: the disk is full") as error,
+    ):
         patch.setattr(checkpointing, "write_synced", write_until_full)
         train("run", f"checkpoint.background={background}")
     assert error.value.exit_status == 1

@@ -13,6 +13,7 @@ from dalsegno import catalog
 from dalsegno.cli import compat, importing, runs, sweep
 from dalsegno.errors import DalsegnoError, Interrupted
 from dalsegno.messages import EscapingStream, print_message, printing_messages
+from dalsegno.storage import file_error
 
 _HELP = """Train speech, audio and generative models. Stop a run at any moment, give the same
 command, and get the same model bit for bit.
@@ -63,7 +64,8 @@ def run(arguments: Sequence[str]) -> int:
     except (DalsegnoError, OSError) as error:
         if debug:
             raise
-        return _fail(f"error: {error}", getattr(error, "exit_status", 1))
+        failure = file_error(error) if isinstance(error, OSError) else error
+        return _fail(f"error: {failure}", failure.exit_status)
     return 0
 
 

@@ -109,7 +109,11 @@ class _Training:
         with explaining_failures():
             start = self._starter.prepare()
         try:
-            with self._mirror.uploading(), explaining_file_errors(), explaining_failures():
+            with (
+                self._mirror.uploading(),
+                explaining_file_errors(self._folder.path),
+                explaining_failures(),
+            ):
                 if start is None:
                     logger.info("%s is finished; nothing to do.", self._folder.path)
                     return

@@ -4,13 +4,13 @@ import json
 import os
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 from dalsegno.errors import InputError
 from dalsegno.outputs.ledger import Ledger, Writer
-from dalsegno.storage import partial_path, sync_file, sync_folder
+from dalsegno.storage import naming_full_disk, partial_path, sync_file, sync_folder
 
 _UNCHANGED = "Nothing was changed."
 
@@ -128,9 +128,12 @@ class Outputs:
         """Yield hidden files of the same names. They become `paths` if the block succeeds."""
         hidden = {path.parent: partial_path(path) for path in paths}
         staged = [hidden[path.parent] / path.name for path in paths]
-        try:
+        with ExitStack() as stack:
             for folder in hidden.values():
+                stack.callback(shutil.rmtree, folder, ignore_errors=True)
                 folder.mkdir(parents=True)
+            if paths:
+                stack.enter_context(naming_full_disk(paths[0]))
             yield staged
             written = {
                 path: file for path, file in zip(paths, staged, strict=True) if file.exists()
@@ -143,9 +146,6 @@ class Outputs:
                 self._replaceable.add(path)  # a batch that fails is tried again item by item
             for parent in hidden:
                 sync_folder(parent)
-        finally:
-            for folder in hidden.values():
-                shutil.rmtree(folder, ignore_errors=True)
 
     def _users_file_in(self, given: str | os.PathLike[str], paths: Iterable[Path]) -> Path | None:
         if _inode(given) is None or not Path(given).is_dir():

@@ -24,6 +24,7 @@ from dalsegno.storage import (
     Bytes,
     Digesting,
     commit_folder,
+    file_error,
     versioned_json,
     write_synced,
 )
@@ -133,8 +134,5 @@ class CheckpointWriter:
 
 
 def _unwritable(error: OSError, path: Path) -> DalsegnoError:
-    return DalsegnoError(
-        f"the checkpoint cannot be written: {error.strerror}",
-        path=path,
-        remedy="Earlier checkpoints are intact. Make room, then give the same command.",
-    )
+    remedy = "Earlier checkpoints are intact, and the same command continues the run."
+    return file_error(error, path, remedy)

@@ -5,6 +5,7 @@ import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 import torch
 from torch import nn
@@ -14,6 +15,7 @@ from dalsegno.engine.parallel.cluster import PeerLost
 from dalsegno.errors import DalsegnoError, Diverged
 from dalsegno.runs.folder import RunFolder
 from dalsegno.runs.record import Metrics
+from dalsegno.storage import file_error
 
 logger = logging.getLogger(__name__)
 
@@ -48,15 +50,12 @@ def explaining_failures() -> Iterator[None]:
 
 
 @contextmanager
-def explaining_file_errors() -> Iterator[None]:
+def explaining_file_errors(run: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise DalsegnoError(
-            error.strerror or str(error),
-            path=error.filename,
-            remedy="The checkpoints are intact. Put this right, then give the same command.",
-        ) from error
+        remedy = "The checkpoints are intact, and the same command continues the run."
+        raise file_error(error, None if error.filename else run, remedy) from error
 
 
 def diverged(cause: str, folder: RunFolder, *, bad_step: int) -> Diverged:
