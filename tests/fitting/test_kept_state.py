@@ -53,6 +53,7 @@ KINDS = {
         "S = S or copy.deepcopy(list(model.parameters()))",
         "sum(each.sum() for each in S)",
     ),
+    "deleted": ("types.SimpleNamespace(a=1)", "vars(S).pop('a', None)", "getattr(S, 'a', 0)"),
     "turns": ("[nn.Linear(4, 1), nn.Linear(4, 2)]", "S.reverse()", "total(S[0])"),
     "critic": ("critic()", "learn(*S, x)", "total(S[0])"),
     "optimizer alone": (

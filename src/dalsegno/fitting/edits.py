@@ -83,7 +83,9 @@ def edits_since(
     if checkpoint and captured and checkpoint.state.record.scoring_edits == previous.scoring_edits:
         differing = _try_again(checkpoint, captured, prepared, trials, cluster)
         certain, possible = attributes.differences(captured)
-        notes = [*certain, *possible][:_MOST_NAMED]
+        # What could not be saved is no difference between the two scripts.
+        notes = [each for each in [*certain, *possible] if each not in unsavable(captured)]
+        notes = [each for each in notes if not each.startswith(tuple(captured["unsaved"]))]
     changes = _changed(previous, record, "steers")
     if differing != {}:
         changes |= _changed(previous, record, "tries") | (differing or {})
@@ -93,9 +95,9 @@ def edits_since(
         logger.warning(
             "Since this run finished: %s. It is kept, as the model and the loss are not known to "
             "compute anything else. fresh=True starts anew.",
-            "; ".join(said),
+            "; ".join(said[:_MOST_NAMED]),
         )
-    return cluster.gather((changes, notes))[0]
+    return cluster.gather((changes, notes[:_MOST_NAMED]))[0]
 
 
 def _try_again(

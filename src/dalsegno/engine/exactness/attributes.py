@@ -187,6 +187,7 @@ class Attributes:
                     changed[name] = self._entry(name, place)
         return {
             "changed": changed,
+            "deleted": self._deleted(found),
             "references": linked.entries,
             "lost": linked.lost,
             "unsaved": unsaved,
@@ -203,6 +204,9 @@ class Attributes:
         if only is None and captured.get("references"):
             lost = self._references.restore(captured["references"], found.holders)
             found = self._walk()
+        for holder, key in captured.get("deleted", ()) if only is None else ():
+            with suppress(LookupError, AttributeError):
+                delattr(found.holders[holder], key)
         weights = changing_state(self._recipe)
         for name, entry in captured["changed"].items():
             place = found.places.get(name) or found.links.get(name)
@@ -292,6 +296,15 @@ class Attributes:
         )
         self._has_others = any(map(found.is_weight, places.values())) or bool(found.optimized())
         return found
+
+    def _deleted(self, found: _Found) -> list[tuple[str, str]]:
+        """Attributes that the objects were built with, by their holder's name and their own."""
+        return [
+            (place.holder, place.key)
+            for name, place in self._as_built.items()
+            if name not in found.places and name == f"{place.holder}.{place.key}"
+            if place.holder in found.holders and not hasattr(found.holders[place.holder], place.key)
+        ]
 
     def _has_changed(self, name: str, place: Place) -> bool:
         if name in self._restored or offers_state(place.value):
