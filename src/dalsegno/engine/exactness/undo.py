@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from types import CellType
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 import torch
@@ -54,7 +54,7 @@ def undoing(*roots: Any) -> Iterator[None]:
 
 class _Snapshot(TorchDispatchMode):
     def __init__(self) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self.undo = ExitStack()
         self._kept: dict[int, Any] = {}
         self._unwritten: set[int] = set()
@@ -145,7 +145,7 @@ class _Snapshot(TorchDispatchMode):
         self.undo.callback(content.copy_, content.to("cpu", copy=True))
 
 
-def _is_dense(value: Any) -> bool:
+def _is_dense(value: Any) -> TypeGuard[Tensor]:
     is_ordinary = type(value) in (Tensor, nn.Parameter)
     return is_ordinary and value.layout == torch.strided and not value.is_meta
 
