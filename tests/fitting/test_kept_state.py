@@ -164,7 +164,7 @@ def cases():
 @pytest.mark.parametrize(("kind", "place"), cases())
 def test_the_state_comes_back(tmp_path, monkeypatch, kind, place):
     source = script(kind, place)
-    monkeypatch.setattr(dalsegno.api.verbs, "report", lambda *runs, out: None)
+    monkeypatch.setattr("dalsegno.api.verbs.report", lambda *runs, out: None)
     _, expected = run(source, tmp_path / "whole", monkeypatch)
     with interrupted_after(random.Random(kind + place).randint(1, 7)):
         run(source, tmp_path / "broken", monkeypatch)
