@@ -272,7 +272,10 @@ def test_parts_of_one_file_are_in_two_splits_only_where_they_overlap(tmp_path):
         ({"test.txt": "other/x.wav"}, "cannot be kept out of training"),
         ({"test.csv": "one,two\n1,2"}, "cannot be kept out of training"),
         ({"a.csv": "path,split\nw/a.wav,test", "b.csv": "path,split\nw/b.wav,test"}, "both a.csv"),
-        ({"all.csv": "path,split\nw/a.wav,0\nw/b.wav,1"}, "line 2: the split is '0'"),
+        ({"all.csv": "path,split\nw/a.wav,0\nw/b.wav,1"}, "column split may state splits"),
+        ({"x/y.csv": "path,split\nw/a.wav,0\nw/b.wav,1"}, "column split may state splits"),
+        ({"x/y.csv": "path,is_valid\nw/a.wav,0\nw/b.wav,1"}, "column is_valid may state splits"),
+        ({"test_speakers.txt": "nobody"}, "names none of the data's items"),
         ({"splits.yaml": "train: [a.wav]\ntest: [b.wav]"}, "splits.yaml: it seems to hold out"),
         ({"iden_split.txt": "1 w/a.wav\n3 w/b.wav"}, "iden_split.txt: it seems to hold out"),
         ({"notes_on_test.txt": "w"}, "notes_on_test.txt: it seems to hold out"),
@@ -392,6 +395,11 @@ def column(name, *cells):
     ("names", "lists", "keys"),
     [
         (SPEAKERS, {"test_speakers.txt": "cy\n", "dev_speakers.txt": "bo/"}, {}),
+        (
+            "wav48/x/a.wav wav48/x/b.wav wav48/y/c.wav wav48/z/d.wav",
+            {"test_speakers.txt": "z", "val_speakers.txt": "y"},
+            {},
+        ),
         (SPEAKERS, {}, {"splits": {"val": "bo", "test": ["cy"]}}),
         (SPEAKERS, {"x.yaml": "- bo", "y.txt": "cy"}, {"splits": {"val": "x", "test": "y.txt"}}),
         ("x/a.wav x/b.wav y/c.wav z/q/d.wav", {}, {"splits": {"val": "y", "test": "z/"}}),

@@ -94,6 +94,8 @@ def _splits(rows: Rows, complaints: Complaints, reading: Reading) -> pa.Array | 
         stated = (_stated_by(name, rows.cells[name], complaints, reading) for name in names)
         return most_held_out(*(each for each in stated if each is not None))
     meanings = reading.splits.of_cells(pc.unique(words).drop_null().to_pylist())
+    if reading.splits.refuses_doubt and len(meanings) > 1 and not any(meanings.values()):
+        raise _unclear("split", list(meanings), complaints)
     splits = translated(words, meanings.get)
     for row in np.flatnonzero(pc.and_(words.is_valid(), splits.is_null())).tolist():
         remedy = "Write train, val or test, or say what it means, as in 'data.splits={test: [2]}'."
@@ -124,13 +126,17 @@ def _stated_by(
     if any(reading.splits.of_cell(word) or split_of_word(word) for word in words):
         return translated(cells, reading.splits.of_cells(words).get)
     if len(words) > 1 and reading.splits.refuses_doubt and name not in ("subset", "set"):
-        marked = next((word for word in words if is_flag and FLAGS.get(word.lower())), max(words))
-        raise complaints.refusal(
-            f"its column {name} may state splits, and holds {', '.join(sorted(words)[:5]):.80}",
-            f"Say which values are held out, as in 'data.splits={{val: [{marked:.20}]}}', or that "
-            "it states none, with 'data.columns={split: null}'.",
-        )
+        raise _unclear(name, words, complaints)
     return None
+
+
+def _unclear(name: str, words: list[str], complaints: Complaints) -> InputError:
+    marked = max(words, key=lambda word: (len(words) == 2 and FLAGS.get(word.lower(), False), word))
+    return complaints.refusal(
+        f"its column {name} may state splits, and holds {', '.join(sorted(words)[:5]):.80}",
+        f"Say which values are held out, as in 'data.splits={{val: [{marked:.20}]}}', or that it "
+        "states none, with 'data.columns={split: null}'.",
+    )
 
 
 def most_held_out(*statements: pa.Array) -> pa.Array | None:

@@ -158,16 +158,14 @@ class FolderReader:
 
     def _split_rows(self, name: str, has_training: bool) -> Manifest | None:
         """A list with a split's bare name must be right. Others may be logs or results."""
-        blob, must_be_right = self._files.folder.blob(name), is_bare(stem_of(name))
-        try:
-            rows = read_list(blob, self._reading, self._files.folder)
-        except Ambiguous:
-            raise
-        except InputError as problem:
-            is_other = isinstance(problem, NotAList) or name.endswith((".json", ".txt"))
-            if is_other and not must_be_right:
+        rows, must_be_right = self._read(name), is_bare(stem_of(name))
+        if isinstance(rows, InputError):
+            if not must_be_right and (
+                isinstance(rows, NotAList) or name.endswith((".json", ".txt"))
+            ):
                 return None
-            rows, must_be_right = Manifest.of([Item(blob, name, problem=problem)]), True
+            unread = Item(self._files.folder.blob(name), name, problem=rows)
+            rows, must_be_right = Manifest.of([unread]), True
         if _has_usable(rows):
             self.read_lists.add(name)
         elif not (must_be_right or self._names_items(rows)):
@@ -227,10 +225,11 @@ class FolderReader:
         for name in sorted(names, key=lambda name: name.count("/"))[:_MOST_FURTHER_LISTS]:
             blob = self._files.folder.blob(name)
             if self._reading.splits.of_file(name) is None and states_splits(blob):
-                with suppress(InputError):  # `statements.py` stops at one that matters
-                    rows = read_list(blob, self._reading, self._files.folder)
-                    if _has_usable(held_out := rows.where(rows.among("split", lacking))):
-                        tables[name] = held_out
+                rows = self._read(name)  # `statements.py` stops at an unreadable one that matters
+                if isinstance(rows, InputError):
+                    continue
+                if _has_usable(held_out := rows.where(rows.among("split", lacking))):
+                    tables[name] = held_out
         if len(tables) > 1 and not stated:
             raise self._ambiguous(tables)
         if len(tables) != 1:
@@ -244,17 +243,13 @@ class FolderReader:
 
     def _rows(self, name: str) -> Manifest | None:
         """None for a file that lists none of the items, though its name suggested so."""
-        try:
-            rows = read_list(self._files.folder.blob(name), self._reading, self._files.folder)
-        except Ambiguous:
-            raise
-        except NotAList:
+        if isinstance(rows := self._read(name), NotAList):
             return None
-        except InputError as problem:
-            if name.lower().endswith(".json") or (not _is_known(name) and "UTF" in problem.cause):
-                self._notes.warn(f"Not read: {problem.summary}.")
+        if isinstance(rows, InputError):
+            if name.lower().endswith(".json") or (not _is_known(name) and "UTF" in rows.cause):
+                self._notes.warn(f"Not read: {rows.summary}.")
             else:
-                self._notes.problems.add(problem)
+                self._notes.problems.add(rows)
             return None
         if _has_usable(rows):
             self.read_lists.add(name)
@@ -264,6 +259,14 @@ class FolderReader:
             self._notes.warn(f"Not read: {name}, as none of the files that it names is there.")
             return None
         return rows
+
+    def _read(self, name: str) -> Manifest | InputError:
+        try:
+            return read_list(self._files.folder.blob(name), self._reading, self._files.folder)
+        except Ambiguous:
+            raise
+        except InputError as problem:
+            return problem
 
     def _layout(self, name: str) -> str | None:
         with suppress(InputError):

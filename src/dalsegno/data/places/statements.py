@@ -35,10 +35,12 @@ def _cell(words: Iterable[str]) -> re.Pattern[str]:
 
 _SPLIT_CELL, _HELD_OUT_CELL = _cell(split_names.ALL_WORDS), _cell(split_names.HELD_OUT_WORDS)
 _SPLIT_KEY = re.compile(rf'"split" *:|"({"|".join(split_names.ALL_WORDS)})" *: *\[')
+_SPLIT_COLUMN = re.compile(r"(?i)\A.*\b(is_?(val|valid|dev|test|train)|partition|split)\b")
 _BINARY_SUFFIXES = (".xlsx", ".xls", ".ods", ".pkl", ".pickle", ".mat", ".npy", ".parquet")
 _TEXT_SUFFIXES = (*LIST_SUFFIXES, ".yaml", ".yml", ".toml", ".xml", ".uem", ".manifest", ".dat")
 _TOKEN = re.compile(r"""[^\s,;|"'\[\]{}:]+""")
 _SHORT_NUMBER = re.compile(r"[0-9.]{1,4}")
+_OF_SPEAKERS = re.compile(r"(?i)speaker|spk|subject|talker")
 _MOST_FILES = 100
 _BLOCKS_READ = 4
 
@@ -64,7 +66,8 @@ def with_statements(
 
 def states_splits(blob: Blob) -> bool:
     """Whether its name or its first lines show it."""
-    return _is_about_splits(blob.file) or _has_split_cells(_start_of(blob, 1))
+    text = _start_of(blob, 1)
+    return _is_about_splits(blob.file) or _has_split_cells(text) or bool(_SPLIT_COLUMN.match(text))
 
 
 def _with_statement(
@@ -98,7 +101,10 @@ def _with_statement(
     is_used = items.among("passed_over", [None])
     is_held_out = items.among("split", ["val", "test"])
     speakers = [] if file_stems else [*firsts, *lines]
-    by_speaker = items.among("speaker", speakers) & is_used
+    by_speaker = items.among("speaker", speakers)
+    if is_of_speakers := split is not None and bool(_OF_SPEAKERS.search(_title(name))):
+        by_speaker |= _with_a_part(items, {*speakers})
+    by_speaker &= is_used
     # A list of training items outweighs the other ways to divide them that may lie beside it.
     is_listed = items.compute(lambda batch: column(batch, "listing").is_valid())
     is_listed &= items.among("split", ["train"]) & (stated is None)
@@ -106,8 +112,8 @@ def _with_statement(
     by_stem &= ~_having(items, items.where(by_stem & is_held_out).distinct(_stems).to_pylist())
     is_named = (by_speaker | by_stem) & ~is_held_out
     if not is_named.any():
-        if stated and not by_speaker.any():
-            raise refusal("data.splits names it, and it names no item or speaker")
+        if (stated or is_of_speakers) and not items.among("split", [split]).any():
+            raise refusal(f"it should give the {split} split, and names none of the data's items")
         return items
     known = set(items.where(by_speaker).distinct("speaker").to_pylist())
     is_plain = all(line in known or _TOKEN.fullmatch(line) for line in lines)
@@ -166,6 +172,16 @@ def _named(lines: list[str], suffixes: tuple[str, ...]) -> tuple[set[str], set[s
 
 def _stems(batch: Batch) -> pa.Array:
     return pc.replace_substring_regex(batch["name"], r"^.*/|\.[^./]*$", "")
+
+
+def _with_a_part(items: Manifest, speakers: set[str]) -> np.ndarray:
+    """Which items have one of them as a folder at any depth, or as the start of their name."""
+
+    def has_one(name: str) -> bool:
+        *folders, base = name.split("/")
+        return not speakers.isdisjoint([*folders, re.split(r"[-_.]", base)[0]])
+
+    return items.compute(lambda batch: list(map(has_one, batch["name"].to_pylist())))
 
 
 def _having(items: Manifest, stems: Collection[str]) -> np.ndarray:
