@@ -1,14 +1,21 @@
 """Passwords, tokens and private paths reach nothing that is stored, printed or shared."""
 
+import base64
+import http.server
 import logging
+import sys
+import threading
+from functools import partial
 
 import pytest
 
 from dalsegno import InputError, urls
 from dalsegno.cli.common import print_result, print_table
+from dalsegno.data.index import manifest_cache
 from dalsegno.media.turns.annotations import Turn, format_rttm
 from dalsegno.media.turns.subtitles import Cue, format_srt
 from dalsegno.messages import printing_messages
+from tests.shards import flac, write_tar
 
 
 @pytest.fixture(autouse=True)
@@ -58,6 +65,66 @@ def test_secrets_go_only_to_their_own_host_and_file():
     for other in ("https://host.evil/a/list.csv", "http://host/a/list.csv"):
         assert urls.with_secrets(other) == other
     assert len({urls.keep_secrets(f"https://files/get?id={each}") for each in "12"}) == 2
+
+
+@pytest.fixture
+def server(tmp_path):
+    """Serves `tmp_path / "served"` to anna, or to whoever has the signature."""
+    pytest.importorskip("aiohttp")
+
+    class Handler(http.server.SimpleHTTPRequestHandler):
+        def send_head(self):
+            password = f"Basic {base64.b64encode(b'anna:hunter2').decode()}"
+            if self.headers["Authorization"] == password or self.path.endswith("?sig=hunter2"):
+                return super().send_head()
+            return self.send_error(401)
+
+        def log_message(self, *_):
+            pass
+
+    handler = partial(Handler, directory=tmp_path / "served")
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as running:
+        threading.Thread(target=running.serve_forever, daemon=True).start()
+        yield f"127.0.0.1:{running.server_port}"
+        running.shutdown()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "form", ["http://anna:hunter2@{}/a.tar", "http://{}/a.tar?sig=hunter2", "list.csv"]
+)
+def test_a_run_on_a_secret_url_stores_and_prints_none_of_it(
+    cli, server, tmp_path, monkeypatch, form
+):
+    wandb = pytest.importorskip("wandb")
+    clips = {f"{number}.flac": flac(number, 0.3) for number in range(12)}
+    write_tar(tmp_path / "served/a.tar", clips)
+    for name, content in clips.items():
+        (tmp_path / "served" / name).write_bytes(content)
+    rows = [f"http://{server}/{name}?sig=hunter2" for name in list(clips)[:6]]
+    rows += [f"http://anna:hunter2@{server}/{name}" for name in list(clips)[6:]]
+    (tmp_path / "list.csv").write_text("\n".join(["path", *rows]))
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(manifest_cache, "FEWEST_ROWS", 0)
+    monkeypatch.setenv("WANDB_MODE", "offline")
+    monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
+    for name in ("DALSEGNO_CACHE", "WANDB_CONFIG_DIR", "WANDB_CACHE_DIR", "WANDB_DATA_DIR"):
+        monkeypatch.setenv(name, str(tmp_path / "out" / name))
+    data = form.format(server)
+    command = ["train", "speech/apc", "--size", "tiny", "--data", data, "--out", "out/run"]
+    monkeypatch.setattr(sys, "argv", ["dalsegno", *command])
+    try:
+        results = [cli(*command, "train.steps=2", "log.wandb_project=tests")]
+    finally:
+        wandb.teardown()
+    monkeypatch.setenv("DALSEGNO_URL_SECRETS", "{}")
+    results.append(cli(*command, "train.steps=3"))
+    results.append(cli("speech", "extract", "out/run", data, "--out", "out/features", "--json"))
+    results.append(cli("evaluate", "out/run", "--data", data, "--out", "out/scores"))
+    assert [each.status for each in results] == [0] * 4, results
+    assert "hunter2" not in str(results)
+    files = [path for path in (tmp_path / "out").rglob("*") if path.is_file()]
+    assert not [path for path in files if b"hunter2" in bytes(path) + path.read_bytes()]
 
 
 def test_a_name_never_starts_a_line_on_the_terminal(capsys):

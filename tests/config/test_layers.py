@@ -9,7 +9,7 @@ from dalsegno import InputError
 from dalsegno.config.duration import in_steps
 from dalsegno.config.layers import Layer, build_config, file_layer, override_layer
 from dalsegno.config.schema import RunConfig
-from dalsegno.config.yaml_files import dump_yaml
+from dalsegno.config.yaml_files import dump_yaml, read_yaml
 
 BASE = Layer({"recipe": "a:B", "train": {"steps": 10}})
 
@@ -92,21 +92,34 @@ def test_mistakes_in_a_file_name_its_line(tmp_path, content, line, message):
     assert (error.value.path, error.value.line) == (str(tmp_path / "a.yaml"), line)
 
 
-ALIAS_BOMB = "a0: &a0 [1, 1]\n" + "".join(
-    f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(30)
-)
+def doubled_aliases(times):
+    return "- &a0 [1, 1]\n" + "".join(f"- &a{n + 1} [*a{n}, *a{n}]\n" for n in range(times))
 
 
 @pytest.mark.parametrize(
-    "content",
-    [ALIAS_BOMB, "a: &a [*a]", "a: " + "[" * 5000, "#" * 2_000_000],
-    ids=["aliases", "cycle", "depth", "size"],
+    ("make", "within", "beyond", "message"),
+    [
+        (doubled_aliases, 10, 30, "200,000 values"),
+        (lambda depth: "[" * depth + "]" * depth, 40, 42, "deeper than 40"),
+        (lambda depth: "[" * depth + "]" * depth, 40, 5000, "deeper than 40"),
+        (lambda size: "a: 1\n#".ljust(size), 10_000, 1_000_001, "larger than 1,000,000"),
+        (lambda times: f"- &a {'x' * 10_000}\n" + "- *a\n" * times, 100, 2001, "characters"),
+    ],
+    ids=["aliases", "depth", "great depth", "size", "characters"],
 )
-def test_limits_are_enforced_quickly(tmp_path, content):
+def test_limits_are_enforced_quickly(tmp_path, make, within, beyond, message):
+    (path := tmp_path / "a.yaml").write_text(make(within))
+    assert read_yaml(path)[0]
+    path.write_text(make(beyond))
     began = time.process_time()
-    with pytest.raises(InputError):
-        with_file(tmp_path / "a.yaml", content)
-    assert time.process_time() - began < 5
+    with pytest.raises(InputError, match=message):
+        read_yaml(path)
+    assert time.process_time() - began < 2
+
+
+def test_an_alias_that_holds_itself_is_refused(tmp_path):
+    with pytest.raises(InputError, match="deeper than 40"):
+        with_file(tmp_path / "a.yaml", "a: &a [*a]")
 
 
 PIECES = ["train", "steps", "optim", ".", ":", " ", "\n", "[", "]", "{", "}", "1", "-", "*a", "&a"]

@@ -5,7 +5,9 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from dalsegno.data.stores import is_url
 from dalsegno.errors import InputError
+from dalsegno.urls import keep_secrets
 
 _NUMBER = r"[-+]?(?:\d+(?:\.\d+)?|\.\d+)(?:e[-+]?\d+)?"
 _RANGE = re.compile(rf"({_NUMBER})\.\.({_NUMBER})(:log)?", re.IGNORECASE | re.ASCII)
@@ -29,7 +31,9 @@ def parse_space(settings: Sequence[str]) -> tuple[list[str], Space]:
     space: Space = {}
     for setting in settings:
         key, _, text = setting.partition("=")
-        values = _split_on_outer_commas(text)
+        values = [
+            keep_secrets(each) if is_url(each) else each for each in _split_on_outer_commas(text)
+        ]
         if match := _RANGE.fullmatch(text):
             space[key] = _checked_range(setting, match[1], match[2], is_log=bool(match[3]))
         elif len(values) > 1:

@@ -15,6 +15,7 @@ from pydantic import (
 
 from dalsegno.config.section import FREE, BelowOne, Location, Section
 from dalsegno.errors import InputError
+from dalsegno.urls import keep_secrets
 
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
 _PATTERN = re.compile(r"[*?\[{]")
@@ -23,7 +24,7 @@ _PATTERN = re.compile(r"[*?\[{]")
 def as_place(value: str | os.PathLike[str]) -> Path | str:
     """An absolute path, or else a URL, which stays text because a `Path` would lose a slash."""
     if isinstance(value, str) and _URL.match(value):
-        return value.rstrip("/")
+        return keep_secrets(value.rstrip("/"))
     return Path(value).expanduser().absolute()
 
 

@@ -5,10 +5,13 @@ import pyarrow as pa
 from dalsegno.data.columns import column_name
 from dalsegno.data.manifest import BATCH_ROWS
 from dalsegno.data.readers import rows
+from dalsegno.data.readers.expansion import require_modest_text
 from dalsegno.data.readers.rows import Blocks, ListFile, Rows
 from dalsegno.errors import InputError
 
 FILE_NAMES = (r"metadata(_\w+)?\.parquet",)
+
+_USUAL_ROW_BYTES = 1024  # a list is read in batches, so its rows may be any number
 
 
 def matches(listing: ListFile) -> bool:
@@ -22,6 +25,13 @@ def read(listing: ListFile) -> Blocks:
         with listing.blob.open() as file:
             table = pyarrow.parquet.ParquetFile(file)
             rows.require_few_columns(len(table.schema_arrow), listing.path, None)
+            require_modest_text(
+                listing.path,
+                table.metadata,
+                listing.blob.open,
+                table.schema_arrow.names,
+                free_in_a_row=_USUAL_ROW_BYTES,
+            )
             for batch in table.iter_batches(BATCH_ROWS, use_threads=False):
                 names = map(column_name, batch.schema.names)
                 cells = dict(zip(names, map(_as_text, batch.columns), strict=True))

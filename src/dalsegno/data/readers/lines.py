@@ -15,6 +15,7 @@ from dalsegno.errors import InputError
 
 LONGEST_LINE = 1 << 20
 _BLOCK_BYTES = 1 << 18
+_MOST_BLANKS = 100_000
 _HEAD_LINES = 20
 
 
@@ -26,8 +27,16 @@ def read_blocks(blob: Blob) -> Iterator[str]:
         try:
             content = iter(partial(file.read, _BLOCK_BYTES), b"")
             for block in webencodings.iter_decode(content, "utf-8", errors="strict")[0]:
-                lines += block.count("\n")
-                yield newlines.decode(block)
+                text = newlines.decode(block)
+                if file is not stored and len(text) > _MOST_BLANKS and _is_nearly_blank(text):
+                    raise InputError(
+                        f"it has a stretch of over {_MOST_BLANKS:,} characters of blank lines",
+                        path=str(blob),
+                        line=lines,
+                        remedy="Delete the blank lines, or unpack the list.",
+                    )
+                lines += text.count("\n")
+                yield text
         except UnicodeDecodeError as error:
             raise InputError(
                 "it is not UTF-8 or UTF-16 text",
@@ -51,6 +60,11 @@ def first_lines(blob: Blob) -> list[str]:
     return list(
         islice(filter(str.strip, (each.rstrip("\n") for each in read_lines(blob))), _HEAD_LINES)
     )
+
+
+def _is_nearly_blank(text: str) -> bool:
+    """Each blank line costs a reader as much as a row, and gzip packs a thousand into a byte."""
+    return ("\n" in text and not text.strip(" \t\n,;|")) or text.count("\n") > 0.9 * len(text)
 
 
 def _lines_by_block(blob: Blob, longest: int) -> Iterator[list[str]]:

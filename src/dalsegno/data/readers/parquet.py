@@ -5,14 +5,16 @@ import posixpath
 import re
 from collections.abc import Collection
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from dalsegno.data.blob import Blob, Member
+from dalsegno.data.readers.expansion import require_modest_text
 from dalsegno.data.readers.shard_items import ShardItems, digests, inner_name
-from dalsegno.data.stores.shard_files import open_parquet, read_cells
+from dalsegno.data.stores.shard_files import open_parquet, open_shard, read_cells
 from dalsegno.errors import InputError
 
 # What names a column of each of Hugging Face's types, in a file that does not state the type.
@@ -50,8 +52,11 @@ def read_parquet(shard: Blob, suffixes: Collection[str]) -> pa.Table:
         column = _choose_column(schema, "Audio" if ".wav" in suffixes else "Image", items)
         if column is None:
             return items.table({})
+        described = [each.name for each in schema if _is_label(each.type)]
+        again = partial(open_shard, shard.file)
+        require_modest_text(shard.file, file.metadata, again, [*described, f"{column}.path"])
         kept = _add_cells(items, file, column, _names(file, column))
-        labels = file.read([each.name for each in schema if _is_label(each.type)], False)
+        labels = file.read(described, False)
     features = _features(schema)
     return items.table(
         {

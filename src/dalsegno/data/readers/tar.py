@@ -6,12 +6,13 @@ import tarfile
 import zlib
 from collections import defaultdict
 from collections.abc import Collection, Iterator
-from typing import Any, Self
+from typing import Any, BinaryIO, Self
 
 import pyarrow as pa
 
 from dalsegno.data.blob import Blob, Member
 from dalsegno.data.folders import is_clutter
+from dalsegno.data.readers.expansion import TextAllowance
 from dalsegno.data.readers.shard_items import ShardItems, digests, inner_name
 from dalsegno.data.split_names import is_sure, mentions_splitting, stem_of
 from dalsegno.data.stores import has_suffix
@@ -31,6 +32,12 @@ _TEXT_FIELDS = {
 }
 _TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".scp", ".lst")
 _LARGEST_SIDECAR = 16 << 20
+_LARGEST_HEADER = 1 << 20
+_LONG_HEADERS = (
+    *(tarfile.GNUTYPE_LONGNAME, tarfile.GNUTYPE_LONGLINK),
+    *(tarfile.XHDTYPE, tarfile.XGLTYPE, tarfile.SOLARIS_XHDTYPE),
+)
+_LONGEST_NAME = 4096
 _LARGEST_ITEM = 2**31 - 4096  # what one read of a file can give
 
 
@@ -106,6 +113,7 @@ def _scan(
             place = (entry.offset_data, entry.size, 0)
             found[name] = Member(name, None, *place, entry.size, checksum), digest
         elif suffix in (".json", *_TEXT_FIELDS) and entry.size <= _LARGEST_SIDECAR:
+            tar.allowance.spend(entry.size)
             sidecars[name] = tar.extractfile(entry).read()
         elif suffix in (*suffixes, ".json", *_TEXT_FIELDS):
             raise InputError(
@@ -123,32 +131,52 @@ def _scan(
 
 
 def _entries(place: str) -> Iterator[tuple[tarfile.TarInfo, Any]]:
-    with (
-        open_tar(place) as file,
-        tarfile.open(
-            fileobj=file, mode="r:", tarinfo=_StrictHeader, ignore_zeros=True, encoding="utf-8"
-        ) as tar,
-    ):
+    with open_tar(place) as file, _Archive(place, file) as tar:
         end = 0
         for entry in tar:
+            if len(entry.name) > _LONGEST_NAME:
+                raise _long_name(place)
             end = tar.offset
             yield entry, tar
         if tar.offset == end:  # no block of zeros came after the last member
             raise tarfile.ReadError("it is cut short")
 
 
+class _Archive(tarfile.TarFile):
+    def __init__(self, place: str, file: BinaryIO) -> None:
+        self.place, self.allowance = place, TextAllowance(place)
+        super().__init__(fileobj=file, tarinfo=_StrictHeader, ignore_zeros=True, encoding="utf-8")
+
+
 class _StrictHeader(tarfile.TarInfo):
     """tarfile would step over a damaged header in silence, and so lose its member."""
 
     @classmethod
-    def fromtarfile(cls, archive: tarfile.TarFile) -> Self:
+    def fromtarfile(cls, archive: Any) -> Self:
+        archive.allowance.spend(tarfile.BLOCKSIZE)
         try:
             return super().fromtarfile(archive)
         except tarfile.InvalidHeaderError as error:  # type: ignore[attr-defined]
             raise tarfile.ReadError(f"there is no header at byte {archive.offset:,}") from error
 
+    def _proc_member(self, archive: _Archive) -> Self:
+        """tarfile's hook for subclasses. It would read a long name whole, whatever its size."""
+        if self.type in _LONG_HEADERS:
+            if self.size > _LARGEST_HEADER:
+                raise _long_name(archive.place)
+            archive.allowance.spend(self.size)
+        return super()._proc_member(archive)  # type: ignore[misc, no-any-return]
 
-TAR_ERRORS = (tarfile.TarError, EOFError, zlib.error)
+
+def _long_name(place: str) -> InputError:
+    return InputError(
+        f"a member's name passes the limit of {_LONGEST_NAME:,} characters, or its header 1 MiB",
+        path=place,
+        remedy="Pack it again, with shorter names.",
+    )
+
+
+TAR_ERRORS = (tarfile.TarError, EOFError, RecursionError, zlib.error)
 
 
 def _key(name: str) -> str:

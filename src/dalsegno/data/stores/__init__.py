@@ -19,6 +19,7 @@ from typing import Any, NamedTuple, TypeVar
 from dalsegno.cache import LIMIT_VARIABLE
 from dalsegno.errors import DalsegnoError, InputError
 from dalsegno.storage import cache_folder
+from dalsegno.urls import with_secrets
 
 logger = logging.getLogger(__name__)
 
@@ -34,6 +35,7 @@ _VERSION_KEYS = (
 )
 _WEB = ("http://", "https://")
 _HUB = "hf://"
+_CHECK_KEYS = "Check the URL and your keys. A run stores no password or token: give the whole URL."
 _SETTLED_ERRORS = (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError)
 
 # fsspec drops its clients in a forked worker, where closing one would break the parent's sockets.
@@ -231,7 +233,7 @@ def writing_to_cache() -> Iterator[None]:
 
 
 def unreadable(place: str, error: OSError) -> InputError:
-    remedy = "Check the URL and your keys." if is_url(place) else "Check its path and permissions."
+    remedy = _CHECK_KEYS if is_url(place) else "Check its path and permissions."
     if isinstance(error, FileNotFoundError):
         return InputError("there is no such file or folder", path=place, remedy="Check the path.")
     return InputError(f"it cannot be read: {error.strerror or error}", path=place, remedy=remedy)
@@ -244,7 +246,7 @@ def connect(url: str) -> tuple[Any, str]:
     try:
         # fsspec keeps a client for each process. A kept listing would hide a change, but without
         # one the Hub's client lists a folder for each read.
-        store, path = fsspec.url_to_fs(url, use_listings_cache=url.startswith(_HUB))
+        store, path = fsspec.url_to_fs(with_secrets(url), use_listings_cache=url.startswith(_HUB))
     except ImportError as error:
         is_s3 = url.startswith("s3")
         extra = 'Install the "s3" extra: pip install ".[s3]" in the checkout.'

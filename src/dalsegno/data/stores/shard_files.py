@@ -23,7 +23,7 @@ _ROWS_AT_ONCE = 64
 def open_tar(place: str) -> Iterator[BinaryIO]:
     """The tar's bytes, uncompressed, to be read from front to back."""
     file: Any
-    with io.BufferedReader(_open(place), _READ_AHEAD_BYTES) as file:
+    with io.BufferedReader(open_shard(place), _READ_AHEAD_BYTES) as file:
         is_gzipped = stores.has_suffix(place, *GZIPPED_SUFFIXES)
         yield cast(BinaryIO, gzip.GzipFile(fileobj=file) if is_gzipped else file)
 
@@ -33,7 +33,7 @@ def open_parquet(place: str, stamp: int | None) -> Iterator[Any]:
     import pyarrow.parquet as parquet  # most runs do without
 
     footer, size = (None, None) if stamp is None else _footer(place, stamp)
-    with _open(place, size) as file:
+    with open_shard(place, size) as file:
         yield parquet.ParquetFile(file, metadata=footer, pre_buffer=False)
 
 
@@ -42,7 +42,7 @@ def _footer(place: str, stamp: int) -> tuple[Any, int]:
     """With the file's size. Once both are known, a row group takes one request."""
     import pyarrow.parquet as parquet
 
-    with _open(place) as file:
+    with open_shard(place) as file:
         return parquet.read_metadata(file), file.seek(0, os.SEEK_END)
 
 
@@ -70,7 +70,7 @@ def _as_wav(cell: Any) -> bytes | None:
     return content.getvalue()
 
 
-def _open(place: str, size: int | None = None) -> io.RawIOBase:
+def open_shard(place: str, size: int | None = None) -> io.RawIOBase:
     if not stores.is_url(place):
         return io.FileIO(place)
     if size is None:
