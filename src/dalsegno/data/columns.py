@@ -18,7 +18,7 @@ SPEAKER_COLUMNS = (
     *("speakerid", "speaker-id", "spkid", "spk_name", "spkr", "speaker_label"),
 )
 TRANSCRIPT_COLUMNS = (
-    *("transcript", "transcription", "sentence", "text", "normalized_text", "wrd", "words"),
+    *("transcript", "transcription", "sentence", "text", "normalized_text", "wrd", "words", "txt"),
 )
 LANGUAGE_COLUMNS = ("language", "lang", "locale")
 LABEL_COLUMNS = ("label", "class", "category")

@@ -21,6 +21,12 @@ def is_clutter(name: str) -> bool:
     return name.startswith(".") or name == "__MACOSX"
 
 
+def is_result(path: Path, ledger: Ledger) -> bool:
+    """Whether a command wrote the file, other than as data, and nobody has edited it since."""
+    by = ledger.authorship(path)
+    return bool(by and not by.is_edited and by.writer.command not in _COMMANDS_THAT_MAKE_DATA)
+
+
 def find_files(folder: Path, suffixes: Collection[str]) -> dict[str, Path]:
     """The files under `folder` that end in one of `suffixes`, sorted by their relative name.
 
@@ -51,13 +57,9 @@ class Folder:
 
     def outputs(self) -> set[str]:
         """The files that a command wrote as its result, and that nobody has edited since."""
-        ledger, found = Ledger(), set()
-        for name in self.names if self._with_ledgers else ():
-            if name[: name.rfind("/") + 1] in self._with_ledgers:
-                by = ledger.authorship(Path(self.blob(name).file))
-                if by and not by.is_edited and by.writer.command not in _COMMANDS_THAT_MAKE_DATA:
-                    found.add(name)
-        return found
+        ledger, names = Ledger(), self.names if self._with_ledgers else ()
+        recorded = (name for name in names if name[: name.rfind("/") + 1] in self._with_ledgers)
+        return {name for name in recorded if is_result(Path(self.blob(name).file), ledger)}
 
     def __contains__(self, name: str) -> bool:
         return name in self._known

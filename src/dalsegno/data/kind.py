@@ -11,6 +11,7 @@ import numpy as np
 from dalsegno.data import stores
 from dalsegno.data.blob import Blob
 from dalsegno.data.item import Item
+from dalsegno.data.labels import Cleaner
 from dalsegno.data.split_names import SplitNames
 from dalsegno.media.problems import Problems
 from dalsegno.media.text import from_storable
@@ -83,10 +84,11 @@ class Kind:
     own_layout: Callable[[str, Notes], Iterable[Item] | None] | None = None
     """Reads a place in a layout that only this family has, or gives None."""
     sidecars: Sidecars | None = None
+    cleaner: Cleaner | None = None
     revise: Callable[[list[Item], Notes], Iterable[Item]] | None = None
     """Changes the items once they are listed, before any is opened or held out."""
     settings: tuple[Any, ...] = ()
-    """JSON for what those three depend on, which keys the cached manifests."""
+    """JSON for what those four depend on, which keys the cached manifests."""
     class_columns: tuple[str, ...] = ()
     """Where the items have classes. The holdout never takes the last item of one."""
     scores_speakers: bool = False

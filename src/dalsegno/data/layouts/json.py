@@ -14,6 +14,7 @@ from dalsegno.data.manifest import BATCH_ROWS
 from dalsegno.data.readers.lines import read_blocks, read_lines
 from dalsegno.data.readers.rows import (
     MOST_COLUMNS,
+    PLAIN_SUFFIXES,
     Blocks,
     ListFile,
     Row,
@@ -26,7 +27,12 @@ from dalsegno.data.readers.rows import (
 from dalsegno.data.split_names import is_sure, split_among
 from dalsegno.errors import InputError
 
-FILE_NAMES = (r"metadata(_\w+)?\.jsonl?", r"(\w+_)?manifest\.jsonl?", r"captions(_\w+)?\.jsonl")
+FILE_NAMES = (
+    r"metadata(_\w+)?\.jsonl?",
+    r"(\w+_)?manifest\.jsonl?",
+    r"captions(_\w+)?\.jsonl",
+    r"data\.list",
+)
 LONGEST_JSON_LINE = 1 << 24
 
 _FLAT_TYPES = (pa.string(), pa.int64(), pa.float64(), pa.null())
@@ -37,6 +43,9 @@ Numbered = Iterable[tuple[int | None, Any]]
 
 
 def matches(listing: ListFile) -> bool:
+    """WeNet calls its JSON lines `data.list`."""
+    if listing.name.endswith(PLAIN_SUFFIXES):
+        return bool(listing.head) and listing.head[0].lstrip().startswith('{"')
     return listing.name.endswith((".json", ".jsonl", ".ndjson"))
 
 
@@ -148,8 +157,10 @@ def _cells(entry: Entry, path_columns: tuple[str, ...]) -> dict[str, str | None]
         remedy = "Name its path in data.columns. A cut must be of one recording."
         raise InputError("it names no file", remedy=remedy)
     if isinstance(inner := fields[key], dict):  # SpeechBrain's part of a file, Hugging Face's audio
-        fields.update({name: inner[name] for name in ("start", "stop") if name in inner})
-        fields[key] = inner.get("file", inner.get("path"))
+        inner = {_column_name(name): each for name, each in inner.items()}
+        fields[key] = next((inner[name] for name in path_columns if name in inner), None)
+        plain = (name for name, each in inner.items() if isinstance(each, str | int | float))
+        fields |= {name: inner[name] for name in plain if name not in (*path_columns, *fields)}
     if not isinstance(fields[key], str):
         raise InputError(f"the path is {fields[key]!r:.60}", remedy="Give one path, in quotes.")
     if isinstance(fields.get("channel_selector"), list):

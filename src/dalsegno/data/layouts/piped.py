@@ -1,6 +1,7 @@
 """LJSpeech's and VITS's: cells between bars, with no header."""
 
 import re
+from difflib import SequenceMatcher
 
 from dalsegno.data.readers.rows import FILE_NAME, Blocks, ListFile
 from dalsegno.errors import InputError
@@ -8,6 +9,9 @@ from dalsegno.errors import InputError
 FILE_NAMES = ()
 
 _TIMES = re.compile(r"[\d:]+\.\d+\|[\d:]+\.\d+(\||$)")
+_BAR = re.compile(r"\|")
+_BARE_BAR = re.compile(r"(?<!\s)\|(?=[^\s|])")
+_SECONDS = re.compile(r"\d+([.,]\d+)?")
 _FORMS = "path|text, path|speaker|text, path|text|speaker or path|speaker|language|text"
 
 
@@ -16,14 +20,36 @@ def matches(listing: ListFile) -> bool:
 
 
 def read(listing: ListFile) -> Blocks:
-    names = _columns([text.split("|") for text in listing.head], listing.path)
+    bar = _BARE_BAR if _has_bars_in_text(listing.head) else _BAR
+    names = _columns(list(map(bar.split, listing.head)), listing.path)
 
     def cells(text: str) -> dict[str, str] | None:
-        found = text.split("|")
+        found = bar.split(text)
+        found = found if len(found) <= len(names) else _BARE_BAR.split(text)
         fits = len(found) == len(names) or (len(found) == 2 and names[1] == "text")
         return dict(zip(names, found, strict=False)) if fits else None
 
     return listing.by_line(cells, "|".join(names))
+
+
+def _has_bars_in_text(lines: list[str]) -> bool:
+    """Hindi is often typed with a bar for its full stop, which has a space beside it or ends."""
+    if not all(_BARE_BAR.search(line) for line in lines):
+        return False
+    bare, every = ([len(bar.split(line)) for line in lines] for bar in (_BARE_BAR, _BAR))
+    is_spaced = any(re.search(r"\s\||\|\s+\S|[\u0900-\u0bff]\|$", line) for line in lines)
+    is_ljspeech = set(every) == {3} and _are_alike([line.split("|") for line in lines])
+    return is_spaced and len(set(bare)) == 1 and bare != every and not is_ljspeech
+
+
+def _are_alike(rows: list[list[str]]) -> bool:
+    """Whether the third cells are the second ones again, with numbers spelt out."""
+    pairs = [(row[1].lower(), row[2].lower()) for row in rows if len(row) == 3 and row[2].strip()]
+    alike = sum(
+        any(map(str.isdigit, first)) or SequenceMatcher(None, first, second, False).ratio() > 0.6
+        for first, second in pairs
+    )
+    return bool(pairs) and 2 * alike >= len(pairs)
 
 
 def _columns(rows: list[list[str]], path: str) -> tuple[str, ...]:
@@ -33,13 +59,17 @@ def _columns(rows: list[list[str]], path: str) -> tuple[str, ...]:
     if width == 2:
         return ("path", "text")
     width = 0 if all(_TIMES.match("|".join(row[1:])) for row in rows) else width
-    if width == 3 and FILE_NAME.fullmatch(columns[0][0]):
-        if all(map(str.isdigit, columns[2])) and not all(map(str.isdigit, columns[1])):
-            return ("path", "text", "speaker")
-        if are_words[1] and columns[1] != columns[2]:
+    if width == 3:
+        if all(map(_SECONDS.fullmatch, columns[2])) and not all(map(str.isdigit, columns[1])):
+            return ("path", "text", "speaker" if all(map(str.isdigit, columns[2])) else "duration")
+        is_named = FILE_NAME.fullmatch(columns[0][0]) or not are_words[2]
+        is_repeated = 2 * len(set(columns[2])) <= len(columns[2])
+        if is_named and are_words[1] and columns[1] != columns[2]:
             return ("path", "speaker", "text")
-    if width == 3:  # LJSpeech's, whose last column has numbers spelt out
-        return ("path", "text", "transcript")
+        if _are_alike(rows) or not any(columns[2]):  # LJSpeech's
+            return ("path", "text", "transcript")
+        if are_words[2] and not are_words[1] and is_repeated:
+            return ("path", "text", "speaker")
     if width == 4 and are_words[1] and are_words[2]:
         return ("path", "speaker", "language", "text")
     raise InputError(

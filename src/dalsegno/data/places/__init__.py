@@ -1,7 +1,7 @@
 """Reads whatever `--data` takes into a manifest, with the splits that it states."""
 
 import posixpath
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import pyarrow as pa
@@ -9,8 +9,9 @@ import pyarrow.compute as pc
 
 from dalsegno.data import stores
 from dalsegno.data.blob import Blob
-from dalsegno.data.folders import Folder
+from dalsegno.data.folders import Folder, is_result
 from dalsegno.data.kind import Reading
+from dalsegno.data.labels import with_clean_labels
 from dalsegno.data.manifest import Batch, Item, Manifest, translated, with_columns
 from dalsegno.data.places.folder import FolderReader
 from dalsegno.data.places.folder_files import FolderFiles
@@ -24,6 +25,7 @@ from dalsegno.data.readers.shards import find_shards, holds_media, is_pattern, i
 from dalsegno.data.split_names import ALL_WORDS, folder_of, is_bare, split_among, stem_of
 from dalsegno.errors import InputError, suggest
 from dalsegno.media.text import composed
+from dalsegno.outputs import Ledger
 
 PLACE_LAYOUTS = ("folder", "shards")
 """What `data.layout` may name besides a list's layout."""
@@ -42,6 +44,8 @@ def read_place(place: str, reading: Reading) -> Manifest:
     for speaker in items.distinct("speaker").to_pylist() if reading.splits else ():
         if (split := reading.splits.stated(speaker)) not in (None, "train"):
             items = with_split(items, items.among("speaker", [speaker]), split)
+    if kind.cleaner:
+        items = with_clean_labels(items, kind.cleaner, notes.passed_over)
     if items.has("member"):
         return items
     if kind.one_item_per_file and not (reading.is_lazy and len(items) > _MOST_MERGED):
@@ -102,9 +106,28 @@ def _read_file(place: str, reading: Reading) -> Manifest:
     if stores.has_suffix(place, *LIST_SUFFIXES):
         rows = name_rows(read_list(Blob(place), reading), place, reading.kind)
         return rows if rows.has("split") else _split_by_paths(rows, reading)
-    return Manifest.of(
-        [Item(Blob(place), composed(posixpath.basename(stores.without_query(place))))]
-    )
+    item = Item(Blob(place), composed(posixpath.basename(stores.without_query(place))))
+    return Manifest.of(_with_sidecars(item, reading))
+
+
+def _with_sidecars(item: Item, reading: Reading) -> Iterable[Item]:
+    """A file that is named alone has the label files that it would have in its folder."""
+    sidecars, notes, path = reading.kind.sidecars, reading.notes, Path(item.blob.file)
+    if sidecars is None or stores.is_url(item.blob.file):
+        return [item]
+    notes.watch(str(path.parent))
+    alike = sorted(each for each in path.parent.iterdir() if each.name.startswith(f"{path.stem}."))
+    is_label = {each: each.name.lower().endswith(sidecars.suffixes) for each in alike}
+    beside = {e.name: Blob(str(e)) for e in alike if is_label[e] and not is_result(e, Ledger())}
+    for blob in beside.values():
+        notes.watch(blob.file)
+    # In `talk.2.mp3` and `talk.2.srt`, the text is not that of `talk.mp3`.
+    others = [Item(Blob(str(each)), each.name) for each in alike if not is_label[each]]
+    others = [
+        e for e in others if e.name.lower().endswith(reading.kind.suffixes) and e.name != path.name
+    ]
+    attached = sidecars.attach([item, *others], beside, notes)
+    return [each for each in attached if each.blob == item.blob]
 
 
 def _shards_in(files: FolderFiles, reader: FolderReader, layout: str | None) -> dict[str, Blob]:

@@ -1,7 +1,10 @@
 """Reads the file that says what is spoken in a recording, whatever its format."""
 
+import ast
+import json
 import re
 from collections import Counter
+from contextlib import suppress
 from typing import NamedTuple
 
 from dalsegno.errors import InputError
@@ -15,7 +18,10 @@ from dalsegno.media.turns.subtitles import Cue
 
 TRANSCRIPT_SUFFIXES = (*TIMED_SUFFIXES, ".txt", ".lab")
 """Where a recording has several, the earliest counts."""
+MAYBE_UNCLEAN = r"[\[<{&\\>*(:\n\t（［【：＞≫♩-♬\p{Cf}\x{a0}\x{3000}]|  "
+"""`clean_transcript` changes no text without a match of this, in RE2's syntax."""
 
+_LIST_OF_TEXTS = re.compile(r"""\[["'].*["']\]""", re.S)
 _LARGEST_BYTES = 64 << 20
 _STATED_LANGUAGE = re.compile(
     r"^Language: *(\S+)$|<(?:\w+:)?tt\b[^<>]*xml:lang=[\"']([\w-]+)", re.M
@@ -70,6 +76,9 @@ def read_transcript(content: bytes, path: str) -> TranscriptFile:
 
 def clean_transcript(text: str, removed: Counter[str]) -> str:
     """What is said in a text from anywhere else, such as a list's cell, on one line."""
+    if _LIST_OF_TEXTS.fullmatch(text):  # as Label Studio and pandas write one into a CSV
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            text = "\n".join(json.loads(text) if text[1] == '"' else ast.literal_eval(text))
     (lines,) = clean_lines([text], removed)
     return join_words(line.text for line in lines)
 

@@ -63,7 +63,8 @@ def _entries(content: Any) -> Iterator[dict[str, Any]]:
             raise ValueError(f"it has no list of {' or '.join(_LISTS)}")
         content = next(filter(None, lists), [])
     for entry in content:
-        yield from entry.get("words") or [entry]
+        # `speech align` lists the words of a text that nobody says.
+        yield from (each for each in entry.get("words") or [entry] if each.get("spoken", True))
 
 
 def _times(entry: dict[str, Any]) -> tuple[Any, Any]:

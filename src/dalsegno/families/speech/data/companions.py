@@ -1,27 +1,54 @@
 """Transcripts that lie beside their recordings: subtitles, annotations or plain text."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 from dalsegno.data.audio import AUDIO
 from dalsegno.data.columns import TRANSCRIPT_COLUMNS
 from dalsegno.data.kind import Notes
+from dalsegno.data.labels import Cleaner
 from dalsegno.data.manifest import Item
 from dalsegno.data.sidecars import Sidecar, beside_each
 from dalsegno.media.transcripts.formats import TIMED_SUFFIXES
 from dalsegno.media.transcripts.languages import language_in_name
-from dalsegno.media.transcripts.reading import TRANSCRIPT_SUFFIXES, read_transcript
+from dalsegno.media.transcripts.reading import (
+    MAYBE_UNCLEAN,
+    TRANSCRIPT_SUFFIXES,
+    clean_transcript,
+    read_transcript,
+)
 
 _TEXT_TAGS = ("transcript", "transcription", "trans", "normalized")
 """Any subtitles are a transcript, but `talk.notes.txt` is not."""
 
 
-def _with_transcript(item: Item, sidecars: list[Sidecar], notes: Notes) -> Iterable[Item]:
+_LINE_LENGTHS = "line_lengths"
+
+
+def lines_of(item: Item, columns: Sequence[str] = TRANSCRIPT_COLUMNS) -> list[str]:
+    """The transcript, in the lines that its file had. Alignment takes them for sentences."""
+    rest, lines = item.label(*columns), []
+    for length in filter(str.isdecimal, item.label(_LINE_LENGTHS).split()):
+        lines.append(rest[: int(length)])
+        rest = rest[int(length) :].lstrip()
+    return list(filter(None, [*lines, rest]))
+
+
+def is_cue(item: Item) -> bool:
+    return item.start is not None and (item.listing or "").lower().endswith(TRANSCRIPT_SUFFIXES)
+
+
+def _with_transcript(
+    item: Item, sidecars: list[Sidecar], notes: Notes, *, as_text: bool = False
+) -> Iterable[Item]:
+    """`as_text` keeps the recording whole: it prefers an untimed file, and ignores any times."""
     found = list(filter(_is_transcript, sidecars))
     is_whole = item.start is None and item.end is None
     if not found or not is_whole or item.label(*TRANSCRIPT_COLUMNS):
         return [item]
-    return _transcribed(item, _chosen(item, found), notes)
+    untimed = [each for each in found if as_text and each.suffix not in TIMED_SUFFIXES]
+    return _transcribed(item, _chosen(item, untimed or found), notes, as_text)
 
 
 def _is_transcript(sidecar: Sidecar) -> bool:
@@ -46,19 +73,22 @@ def _chosen(item: Item, found: list[Sidecar]) -> Sidecar:
     return best
 
 
-def _transcribed(item: Item, sidecar: Sidecar, notes: Notes) -> Iterator[Item]:
+def _transcribed(item: Item, sidecar: Sidecar, notes: Notes, as_text: bool) -> Iterator[Item]:
     path = str(sidecar.blob)
     transcript = read_transcript(sidecar.blob.read_bytes(), path)
     for kind, count in transcript.removed.items():
         notes.pass_over(kind, count)
     language = transcript.language or language_in_name(sidecar.tags)
 
-    def saying(text: str) -> Item:
+    def saying(text: str, lines: Sequence[str] = ()) -> Item:
         stated = {"language": language} if language else {}
+        if len(lines) > 1:
+            stated[_LINE_LENGTHS] = " ".join(str(len(line)) for line in lines)
         return replace(item, labels={**stated, **item.labels, TRANSCRIPT_COLUMNS[0]: text})
 
-    if not transcript.cues:
-        yield saying(transcript.text) if transcript.lines else item
+    if as_text or not transcript.cues:
+        yield saying(transcript.text, transcript.lines) if transcript.lines else item
+        return
     for start, end, text, line, speaker in transcript.cues:
         part = replace(saying(text), start=start, end=end, listing=path, line=line)
         # A cue's speaker is a name within one recording, so the holdout must not go by it.
@@ -67,7 +97,13 @@ def _transcribed(item: Item, sidecar: Sidecar, notes: Notes) -> Iterator[Item]:
 
 TRANSCRIBED = replace(
     AUDIO,
-    settings=("transcribed", 2),
+    settings=("transcribed", 3),
     sidecars=beside_each(TRANSCRIPT_SUFFIXES, _with_transcript),
+    cleaner=Cleaner((*TRANSCRIPT_COLUMNS, "translation"), MAYBE_UNCLEAN, clean_transcript),
     unscored=("source", "model"),
+)
+WITH_TEXT = replace(
+    TRANSCRIBED,
+    settings=(*TRANSCRIBED.settings, "as text"),
+    sidecars=beside_each(TRANSCRIPT_SUFFIXES, partial(_with_transcript, as_text=True)),
 )
