@@ -8,8 +8,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import pyarrow.compute as pc
-
 from dalsegno.config.data import DataConfig
 from dalsegno.data import layouts, stores
 from dalsegno.data.index import manifest_cache
@@ -19,7 +17,7 @@ from dalsegno.data.kind import Kind, Notes, Reading
 from dalsegno.data.manifest import Manifest, with_columns
 from dalsegno.data.order.shards import in_pieces, is_packed
 from dalsegno.data.places import PLACE_LAYOUTS, read_place, read_sets
-from dalsegno.data.places.naming import named_below, with_parts_named
+from dalsegno.data.places.naming import has_secrets, named_below, with_parts_named
 from dalsegno.data.sharing import shared, sharing_listings
 from dalsegno.data.split_names import Split, SplitNames
 from dalsegno.data.splits import Splits, divide, is_scorable
@@ -69,17 +67,12 @@ def read_split(request: Request, split: Split) -> list[SplitRead]:
         found = [_finished(each) for each in data.split(split)]
     notes = [each.notes for each in data.corpora]
     is_large = sum(len(each.items) for each in data.corpora) >= manifest_cache.FEWEST_ROWS
-    if is_large and all(each.is_storable for each in notes) and not any(map(_has_secrets, found)):
+    is_storable = is_large and all(each.is_storable for each in notes)
+    if is_storable and not any(has_secrets(each.manifest) for each in found):
         stamps = {place: stamp for each in notes for place, stamp in each.stamps.items()}
         for number in reversed(range(len(keys))):  # the first vouches for all, so it comes last
             manifest_cache.store(keys[number], found[number], {} if number else stamps)
     return found
-
-
-def _has_secrets(split: SplitRead) -> bool:
-    """A list's own URLs may, as each row may be signed."""
-    files = (batch["file"] for batch in split.manifest.scan())
-    return any(pc.match_substring_regex(each, "^[^/]+://.*[@?]").true_count for each in files)
 
 
 class _Listed:

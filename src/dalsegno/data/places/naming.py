@@ -1,6 +1,7 @@
 """Names for items that stay the same wherever the data is moved."""
 
 import posixpath
+import re
 from collections.abc import Iterable
 from dataclasses import replace
 from itertools import groupby
@@ -11,6 +12,7 @@ import pyarrow.compute as pc
 
 from dalsegno.data.manifest import Batch, Item, Manifest, column, with_columns
 from dalsegno.media.text import composed, storable
+from dalsegno.urls import redact
 
 
 def shared_prefix(manifest: Manifest) -> str:
@@ -27,12 +29,14 @@ def shared_prefix(manifest: Manifest) -> str:
 
 def named_below(manifest: Manifest, folder: str | None = None) -> Manifest:
     """By the path below `folder`, or else below the folder that all files share."""
-    prefix = shared_prefix(manifest)
+    public = manifest.map(_without_secrets) if has_secrets(manifest) else manifest
+    prefix = shared_prefix(public)
     if folder is not None and prefix.startswith(inside := storable(folder).rstrip("/") + "/"):
         prefix = inside
 
     def name(batch: Batch) -> Batch:
-        names = pc.utf8_slice_codeunits(batch["file"], len(prefix))
+        files = (batch if public is manifest else _without_secrets(batch))["file"]
+        names = pc.utf8_slice_codeunits(files, len(prefix))
         if "member" in batch.schema.names:
             members = pc.struct_field(batch["member"], "name")
             names = pc.binary_join_element_wise(names, members, "/", null_handling="skip")
@@ -41,6 +45,18 @@ def named_below(manifest: Manifest, folder: str | None = None) -> Manifest:
         return with_columns(batch, name=names)
 
     return manifest.map(name)
+
+
+def has_secrets(manifest: Manifest) -> bool:
+    """The URLs in a list may, as each row may be signed."""
+    files = (batch["file"] for batch in manifest.scan())
+    return any(pc.match_substring_regex(each, "^[^/]+://.*[@?]").true_count for each in files)
+
+
+def _without_secrets(batch: Batch) -> Batch:
+    """A signature is renewed, so a query stays only where nothing else names the file."""
+    places = map(redact, batch["file"].to_pylist())
+    return with_columns(batch, file=[re.sub(r"(\.\w+)\?hidden-\w+$", r"\1", x) for x in places])
 
 
 def parents_of(paths: pa.Array) -> pa.Array:
