@@ -179,9 +179,11 @@ def load_weights(root: nn.Module, weights: Mapping[str, Tensor], origin: Path) -
     make_room(root, weights)
     state = changing_state(root)
     require_same_shapes(state, weights, origin)
-    for name, tensor in state.items():
+    # A starting copy shares any weight that an amendment has frozen, and the model's value wins.
+    copies = starting_copies(root)
+    for name in sorted(state, key=lambda name: name.partition(".")[0] not in copies):
         if not is_extra_state(name):
-            tensor.copy_(weights[name])
+            state[name].copy_(weights[name])
     load_extra_state(root, weights)
 
 

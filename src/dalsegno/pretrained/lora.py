@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 import torch
 from pydantic import Field, PositiveFloat, PositiveInt
@@ -25,17 +25,17 @@ class LoraConfig(Section):
     """An adapter's output is scaled by alpha / rank. By default twice the rank."""
     dropout: BelowOne = 0.0
     """On an adapter's input."""
-    modules: list[str] | None = Field(default=None, min_length=1)
-    """The linear layers that get one. By default q_proj and v_proj, or else all that can."""
+    modules: Annotated[list[str], Field(min_length=1)] | Literal["all"] | None = None
+    """The linear layers that get one, or `all`. By default q_proj and v_proj, or else all."""
 
 
 def add_adapters(network: nn.Module, config: LoraConfig, choices: Sequence[str]) -> None:
     """In place, in layers with names among `choices`. Every other weight is frozen."""
     peft = _import_peft()
     usual = [name for name in _USUAL_MODULES if name in choices]
-    wanted = config.modules or usual or list(choices)
+    wanted = list(choices) if config.modules == "all" else config.modules or usual or list(choices)
     if not choices:
-        raise InputError("the model has no linear layer to adapt", remedy="Leave lora.rank out.")
+        raise InputError("the model has no linear layer to adapt", remedy="Set lora.rank=null.")
     for name in wanted:
         if name.rpartition(".")[2] not in choices:
             raise InputError(
@@ -51,6 +51,11 @@ def add_adapters(network: nn.Module, config: LoraConfig, choices: Sequence[str])
         target_modules=[name for name in linear if name.endswith(endings)] or wanted,
     )
     peft.inject_adapter_in_model(settings, network)
+    # peft draws them through `nn.init`, which does nothing in `without_initial_weights`.
+    for layer in _adapted(network).values():
+        bound = layer.in_features**-0.5
+        layer.lora_A["default"].weight.detach().uniform_(-bound, bound)
+        layer.lora_B["default"].weight.detach().zero_()
 
 
 @contextmanager

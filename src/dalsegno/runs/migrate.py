@@ -7,6 +7,7 @@ A default or a preset may change with no step, as a run goes on over the config 
 """
 
 import copy
+import json
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -86,11 +87,19 @@ def _name_pretrained_encoders(stored: Json) -> None:
             _name_pretrained_encoders(inner)
 
 
+def _fix_whispers_language(run: Json) -> None:
+    """Its language was English unless something said otherwise, and the model was set to it."""
+    facts = run["facts"]
+    generation = json.loads(facts["model"]["files"].get("generation_config.json", "{}"))
+    facts["language"] = facts.get("language") or generation.get("language") or "en"
+
+
 _STEPS: dict[int, list[RunStep | ModelStep]] = {
     1: [
         RunStep("*", edit=_keep_defaults),
         RunStep("*", edit=_name_pretrained_encoders),
         ModelStep("*", edit=_name_pretrained_encoders),
+        RunStep("speech/whisper", edit=_fix_whispers_language),
         # The order, the holdout and the digests changed for all that reads a corpus.
         RunStep("*/* *:*", unpinned=["data"]),
         RunStep("codec/* diarization/*", renamed_keys={"data.preload": "data.in_memory"}),

@@ -109,8 +109,11 @@ def test_joined_windows_keep_every_token_and_one_language(recipe, clips, tmp_pat
     source, text = built.data("train"), built.model.text
     batch = source.collate(examples(source), keyed_rng(0))
     assert built.model.language is None
-    assert batch.targets[:, 1].tolist() == [text.languages["de"], text.languages["pt"]]
-    assert batch.targets[0, 4:].tolist() == [*text.encode("a e"), text.end]
+    assert [each.prompt[1] for each in batch.windows] == [text.languages[c] for c in ("de", "pt")]
+    first, second = batch.windows[0].segments
+    assert (first.text, second.text) == ("a", "e")
+    heard = batch.waveforms[0, round(second.start * 16e3) : round(second.end * 16e3)]
+    np.testing.assert_array_equal(heard, examples(source)[1].waveform)
 
 
 def test_subfolders_are_classes_and_none_is_held_out_whole(recipe, speech_data):

@@ -222,12 +222,14 @@ def test_the_pipeline_hears_what_we_hear_in_a_new_script(
 
 
 def test_a_new_vocabulary_keeps_the_rows_of_the_characters_it_shares(public, tune, clips, tmp_path):
-    (tmp_path / "list.csv").write_text("path,text\n" + "".join(f"{p},a! u\n" for p in clips))
+    (tmp_path / "list.csv").write_text(
+        "path,text\n" + "".join(f"{p},aя uя\n" for p in clips), "utf-8"
+    )
     origin = public("Wav2Vec2ForCTC")
     weights = model_weights(tune("ctc", origin, {"train.steps": 0}, tmp_path / "list.csv"))
     theirs = safetensors.torch.load_file(origin / "model.safetensors")["lm_head.weight"]
     assert torch.equal(
-        weights["head.weight"][[0, 2, 4, 5]], theirs[[0, 4, 9, 5]]
+        weights["head.weight"][[0, 2, 3, 4]], theirs[[0, 4, 9, 5]]
     )  # blank, space, a, u
 
 

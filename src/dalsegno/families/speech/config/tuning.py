@@ -2,9 +2,17 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
 
 from dalsegno.config.data import DataConfig
+from dalsegno.config.retain import RetainConfig
 from dalsegno.config.schema import RunConfig
 from dalsegno.config.section import FIXED, FREE, BelowOne, Section, Share
 from dalsegno.data.augmentation import AugmentConfig
@@ -75,15 +83,29 @@ class TranscriptDataConfig(LabelledDataConfig):
 
 class TranscriptConfig(LabelledConfig):
     data: TranscriptDataConfig = TranscriptDataConfig()
+    retain: RetainConfig = RetainConfig()
+
+
+class CtcDataConfig(TranscriptDataConfig):
+    joined_seconds: NonNegativeFloat = 0.0
+    """In half of the batches, shorter clips are joined to at most this length."""
+
+
+class CtcRunConfig(TranscriptConfig):
+    data: CtcDataConfig = CtcDataConfig()
 
 
 class WhisperTask(Section):
     name: Literal["transcribe", "translate"] = "transcribe"
     """With `translate`, the transcripts are in English."""
     language: str | None = None
-    """What is spoken, or `auto`. By default a `language` column, the model's own, or English."""
+    """What is spoken, or `auto`. It also fixes the tuned model's. By default it is detected."""
     clips_in_a_window: PositiveInt = 1
     """Join up to this many training clips, as a window costs 30 s whatever it holds."""
+    timestamp_share: Share = 0.0
+    """Of the training windows, which are written with time stamps."""
+    silence_share: Share = 0.0
+    """Windows without speech that are added, for each one with speech."""
 
 
 class WhisperRunConfig(TranscriptConfig):

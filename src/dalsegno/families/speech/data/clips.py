@@ -144,19 +144,11 @@ class LabelledClips(CorpusSource):
         return LabelledClip(waveform, targets.label(item), targets.numbers(item))
 
     def collate(self, examples: list[LabelledClip], rng: np.random.Generator) -> ClipBatch:
-        waveforms = [torch.from_numpy(each.waveform) for each in examples]
-        numbers = [torch.tensor(each.numbers, dtype=torch.long) for each in examples]
-        masked = None
-        if self.masks is not None:
-            masked = pad_sequence([self.masks(each, rng)[1] for each in waveforms], True)
-        return ClipBatch(
-            pad_sequence(waveforms, batch_first=True),
-            [len(each) for each in waveforms],
-            [each.label for each in examples],
-            pad_sequence(numbers, batch_first=True, padding_value=IGNORED),
-            [len(each) for each in numbers],
-            masked,
-        )
+        batch = batch_of_clips(examples)
+        if self.masks is None:
+            return batch
+        masks = [self.masks(batch.clip(row), rng)[1] for row in range(len(examples))]
+        return batch._replace(masked=pad_sequence(masks, batch_first=True))
 
     def lengths(self, indices: np.ndarray) -> np.ndarray:
         return np.fmin(super().lengths(indices), self.targets.longest_seconds)
@@ -180,6 +172,19 @@ class LabelledClips(CorpusSource):
         for chunk in self.corpus.label_column(*columns).chunks:
             digest.update("".join(f"{label}\0" for label in chunk.to_pylist()).encode())
         return digest.hexdigest()
+
+
+def batch_of_clips(clips: Sequence[LabelledClip]) -> ClipBatch:
+    waveforms = [torch.from_numpy(each.waveform) for each in clips]
+    numbers = [torch.tensor(each.numbers, dtype=torch.long) for each in clips]
+    return ClipBatch(
+        pad_sequence(waveforms, batch_first=True),
+        [len(each) for each in waveforms],
+        [each.label for each in clips],
+        pad_sequence(numbers, batch_first=True, padding_value=IGNORED),
+        [len(each) for each in numbers],
+        masked=None,
+    )
 
 
 def _read(recording: Recording) -> np.ndarray:

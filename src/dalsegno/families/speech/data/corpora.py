@@ -29,13 +29,15 @@ def label_columns(data: ClassDataConfig) -> tuple[str, ...]:
     return (data.label_column,) if data.label_column else LABEL_COLUMNS
 
 
-def open_transcribed(data: TranscriptDataConfig, split: Split) -> Corpus:
+def open_transcribed(
+    data: TranscriptDataConfig, split: Split, columns: Sequence[str] = ()
+) -> Corpus:
     remedy = (
         "Name the column in data.text_column, or put NAME.txt, NAME.srt or NAME.vtt beside each "
         "recording."
     )
     corpus = open_corpus(data, TRANSCRIBED, split)
-    return _labelled(corpus, text_columns(data), "transcript", split, remedy)
+    return _labelled(corpus, columns or text_columns(data), "transcript", split, remedy)
 
 
 def open_classified(data: ClassDataConfig, split: Split, known: Collection[str] = ()) -> Corpus:

@@ -69,6 +69,29 @@ class Vocabulary(Section):
             return None
         return cls(tokens=tokens, blank=blank, delimiter=_WORD_START, subwords=tokenizer_json)
 
+    def extended(self, characters: Iterable[str]) -> Self:
+        """With these after its own tokens, in its letter case if it has only one."""
+        letters = "".join(token for token in self.tokens if len(token) == 1)
+        forms = set(characters)
+        for fold in (str.lower, str.upper):
+            if letters == fold(letters):
+                forms = {fold(each) if len(fold(each)) == 1 else each for each in forms}
+                break
+        tokens, subwords = [*self.tokens, *sorted(forms)], self.subwords
+        if subwords is not None:
+            tokenizer = json.loads(subwords)
+            known = tokenizer["model"]["vocab"]
+            if isinstance(known, dict):
+                known.update({token: number for number, token in enumerate(tokens)})
+            else:  # a unigram model lists its pieces with their scores
+                known += [[token, 0.0] for token in tokens[len(known) :]]
+            subwords = json.dumps(tokenizer, ensure_ascii=False)
+        return type(self)(**{**self.model_dump(), "tokens": tokens, "subwords": subwords})
+
+    def extends(self, other: "Vocabulary") -> bool:
+        """Whether it has all of the other's tokens, under the same numbers."""
+        return self.tokens[: len(other.tokens)] == other.tokens
+
     @property
     def has_subwords(self) -> bool:
         return self.subwords is not None

@@ -6,16 +6,22 @@ from typing import Any
 from dalsegno.errors import InputError, suggest
 from dalsegno.families.speech.data.vocabulary import tidy
 from dalsegno.media.transcripts.languages import find_language, language_code
+from dalsegno.media.transcripts.style import MARKS
 from dalsegno.pretrained.library import import_transformers
 
 _GPT2_END = 50_256
 """Only the Whispers that know English alone have GPT-2's tokens, which end here."""
+_TIMESTAMPS_IN_A_SECOND = 50
+_LAST_TIMESTAMP = 1500
+SENTENCE_ENDS = frozenset(".?!")
 
 
 class WhisperText:
     """`generation` is the content of `generation_config.json`."""
 
-    def __init__(self, tokenizer: Any, generation: Mapping[str, Any], positions: int) -> None:
+    def __init__(
+        self, tokenizer: Any, generation: Mapping[str, Any], positions: int, size: int
+    ) -> None:
         self._tokenizer = tokenizer
         added = {t.content: n for n, t in tokenizer.get_added_tokens_decoder().items()}
         self.start, self.end = added["<|startoftranscript|>"], added["<|endoftext|>"]
@@ -30,6 +36,10 @@ class WhisperText:
         self.prompt_length = 4 if self.languages else 2
         self.most_tokens = positions - self.prompt_length
         """With the closing one."""
+        self.has_timestamps = size > self._no_timestamps + 1 + _LAST_TIMESTAMP
+        spelled = {mark: tokenizer.encode(mark, add_special_tokens=False).ids for mark in MARKS}
+        self.marks = {tokens[0]: mark for mark, tokens in spelled.items() if len(tokens) == 1}
+        """The punctuation marks that are one token, with the full stop first."""
 
     def language_code(self, language: str) -> str:
         """From a code, a name, or a locale such as `pt-BR`."""
@@ -51,6 +61,10 @@ class WhisperText:
             return [self.start, self._no_timestamps]
         spoken = self.start if language is None else self.languages[language]
         return [self.start, spoken, self.tasks[task], self._no_timestamps]
+
+    def timestamp(self, seconds: float) -> int:
+        number = min(round(seconds * _TIMESTAMPS_IN_A_SECOND), _LAST_TIMESTAMP)
+        return self._no_timestamps + 1 + number
 
     def read_prompt(self, tokens: Iterable[int | None]) -> dict[str, str]:
         """The `language` and the `task` that these tokens ask for, where they do."""

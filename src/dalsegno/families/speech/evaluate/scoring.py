@@ -14,13 +14,12 @@ from dalsegno.media.transcripts.normalization import (
     scored_characters,
     scored_words,
 )
+from dalsegno.media.transcripts.style import MARKS, has_case
 from dalsegno.runs.record import Metrics
 
 _EDITS = ("substitutions", "deletions", "insertions")
 _CONFUSIONS_SHOWN = 10
-_MARKS = ",.?!;:，。？！、；：،؟।"
-"""Those of sentences and clauses. Quotes and dashes are a matter of house style."""
-_WORD = re.compile(rf"([^\s{_MARKS}]+(?:[,.:](?=\d)\d+)*)([\s{_MARKS}]*)")
+_WORD = re.compile(rf"([^\s{MARKS}]+(?:[,.:](?=\d)\d+)*)([\s{MARKS}]*)")
 
 
 class _Word(NamedTuple):
@@ -76,14 +75,14 @@ def _normalized_pair(reference: str, hypothesis: str) -> tuple[str, str]:
 def _style_errors(reference: str, hypothesis: str) -> tuple[tuple[int, int], tuple[int, int]]:
     """Errors and chances: of case in the right words, and of marks wherever either text has one."""
     said, heard = _words(reference), _words(hypothesis)
-    has_case = reference not in (reference.lower(), reference.upper())
-    if not has_case and not any(word.mark for word in said):
+    is_cased = has_case(reference)
+    if not is_cased and not any(word.mark for word in said):
         return (0, 0), (0, 0)
     cases, marks = [], []
     for one, other in _aligned([word.scored for word in said], [word.scored for word in heard]):
         if one is None or other is None:  # a word error, whatever it carries
             continue
-        if has_case and said[one].scored == heard[other].scored:
+        if is_cased and said[one].scored == heard[other].scored:
             cases.append(_capitals(said[one].written) != _capitals(heard[other].written))
         if said[one].mark or heard[other].mark:
             marks.append(said[one].mark != heard[other].mark)

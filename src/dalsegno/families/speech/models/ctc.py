@@ -26,6 +26,7 @@ from dalsegno.pretrained.networks import read_files
 from dalsegno.pretrained.speech.base import read_ctc_head
 from dalsegno.pretrained.speech.languages import load_language
 
+_ADDED_TOKEN_PENALTY = 8.0
 _CLIP_SECONDS = 30
 _WINDOW_SECONDS = 16
 """Of a longer recording. It is near the length of the utterances that such models learn from."""
@@ -116,16 +117,20 @@ class CtcRecognizer(HeadedModel, Recognizer):
     def head_weights_from(self, origin: Self) -> Mapping[str, Tensor]:
         """The rows of the characters that both have, in either letter case."""
         own, other = self.config.vocabulary, origin.config.vocabulary
-        rows = {}
+        theirs, rows = origin.head.state_dict(), {}
+        if own.extends(other):
+            # Each added character begins as a less likely blank, so no output changes.
+            numbers = [*range(len(other.tokens))]
+            numbers += [origin.blank] * (len(own.tokens) - len(numbers))
+            weights = {name: each[numbers] for name, each in theirs.items()}
+            weights["bias"][len(other.tokens) :] -= _ADDED_TOKEN_PENALTY
+            return weights
         for number, token in enumerate(own.tokens):
             spelling = other.spell(" " if token == own.delimiter else token) or []
-            if own == other:
-                rows[number] = number
-            elif number == self.blank:
+            if number == self.blank:
                 rows[number] = origin.blank
             elif len(spelling) == 1:
                 rows[number] = spelling[0]
-        theirs = origin.head.state_dict()
         return {
             name: with_shared_rows(each, theirs[name], rows)
             for name, each in self.head.state_dict().items()

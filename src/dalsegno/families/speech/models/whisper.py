@@ -83,8 +83,8 @@ class Whisper(PretrainedEncoder, Recognizer):
         remedy = "Save Whisper's tokenizer beside the model."
         with self.companion_folder() as folder, reading(str(folder), remedy) as transformers:
             tokenizer = transformers.WhisperTokenizer.from_pretrained(folder).backend_tokenizer
-            positions = self.network.config.max_target_positions
-            return WhisperText(tokenizer, self.config.generation, positions)
+            sizes = self.network.config.max_target_positions, self.network.config.vocab_size
+            return WhisperText(tokenizer, self.config.generation, *sizes)
 
     @classmethod
     def from_transformers(cls, folder: Path, settings: Mapping[str, Any], name: str) -> Any:
@@ -156,28 +156,34 @@ class Whisper(PretrainedEncoder, Recognizer):
         decoder = self.network.model.decoder
         return decoder(input_ids=tokens, encoder_hidden_states=heard, use_cache=False)[0]
 
+    def logits(self, heard: Tensor, tokens: Tensor) -> Tensor:
+        """(batch, tokens, vocabulary)"""
+        return self.network.proj_out(self.decoder_states(heard, tokens))
+
     def with_languages(self, heard: Tensor, tokens: Tensor) -> Tensor:
         """Rows that begin with a prompt, with the likeliest language where it names none."""
         with torch.no_grad():
             known = torch.tensor(list(self.text.languages.values()), device=heard.device)
-            logits = self.network.proj_out(self.decoder_states(heard, tokens[:, :1])[:, 0])
+            logits = self.logits(heard, tokens[:, :1])[:, 0]
         likeliest = known[logits[:, known].argmax(-1)]
         spoken = torch.where(tokens[:, 1] == self.text.start, likeliest, tokens[:, 1])
         return torch.cat([tokens[:, :1], spoken[:, None], tokens[:, 2:]], dim=1)
 
-    def continuations(self, heard: Tensor, prompts: Tensor) -> list[list[int]]:
+    def continuations(
+        self, heard: Tensor, prompts: Tensor, most_tokens: int | None = None
+    ) -> list[list[int]]:
         """The tokens of the text after each prompt."""
         text, generation = self.text, self.config.generation
         with quiet_transformers() as transformers:
             settings = transformers.GenerationConfig(
-                **self._decoding(),
+                **self._decoding(most_tokens),
                 suppress_tokens=generation.get("suppress_tokens") or [],
                 begin_suppress_tokens=generation.get("begin_suppress_tokens") or [],
                 decoder_start_token_id=text.start,
                 eos_token_id=text.end,
                 pad_token_id=text.end,
             )
-            # Whisper's own `generate` adds a loop over time stamps, which fine-tuning unlearns.
+            # Whisper's own `generate` adds a loop over time stamps.
             rows = transformers.GenerationMixin.generate(
                 self.network,
                 encoder_outputs=transformers.modeling_outputs.BaseModelOutput(heard),
@@ -235,8 +241,9 @@ class Whisper(PretrainedEncoder, Recognizer):
         encoder = HuggingFaceConfig(architecture="WhisperEncoder", settings=self.config.settings)
         return with_preprocessor(encoder, {})
 
-    def _decoding(self) -> dict[str, Any]:
-        return {"num_beams": 1, "do_sample": False, "max_new_tokens": self.text.most_tokens}
+    def _decoding(self, most_tokens: int | None = None) -> dict[str, Any]:
+        most = min(most_tokens or self.text.most_tokens, self.text.most_tokens)
+        return {"num_beams": 1, "do_sample": False, "max_new_tokens": most}
 
     def _hear(self, clips: Sequence[Tensor]) -> Tensor:
         return self.run(pad_sequence(list(clips), batch_first=True).to(self.device)).output

@@ -3,7 +3,8 @@ recipe: speech/whisper
 start_from: openai/whisper-small
 data: {workers: 4}
 encoder: {mask_share: 0.05}
-train: {steps: 4000, batch_size: 32, micro_batch_size: 4}
+task: {clips_in_a_window: 4, timestamp_share: 0.3, silence_share: 0.04}
+train: {steps: 4000, batch_size: 32, micro_batch_size: 4, precision: auto}
 optim:
   model:
     name: adamw
@@ -19,11 +20,12 @@ sizes:
     start_from: openai/whisper-tiny
     data: {batch_seconds: 80, speeds: [0.9, 1.0, 1.1], workers: 0}
     encoder: {mask_share: 0}
-    task: {clips_in_a_window: 6}
-    train: {steps: 60, batch_size: 8, micro_batch_size: null}
-    optim: {model: {lr: 4.0e-5}}
-    checkpoint: {every: 30}
-    validate: {every: 60, max_examples: 48, samples_every: 100%}
+    task: {clips_in_a_window: 12}
+    lora: {rank: 32, modules: all}
+    train: {steps: 70, batch_size: 12, micro_batch_size: null}
+    optim: {model: {lr: 1.0e-3}}
+    checkpoint: {every: 25}
+    validate: {every: 100%, max_examples: 60, samples_every: 100%}
     log: {every: 5}
   tiny:
     start_from: null
@@ -31,7 +33,7 @@ sizes:
     model: {width: 16, layers: 1, heads: 1, inner_width: 32}
     encoder: {layer_drop: 0.2}
     task: {clips_in_a_window: 2}
-    train: {steps: 16, batch_size: 4, micro_batch_size: null}
+    train: {steps: 16, batch_size: 4, micro_batch_size: null, precision: fp32}
     optim: {model: {lr: 3.0e-2}}
     checkpoint: {every: 10, export: last}
     validate: {every: 16, samples_every: 100%}

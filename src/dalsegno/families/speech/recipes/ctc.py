@@ -1,85 +1,74 @@
 """Transcription by CTC."""
 
-import logging
-from dataclasses import dataclass
-from itertools import pairwise
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
-from dalsegno.data.manifest import Item
+from dalsegno.data.corpus import Corpus
 from dalsegno.engine.contract.loss import Loss, Term
 from dalsegno.engine.contract.model import Model
 from dalsegno.engine.contract.recipe import Facts
 from dalsegno.engine.contract.step import Step
-from dalsegno.families.speech.config.tuning import TranscriptConfig
-from dalsegno.families.speech.data.clips import ClipBatch, Targets
+from dalsegno.families.speech.config.tuning import CtcRunConfig
+from dalsegno.families.speech.data.clips import ClipBatch
 from dalsegno.families.speech.data.corpora import open_transcribed, text_columns
-from dalsegno.families.speech.data.vocabulary import Vocabulary, tidy
-from dalsegno.families.speech.evaluate.scoring import normalized
+from dalsegno.families.speech.data.replay import Replay
+from dalsegno.families.speech.data.spelling import (
+    CtcBatch,
+    JoinedClips,
+    Spellings,
+    choose_vocabulary,
+    style_classes,
+)
+from dalsegno.families.speech.data.vocabulary import tidy
 from dalsegno.families.speech.models.ctc import CtcConfig, CtcRecognizer
 from dalsegno.families.speech.models.transcript import text_of
-from dalsegno.families.speech.networks.features import SAMPLE_RATE
-from dalsegno.families.speech.recipes.transcribing import Transcribing
+from dalsegno.families.speech.recipes.transcribing import Transcribing, divergence, drift
 from dalsegno.families.speech.recipes.tuning import starting_encoder
-from dalsegno.nn.framing import Framing
+from dalsegno.media.transcripts.normalization import normalized
+from dalsegno.media.transcripts.style import has_case, has_punctuation
+from dalsegno.nn.framing import Encoded
+from dalsegno.nn.layer_drop import LayerDrop
 
-logger = logging.getLogger(__name__)
+_DIVERGENCE_WEIGHT = 1.5
+_DRIFT_WEIGHT = 3.0
 
 
 @dataclass(frozen=True)
-class Spellings(Targets):
-    vocabulary: Vocabulary
-    framing: Framing
-    normalizes: bool
+class _KnownOutputs(LayerDrop):
+    """Skips the layers whose outputs are at hand."""
 
-    def numbers(self, item: Item) -> list[int]:
-        return self.vocabulary.encode(self._text(item))
+    outputs: Mapping[nn.Module, Tensor] = field(default_factory=dict)
 
-    def fault(self, item: Item, samples: int) -> str | None:
-        if self.vocabulary.lacks(self._text(item)):
-            return "a transcript with characters that the run's vocabulary lacks"
-        numbers = self.numbers(item)
-        blanks = sum(before == after for before, after in pairwise(numbers))
-        if len(numbers) + blanks > self.framing.frames(samples):
-            return "a transcript too long for its audio"
-        return super().fault(item, samples)
-
-    def suspects(self, label_bytes: np.ndarray, seconds: np.ndarray) -> np.ndarray:
-        frames = (seconds * SAMPLE_RATE - self.framing.receptive_field) / self.framing.hop
-        return super().suspects(label_bytes, seconds) | (2 * label_bytes > frames)
-
-    def _text(self, item: Item) -> str:
-        return (normalized if self.normalizes else tidy)(self.label(item))
+    def __call__(self, layer: nn.Module, x: Tensor, call: Callable[[Tensor], Tensor]) -> Tensor:
+        return self.outputs[layer] if layer in self.outputs else call(x)
 
 
 class Ctc(Transcribing):
+    config: CtcRunConfig
     model: CtcRecognizer
 
-    def __init__(self, config: TranscriptConfig, facts: Facts) -> None:
+    def __init__(self, config: CtcRunConfig, facts: Facts) -> None:
         super().__init__(config, facts)
-        self.model = CtcRecognizer(self.with_dropout(CtcConfig(**facts["model"])))
+        layout = self.with_dropout(CtcConfig(**facts["model"]))
+        is_filled = facts.get("has_start")
+        self.model = CtcRecognizer.rebuild(layout, {}) if is_filled else CtcRecognizer(layout)
         self.prepare_backbone()
 
     @classmethod
-    def survey(cls, config: TranscriptConfig, origin: Model | None) -> Facts:
-        encoder = starting_encoder(origin, config)
-        texts = open_transcribed(config.data, "train").label_values(*text_columns(config.data))
-        characters: set[str] = set()
-        for text in texts:
-            characters.update(normalized(text) if config.data.normalize_text else tidy(text))
-        vocabulary = Vocabulary.of_characters(characters)
-        if isinstance(origin, CtcRecognizer):
-            if lacking := origin.config.vocabulary.lacks(characters):
-                logger.warning(
-                    "The starting model cannot write %s, so its vocabulary is replaced. Characters "
-                    "in both keep their weights. data.normalize_text=true leaves out punctuation.",
-                    " ".join(lacking[:20]) + (" and more" if len(lacking) > 20 else ""),
-                )
-            else:
-                vocabulary = origin.config.vocabulary
-        return {"model": CtcConfig(encoder=encoder, vocabulary=vocabulary).model_dump(mode="json")}
+    def survey(cls, config: CtcRunConfig, origin: Model | None) -> Facts:
+        encoder, columns = starting_encoder(origin, config), text_columns(config.data)
+        texts = open_transcribed(config.data, "train", columns).label_values(*columns)
+        texts = list(map(normalized if config.data.normalize_text else tidy, texts))
+        start = origin.config.vocabulary if isinstance(origin, CtcRecognizer) else None
+        vocabulary = choose_vocabulary(texts, start)
+        return {
+            "model": CtcConfig(encoder=encoder, vocabulary=vocabulary).model_dump(mode="json"),
+            "has_start": start is not None and vocabulary.extends(start),
+        }
 
     def targets(self) -> Spellings:
         data, model = self.config.data, self.model
@@ -91,28 +80,97 @@ class Ctc(Transcribing):
             data.normalize_text,
         )
 
-    def forward(self, batch: ClipBatch, phase: str, step: Step) -> Loss:
-        return self._loss(self._logits(batch), batch)
+    def training_clips(self, corpus: Corpus, replay: Replay | None) -> JoinedClips:
+        targets = self.targets()
+        usable = targets.without_unwritable(corpus)
+        return JoinedClips(usable, targets, self.config, self.span_masks, replay)
 
-    def decode(self, batch: ClipBatch) -> tuple[list[str], Loss]:
-        logits, model = self._logits(batch), self.model
-        paths = zip(logits.argmax(-1).tolist(), batch.lengths, strict=True)
+    def forward(self, batch: CtcBatch, phase: str, step: Step) -> Loss:
+        clips, replayed = batch.clips, batch.replayed
+        if replayed is None:
+            output = self.model.run(clips.waveforms, clips.lengths, clips.masked).output
+            return self._loss(self._log_probabilities(self.model, output), clips)
+        output, encoded = self._run_both(clips, replayed)
+        loss = self._loss(self._log_probabilities(self.model, output), clips)
+        return {**loss, **self._distance_from_start(replayed, encoded)}
+
+    def decode(self, model: CtcRecognizer, batch: ClipBatch) -> tuple[list[str], Loss, float]:
+        scores = self._log_probabilities(model, model.run(batch.waveforms, batch.lengths).output)
+        paths = zip(scores.argmax(-1).tolist(), batch.lengths, strict=True)
         words = [model.words_on_path(path[: model.frames(length)]) for path, length in paths]
-        return list(map(text_of, words)), self._loss(logits, batch)
+        return list(map(text_of, words)), self._loss(scores, batch), sum(batch.target_lengths)
 
-    def _logits(self, batch: ClipBatch) -> Tensor:
-        output = self.model.run(batch.waveforms, batch.lengths, batch.masked).output
-        return self.model.head(output[:, : self.model.frames(max(batch.lengths))])
+    def _run_both(self, clips: ClipBatch, replayed: Tensor) -> tuple[Tensor, Encoded]:
+        """The output for the clips, and all states for what is replayed."""
+        model, rows, samples = self.model, len(clips.lengths), replayed.shape[1]
+        padding = samples - clips.waveforms.shape[1]
+        # Sharded processes must all make the same number of passes.
+        if padding and self.config.train.strategy != "fsdp":
+            output = model.run(clips.waveforms, clips.lengths, clips.masked).output
+            return output, model.run(replayed, [samples] * len(replayed))
+        waveforms = torch.cat([nn.functional.pad(clips.waveforms, (0, padding)), replayed])
+        if (masked := clips.masked) is not None:
+            frames = model.frames(samples) - masked.shape[1]
+            masked = nn.functional.pad(masked, (0, frames, 0, len(replayed)))
+        both = model.run(waveforms, [*clips.lengths, *[samples] * len(replayed)], masked)
+        return both.output[:rows], Encoded([x[rows:] for x in both.states], both.output[rows:])
 
-    def _loss(self, logits: Tensor, batch: ClipBatch) -> Loss:
+    def _distance_from_start(self, replayed: Tensor, encoded: Encoded) -> Loss:
+        assert self.start is not None
+        start, lengths = self.start.model, [replayed.shape[1]] * len(replayed)
+        # Up to the first trained layer, both models compute the same.
+        pairs = zip(start.backbone.layers(), encoded.states[1:-1], strict=False)
+        known = {layer: state for layer, state in pairs if not state.requires_grad}
+        start.backbone.layer_drop = _KnownOutputs(outputs=known)
+        try:
+            theirs = start.run(replayed, lengths)
+        finally:
+            start.backbone.layer_drop = LayerDrop()
+        frames = start.frames(lengths[0])
+        diverged = divergence(
+            self._log_probabilities(self.model, encoded.output[:, :frames]),
+            self._log_probabilities(start, theirs.output[:, :frames]),
+        )
+        drifted = drift(encoded.states[len(known) + 1 :], theirs.states[len(known) + 1 :])
+        return {
+            "replay_kl": Term(
+                diverged.mean(1).sum(), _DIVERGENCE_WEIGHT * self.strength, "replays"
+            ),
+            "replay_drift": Term(drifted, _DRIFT_WEIGHT * self.strength, "replays"),
+        }
+
+    def _log_probabilities(self, model: CtcRecognizer, output: Tensor) -> Tensor:
+        return model.head(output).float().log_softmax(-1)
+
+    def _loss(self, log_probabilities: Tensor, batch: ClipBatch) -> Loss:
+        frames = [self.model.frames(length) for length in batch.lengths]
         # On the host: CUDA's backward pass is not deterministic.
-        total = nn.functional.ctc_loss(
-            logits.float().log_softmax(-1).transpose(0, 1).cpu(),
+        scores, targets = (
+            log_probabilities[:, : max(frames)].cpu(),
             batch.targets.cpu().clamp(min=0),
-            torch.tensor([self.model.frames(length) for length in batch.lengths]),
+        )
+        if (classes := self._style_classes) is not None:
+            is_plain = [not (has_case(each) or has_punctuation(each)) for each in batch.labels]
+            plain = torch.tensor(is_plain)[:, None]
+            merged = torch.zeros_like(scores).index_add(2, classes, scores.exp())
+            scores = torch.where(plain[..., None], merged.clamp(min=1e-30).log(), scores)
+            targets = torch.where(
+                plain & (classes[targets] != self.model.blank), classes[targets], targets
+            )
+        total = nn.functional.ctc_loss(
+            scores.transpose(0, 1),
+            targets,
+            torch.tensor(frames),
             torch.tensor(batch.target_lengths),
             blank=self.model.blank,
             reduction="sum",
             zero_infinity=True,  # a held-out transcript may be too long for its audio
         )
-        return {"ctc": Term(total.to(logits.device), per="tokens")}
+        return {"ctc": Term(total.to(log_probabilities.device), per="tokens")}
+
+    @cached_property
+    def _style_classes(self) -> Tensor | None:
+        """If the start writes case or punctuation, which a plain transcript must not unteach."""
+        classes = style_classes(self.model.config.vocabulary)
+        is_kept = self.strength and not self.config.data.normalize_text
+        return torch.tensor(classes) if is_kept and len(set(classes)) < len(classes) else None

@@ -43,7 +43,7 @@ class Tuning(Recipe):
 
     def with_dropout(self, config: HeadedConfig) -> Any:
         """The model's config as this run's keys have it: with its dropout, and its adapters."""
-        if isinstance(self.config, LabelledConfig) and self.config.lora.rank:
+        if isinstance(self.config, LabelledConfig) and _has_adapters(self.config, config.encoder):
             config = config.model_copy(update={"adapters": self.config.lora})
         if (dropout := self.config.encoder.dropout) is None:
             return config
@@ -85,6 +85,12 @@ class Tuning(Recipe):
             if is_whole and is_new and any(each.requires_grad for each in module.parameters()):
                 parts.append(name)
         return parts[::-1]
+
+
+def _has_adapters(config: LabelledConfig, encoder: AnyEncoderConfig) -> bool:
+    """With `all`, our own encoders train whole: they are small, and some have no linear layer."""
+    is_ours = encoder_class(encoder) is SpeechEncoder
+    return bool(config.lora.rank) and not (is_ours and config.lora.modules == "all")
 
 
 def starting_encoder(origin: Model | None, config: TuningConfig) -> AnyEncoderConfig:

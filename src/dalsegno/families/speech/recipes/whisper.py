@@ -1,109 +1,46 @@
 """Fine-tuning Whisper, wholly or through LoRA."""
 
 import logging
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import replace
 
-import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
 
-from dalsegno.data.manifest import Item
-from dalsegno.data.splits import Split
+from dalsegno.data.columns import LANGUAGE_COLUMNS
+from dalsegno.data.corpus import Corpus
 from dalsegno.engine.contract.loss import Loss, Term
 from dalsegno.engine.contract.model import Model
 from dalsegno.engine.contract.recipe import Facts
 from dalsegno.engine.contract.step import Step
+from dalsegno.engine.environment import training_device
 from dalsegno.engine.load.loading import require_kind
 from dalsegno.families.speech.config.tuning import WhisperRunConfig
-from dalsegno.families.speech.data.clips import (
-    IGNORED,
-    ClipBatch,
-    LabelledClip,
-    LabelledClips,
-    Targets,
-)
-from dalsegno.families.speech.data.corpora import open_transcribed, text_columns
-from dalsegno.families.speech.data.whisper_text import WhisperText
-from dalsegno.families.speech.evaluate.scoring import normalized
+from dalsegno.families.speech.data.clips import IGNORED, ClipBatch
+from dalsegno.families.speech.data.corpora import label_bytes, open_transcribed, text_columns
+from dalsegno.families.speech.data.replay import Replay
+from dalsegno.families.speech.data.whisper_targets import Label, Script, cross_entropy
+from dalsegno.families.speech.data.windows import PromptedTexts, WindowBatch, Windows
 from dalsegno.families.speech.models.base import Backbone
 from dalsegno.families.speech.models.untrained import untrained_whisper
 from dalsegno.families.speech.models.whisper import Whisper, WhisperConfig
 from dalsegno.families.speech.networks.features import SAMPLE_RATE
-from dalsegno.families.speech.recipes.transcribing import Transcribing
+from dalsegno.families.speech.recipes.languages import detect_language
+from dalsegno.families.speech.recipes.transcribing import Transcribing, divergence, drift
 
 logger = logging.getLogger(__name__)
 
-_LANGUAGE_COLUMNS = ("language", "lang", "locale")
-_LONGEST_GAP = SAMPLE_RATE // 2
-
-
-@dataclass(frozen=True)
-class PromptedTexts(Targets):
-    """A clip's numbers are the prompt, the text and the closing token."""
-
-    text: WhisperText
-    language: str | None
-    language_columns: tuple[str, ...]
-    task: str
-    normalizes: bool
-
-    def numbers(self, item: Item) -> list[int]:
-        stated = item.label(*self.language_columns)
-        language = self.text.language_code(stated) if stated else self.language
-        transcript = normalized(self.label(item)) if self.normalizes else self.label(item)
-        return [
-            *self.text.prompt(language, self.task),
-            *self.text.encode(transcript),
-            self.text.end,
-        ]
-
-    def fault(self, item: Item, samples: int) -> str | None:
-        if (fault := super().fault(item, samples)) is not None:
-            return fault
-        if len(self.numbers(item)) > self.text.positions:
-            return "a transcript too long for the decoder"
-        return None
-
-    def suspects(self, label_bytes: np.ndarray, seconds: np.ndarray) -> np.ndarray:
-        return super().suspects(label_bytes, seconds) | (label_bytes + 2 > self.text.most_tokens)
-
-    def column_groups(self) -> list[tuple[str, ...]]:
-        return list(filter(None, [self.columns, self.language_columns]))
-
-
-class JoinedClips(LabelledClips):
-    """Training windows that hold several clips, with short silences between them."""
-
-    targets: PromptedTexts
-    most_clips = 1
-
-    def collate(self, examples: list[LabelledClip], rng: np.random.Generator) -> ClipBatch:
-        windows: list[LabelledClip] = []
-        room = 0
-        for clip in examples:
-            if room and (joined := self._joined(windows[-1], clip, rng)):
-                windows[-1], room = joined, room - 1
-            else:
-                windows.append(clip)
-                room = int(rng.integers(self.most_clips))
-        return super().collate(windows, rng)
-
-    def _joined(
-        self, first: LabelledClip, second: LabelledClip, rng: np.random.Generator
-    ) -> LabelledClip | None:
-        text = self.targets.text
-        prompt = first.numbers[: text.prompt_length]
-        gap = np.zeros(rng.integers(_LONGEST_GAP), np.float32)
-        waveform = np.concatenate([first.waveform, gap, second.waveform])
-        numbers = first.numbers[:-1] + second.numbers[len(prompt) :]
-        is_one_language = second.numbers[: len(prompt)] == prompt and text.start not in prompt[1:]
-        fits = len(waveform) <= self.targets.longest and len(numbers) <= text.positions
-        label = f"{first.label} {second.label}"
-        return LabelledClip(waveform, label, numbers) if is_one_language and fits else None
+_DIVERGENCE_WEIGHT = 0.1
+_REPLAY_DIVERGENCE_WEIGHT = 0.5
+_DRIFT_WEIGHT = 1.0
+_RESTYLING_PASSES = 2
+_REPLAYED_TOKENS = 32
 
 
 class WhisperTuning(Transcribing):
+    """The fact `spoken` is the language that was detected for the clips that state none."""
+
     config: WhisperRunConfig
     model: Whisper
 
@@ -113,10 +50,10 @@ class WhisperTuning(Transcribing):
         if config.encoder.dropout is not None:
             held = Whisper.with_dropout(held, config.encoder.dropout)
         language = config.task.language or facts.get("language") or held.generation.get("language")
-        prompt = {"language": None if language == "auto" else language or "en"}
-        held = held.with_generation({**held.generation, **prompt, "task": config.task.name})
-        adapters = config.lora if config.lora.rank else None
-        self.model = Whisper(held.model_copy(update={"adapters": adapters}))
+        prompt = {"language": None if language == "auto" else language, "task": config.task.name}
+        held = held.with_generation({**held.generation, **prompt})
+        held = held.model_copy(update={"adapters": config.lora if config.lora.rank else None})
+        self.model = Whisper.rebuild(held, {}) if facts.get("has_start") else Whisper(held)
         self.prepare_backbone()
 
     @classmethod
@@ -125,16 +62,26 @@ class WhisperTuning(Transcribing):
             model = Whisper.rebuild(untrained_whisper(config.model), {})
         else:
             model = require_kind(origin, Whisper)
-        model.listen_for(config.task.language, config.task.name)  # refuses what it cannot do
-        facts = model.facts()
-        if config.task.language is None:
-            stated = open_transcribed(config.data, "train").label_values(*_LANGUAGE_COLUMNS)
-            codes = {model.text.language_code(each) for each in stated if each}
-            if codes:
-                facts["language"] = codes.pop() if len(codes) == 1 else "auto"
-            elif model.text.languages:
-                spoken = model.language or "en"
-                logger.info("The speech is taken to be in %r. task.language sets another.", spoken)
+        # This refuses what it cannot do.
+        model.listen_for(config.task.language, config.task.name, to_learn=True)
+        facts = {**model.facts(), "has_start": origin is not None}
+        if config.task.language is not None or not model.text.languages:
+            return facts
+        columns = _text_columns(config)
+        corpus = open_transcribed(config.data, "train", columns)
+        codes: set[str | None] = set()
+        codes.update(map(model.text.language_code, corpus.label_values(*LANGUAGE_COLUMNS)))
+        unstated = corpus.where(label_bytes(corpus, LANGUAGE_COLUMNS) == 0, "with a language")
+        if len(unstated) and origin is not None:
+            model.to(training_device(config.train.device))
+            codes.add(spoken := detect_language(model, unstated, columns))
+            model.cpu()
+            facts["spoken"] = spoken
+            found = f"is {spoken!r}" if spoken else "varies, so it is detected for each clip"
+            logger.info("Judging by a sample, the language %s. task.language states one.", found)
+        # A start that was set to one language stays so only if the data agrees.
+        if model.language and codes - {model.text.language_code(model.language)}:
+            facts["language"] = "auto"
         return facts
 
     @property
@@ -144,50 +91,125 @@ class WhisperTuning(Transcribing):
     def targets(self) -> PromptedTexts:
         data, model = self.config.data, self.model
         return PromptedTexts(
-            text_columns(data),
+            _text_columns(self.config),
             min(data.longest_seconds, model.longest_clip / SAMPLE_RATE),
             model.text,
             model.language and model.text.language_code(model.language),
-            _LANGUAGE_COLUMNS if self.config.task.language is None else (),
+            LANGUAGE_COLUMNS if self.config.task.language is None else (),
             model.task,
             data.normalize_text,
         )
 
-    def data(self, split: Split) -> LabelledClips:
-        corpus = open_transcribed(self.config.data, split)
-        source = JoinedClips(corpus, self.targets(), self.config, split, self.span_masks)
-        source.most_clips = self.config.task.clips_in_a_window if split == "train" else 1
-        return source
+    def retained_targets(self) -> PromptedTexts:
+        own = self.targets()
+        return replace(own, language=None, language_columns=LANGUAGE_COLUMNS, task="transcribe")
 
-    def counts(self, batch: ClipBatch) -> Mapping[str, float]:
-        text = self.model.text
-        lengths = (min(length, text.positions) for length in batch.target_lengths)
-        return {"tokens": sum(length - text.prompt_length for length in lengths)}
+    def training_clips(self, corpus: Corpus, replay: Replay | None) -> Windows:
+        targets = self.targets()
+        targets = replace(targets, language=targets.language or self.facts.get("spoken"))
+        return Windows(corpus, targets, self.config, self.span_masks, replay)
 
-    def forward(self, batch: ClipBatch, phase: str, step: Step) -> Loss:
-        return self._loss(*self._hear(batch), batch)
+    def forward(self, batch: WindowBatch, phase: str, step: Step) -> Loss:
+        model, rows = self.model, len(batch.windows)
+        restyles = bool(self.strength) and not self.config.data.normalize_text
+        scripts = [Script(model.text, window, restyles=restyles) for window in batch.windows]
+        encoded = model.run(batch.waveforms, None, batch.masked).output
+        is_unknown = any(model.text.start in script.prompt[1:] for script in scripts)
+        if self.start is not None and (self.strength or is_unknown):
+            start, by_start = self.start.model, self.start.model.run(batch.waveforms).output
+        else:
+            start, by_start = model, encoded.detach()
+        if is_unknown:
+            self._detect_languages(start, by_start[:rows], scripts)
+        if not self.strength:
+            own = self._log_probabilities(model, encoded, [each.tokens() for each in scripts])
+            total = cross_entropy(own, self._labels(scripts), own.detach())
+            return {"cross_entropy": Term(total, per="tokens")}
 
-    def decode(self, batch: ClipBatch) -> tuple[list[str], Loss]:
-        (heard, tokens), text = self._hear(batch), self.model.text
-        written = self.model.continuations(heard, tokens[:, : text.prompt_length])
-        return [text.decode(each).strip() for each in written], self._loss(heard, tokens, batch)
+        theirs = self._restyle(start, by_start[:rows], scripts)
+        replayed = self._write(start, by_start[rows:])
+        own = self._log_probabilities(model, encoded, [s.tokens() for s in scripts] + replayed)
+        own, *others = own.split([len(theirs), *map(len, replayed)])
+        weight = _DIVERGENCE_WEIGHT * self.strength
+        return {
+            "cross_entropy": Term(cross_entropy(own, self._labels(scripts), theirs), per="tokens"),
+            "kl": Term(divergence(own, theirs).sum(), weight, "tokens"),
+            **self._distance_from_start(others, replayed, encoded[rows:], by_start[rows:]),
+        }
 
-    def _hear(self, batch: ClipBatch) -> tuple[Tensor, Tensor]:
-        """The encoder's output, and the decoder's inputs."""
-        model = self.model
-        heard = model.run(batch.waveforms, None, batch.masked).output
-        tokens = torch.where(batch.targets == IGNORED, model.text.end, batch.targets)
-        if model.language is None and model.text.languages:
-            tokens = model.with_languages(heard, tokens)
-        return heard, tokens[:, : model.text.positions]
-
-    def _loss(self, heard: Tensor, tokens: Tensor, batch: ClipBatch) -> Loss:
-        """The prompt is not scored, so that the model can still tell languages and silence."""
-        first = self.model.text.prompt_length
-        states = self.model.decoder_states(heard, tokens[:, :-1])[:, first - 1 :]
-        logits = self.model.network.proj_out(states).float()
+    def decode(self, model: Whisper, batch: ClipBatch) -> tuple[list[str], Loss, float]:
+        text, first = self.model.text, self.model.text.prompt_length
+        encoded = model.run(batch.waveforms).output
+        tokens = torch.where(batch.targets == IGNORED, text.end, batch.targets)[:, : text.positions]
+        if text.languages:
+            tokens = model.with_languages(encoded, tokens)
+        written = model.continuations(encoded, tokens[:, :first])
         wanted = batch.targets[:, first : tokens.shape[1]]
-        total = nn.functional.cross_entropy(
-            logits.flatten(0, 1), wanted.flatten(), ignore_index=IGNORED, reduction="sum"
-        )
-        return {"cross_entropy": Term(total, per="tokens")}
+        is_scored = wanted != IGNORED
+        states = model.decoder_states(encoded, tokens[:, :-1])[:, first - 1 :][is_scored]
+        logits = model.network.proj_out(states).float()
+        total = nn.functional.cross_entropy(logits, wanted[is_scored], reduction="sum")
+        texts = [text.decode(each).strip() for each in written]
+        return texts, {"cross_entropy": Term(total, per="tokens")}, len(logits)
+
+    def _labels(self, scripts: Sequence[Script]) -> list[Label]:
+        return [label for script in scripts for label in script.labels()]
+
+    def _log_probabilities(
+        self, model: Whisper, encoded: Tensor, rows: Sequence[Sequence[int]]
+    ) -> Tensor:
+        """(tokens of all rows, vocabulary), so that padding costs no logits."""
+        tokens = pad_sequence([torch.tensor(row) for row in rows], True, self.model.text.end)
+        states = model.decoder_states(encoded, tokens.to(encoded.device))
+        real = torch.cat([each[: len(row)] for each, row in zip(states, rows, strict=True)])
+        return model.network.proj_out(real).float().log_softmax(-1)
+
+    def _detect_languages(self, model: Whisper, encoded: Tensor, scripts: Sequence[Script]) -> None:
+        prompts = torch.tensor([script.prompt[:2] for script in scripts], device=encoded.device)
+        for script, row in zip(scripts, model.with_languages(encoded, prompts), strict=True):
+            script.prompt[1] = int(row[1])
+
+    def _restyle(self, start: Whisper, encoded: Tensor, scripts: Sequence[Script]) -> Tensor:
+        """The start's log probabilities for the scripts, once they have its case and marks."""
+        passes_left = _RESTYLING_PASSES
+        while True:
+            rows = [script.tokens() for script in scripts]
+            scores = self._log_probabilities(start, encoded, rows)
+            parts = zip(scripts, scores.split(list(map(len, rows))), strict=True)
+            if not passes_left or not sum(script.restyle(part) for script, part in parts):
+                return scores
+            passes_left -= 1
+
+    def _write(self, start: Whisper, encoded: Tensor) -> list[list[int]]:
+        """The prompts and first tokens that the start gives to replayed windows."""
+        if not len(encoded):
+            return []
+        text = self.model.text
+        prompts = torch.tensor([text.prompt(None, "transcribe")] * len(encoded)).to(encoded.device)
+        if text.languages:
+            prompts = start.with_languages(encoded, prompts)
+        written = start.continuations(encoded, prompts, most_tokens=_REPLAYED_TOKENS)
+        return [prompt + own for prompt, own in zip(prompts.tolist(), written, strict=True)]
+
+    def _distance_from_start(
+        self, scores: Sequence[Tensor], rows: list[list[int]], encoded: Tensor, by_start: Tensor
+    ) -> Loss:
+        if not rows or self.start is None:
+            return {}
+        theirs = self._log_probabilities(self.start.model, by_start, rows)
+        each_row = map(divergence, scores, theirs.split(list(map(len, rows))))
+        # The first position is the language, which must not drown in the text.
+        diverged = torch.stack([each[0] + each[1:].mean() for each in each_row]).sum()
+        return {
+            "replay_kl": Term(diverged, _REPLAY_DIVERGENCE_WEIGHT * self.strength, "replays"),
+            "replay_drift": Term(
+                drift([encoded], [by_start]), _DRIFT_WEIGHT * self.strength, "replays"
+            ),
+        }
+
+
+def _text_columns(config: WhisperRunConfig) -> tuple[str, ...]:
+    """A corpus for translation often has the transcript too."""
+    if config.task.name == "translate" and config.data.text_column is None:
+        return ("translation", *text_columns(config.data))
+    return text_columns(config.data)
