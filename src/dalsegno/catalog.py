@@ -2,6 +2,7 @@
 
 Runs and model folders store names such as `speech/masked`, not module paths, so that code can
 move between releases. Each family maps its names to classes in its `RECIPES` and `MODELS`.
+`CONFIGS` has each recipe's keys, so that a wrong one is refused before torch is imported.
 """
 
 import importlib
@@ -14,11 +15,11 @@ from dalsegno.errors import InputError, suggest
 
 FAMILIES_FOLDER = Path(__file__).parent / "families"
 
-Table = Literal["RECIPES", "MODELS"]
+Table = Literal["RECIPES", "CONFIGS", "MODELS"]
 
 FIT = "fit"
 """What a run or a model that `dalsegno.fit` made is stored as."""
-_OF_FIT = {"RECIPES": "FittedRun", "MODELS": "Weights"}
+_OF_FIT = {"RECIPES": "stored:FittedRun", "CONFIGS": "config:FitConfig", "MODELS": "stored:Weights"}
 
 _given_classes: dict[str, type] = {}
 """Those that this process has had in hand, which need no import: a script's or a notebook's."""
@@ -40,8 +41,9 @@ def find_class(table: Table, name: str, *, trust_code: bool) -> type:
         return _import_users_class(name, trust_code)
     built_in = _built_in(table)
     if name not in built_in:
+        kinds = "models" if table == "MODELS" else "recipes"
         raise InputError(
-            f"{name!r} is none of the built-in {table.lower()}", remedy=suggest(name, built_in)
+            f"{name!r} is none of the built-in {kinds}", remedy=suggest(name, built_in)
         )
     return pkgutil.resolve_name(built_in[name])
 
@@ -64,7 +66,7 @@ def add_import_folder(folder: Path) -> None:
 
 
 def _built_in(table: Table) -> dict[str, str]:
-    locations = {FIT: f"dalsegno.fitting.stored:{_OF_FIT[table]}"}
+    locations = {FIT: f"dalsegno.fitting.{_OF_FIT[table]}"}
     for family in families():
         package = family_package(family)
         for name, location in getattr(importlib.import_module(package), table, {}).items():

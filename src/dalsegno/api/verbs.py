@@ -50,7 +50,6 @@ def train(
     ('finished', 4)
     """
     from dalsegno.engine.prepare.job import resolve_job
-    from dalsegno.engine.training import run_job
 
     with printing_messages():
         job = resolve_job(
@@ -64,6 +63,8 @@ def train(
             amend=amend,
             trust_code=trust_code,
         )
+        from dalsegno.engine.training import run_job
+
         run_job(job)
         return finish_training(job.out)
 
@@ -87,13 +88,19 @@ def check(
     >>> dalsegno.check("speech/apc", size="tiny", data="audio")["ready"]
     True
     """
-    from dalsegno.engine.checking import check_settings
     from dalsegno.engine.prepare.job import resolve_settings
 
     origin = optional_path(from_model)
     settings = resolve_settings(
-        target, data=data_place(data), size=size, overrides=overrides, from_model=origin
+        target,
+        data=data_place(data),
+        size=size,
+        overrides=overrides,
+        from_model=origin,
+        reads_data=True,
     )
+    from dalsegno.engine.checking import check_settings
+
     with printing_messages(settings.config.log.level):
         return check_settings(
             settings,

@@ -11,6 +11,7 @@ from rich.console import Console
 
 from dalsegno import catalog
 from dalsegno.cli import compat, importing, runs, sweep
+from dalsegno.cli.paths import require_paths
 from dalsegno.errors import DalsegnoError, Interrupted
 from dalsegno.messages import EscapingStream, print_message, printing_messages
 from dalsegno.storage import file_error
@@ -33,7 +34,6 @@ def build_app() -> App:
         help_format="plaintext",
         version=_version,
         default_parameter=Parameter(negative=()),
-        result_action="return_value",
     )
     training, using, moving = (
         Group(name, sort_key=place)
@@ -56,7 +56,11 @@ def run(arguments: Sequence[str]) -> int:
         app = build_app()
         app.console = Console(file=sys.stdout)  # help keeps its colours
         with printing_messages(), redirect_stdout(cast(TextIO, EscapingStream(sys.stdout))):
-            app(tokens, exit_on_error=False, print_error=False)
+            command, given, _ = app.parse_args(tokens, exit_on_error=False, print_error=False)
+            # A run goes on without its origin, and one that is finished needs no data.
+            if command not in (runs.train, sweep.sweep) and command.__module__ != compat.__name__:
+                require_paths(given.arguments)
+            command(*given.args, **given.kwargs)
     except CycloptsError as error:
         return _fail(f"error: {error}\nAdd --help to see the command's options.", 2)
     except Interrupted as stop:

@@ -51,8 +51,6 @@ def train(
         branch: Start a new run with the whole state of this checkpoint.
         amend: Apply changed settings or data from the current step on.
     """
-    from dalsegno.engine.parallel.cluster import is_main_process
-
     target, overrides = split_target(target_and_settings)
     result = dalsegno.train(
         target,
@@ -65,6 +63,8 @@ def train(
         amend=amend,
         trust_code=trust_code,
     )
+    from dalsegno.engine.parallel.cluster import is_main_process
+
     if not is_main_process():
         return
     if as_json:

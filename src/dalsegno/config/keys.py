@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from types import NoneType, UnionType
 from typing import Annotated, Any, TypeGuard, Union, get_args, get_origin
 
-from pydantic import AliasChoices
 from pydantic.fields import FieldInfo
 
 from dalsegno.config.section import Mark, Section
@@ -21,24 +20,6 @@ def declared_config_class(cls: type) -> Any:
 
 def fields_of(section: type[Section]) -> dict[str, FieldInfo]:
     return {field.alias or name: field for name, field in section.model_fields.items()}
-
-
-def spellings(name: str, field: FieldInfo) -> list[str]:
-    """A key's name, and then the other names that are accepted for it."""
-    alias = field.validation_alias
-    return list(map(str, alias.choices)) if isinstance(alias, AliasChoices) else [name]
-
-
-def respelled(schema: type[Section], values: Mapping[str, Any]) -> dict[str, Any]:
-    """With every key under its own name, so that a later setting replaces an earlier one."""
-    values = dict(values)
-    for name, field in fields_of(schema).items():
-        for other in spellings(name, field)[1:]:
-            if other in values:
-                values[name] = values.pop(other)
-        if is_section(field.annotation) and isinstance(values.get(name), Mapping):
-            values[name] = respelled(field.annotation, values[name])
-    return values
 
 
 def alternatives(annotation: Any) -> list[Any]:

@@ -1,7 +1,7 @@
 """Lays settings over one another and validates the result, remembering where each came from."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -19,6 +19,10 @@ Overrides = Sequence[str] | Mapping[str, Any]
 """`["train.steps=100"]` as typed in a shell, or `{"train.steps": 100}`."""
 
 COMMAND_LINE = "the command line"
+
+
+class UnknownKey(InputError):
+    pass
 
 
 @dataclass(frozen=True)
@@ -79,7 +83,6 @@ def merge(layers: Sequence[Layer]) -> dict[str, Any]:
 
 def build_config(schema: type[SectionT], layers: Sequence[Layer]) -> SectionT:
     """Merge and validate. An error names the key, and the file and line that set it."""
-    layers = [replace(layer, values=keys.respelled(schema, layer.values)) for layer in layers]
     merged = merge(layers)
     try:
         return schema.model_validate(merged)
@@ -153,10 +156,11 @@ def _explain(
         remedy = "Choose another value."
         if declared is not None and declared.description:
             remedy += f" {key}: {declared.description}"
+    error = UnknownKey if detail["type"] == "extra_forbidden" else InputError
     for layer in reversed(layers):
         if any(f"{name}.".startswith(f"{key}.") for name in keys.flatten(layer.values)):
-            return InputError(cause, path=layer.origin, line=layer.lines.get(key), remedy=remedy)
-    return InputError(cause, remedy=remedy)
+            return error(cause, path=layer.origin, line=layer.lines.get(key), remedy=remedy)
+    return error(cause, remedy=remedy)
 
 
 def _nearest_key(key: str, schema: type[Section], merged: dict[str, Any]) -> str:

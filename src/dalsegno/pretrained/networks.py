@@ -11,6 +11,7 @@ from typing import Any, Self
 import torch
 
 from dalsegno import hub
+from dalsegno.config.networks import absolute_if_folder as absolute_if_folder
 from dalsegno.config.section import Section
 from dalsegno.engine.load import public_models
 from dalsegno.errors import InputError
@@ -55,12 +56,6 @@ class HuggingFaceConfig(Section):
 
     def with_settings(self, **settings: Any) -> Self:
         return self.model_copy(update={"settings": {**self.settings, **settings}})
-
-
-def absolute_if_folder(name: str) -> str:
-    """For config keys that name a network, so that a run continues from any working folder."""
-    folder = Path(name).expanduser()
-    return str(folder.absolute()) if folder.is_dir() else name
 
 
 def locate(name: str, remedy: str, *, weights: bool = False) -> tuple[Path, dict[str, Any]]:

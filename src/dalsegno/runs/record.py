@@ -143,8 +143,6 @@ class RunRecord(Stored):
     threads: int
     precision: Precision | None = None
     """What `train.precision=auto` chose."""
-    arithmetic_version: int = 1
-    """Which of the engine's ways to sum gradients the run began with, and keeps to stay exact."""
     environment: dict[str, str]
     code: CodeRecord | None = None
     scoring_edits: int = 0

@@ -18,7 +18,6 @@ from dalsegno.engine.parallel.slot_table import SlotTable
 from dalsegno.engine.steps.blocks import prepare_blocks
 from dalsegno.engine.steps.passes import PhasePass
 
-ARITHMETIC_VERSION = 2
 _BUCKET_ELEMENTS = 1 << 24
 
 

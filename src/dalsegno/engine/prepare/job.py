@@ -1,16 +1,22 @@
-"""Turns what a user typed into a validated job, without reading the data."""
+"""Turns what a user typed into a validated job, without reading the data.
+
+It imports torch only once the keys and the paths have proved right, as that takes seconds.
+"""
+
+from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from dalsegno import catalog
 from dalsegno.config import keys
 from dalsegno.config.layers import (
     Layer,
     Overrides,
+    UnknownKey,
     build_config,
     file_layer,
     merge,
@@ -20,12 +26,8 @@ from dalsegno.config.layers import (
 )
 from dalsegno.config.presets import preset_files, preset_layer
 from dalsegno.config.schema import RunConfig
-from dalsegno.engine.building import config_class, find_recipe
-from dalsegno.engine.contract.recipe import Recipe
-from dalsegno.engine.load.loading import stored_config
-from dalsegno.engine.mirror.fetching import find_run
-from dalsegno.engine.mirror.remote import another_run
 from dalsegno.errors import InputError, suggest
+from dalsegno.hub import is_hub_name
 from dalsegno.runs.checkpoint import Checkpoint, is_checkpoint
 from dalsegno.runs.folder import RunFolder
 from dalsegno.runs.lock import require_unclaimed
@@ -33,9 +35,10 @@ from dalsegno.runs.migrate import migrate_config
 from dalsegno.runs.record import RunRecord
 
 if TYPE_CHECKING:
+    from dalsegno.engine.contract.recipe import Recipe
     from dalsegno.engine.prepare.preparation import Examine
 
-Target = str | os.PathLike[str] | Mapping[str, Any] | type[Recipe]
+Target: TypeAlias = "str | os.PathLike[str] | Mapping[str, Any] | type[Recipe]"
 """A preset's name, a config file, the content of one, or a recipe's class."""
 
 _DATA_PLACES = ("path", "mix")
@@ -69,7 +72,7 @@ class Job:
     """Return after the next validation, so that a sweep can judge the run."""
     fresh: bool = False
     """Set the run in `out` aside once the new one is ready to start."""
-    examine: "Examine | None" = None
+    examine: Examine | None = None
 
 
 def resolve_job(
@@ -104,10 +107,8 @@ def resolve_job(
             from_model, branch = (
                 (origin, None) if previous.origin.kind == "from" else (None, origin)
             )
-    elif (url := _mirror_url(target, overrides)) and (mirrored := find_run(url)):
-        if fresh:
-            raise another_run(url)
-        previous = mirrored.record
+    elif mirrored := _mirrored_record(target, overrides, fresh=fresh):
+        previous = mirrored
     elif branch is not None:
         previous = _branch_record(branch)
     elif target is None:
@@ -125,6 +126,7 @@ def resolve_job(
         stored=stored,
         from_model=from_model,
         trust_code=trust_code,
+        reads_data=True,
     )
     has_started = previous is not None and (previous.started or folder.checkpoint_steps())
     if branch is None and not has_started:
@@ -142,6 +144,7 @@ def resolve_settings(
     stored: Layer | None = None,
     from_model: Path | None = None,
     trust_code: bool = False,
+    reads_data: bool = False,
 ) -> Settings:
     """Preset, size, the `--from` model's architecture, the user's file, then overrides.
 
@@ -170,9 +173,13 @@ def resolve_settings(
             remedy="Add a line like `preset: NAME` or `recipe: package.module:Class`.",
         )
     is_named_now = "recipe" in typed or (target is not None and "recipe" in own.values)
-    recipe_class = find_recipe(name, trust_code=trust_code or is_named_now)
-    schema = config_class(recipe_class)
+    is_trusted, is_built_in = trust_code or is_named_now, ":" not in name
+    if is_built_in:
+        schema = catalog.find_class("CONFIGS", name, trust_code=False)
+    else:
+        schema = keys.declared_config_class(_find_recipe(name, is_trusted))
     if from_model is not None and not is_same_preset:
+        _require_known_keys(schema, [base, own, override_layer(overrides, schema)])
         base = _with_architecture_of(from_model, base, schema, name)
         if base.values.get("start_from"):  # the config should not name a default that was not used
             base = Layer({**base.values, "start_from": None}, base.origin)
@@ -183,15 +190,44 @@ def resolve_settings(
     elif known and not _names_data(layers[1:]):
         places = {key: known["data"][key] for key in _DATA_PLACES if key in known["data"]}
         layers.insert(1, Layer({"data": places}))
-    config = build_config(schema, layers)
-    return Settings(recipe_class, config, with_defaults(base, config, layers))
+    config: RunConfig = build_config(schema, layers)
+    is_moved = not known or str(config.data.path) != known["data"]["path"]
+    if reads_data and is_built_in and is_moved and config.data.is_gone:
+        remedy = "Pass --data with the place where the data is now."
+        raise InputError("there is no such file or folder", path=config.data.path, remedy=remedy)
+    return Settings(_find_recipe(name, is_trusted), config, with_defaults(base, config, layers))
 
 
-def _mirror_url(target: Target | None, overrides: Overrides) -> str | None:
+def _find_recipe(name: str, is_trusted: bool) -> type[Recipe]:
+    from dalsegno.engine.building import find_recipe
+
+    return find_recipe(name, trust_code=is_trusted)
+
+
+def _require_known_keys(schema: type[RunConfig], layers: list[Layer]) -> None:
+    """Values cannot be judged yet, as a `--from` model may bring those that they depend on."""
+    try:
+        build_config(schema, layers)
+    except InputError as error:
+        if isinstance(error, UnknownKey):
+            raise
+
+
+def _mirrored_record(
+    target: Target | None, overrides: Overrides, *, fresh: bool
+) -> RunRecord | None:
     own = [] if target is None else [_target_layer(target)]
     checkpoint = merge([*own, _choice_layer(overrides)]).get("checkpoint")
     url = checkpoint.get("mirror") if isinstance(checkpoint, Mapping) else None
-    return url if isinstance(url, str) else None
+    if not url or not isinstance(url, str):
+        return None
+    from dalsegno.engine.mirror.fetching import find_run
+    from dalsegno.engine.mirror.remote import another_run
+
+    mirrored = find_run(url)
+    if mirrored and fresh:
+        raise another_run(url)
+    return mirrored.record if mirrored else None
 
 
 def _names_data(layers: list[Layer]) -> bool:
@@ -232,13 +268,18 @@ def _choice_layer(overrides: Overrides) -> Layer:
 
 def _with_architecture_of(model: Path, base: Layer, schema: type[RunConfig], recipe: str) -> Layer:
     """Take the `model` keys that the model was trained with, where this recipe has the same."""
+    if not model.exists() and not is_hub_name(model):
+        remedy = "Name a run, a model folder, or a model on the Hugging Face Hub as owner/name."
+        raise InputError("it is missing", path=model, remedy=remedy)
+    from dalsegno.engine.load.loading import stored_config
+
     trained = stored_config(model)
     if trained is None:
         return base
     if trained["recipe"] != recipe:
         if ":" in trained["recipe"]:
             return base
-        other = config_class(find_recipe(trained["recipe"], trust_code=False))
+        other = catalog.find_class("CONFIGS", trained["recipe"], trust_code=False)
         if keys.fields_of(other)["model"].annotation != keys.fields_of(schema)["model"].annotation:
             return base
     return Layer({**base.values, "model": trained["model"]}, base.origin)

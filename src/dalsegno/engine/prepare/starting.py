@@ -6,7 +6,6 @@ from contextlib import ExitStack, suppress
 from dalsegno.engine.environment import torch_settings
 from dalsegno.engine.mirror.mirror import Mirror
 from dalsegno.engine.parallel.cluster import Cluster
-from dalsegno.engine.parallel.strategy import ARITHMETIC_VERSION
 from dalsegno.engine.prepare import continuity, preparation
 from dalsegno.engine.prepare.job import Job
 from dalsegno.engine.prepare.preparation import Prepared
@@ -47,7 +46,6 @@ class Starter:
         prepared = preparation.prepare_new(self._job, self._cluster, *sizes)
         if self._job.examine is not None:
             self._job.examine(prepared, self._cluster, None, None)
-        prepared.record.arithmetic_version = ARITHMETIC_VERSION
         return prepared, None
 
     def claim_folder(self, record: RunRecord, step: int) -> None:
@@ -156,7 +154,6 @@ class Starter:
             checkpoint = self._cluster.on_main(lambda: self._checkpoint_if_whole(step))
             changes.update(self._job.examine(prepared, self._cluster, previous, checkpoint))
         preparation.carry_over(self._job, prepared, previous, step, changes, amend=amend)
-        prepared.record.arithmetic_version = previous.arithmetic_version
         if keep_id:
             prepared.record.id = previous.id
         return prepared

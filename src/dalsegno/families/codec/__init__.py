@@ -6,6 +6,12 @@ RECIPES = {
     "public": "recipes.public:PublicCodecRecipe",
     "tokenizer": "recipes.tokenizer:TokenizerRecipe",
 }
+CONFIGS = {
+    "dac": "config.waveform:DacConfig",
+    "facodec": "config.waveform:FaCodecConfig",
+    "public": "config.waveform:PublicConfig",
+    "tokenizer": "config.tokenizer:TokenizerConfig",
+}
 MODELS = {
     "dac": "models.dac:Dac",
     "facodec": "models.facodec:FaCodec",

@@ -7,6 +7,11 @@ RECIPES = {
     "embedding": "recipes.embedding:Embedding",
     "segmentation": "recipes.segmentation:Segmentation",
 }
+CONFIGS = {
+    "detection": "config.recipes:DetectionRun",
+    "embedding": "config.recipes:EmbeddingRun",
+    "segmentation": "config.recipes:SegmentationRun",
+}
 MODELS = {
     "embedder": "models.embedder:Embedder",
     "onnx-embedder": "models.foreign:OnnxEmbedder",

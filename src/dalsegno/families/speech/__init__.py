@@ -13,6 +13,17 @@ RECIPES = {
     "whisper": "recipes.whisper:WhisperTuning",
     "classify": "recipes.classify:Classify",
 }
+CONFIGS = {
+    "masked": "config.pretraining:MaskedConfig",
+    "apc": "config.pretraining:ApcConfig",
+    "npc": "config.pretraining:NpcConfig",
+    "distiller": "config.pretraining:DistillerConfig",
+    "best-rq": "config.pretraining:BestRqConfig",
+    "hubert": "config.tuning:HubertConfig",
+    "ctc": "config.tuning:TranscriptConfig",
+    "whisper": "config.tuning:WhisperRunConfig",
+    "classify": "config.tuning:ClassifyConfig",
+}
 MODELS = {
     "encoder": "models.encoder:SpeechEncoder",
     "pretrained-encoder": "models.pretrained_encoder:PretrainedEncoder",

@@ -11,15 +11,13 @@ Only the first and the last read the named source. The name `untrained` needs no
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated
 
-from pydantic import AfterValidator, Field
 from torch import Tensor
 
 from dalsegno import catalog
+from dalsegno.config.networks import UNTRAINED, TeacherName
 from dalsegno.engine.load.loading import is_stored_model, load_model
 from dalsegno.errors import InputError
-from dalsegno.pretrained.networks import absolute_if_folder
 from dalsegno.pretrained.speech import KINDS
 from dalsegno.pretrained.teachers import public
 from dalsegno.pretrained.teachers.base import Layout, SpeechStates, Teacher
@@ -39,31 +37,11 @@ __all__ = [
     "teacher_weights",
 ]
 
-UNTRAINED = "untrained"
-"""The name of a small random teacher, for tests and first runs. It needs no download.
-
->>> teacher = build_teacher(describe_teacher(UNTRAINED))
-"""
-
 _CLASSES: dict[str, type[Teacher]] = {
     UNTRAINED: UntrainedTeacher,
     **dict.fromkeys(KINDS, PublicTeacher),
     "whisper": WhisperTeacher,
 }
-
-
-def _as_stored(name: str) -> str:
-    return name if name == UNTRAINED else absolute_if_folder(name)
-
-
-TeacherName = Annotated[str, Field(min_length=1), AfterValidator(_as_stored)]
-"""The type of a config key that names a teacher. A folder is stored as an absolute path.
-
->>> class Task(Section):
-...     teacher: TeacherName = UNTRAINED
->>> Task(teacher="facebook/wav2vec2-base-960h").teacher
-'facebook/wav2vec2-base-960h'
-"""
 
 
 def describe_teacher(name: str, *, last_state: int | None = None, logits: bool = False) -> Layout:

@@ -4,11 +4,11 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 
+from dalsegno.config.networks import TeacherName
 from dalsegno.config.schema import RunConfig
 from dalsegno.config.section import FIXED, FREE, BelowOne, Section
 from dalsegno.data.augmentation import AugmentConfig
 from dalsegno.families.codec.config.common import ClipDataConfig, CodebookConfig
-from dalsegno.pretrained.teachers import TeacherName
 
 Feature = Literal["speech", "chroma"]
 

@@ -13,11 +13,11 @@ from pydantic import (
 )
 
 from dalsegno.config.duration import Duration
+from dalsegno.config.networks import TeacherName
 from dalsegno.config.schema import RunConfig
 from dalsegno.config.section import FREE, BelowOne, Section, Share
 from dalsegno.data.augmentation import AugmentConfig
 from dalsegno.families.codec.config.common import ClipDataConfig, CodebookConfig
-from dalsegno.pretrained.teachers import TeacherName
 
 Window = Annotated[int, Field(ge=32, multiple_of=32)]
 StageCount = Annotated[int, Field(ge=1, le=64)]

@@ -12,10 +12,10 @@ from pydantic import (
 )
 
 from dalsegno.config import FIXED, FREE, Location, RunConfig, Section
+from dalsegno.config.networks import TeacherName
 from dalsegno.config.section import BelowOne
 from dalsegno.data.augmentation import AugmentConfig
 from dalsegno.families.diarization.config.data import CorpusConfig
-from dalsegno.pretrained.teachers import TeacherName
 
 # Matching tries every order of a chunk's speakers.
 MOST_CHUNK_SPEAKERS = 8

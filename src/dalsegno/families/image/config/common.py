@@ -5,8 +5,8 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, Field, PositiveInt
 
 from dalsegno.config.data import DataConfig
+from dalsegno.config.networks import absolute_if_folder
 from dalsegno.config.section import Section
-from dalsegno.pretrained.networks import absolute_if_folder
 
 NetworkName = Annotated[str, Field(min_length=1), AfterValidator(absolute_if_folder)]
 """A Hugging Face name, or a folder, which is stored as an absolute path."""

@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 
 from dalsegno.config.data import DataConfig
+from dalsegno.config.networks import TeacherName
 from dalsegno.config.schema import RunConfig
 from dalsegno.config.section import FIXED, FREE, Section, Share
 from dalsegno.data.augmentation import AugmentConfig
@@ -15,7 +16,6 @@ from dalsegno.families.speech.config.networks import (
     TransformerConfig,
     WaveformConfig,
 )
-from dalsegno.pretrained.teachers import TeacherName
 
 
 class SpeechDataConfig(DataConfig):
