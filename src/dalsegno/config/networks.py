@@ -6,7 +6,10 @@ from typing import Annotated
 from pydantic import AfterValidator, Field
 
 UNTRAINED = "untrained"
-"""The name of a small random teacher, for tests and first runs. It needs no download."""
+"""The name of a small random teacher, for tests and first runs. It needs no download.
+
+>>> teacher = build_teacher(describe_teacher(UNTRAINED))
+"""
 
 
 def absolute_if_folder(name: str) -> str:
@@ -20,4 +23,10 @@ def _as_stored(name: str) -> str:
 
 
 TeacherName = Annotated[str, Field(min_length=1), AfterValidator(_as_stored)]
-"""The type of a config key that names a teacher. A folder is stored as an absolute path."""
+"""The type of a config key that names a teacher. A folder is stored as an absolute path.
+
+>>> class Task(Section):
+...     teacher: TeacherName = UNTRAINED
+>>> Task(teacher="facebook/wav2vec2-base-960h").teacher
+'facebook/wav2vec2-base-960h'
+"""
