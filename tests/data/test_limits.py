@@ -4,14 +4,18 @@ import gzip
 import tarfile
 import time
 
+import numpy as np
 import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import soundfile
 
 from dalsegno.data.audio import AUDIO
 from dalsegno.data.corpus import read_corpus
+from dalsegno.engine.prepare.job import resolve_settings
 from dalsegno.errors import InputError
+from dalsegno.media.audio.files import read_audio
 from tests.shards import flac
 
 MIB = 1 << 20
@@ -114,3 +118,16 @@ def test_a_limit_is_enforced_quickly(write, cause, tmp_path):
         read_corpus(path, AUDIO, lazy=True)
     assert time.process_time() - began < 2 and refusal.value.path == str(path)
     assert psutil.Process().memory_info().rss - memory < 500e6
+
+
+@pytest.mark.parametrize("rate", [1, 999, 2**31 - 1])
+def test_an_impossible_sample_rate_is_refused(rate, tmp_path):
+    soundfile.write(tmp_path / "a.wav", np.zeros(100_000), rate)
+    with pytest.raises(InputError, match=f"a sample rate of {rate:,} Hz"):
+        read_audio(tmp_path / "a.wav", 16_000)
+
+
+@pytest.mark.parametrize("preset", ["speech/apc", "codec/dac", "codec/vqvae"])
+def test_an_endless_crop_is_refused_by_its_key(preset):
+    with pytest.raises(InputError, match=r"data.crop_seconds is 1e\+30, but it should be"):
+        resolve_settings(preset, overrides=["data.crop_seconds=1e30"])

@@ -2,9 +2,11 @@
 
 from enum import Enum, auto
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInfo, field_validator
+
+_MOST_SECONDS = 10**9
 
 
 class Section(BaseModel):
@@ -26,6 +28,16 @@ class Section(BaseModel):
         use_attribute_docstrings=True,
         validate_default=True,
     )
+
+    @field_validator("*")
+    @classmethod
+    def _limit_seconds(cls, value: Any, key: ValidationInfo) -> Any:
+        """Ours become counts of samples, which must fit in 64 bits. A user's keys are their own."""
+        is_time = str(key.field_name).endswith("seconds") and cls.__module__.startswith("dalsegno.")
+        times = value if isinstance(value, tuple) else [value]
+        if is_time and any(isinstance(x, int | float) and x > _MOST_SECONDS for x in times):
+            raise ValueError(f"it should be at most {_MOST_SECONDS:,} seconds")
+        return value
 
 
 class Mark(Enum):

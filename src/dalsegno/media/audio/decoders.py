@@ -30,6 +30,7 @@ from dalsegno.media.audio.views import view
 from dalsegno.media.opening import Readable, name_of, opened
 
 _MOST_CHUNKS_BEFORE_DATA = 64
+_LOWEST_RATE, _HIGHEST_RATE = 1_000, 768_000
 _UNKNOWN_LENGTH = 2**63 - 1
 # Packets outlast their sound by the encoder's delay and padding, which are at most this long.
 _PADDING_FRAMES, _PADDING_SECONDS = 2 * 1152, 0.15
@@ -85,13 +86,27 @@ def open_audio(source: Readable) -> Iterator[Decoder]:
         stack.callback(file.seek, file.tell())
         _refuse_joined_containers(file, name)
         if _outlasts_its_wav_header(file, name):
-            yield stack.enter_context(open_with_ffmpeg(file, name, ignore_length="1"))
+            unbounded = open_with_ffmpeg(file, name, ignore_length="1")
+            yield _with_possible_rate(stack.enter_context(unbounded), name)
             return
         decoder = _open_joined_oggs(file, stack) or _open_with_libsndfile(file, name, stack)
         try:
-            yield decoder or stack.enter_context(open_with_ffmpeg(file, name))
+            decoder = decoder or stack.enter_context(open_with_ffmpeg(file, name))
+            yield _with_possible_rate(decoder, name)
         except soundfile.LibsndfileError as error:
             raise undecodable(name, error.error_string.removeprefix("Error : ")) from error
+
+
+def _with_possible_rate(decoder: Decoder, name: str) -> Decoder:
+    """Resampling would make hours of a small file that states 1 Hz."""
+    if not _LOWEST_RATE <= decoder.rate <= _HIGHEST_RATE:
+        raise InputError(
+            f"it states a sample rate of {decoder.rate:,} Hz, and the limits are "
+            f"{_LOWEST_RATE:,} and {_HIGHEST_RATE:,} Hz",
+            path=name,
+            remedy="Write it again with its true rate.",
+        )
+    return decoder
 
 
 def _open_with_libsndfile(file: BinaryIO, name: str, stack: ExitStack) -> Decoder | None:
