@@ -175,7 +175,7 @@ class PhoneTeacherConfig(Section):
 
 
 class CropDataConfig(ClipDataConfig):
-    crop_seconds: PositiveFloat = 1.0
+    crop_seconds: PositiveFloat = Field(default=1.0, le=600)
     """The length of the random piece that an example takes from its clip."""
     in_memory: bool = False
     """Keep decoded audio: 230 MB an hour at 16 kHz, in each worker."""
