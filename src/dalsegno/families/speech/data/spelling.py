@@ -16,7 +16,7 @@ from torch import Tensor
 from dalsegno.data.corpus import Corpus
 from dalsegno.data.manifest import Item
 from dalsegno.errors import InputError
-from dalsegno.families.speech.data.clips import ClipBatch, LabelledClip, Targets
+from dalsegno.families.speech.data.clips import ClipBatch, LabelledClip, Targets, batch_of_clips
 from dalsegno.families.speech.data.replay import ReplayingClips
 from dalsegno.families.speech.data.vocabulary import Vocabulary, tidy
 from dalsegno.families.speech.networks.features import SAMPLE_RATE
@@ -137,6 +137,7 @@ class CtcBatch(NamedTuple):
     replayed: Tensor | None
     """(rows, samples), with no fewer samples than the clips."""
     counts: dict[str, float]
+    unjoined: ClipBatch
 
 
 class JoinedClips(ReplayingClips):
@@ -145,7 +146,7 @@ class JoinedClips(ReplayingClips):
     targets: Spellings
 
     def collate(self, examples: list[LabelledClip], rng: np.random.Generator) -> CtcBatch:  # type: ignore[override]
-        waveforms = [each.waveform for each in examples]
+        waveforms, unjoined = [each.waveform for each in examples], batch_of_clips(examples)
         most = int(self.config.data.joined_seconds * SAMPLE_RATE // max(map(len, waveforms)))
         if most > 1 and rng.random() < 0.5:
             rows = -(-len(examples) // int(rng.integers(2, most + 1)))
@@ -156,7 +157,8 @@ class JoinedClips(ReplayingClips):
             count = max(_REPLAYED_SHARE * sum(clips.lengths) / samples, 1)
             replayed = torch.from_numpy(np.stack(self.replay(waveforms, count, samples, rng)))
         replays = 0 if replayed is None else len(replayed)
-        return CtcBatch(clips, replayed, {"tokens": sum(clips.target_lengths), "replays": replays})
+        counts = {"tokens": float(sum(clips.target_lengths)), "replays": replays}
+        return CtcBatch(clips, replayed, counts, unjoined)
 
     def _joined(self, clips: Sequence[LabelledClip], rng: np.random.Generator) -> LabelledClip:
         gaps = [0, *rng.integers(_LONGEST_GAP, size=len(clips) - 1)]

@@ -11,7 +11,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from dalsegno.data.manifest import Item
 from dalsegno.families.speech.config.tuning import WhisperRunConfig
-from dalsegno.families.speech.data.clips import LabelledClip, Targets
+from dalsegno.families.speech.data.clips import ClipBatch, LabelledClip, Targets, batch_of_clips
 from dalsegno.families.speech.data.replay import ReplayingClips
 from dalsegno.families.speech.data.whisper_targets import Segment, Window
 from dalsegno.families.speech.data.whisper_text import WhisperText
@@ -67,6 +67,7 @@ class WindowBatch(NamedTuple):
     windows: list[Window]
     masked: Tensor | None
     counts: dict[str, float]
+    unjoined: ClipBatch
 
 
 class Windows(ReplayingClips):
@@ -91,7 +92,9 @@ class Windows(ReplayingClips):
         # Case and punctuation are not known yet, and capitals would take more tokens.
         tokens = sum(len(text.encode(each.label.lower())) + 1 for each in examples)
         counts = {"tokens": float(tokens), "replays": float(len(rows) - len(windows))}
-        return WindowBatch(pad_sequence(rows, batch_first=True), windows, masked, counts)
+        return WindowBatch(
+            pad_sequence(rows, batch_first=True), windows, masked, counts, batch_of_clips(examples)
+        )
 
     def _groups(
         self, clips: Sequence[LabelledClip], rng: np.random.Generator

@@ -92,8 +92,10 @@ class Transcribing(Tuning):
     def counts(self, batch: CtcBatch | WindowBatch | ClipBatch) -> Mapping[str, float]:
         return {} if isinstance(batch, ClipBatch) else batch.counts
 
-    def validate(self, batch: ClipBatch, step: Step) -> Tally:
+    def validate(self, batch: CtcBatch | WindowBatch | ClipBatch, step: Step) -> Tally:
         """In fp32, so that the scores are those of `evaluate` and `transcribe`."""
+        if not isinstance(batch, ClipBatch):  # `evaluate --split train`
+            batch = batch.unjoined
         tally, references = Tally(), list(batch.labels)
         with torch.autocast(batch.waveforms.device.type, enabled=False):
             bare = [row for row, label in enumerate(references) if not label]
