@@ -20,7 +20,7 @@ CONFIGS = {
     "distiller": "config.pretraining:DistillerConfig",
     "best-rq": "config.pretraining:BestRqConfig",
     "hubert": "config.tuning:HubertConfig",
-    "ctc": "config.tuning:TranscriptConfig",
+    "ctc": "config.tuning:CtcRunConfig",
     "whisper": "config.tuning:WhisperRunConfig",
     "classify": "config.tuning:ClassifyConfig",
 }
