@@ -82,8 +82,7 @@ def unchangeable(changes: Changes) -> InputError:
 def _describe_data(record: RunRecord, split: str) -> str:
     if (data := record.data.get(split)) is None:
         return "none"
-    order = "" if data.order == "listed" else f", in {data.order} order"
-    return f"{data.examples} examples, fingerprint {data.fingerprint[:12]}{order}"
+    return f"{data.examples} examples, fingerprint {data.fingerprint[:12]}"
 
 
 def _with_summaries(texts: tuple[str, str], summaries: list[dict[str, Any]]) -> tuple[str, str]:

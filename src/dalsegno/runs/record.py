@@ -61,8 +61,6 @@ class DataRecord(Stored):
     fingerprint: str
     examples: int
     summary: dict[str, Any]
-    order: str = "listed"
-    """How its epochs are shuffled."""
 
 
 class Origin(Stored):

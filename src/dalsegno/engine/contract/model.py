@@ -28,6 +28,8 @@ class Provenance(Stored):
     data: dict[str, DataRecord]
     frozen: dict[str, str]
     origin: Origin | None
+    unpinned: list[str] = []
+    """As in a run's record: with `data`, its fingerprints cannot be compared with today's."""
 
     @property
     def is_imported(self) -> bool:

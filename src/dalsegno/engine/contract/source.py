@@ -42,7 +42,6 @@ class Source(ABC):
     """The files that were left out."""
     passed_over: Mapping[str, int] = {}
     """How many of the data's other files are not used, by the reason."""
-    order: str = "listed"
     is_lazy: bool = False
     """Whether examples are first decoded when they are needed, and so may prove unusable."""
     skips_bad: bool = False

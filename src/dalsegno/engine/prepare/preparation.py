@@ -143,7 +143,6 @@ def describe_source(source: Source) -> DataRecord:
         fingerprint=source.fingerprint(),
         examples=len(source),
         summary=source.describe(),
-        order=source.order,
     )
 
 
