@@ -39,7 +39,9 @@ def cache(tmp_path_factory, monkeypatch):
 @pytest.fixture
 def fetched(monkeypatch):
     sizes, fetch = [], stores.fetch
-    monkeypatch.setattr(stores, "fetch", lambda *where: sizes.append(where[2]) or fetch(*where))
+    monkeypatch.setattr(
+        stores, "fetch", lambda *where, **how: sizes.append(where[2]) or fetch(*where, **how)
+    )
     return sizes
 
 
@@ -177,7 +179,8 @@ def test_a_damaged_cache_is_filled_again(tmp_path, cache):
     assert blob.read_bytes() == b"content"
 
 
-def test_failures_are_retried_with_longer_and_longer_pauses(tmp_path, web, caplog):
+def test_failures_are_retried_with_longer_and_longer_pauses(tmp_path, web, caplog, monkeypatch):
+    monkeypatch.setenv("DALSEGNO_CACHE_GB", "0")
     write_tar(tmp_path / "a.tar", {"a.wav": b"first", "b.wav": b"second"})
     first, second = blobs_of(f"{web.url}/a.tar")
     web.failures = 2
@@ -283,7 +286,25 @@ def test_a_cache_of_a_tenth_fetches_an_epoch_about_once(
     assert 0.9 * corpus < sum(fetched) < 1.2 * corpus
 
 
+def test_a_split_that_fits_in_the_cache_is_fetched_in_blocks(tmp_path, monkeypatch, cache, fetched):
+    monkeypatch.setattr("dalsegno.data.blob._BLOCK_BYTES", 50_000)
+    rng = np.random.default_rng(0)
+    contents = [rng.bytes(1400) for _ in range(100)]
+    size = (
+        write_tar(tmp_path / "a.tar", {f"{n}.wav": contents[n] for n in range(100)}).stat().st_size
+    )
+    blobs = blobs_of(f"file://{tmp_path}")
+    fetched.clear()
+    for row in rng.permutation(100):
+        assert blobs[row].read_bytes() == contents[row]
+    assert len(fetched) <= 2 * -(-size // 50_000)
+    for entry in cache.iterdir():
+        entry.write_bytes(b"damaged")
+    assert [blob.read_bytes() for blob in blobs] == contents
+
+
 def test_one_item_does_not_cost_a_large_piece(tmp_path, monkeypatch, fetched):
+    monkeypatch.setenv("DALSEGNO_CACHE_GB", "0.001")
     monkeypatch.setattr("dalsegno.data.order.shards._PIECES_IN_A_SMALL_CORPUS", 1)
     write_tar(tmp_path / "a.tar", {f"{n}.wav": b"%04d" % n * 1024 for n in range(64)})
     blobs = blobs_of(f"file://{tmp_path}")

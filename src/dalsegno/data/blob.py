@@ -12,7 +12,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 import pyarrow as pa
 
-from dalsegno.cache import Entry
+from dalsegno.cache import Entry, cache_limit
 from dalsegno.data import stores
 from dalsegno.data.stores import DataUnavailable
 from dalsegno.data.stores.shard_files import open_parquet, open_tar, read_cells
@@ -20,10 +20,11 @@ from dalsegno.errors import InputError
 from dalsegno.media.text import from_storable, storable
 
 _FETCH_BYTES = 32 << 20
+_BLOCK_BYTES = 4 << 20
 _MEMBERS_IN_A_LARGE_PIECE = 32
 _WRONG_PATH = {errno.EACCES, errno.EISDIR, errno.ENAMETOOLONG, errno.ENOENT, errno.ENOTDIR}
 
-_needed_lately: deque[Entry] = deque(maxlen=512)
+_needed_lately: deque[str] = deque(maxlen=512)
 
 
 class Member(NamedTuple):
@@ -40,6 +41,8 @@ class Member(NamedTuple):
     size: int
     checksum: int
     """CRC-32, which every read must match."""
+    split_size: int = 0
+    """The bytes of all items of its split, if they lie close together in tars."""
 
 
 BLOB_SCHEMA = pa.schema(
@@ -55,6 +58,7 @@ BLOB_SCHEMA = pa.schema(
                 "offset": pa.int64(),
                 "size": pa.int64(),
                 "checksum": pa.uint32(),
+                "split_size": pa.int64(),
             }
         ),
     }
@@ -117,20 +121,15 @@ class Blob:
         self.check()
 
     def _read_member(self, member: Member) -> bytes:
+        is_tar = self._is_plain_tar
         if self._is_local:
+            if is_tar:
+                return self._read_in_place(member)
             self.check()
-            if self._is_plain_tar:
-                with self._reading(), io.FileIO(self.file) as file:
-                    content = os.pread(file.fileno(), member.size, member.piece + member.offset)
-                if zlib.crc32(content) != member.checksum:
-                    raise self._changed()
-                return content
         key = f"{self.file} {self.stamp} {member.column} {member.piece} {member.piece_size}"
         entry = Entry("pieces", key)
-        if self._is_plain_tar and _is_first_need(entry, member):
-            content = b"".join(self._chunks(member.piece + member.offset, member.size))
-            if zlib.crc32(content) == member.checksum:
-                return content
+        if is_tar and (content := self._read_without_piece(member, entry)) is not None:
+            return content
         for _ in range(2):  # the first mismatch may be the fault of the cache or the network
             with (
                 stores.writing_to_cache(),
@@ -143,6 +142,63 @@ class Blob:
                 return content
             entry.forget()
         raise self._changed()
+
+    def _read_in_place(self, member: Member) -> bytes:
+        try:
+            descriptor = _without_waiting(self.file, os.O_RDONLY)
+            try:
+                self._require(stores.local_status(os.fstat(descriptor)))
+                content = os.pread(descriptor, member.size, member.piece + member.offset)
+            finally:
+                os.close(descriptor)
+        except OSError:
+            with self._reading():
+                raise
+        if zlib.crc32(content) != member.checksum:
+            raise self._changed()
+        return content
+
+    def _read_without_piece(self, member: Member, piece: Entry) -> bytes | None:
+        """From a tar in a store: alone, or from blocks that are larger than its piece.
+
+        A small split has small pieces, for the shuffle's sake, and a request costs as much as ten
+        clips take to decode. If all of it fits in the cache, nothing in a block is fetched in vain.
+        """
+        start = member.piece + member.offset
+        fits = 0 < member.split_size < cache_limit() // 4 and 2 * member.piece_size < _BLOCK_BYTES
+        firsts = range(start - start % _BLOCK_BYTES, start + member.size, _BLOCK_BYTES)
+        whole, size = (
+            (self._block(firsts.start), _BLOCK_BYTES) if fits else (piece, member.piece_size)
+        )
+        content = b""
+        if size >= _MEMBERS_IN_A_LARGE_PIECE * member.size and _is_first_need(whole):
+            content = b"".join(self._chunks(start, member.size))
+        elif fits:
+            for first in firsts:
+                content += self._read_block(
+                    first, max(start - first, 0), member.size - len(content)
+                )
+        else:
+            return None
+        if zlib.crc32(content) == member.checksum:
+            return content
+        for first in firsts:
+            self._block(first).forget()
+        return None
+
+    def _block(self, first: int) -> Entry:
+        return Entry("pieces", f"{self.file} {self.stamp} block {first}")
+
+    def _read_block(self, first: int, offset: int, size: int) -> bytes:
+        def fetch(cached: BinaryIO) -> None:
+            with self._reading():
+                cached.write(stores.fetch(self.file, first, _BLOCK_BYTES, may_end=True))
+
+        with (
+            stores.writing_to_cache(),
+            self._block(first).open_or_write(fetch, sync=False) as cached,
+        ):
+            return os.pread(cached.fileno(), size, offset)
 
     def _piece(self, member: Member) -> Iterator[bytes]:
         if self._is_plain_tar:  # the checksum will show a change, which spares a request
@@ -222,14 +278,14 @@ def blob_table(blobs: Sequence[Blob]) -> pa.Table:
     return pa.table(columns, schema=BLOB_SCHEMA)
 
 
-def _is_first_need(entry: Entry, member: Member) -> bool:
+def _is_first_need(entry: Entry) -> bool:
     """A large piece is fetched only when it is needed twice within a short while.
 
     Otherwise each item that is drawn at random, as to mix in a second voice, would cost a piece.
     """
-    if member.piece_size < _MEMBERS_IN_A_LARGE_PIECE * member.size or entry in _needed_lately:
+    if entry.key in _needed_lately:
         return False
-    _needed_lately.append(entry)
+    _needed_lately.append(entry.key)
     return not entry.path.exists()
 
 

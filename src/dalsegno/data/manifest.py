@@ -45,6 +45,7 @@ class Manifest(Sequence[Item]):
     def __init__(self, batches: Iterable[Batch] = ()) -> None:
         self.batches = [batch for batch in batches if len(batch)]
         self._firsts = [0, *accumulate(map(len, self.batches))]
+        self._columns: dict[int, dict[str, pa.Array]] = {}
 
     @classmethod
     def collect(cls, batches: Iterable[Batch]) -> "Manifest":
@@ -74,7 +75,13 @@ class Manifest(Sequence[Item]):
 
     def _item(self, row: int) -> Item:
         number = bisect_right(self._firsts, row) - 1
-        return _item_of(self.batches[number].slice(row - self._firsts[number], 1).to_pylist()[0])
+        if (columns := self._columns.get(number)) is None:  # finding them costs as much as a row
+            batch = self.batches[number]
+            columns = self._columns[number] = dict(
+                zip(batch.schema.names, batch.columns, strict=True)
+            )
+        at = row - self._firsts[number]
+        return _item_of({name: cells[at].as_py() for name, cells in columns.items()})
 
     def __iter__(self) -> Iterator[Item]:
         for batch in self.scan():

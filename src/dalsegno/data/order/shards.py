@@ -60,6 +60,7 @@ def in_pieces(table: pa.Table) -> pa.Table:
         "piece": piece,
         "piece_size": np.where(joins, np.repeat(high - low, rows), piece_size),
         "offset": np.where(joins, start - piece, offset),
+        "split_size": np.where(joins, size.sum(), 0),
     }
     chunks, first = [], 0
     for chunk in table["member"].chunks:

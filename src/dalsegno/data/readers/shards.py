@@ -33,7 +33,7 @@ logger = logging.getLogger(__name__)
 
 SHARD_SUFFIXES = (".tar", *GZIPPED_SUFFIXES, ".parquet")
 
-_FORMAT_VERSION = 3
+_FORMAT_VERSION = 4
 _MOST_SHARDS = 200_000
 _THREADS = 8
 _SECONDS_BETWEEN_NOTES = 30

@@ -150,8 +150,8 @@ def list_objects(url: str) -> dict[str, Status]:
         raise unreadable(url, error) from error
 
 
-def fetch(url: str, start: int, size: int) -> bytes:
-    """Exactly these bytes of an object."""
+def fetch(url: str, start: int, size: int, *, may_end: bool = False) -> bytes:
+    """Exactly these bytes of an object. With `may_end`, fewer are taken for its end."""
 
     def read(store: Any, path: str) -> bytes:
         if url.startswith(_HUB):  # its `cat_file` asks for the size, and reads 5 MB ahead
@@ -163,7 +163,7 @@ def fetch(url: str, start: int, size: int) -> bytes:
         if len(content) > size:
             _warn_once(url.split("/")[2], "ignores ranges, so each read fetches a whole file")
             content = content[start : start + size]
-        if len(content) != size:
+        if len(content) != size and not may_end:
             raise OSError(f"it gave {len(content):,} bytes where {size:,} were asked for")
         return bytes(content)
 
