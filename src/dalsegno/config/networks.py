@@ -1,9 +1,11 @@
 """The keys that name a public network or adapt one. They are read without importing torch."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt
+
+from dalsegno.config.section import BelowOne, Section
 
 UNTRAINED = "untrained"
 """The name of a small random teacher, for tests and first runs. It needs no download.
@@ -30,3 +32,14 @@ TeacherName = Annotated[str, Field(min_length=1), AfterValidator(_as_stored)]
 >>> Task(teacher="facebook/wav2vec2-base-960h").teacher
 'facebook/wav2vec2-base-960h'
 """
+
+
+class LoraConfig(Section):
+    rank: PositiveInt | None = None
+    """Train adapters of this rank, and any head. They need a learning rate near 1e-3."""
+    alpha: PositiveFloat | None = None
+    """An adapter's output is scaled by alpha / rank. By default twice the rank."""
+    dropout: BelowOne = 0.0
+    """On an adapter's input."""
+    modules: Annotated[list[str], Field(min_length=1)] | Literal["all"] | None = None
+    """The linear layers that get one, or `all`. By default q_proj and v_proj, or else all."""

@@ -9,13 +9,13 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from dalsegno.config.networks import absolute_if_folder
 from dalsegno.config.section import Section
 from dalsegno.errors import InputError, import_extra
 from dalsegno.fitting.counting import Counted
 from dalsegno.pretrained.library import quiet_transformers, reading
 from dalsegno.pretrained.networks import (
     HuggingFaceConfig,
-    absolute_if_folder,
     architecture_settings,
     build_network,
     locate,

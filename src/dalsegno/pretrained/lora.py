@@ -3,30 +3,18 @@
 import copy
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Any, TypeVar
 
 import torch
-from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
-from dalsegno.config.section import BelowOne, Section
+from dalsegno.config.networks import LoraConfig as LoraConfig
 from dalsegno.errors import InputError, import_extra
 
 ModuleT = TypeVar("ModuleT", bound=nn.Module)
 
 _ADAPTED = ".base_layer"
 _USUAL_MODULES = ["q_proj", "v_proj"]
-
-
-class LoraConfig(Section):
-    rank: PositiveInt | None = None
-    """Train adapters of this rank, and any head. They need a learning rate near 1e-3."""
-    alpha: PositiveFloat | None = None
-    """An adapter's output is scaled by alpha / rank. By default twice the rank."""
-    dropout: BelowOne = 0.0
-    """On an adapter's input."""
-    modules: Annotated[list[str], Field(min_length=1)] | Literal["all"] | None = None
-    """The linear layers that get one, or `all`. By default q_proj and v_proj, or else all."""
 
 
 def add_adapters(network: nn.Module, config: LoraConfig, choices: Sequence[str]) -> None:

@@ -11,7 +11,6 @@ from typing import Any, Self
 import torch
 
 from dalsegno import hub
-from dalsegno.config.networks import absolute_if_folder as absolute_if_folder
 from dalsegno.config.section import Section
 from dalsegno.engine.load import public_models
 from dalsegno.errors import InputError

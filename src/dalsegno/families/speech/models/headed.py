@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 
 from torch import Tensor, nn
 
+from dalsegno.config.networks import LoraConfig
 from dalsegno.config.section import Section
 from dalsegno.engine.contract.model import Model
 from dalsegno.engine.load.loading import require_kind
@@ -18,7 +19,6 @@ from dalsegno.nn.framing import Encoded
 from dalsegno.pretrained import lora
 from dalsegno.pretrained.holder import HuggingFaceModel
 from dalsegno.pretrained.library import without_initial_weights
-from dalsegno.pretrained.lora import LoraConfig
 from dalsegno.pretrained.networks import HuggingFaceConfig
 from dalsegno.pretrained.speech.base import encoder_place, kind_of
 
