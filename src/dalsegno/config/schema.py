@@ -122,8 +122,8 @@ class CheckpointConfig(Section):
     """An fsspec URL or a folder that gets each checkpoint. An empty `--out` continues from it."""
     mirror_wait_minutes: Annotated[PositiveFloat, FREE] = 5
     """How long a run that ends or stops waits for its last upload."""
-    export: Literal["last", "best"] = "last"
-    """Which weights become the run's `model` folder."""
+    export: Literal["last", "best", "if_better"] = "last"
+    """The weights of `model`. `if_better`: the first, unless the last are clearly better."""
 
 
 class ValidateConfig(Section):
@@ -184,4 +184,4 @@ class RunConfig(Section):
     def depends_on_scores(self) -> bool:
         """Whether validation scores steer the run, which makes their cadence part of the result."""
         plateau = any(group.schedule.name == "plateau" for group in self.optim.values())
-        return plateau or self.validation.patience is not None or self.checkpoint.export == "best"
+        return plateau or self.validation.patience is not None or self.checkpoint.export != "last"

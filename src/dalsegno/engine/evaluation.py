@@ -84,6 +84,9 @@ def evaluate_model(
             baseline = _score(other, _choose_data(other, split)[1], micro_batch_size)
         _require_comparable(scored, baseline, against)
     result = {"split": split, "examples": len(scored.examples), **with_intervals(scored, baseline)}
+    for name in further.keys() & scored.metrics.keys():  # measured anew, and without an interval
+        for key in [key for key in result if key.startswith(f"{name}_") or key == name]:
+            result[f"validation_{key}"] = result.pop(key)
     if out is not None:
         write_tables(outputs, out, scored, baseline)
     return {**result, **further}

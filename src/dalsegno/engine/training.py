@@ -198,6 +198,8 @@ class _Training:
         """From here on the run needs neither its origin nor its initialisation again."""
         if not is_branch and (self._job.from_model or self._config.validation.at_start):
             loop.validate()
+            if self._config.checkpoint.export == "if_better":
+                loop.progress.snapshots.append(loop.progress.step)
         loop.save()
         loop.wait_for_checkpoint()
         loop.record.started = True
@@ -236,6 +238,12 @@ class _Training:
         candidates = [self._folder.checkpoint_path(outcome.step)]
         if self._config.checkpoint.export == "best":
             candidates = [each.path for each in self._folder.ranked_checkpoints(record)]
+        elif self._config.checkpoint.export == "if_better" and baseline and record.monitor:
+            change = paired_changes(baseline.estimates, last.estimates).get(record.monitor.metric)
+            if change is None or change.verdict != "better":
+                summary = change.summary if change else "it has no interval"
+                logger.info("The last step's %s: %s.", record.monitor.metric, summary)
+                candidates = [self._folder.checkpoint_path(baseline.step)]
         checkpoint = _first_whole(candidates)
         outcome.exported_step = checkpoint.step
         exported = checkpoint.state.progress.current_validation

@@ -19,13 +19,15 @@ BLOCK: Rules = {
 }
 # The speakers and their classifier belong to the data that it was trained on.
 EMBEDDING_FACTS: Mapping[str, Any] = {"speakers": []}
-# The presets start from nothing. A trained model needs a short run at a low, steady rate.
+# The presets start from nothing. A trained model needs a short run at a low rate. Validation picks
+# no epoch, so that it can judge the result.
 FINE_TUNING: Mapping[str, Any] = {
     "train.epochs": 20,
     "optim.model.lr": 1e-4,
-    "optim.model.schedule.name": "constant",
+    "optim.model.schedule.name": "linear",
     "optim.model.clip_norm": 0.5,
-    "validate.patience": 10,
+    "validate.patience": None,
+    "checkpoint.export": "if_better",
 }
 
 

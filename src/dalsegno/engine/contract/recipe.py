@@ -1,8 +1,10 @@
 """The recipe: what to learn. The engine owns how."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 from torch import Tensor, nn
 
 from dalsegno.config.schema import RunConfig
@@ -128,6 +130,10 @@ class Recipe(nn.Module):
     def summarize(self, tally: Tally) -> dict[str, float]:
         """The validation metrics, from the merged tally of all batches."""
         return tally.means()
+
+    def monitor_on(self, tally: Tally, is_kept: np.ndarray) -> float:
+        """A monitor that is no mean, such as an AUROC, on some examples. It gives an interval."""
+        return math.nan
 
     def evaluate(self, source: Any) -> Metrics:
         """What `dalsegno evaluate` adds to the validation metrics: those too slow for training."""

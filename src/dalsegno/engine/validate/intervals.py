@@ -5,7 +5,7 @@ level on a handful of unequal speakers, where a percentile bootstrap is too narr
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,6 +16,7 @@ from dalsegno.runs.comparison import Better, Change, Estimate, Unit
 _FEWEST_SPEAKERS = 5
 _MOST_GROUPS = 200
 """More units are dealt into this many groups, because every checkpoint holds their scores."""
+_MOST_RECOMPUTED = 10
 _FEWEST_IF_ALL_AGREE = 6
 """Five tosses of a coin fall alike more often than one time in twenty."""
 
@@ -57,6 +58,26 @@ def estimate(
         value=(totals.sum(0) / counts.sum(0)).sum(),
         without_each=rest.sum(1).tolist(),
         effective_groups=(counts.sum(0) ** 2 / np.square(counts).sum(0)).min(),
+        better=better,
+        unit=unit,
+        units=len(numbers),
+    )
+
+
+def recomputed_estimate(
+    score: Callable[[np.ndarray], float], names: Sequence[str], *, unit: Unit, better: Better
+) -> Estimate | None:
+    """For a score that is no ratio of sums. `score` is told which examples to keep."""
+    numbers = {name: number for number, name in enumerate(dict.fromkeys(names))}
+    groups = np.array([numbers[name] % _MOST_RECOMPUTED for name in names])
+    if not math.isfinite(value := score(np.ones(len(names), bool))):
+        return None
+    sizes = np.bincount(groups)
+    rest = [score(groups != group) for group in range(len(sizes))] if len(sizes) > 1 else []
+    return Estimate(
+        value=value,
+        without_each=rest if np.isfinite(rest).all() else [],
+        effective_groups=sizes.sum() ** 2 / np.square(sizes).sum(),
         better=better,
         unit=unit,
         units=len(numbers),

@@ -1,16 +1,16 @@
 """The result of one validation: its metrics, and which example gave what."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 
 from dalsegno.engine.contract.loss import Tally
 from dalsegno.engine.contract.source import ExampleInfo, Source
-from dalsegno.engine.validate.intervals import estimate, independent_units
+from dalsegno.engine.validate.intervals import estimate, independent_units, recomputed_estimate
 from dalsegno.errors import DalsegnoError
 from dalsegno.runs.comparison import Estimate
 from dalsegno.runs.record import Metrics, Monitor
@@ -34,6 +34,7 @@ class Scored:
     source: Source
     batches: Sequence[ScoredBatch]
     monitor: Monitor | None
+    monitor_on: Callable[[Tally, np.ndarray], float]
 
     @cached_property
     def examples(self) -> list[ExampleInfo]:
@@ -53,7 +54,7 @@ class Scored:
         return merged
 
     def estimates(self) -> dict[str, Estimate]:
-        """Of the scores that each example has, and of the monitor if it is a mean."""
+        """Of the scores that each example has, and of the monitor."""
         unit, names = independent_units(self.examples)
         estimates = {
             name: estimate(scores.totals, scores.counts, names, unit=unit, better=scores.better)
@@ -71,6 +72,10 @@ class Scored:
             found = estimate(*sums.transpose(2, 0, 1), groups, unit=unit, better=monitor.direction)
             if math.isclose(found.value, value):  # `summarize` may have made something else of it
                 estimates[monitor.metric] = found.model_copy(update={"units": len(set(names))})
+        elif value is not None:
+            score = partial(self.monitor_on, self.tally)
+            if again := recomputed_estimate(score, names, unit=unit, better=monitor.direction):
+                estimates[monitor.metric] = again
         return estimates
 
     def _joined_batches(self, units: Sequence[str]) -> list[str]:

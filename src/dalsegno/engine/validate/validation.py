@@ -45,7 +45,7 @@ def validate(
     for corpus, part in source.parts().items():
         own = _summarize(recipe, [each for each in batches if each.indices[0] in part])
         metrics.update({f"{corpus}/{name}": value for name, value in own.items()})
-    return Scored(metrics, source, batches, recipe.monitor)
+    return Scored(metrics, source, batches, recipe.monitor, recipe.monitor_on)
 
 
 def warn_if_small(source: Source) -> None:

@@ -15,6 +15,7 @@ from dalsegno.data.item import Item
 from dalsegno.data.order import Mixture
 from dalsegno.data.splits import Split
 from dalsegno.engine import Source
+from dalsegno.engine.contract.source import ExampleInfo
 from dalsegno.errors import InputError, suggest
 from dalsegno.families.diarization import RATE
 from dalsegno.families.diarization.config.recipes import SegmenterRun
@@ -143,6 +144,13 @@ class ChunkSource(Source):
         is_plain = len(self._corpus.parts) == 1 and not self.is_lazy
         listing = [] if is_plain else [self._corpus.fingerprint()]
         return digest_json([files, self._regions, groups, sounds, *listing])
+
+    def identify(self, index: int) -> ExampleInfo:
+        if self._is_training:
+            return super().identify(index)
+        file, start = self._tiles[index]
+        path = str(self._files[file].recording.path)
+        return ExampleInfo(path, path, None, start / RATE, (start + self._length) / RATE)
 
     def parts(self) -> Mapping[str, range]:
         parts = self._corpus.parts

@@ -11,6 +11,7 @@ from dalsegno.data.item import Item
 from dalsegno.data.manifest_file import as_read
 from dalsegno.data.splits import Split
 from dalsegno.engine import Source
+from dalsegno.engine.contract.source import ExampleInfo
 from dalsegno.errors import InputError
 from dalsegno.families.diarization import RATE
 from dalsegno.families.diarization.config.recipes import EmbeddingRun
@@ -91,6 +92,11 @@ class HeldOutVoices(Source):
         speakers = [self.speaker_number(self._crops[index][0]) for index in indices]
         trials = self.trials[np.isin(self.trials[:, 0], indices)]
         return Voices(*map(torch.from_numpy, (np.stack(waveforms), np.array(speakers), trials)))
+
+    def identify(self, index: int) -> ExampleInfo:
+        utterance, start = self._crops[index]
+        path, end = str(utterance.recording.path), start + min(self._length, utterance.length)
+        return ExampleInfo(path, path, utterance.speaker, start / RATE, end / RATE)
 
     def speaker_number(self, utterance: Utterance) -> int:
         return self._numbers[utterance.speaker or ""]

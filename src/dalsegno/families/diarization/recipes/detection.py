@@ -3,6 +3,7 @@
 import math
 from statistics import fmean
 
+import numpy as np
 from torch import Tensor
 
 from dalsegno.engine import Model, Monitor, Tally, Term
@@ -50,23 +51,29 @@ class Detection(FrameRecipe):
         tally.add_loss(_loss(logits, batch), step.counts)
         is_scored, is_positive = batch.weights > 0, batch.targets > 0
         wrong = ((logits > 0) != is_positive) & is_scored
-        tally.add_mean("detection_error", wrong.sum(), (is_positive & is_scored).sum())
+        tally.add_scores(
+            "detection_error", wrong.sum((1, 2)), (is_positive & is_scored).sum((1, 2))
+        )
         kept = {"scores": logits, "is_positive": is_positive, "is_scored": is_scored}
         for name, values in kept.items():
-            tally.collect(name, values[:, ::_SCORED_EVERY_FRAMES].flatten(0, 1))
+            tally.collect(name, values[:, ::_SCORED_EVERY_FRAMES])
         return tally
 
     def summarize(self, tally: Tally) -> dict[str, float]:
-        """`auroc` is the mean over the classes that are both on and off in the data."""
+        return {**tally.means(), "auroc": self.monitor_on(tally, slice(None))}
+
+    def monitor_on(self, tally: Tally, is_kept: np.ndarray | slice) -> float:
+        """The AUROC's mean over the classes that are both on and off in the data."""
         columns = (
-            tally.collected(name).numpy().T for name in ("scores", "is_positive", "is_scored")
+            np.concatenate(tally.collected(name).numpy()[is_kept]).T
+            for name in ("scores", "is_positive", "is_scored")
         )
         areas = [
             area_under_roc(scores[is_scored], is_positive[is_scored])
             for scores, is_positive, is_scored in zip(*columns, strict=True)
         ]
         defined = [area for area in areas if not math.isnan(area)]
-        return {**tally.means(), "auroc": fmean(defined) if defined else math.nan}
+        return fmean(defined) if defined else math.nan
 
 
 def _loss(logits: Tensor, batch: Chunks) -> Loss:

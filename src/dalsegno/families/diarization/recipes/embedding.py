@@ -66,6 +66,16 @@ class Embedding(Recipe):
         parts = (tally.collected(name).numpy() for name in ("embeddings", "speakers", "trials"))
         return {"eer": equal_error_rate(*score_trials(*parts))}
 
+    def monitor_on(self, tally: Tally, is_kept: np.ndarray) -> float:
+        embeddings, speakers, trials = (
+            tally.collected(name).numpy() for name in ("embeddings", "speakers", "trials")
+        )
+        if not len(trials):
+            return equal_error_rate(*score_trials(embeddings[is_kept], speakers[is_kept], trials))
+        scores, is_same = score_trials(embeddings, speakers, trials)
+        has_both = is_kept[trials[:, :2]].all(1)
+        return equal_error_rate(scores[has_both], is_same[has_both])
+
     def evaluate(self, source: HeldOutVoices | BalancedVoices | LazyVoices) -> Metrics:
         """Whole utterances replace the crops, unless no speaker has two, or it is training data."""
         if not isinstance(source, HeldOutVoices):

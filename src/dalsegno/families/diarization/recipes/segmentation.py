@@ -82,7 +82,9 @@ class Segmentation(FrameRecipe):
             (found - reference).relu(),
             torch.minimum(reference, found) - correct,
         ]
-        tally.add_sum("errors", (torch.stack(frames) * (batch.weights[..., 0] > 0)).sum((1, 2)))
+        counts = (torch.stack(frames) * (batch.weights[..., 0] > 0)).sum(2)  # (kinds, chunks)
+        tally.add_sum("errors", counts.sum(1))
+        tally.add_scores("chunk_der", counts[1:].sum(0), counts[0])
         return tally
 
     def summarize(self, tally: Tally) -> dict[str, float]:
