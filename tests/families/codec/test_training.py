@@ -73,7 +73,9 @@ def test_codebook_health_is_logged_and_audio_is_saved(dac_run):
 def test_fine_tuning_brings_the_discriminators_along(dac_run, data, tmp_path):
     train("dac", data, tmp_path, {"train.steps": 0, "train.seed": 1}, from_model=dac_run)
     assert any("discriminators" in name for name in weights(tmp_path, 0))
-    torch.testing.assert_close(weights(tmp_path, 0), weights(dac_run, 4), rtol=0, atol=0)
+    expected = weights(dac_run, 4)
+    held = {f"start.{name}": each for name, each in expected.items() if name.startswith("model.")}
+    torch.testing.assert_close(weights(tmp_path, 0), expected | held, rtol=0, atol=0)
 
 
 def test_the_spectral_losses_tell_level_from_phase():

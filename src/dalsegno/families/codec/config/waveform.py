@@ -14,6 +14,7 @@ from pydantic import (
 
 from dalsegno.config.duration import Duration
 from dalsegno.config.networks import TeacherName
+from dalsegno.config.retain import RetainConfig
 from dalsegno.config.schema import RunConfig
 from dalsegno.config.section import FREE, BelowOne, Section, Share
 from dalsegno.data.augmentation import AugmentConfig
@@ -137,7 +138,7 @@ class WaveformTaskConfig(AudioTaskConfig):
 
 class PublicTaskConfig(AudioTaskConfig):
     stages: PositiveInt | None = None
-    """Train and score with at most this many codebooks. The model keeps all of its own."""
+    """Tune for this many codebooks, and score with them. The model keeps all of its own."""
 
 
 class FaCodecTaskConfig(WaveformTaskConfig):
@@ -187,6 +188,10 @@ class CropDataConfig(ClipDataConfig):
 class WaveformEvaluateConfig(Section):
     bitrate: Annotated[PositiveFloat | None, FREE] = None
     """Evaluate with at most this many bits a second. By default with all stages."""
+    recognizer: Annotated[str | None, FREE] = None
+    """A speech recogniser, whose `wer` on the decoded audio is given too."""
+    embedding: Annotated[str | None, FREE] = None
+    """A speaker embedding, for the `speaker_similarity` of the decoded audio to the original."""
 
 
 class AudioRunConfig(RunConfig):
@@ -195,6 +200,7 @@ class AudioRunConfig(RunConfig):
     augment: AugmentConfig = AugmentConfig()
     discriminator: DiscriminatorConfig = DiscriminatorConfig()
     evaluate: WaveformEvaluateConfig = WaveformEvaluateConfig()
+    retain: RetainConfig = RetainConfig()
 
 
 class PublicConfig(AudioRunConfig):

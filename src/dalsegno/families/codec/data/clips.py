@@ -9,7 +9,7 @@ from torch import Tensor
 
 from dalsegno.data.audio import AUDIO, Recording, describe_audio
 from dalsegno.data.augmentation import AugmentConfig, Augmenter
-from dalsegno.data.corpus import open_corpus, seconds_of
+from dalsegno.data.corpus import Corpus, open_corpus, seconds_of
 from dalsegno.data.feature_cache import FeatureCache
 from dalsegno.data.splits import Split
 from dalsegno.engine.contract.corpus_source import CorpusSource
@@ -108,9 +108,15 @@ class Clips(Sequence[Clip]):
 
 class ClipSource(CorpusSource):
     def __init__(
-        self, data: ClipDataConfig, augment: AugmentConfig, rate: int, split: Split
+        self,
+        data: ClipDataConfig,
+        augment: AugmentConfig,
+        rate: int,
+        split: Split,
+        corpus: Corpus | None = None,
     ) -> None:
-        corpus = open_corpus(data, AUDIO, split)
+        """Of `corpus`, which by default is that split of `data`."""
+        corpus = open_corpus(data, AUDIO, split) if corpus is None else corpus
         self.is_training = split == "train"
         self.rate = rate
         self.augmenter = Augmenter(

@@ -8,6 +8,10 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from dalsegno.config.data import DataConfig
+from dalsegno.data.audio import AUDIO
+from dalsegno.data.augmentation import AugmentConfig
+from dalsegno.data.corpus import Corpus, open_corpus
 from dalsegno.data.splits import Split
 from dalsegno.families.codec.config.tokenizer import TokenizerConfig
 from dalsegno.families.codec.config.waveform import AudioRunConfig, FaCodecConfig
@@ -19,17 +23,48 @@ from dalsegno.storage import digest_json
 
 UNVOICED = -10.0
 UNLABELLED = -1
+_OWN_FOR_A_REPLAYED = 3
+_SCORED_RATIO = 0.2
+
+
+def open_retained(config: AudioRunConfig, split: Split) -> Corpus:
+    """Of `retain.data`, `train` is replayed and `val` is scored."""
+    data = DataConfig(path=config.retain.data, holdout=_SCORED_RATIO, skip_bad=config.data.skip_bad)
+    return open_corpus(data, AUDIO, split, apart_from=(config.data, AUDIO))
+
+
+class _Replayed(ClipSource):
+    def example(self, index: int, rng: np.random.Generator) -> Clip:
+        return self.clip(index, rng)
 
 
 class CropSource(ClipSource):
-    def __init__(self, config: AudioRunConfig, split: Split, rate: int, hop: int) -> None:
-        super().__init__(config.data, config.augment, rate, split)
+    def __init__(
+        self, config: AudioRunConfig, split: Split, rate: int, hop: int, corpus: Corpus | None
+    ) -> None:
+        super().__init__(config.data, config.augment, rate, split, corpus)
         self.config = config
         self.crop_frames = config.data.crop_frames(rate, hop)
         self.hop = hop
         self.quantizer_dropout = config.task.quantizer_dropout if self.is_training else 0
         self._decoded: dict[str, np.ndarray] = {}
         self._bandwidths: dict[str, float] = {}
+        self._replayed: ClipSource | None = None
+        if self.is_training and config.retain.data is not None and config.retain.strength:
+            retained = open_retained(config, "train")
+            self._replayed = _Replayed(config.data, AugmentConfig(), rate, split, retained)
+            self.problems = [*self.problems, *retained.problems]
+
+    def clip_or_replay(self, index: int, rng: np.random.Generator) -> Clip:
+        """Audio is its own label, so a clip of `retain.data` is an example like any other."""
+        strength = self.config.retain.strength
+        if self._replayed and rng.random() < strength / (strength + _OWN_FOR_A_REPLAYED):
+            return self._replayed.example(int(rng.integers(len(self._replayed))), rng)
+        return self.clip(index, rng)
+
+    def fingerprint(self) -> str:
+        own = super().fingerprint()
+        return digest_json([own, self._replayed.fingerprint()]) if self._replayed else own
 
     def bandwidth(self, clip: Clip) -> float:
         if not self.config.data.in_memory:
@@ -57,14 +92,20 @@ class DacBatch(NamedTuple):
 
 class DacSource(CropSource):
     def __init__(
-        self, config: AudioRunConfig, split: Split, rate: int, hop: int, stages: int, most: int = 0
+        self,
+        config: AudioRunConfig,
+        split: Split,
+        rate: int,
+        hop: int,
+        stages: tuple[int, int],
+        corpus: Corpus | None = None,
     ) -> None:
-        """An example keeps `stages`. Quantizer dropout draws any number up to that or `most`."""
-        super().__init__(config, split, rate, hop)
-        self.stages, self.most_stages = stages, max(stages, most)
+        """`stages`: how many an example keeps, and the most that quantizer dropout draws."""
+        super().__init__(config, split, rate, hop, corpus)
+        self.stages, self.most_stages = stages
 
     def example(self, index: int, rng: np.random.Generator) -> tuple[Any, ...]:
-        clip, length = self.clip(index, rng), self.crop_frames * self.hop
+        clip, length = self.clip_or_replay(index, rng), self.crop_frames * self.hop
         start = draw_start(clip.length(self.rate), length, rng)
         is_drawn = rng.random() < self.quantizer_dropout
         stages = int(rng.integers(1, self.most_stages + 1)) if is_drawn else self.stages
@@ -96,13 +137,19 @@ class FaCodecBatch(NamedTuple):
 class FaCodecSource(CropSource):
     config: FaCodecConfig
 
-    def __init__(self, config: FaCodecConfig, split: Split, speakers: Sequence[str]) -> None:
-        super().__init__(config, split, config.model.sample_rate, config.model.hop)
+    def __init__(
+        self,
+        config: FaCodecConfig,
+        split: Split,
+        speakers: Sequence[str],
+        corpus: Corpus | None = None,
+    ) -> None:
+        super().__init__(config, split, config.model.sample_rate, config.model.hop, corpus)
         self.speaker_numbers = {name: number for number, name in enumerate(speakers)}
         self.log_mel = LogMel(config.model)
 
     def example(self, index: int, rng: np.random.Generator) -> tuple[Any, ...]:
-        clip, model, task = self.clip(index, rng), self.config.model, self.config.task
+        clip, model, task = self.clip_or_replay(index, rng), self.config.model, self.config.task
         rate, hop, crop_frames = self.rate, self.hop, self.crop_frames
         frames = clip.frames(rate, hop)
         wanted = frames if task.timbre_seconds is None else round(task.timbre_seconds * rate / hop)

@@ -3,6 +3,7 @@
 import tempfile
 import warnings
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from itertools import islice, permutations
 from pathlib import Path
 from typing import NamedTuple
@@ -11,67 +12,103 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dalsegno.engine.contract.loss import Tally
 from dalsegno.families.codec.data.clips import Clip
+from dalsegno.families.codec.evaluate.listeners import Listeners
 from dalsegno.families.codec.models.codec import Codec
 from dalsegno.families.codec.models.codes import CODE_SUFFIX, Codes
 from dalsegno.families.codec.models.facodec import FaCodec
 from dalsegno.families.codec.models.tokenizer import Tokenizer
 from dalsegno.families.codec.models.waveform import WaveformCodec
 from dalsegno.families.codec.networks.factors import LogMel, log_energy
-from dalsegno.families.codec.networks.losses import MelDistance, si_sdr
+from dalsegno.families.codec.networks.losses import MelDistance, si_sdr, within_band
+from dalsegno.media.audio.bandwidth import bandwidth
+from dalsegno.media.audio.files import resample
 from dalsegno.media.audio.pitch import track_pitch
 from dalsegno.nn.quantizers import code_histogram, codebook_health
+from dalsegno.runs.comparison import Better
 from dalsegno.runs.record import Metrics
 
 _MOST_SPEAKERS = 8
 _MOST_CLIPS_OF_A_SPEAKER = 8
 _SHORTEST_STOI_SECONDS = 0.4
+_TREBLE_HERTZ = 4000
+_NARROWEST_TREBLE_HERTZ = 5000
 # Frames this far below the loudest, in natural log units of power, are pauses.
 _PAUSE_DEPTH = 7.0
 
 
-class _RoundTrips:
-    """Decodes codes from the file that they make, and keeps count."""
-
-    def __init__(self, model: Codec, stages: int) -> None:
-        self.model = model
-        self.histogram = torch.zeros(stages, model.codebook_size)
-        self.file_bits = 0
-        self.seconds = 0.0
-
-    def decode(self, codes: Codes) -> np.ndarray:
-        self.histogram += code_histogram(torch.from_numpy(codes.tokens), self.model.codebook_size)
-        self.seconds += self.model.original_of(codes).seconds
-        with tempfile.TemporaryDirectory() as folder:
-            path = Path(folder) / f"clip{CODE_SUFFIX}"
-            codes.save(path)
-            self.file_bits += 8 * path.stat().st_size
-            return self.model.decode(path)
-
-    def metrics(self) -> Metrics:
-        return {
-            "bitrate": self.model.bitrate(len(self.histogram)),
-            "file_bitrate": self.file_bits / self.seconds,
-            **codebook_health(self.histogram),
-        }
+def _decode_from_file(model: Codec, codes: Codes, tally: Tally) -> np.ndarray:
+    """Decode the file that the codes make, and count what it held."""
+    tally.add_sum("file_codes", code_histogram(torch.from_numpy(codes.tokens), model.codebook_size))
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / f"clip{CODE_SUFFIX}"
+        codes.save(path)
+        tally.add_mean("file_bitrate", 8 * path.stat().st_size, model.original_of(codes).seconds)
+        return model.decode(path)
 
 
-def score_waveform_codec(
-    model: WaveformCodec, clips: Sequence[Clip], bitrate: float | None
-) -> Metrics:
-    """Means over clips."""
-    trips = _RoundTrips(model, model.stages_within(bitrate))
-    mel_distance = MelDistance(model.sample_rate)
-    scores: dict[str, list[float | None]] = {"mel_distance": [], "stoi": [], "si_sdr": []}
+def summarize_files(model: Codec, tally: Tally) -> dict[str, float]:
+    histogram = tally.sum("file_codes")
+    return {
+        "bitrate": model.bitrate(len(histogram)),
+        "file_bitrate": tally.means()["file_bitrate"],
+        **codebook_health(histogram),
+    }
+
+
+def score_clips(
+    model: WaveformCodec, clips: Sequence[Clip], stages: int, listeners: Listeners | None
+) -> Tally:
+    """Over the band that each clip has. If the model has more than `stages`, with all too."""
+    tally, rate, mel_distance = Tally(), model.sample_rate, MelDistance(model.sample_rate)
     for clip in clips:
-        original = clip.read(model.sample_rate)
-        decoded = trips.decode(model.encode(original, bitrate=bitrate))
-        pair = (torch.from_numpy(decoded)[None], torch.from_numpy(original)[None])
-        scores["mel_distance"].append(float(mel_distance(*pair)))
-        scores["stoi"].append(intelligibility(decoded, original, model.sample_rate))
-        scores["si_sdr"].append(float(si_sdr(*pair)))
-    means = {name: _mean(values) for name, values in scores.items()}
-    return {**means, "too_short_for_stoi": scores["stoi"].count(None), **trips.metrics()}
+        original = clip.read(rate)
+        edge = torch.tensor([bandwidth(original, rate, clip.recording.info.rate)])
+        codes = model.encode(original)
+        versions = {"": _decode_from_file(model, _first_stages(codes, stages), tally)}
+        if stages < model.stages:
+            versions["_all_stages"] = model.decode(codes)
+        wanted = torch.from_numpy(original)[None]
+        for suffix, decoded in versions.items():
+            heard = within_band(torch.from_numpy(decoded)[None], wanted, edge, rate)
+            stoi = intelligibility(heard[0].numpy(), original, rate)
+            treble = _treble_decibels(decoded, original, float(edge), rate)
+            tally.add_scores(f"mel_distance{suffix}", mel_distance.by_example(heard, wanted, edge))
+            _add_if_known(tally, f"stoi{suffix}", stoi, "max")
+            _add_if_known(tally, f"treble_error{suffix}", treble and abs(treble), "min")
+            tally.add_mean(f"treble_decibels{suffix}", treble or 0, treble is not None)
+            if not suffix:
+                tally.add_scores("si_sdr", si_sdr(heard, wanted), better="max")
+                tally.add_sum("too_short_for_stoi", torch.tensor(stoi is None))
+        tally.add_column("bandwidth", [round(float(edge))])
+        if listeners is not None:  # they hear what a file at the clip's own rate would hold
+            own_rate = min(clip.recording.info.rate, rate)
+            narrowed = resample(resample(versions[""], rate, own_rate), own_rate, rate)
+            listeners.score(tally, clip, narrowed, original)
+    return tally
+
+
+def _first_stages(codes: Codes, stages: int) -> Codes:
+    return replace(codes, tokens=codes.tokens[:, :stages])
+
+
+def _add_if_known(tally: Tally, name: str, score: float | None, better: Better) -> None:
+    tally.add_scores(name, [score or 0], [score is not None], better=better)
+
+
+def _treble_decibels(
+    decoded: np.ndarray, original: np.ndarray, edge: float, rate: int
+) -> float | None:
+    """The gain from `_TREBLE_HERTZ` to the band's edge, where a clip has such a band."""
+    hertz = np.fft.rfftfreq(len(original), 1 / rate)
+    is_treble = (hertz > _TREBLE_HERTZ) & (hertz < edge)
+    found, wanted = (
+        np.square(np.abs(np.fft.rfft(x)[is_treble])).sum() for x in (decoded, original)
+    )
+    if edge < _NARROWEST_TREBLE_HERTZ or not (found and wanted):
+        return None
+    return float(10 * np.log10(found / wanted))
 
 
 def intelligibility(decoded: np.ndarray, original: np.ndarray, rate: int) -> float | None:
@@ -90,11 +127,12 @@ def intelligibility(decoded: np.ndarray, original: np.ndarray, rate: int) -> flo
 
 def score_tokenizer(model: Tokenizer, features_of_clips: Iterable[Tensor]) -> Metrics:
     """L1 errors over frames, beside those of always predicting the training data's mean."""
-    trips = _RoundTrips(model, model.stages)
+    tally = Tally()
     totals = torch.zeros(2, len(model.mean), dtype=torch.float64)
     frames = 0
     for features in features_of_clips:
-        decoded = torch.from_numpy(trips.decode(model.encode_features(features.numpy())))
+        codes = model.encode_features(features.numpy())
+        decoded = torch.from_numpy(_decode_from_file(model, codes, tally))
         original = model.standardized(features.to(model.device).float())
         for total, guess in zip(totals, (decoded.to(model.device), model.mean), strict=True):
             total += (model.standardized(guess) - original).abs().sum(0).cpu()
@@ -107,7 +145,7 @@ def score_tokenizer(model: Tokenizer, features_of_clips: Iterable[Tensor]) -> Me
         metrics[f"{name}_l1"] = error
         metrics[f"{name}_l1_of_mean"] = error_of_mean
         metrics[f"{name}_l1_reduction"] = 1 - error / error_of_mean if error_of_mean else None
-    return {**metrics, **trips.metrics()}
+    return {**metrics, **summarize_files(model, tally)}
 
 
 class _Voice(NamedTuple):

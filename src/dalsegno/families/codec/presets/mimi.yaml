@@ -13,20 +13,21 @@ optim:
     clip_norm: 1000
     schedule: {name: cosine, warmup: 500}
 checkpoint: {every: 2000}
-validate: {every: 2000, samples_every: 4%}
+validate: {every: 2000, max_examples: 256, samples_every: 4%}
 
 sizes:
   small:
     data: {crop_seconds: 0.4, holdout: 0.03, in_memory: true, workers: 0}
-    task: {stages: 8, quantizer_dropout: 0, feature_weight: 0.2}
+    task: {stages: 8, quantizer_dropout: 0.25, feature_weight: 0.2}
+    # Minutes cannot train a discriminator worth listening to.
     discriminator:
-      {start: 60%, warmup: 20%, periods: [2, 3], period_width: 2, windows: [512], band_width: 4}
-    train: {steps: 300, batch_size: 4, micro_batch_size: null}
+      {start: 100%, warmup: 20%, periods: [2, 3], period_width: 2, windows: [512], band_width: 4}
+    train: {steps: 200, batch_size: 4, micro_batch_size: null}
     optim:
       discriminator: {lr: 1.0e-3}
-      generator: {lr: 1.0e-4, clip_norm: 50, schedule: {name: linear, warmup: 10}}
+      generator: {lr: 5.0e-5, clip_norm: 50, schedule: {name: linear, warmup: 10}}
     checkpoint: {every: 50%}
-    validate: {every: 50%, max_examples: 32, samples_every: 100%}
+    validate: {every: 100%, max_examples: 32, samples_every: 100%}
   tiny:
     start_from: null
     data: {crop_seconds: 0.08, workers: 0}

@@ -1,5 +1,6 @@
 """Trains the plain waveform codec."""
 
+from dalsegno.data.corpus import Corpus
 from dalsegno.data.splits import Split
 from dalsegno.engine.contract.recipe import Facts
 from dalsegno.engine.contract.step import Step
@@ -16,9 +17,10 @@ class DacRecipe(NativeRecipe):
     def __init__(self, config: DacConfig, facts: Facts) -> None:
         super().__init__(config, facts, Dac(config.model))
 
-    def data(self, split: Split) -> DacSource | None:
+    def data(self, split: Split, corpus: Corpus | None = None) -> DacSource | None:
         model = self.model
-        return DacSource(self.config, split, model.sample_rate, model.hop, model.stages).or_none()
+        stages = (model.stages, model.stages)
+        return DacSource(self.config, split, model.sample_rate, model.hop, stages, corpus).or_none()
 
     def reconstruct(self, batch: DacBatch, step: Step) -> Reconstruction:
         return step.shared(self.model, batch.waveform, batch.stage_counts)

@@ -7,6 +7,7 @@ from functools import cached_property
 import torch
 from torch import Tensor, nn
 
+from dalsegno.data.corpus import Corpus
 from dalsegno.data.feature_cache import FeatureCache
 from dalsegno.data.splits import Split
 from dalsegno.engine.contract.loss import Loss, Term
@@ -51,13 +52,14 @@ class FaCodecRecipe(NativeRecipe):
                 "The data names fewer than two speakers, so nothing keeps the voice out of the "
                 "codes. Give each speaker a folder, or list the files with a speaker column."
             )
-        return {"teacher": describe_teacher(config.teacher.name, logits=True), "speakers": speakers}
+        teacher = describe_teacher(config.teacher.name, logits=True)
+        return {**super().survey(config, origin), "teacher": teacher, "speakers": speakers}
 
     def frozen_weights(self, name: str) -> Mapping[str, Tensor] | None:
         return teacher_weights(self.config.teacher.name, self.teacher.network)
 
-    def data(self, split: Split) -> FaCodecSource | None:
-        return FaCodecSource(self.config, split, self.facts["speakers"]).or_none()
+    def data(self, split: Split, corpus: Corpus | None = None) -> FaCodecSource | None:
+        return FaCodecSource(self.config, split, self.facts["speakers"], corpus).or_none()
 
     def before_loading(self, source: FaCodecSource) -> None:
         source.cache = self._cache
@@ -100,7 +102,7 @@ class FaCodecRecipe(NativeRecipe):
         return super().spectrum_errors(batch, decoded, original) * counts[:, None, :, None]
 
     def evaluate(self, source: ClipSource) -> Metrics:
-        return {**super().evaluate(source), **score_conversions(self.model, source.clips)}
+        return score_conversions(self.model, source.clips)
 
     def samples(self, batch: FaCodecBatch) -> Iterator[Sample]:
         yield from super().samples(batch)

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from dalsegno.data.corpus import Corpus
 from dalsegno.data.splits import Split
 from dalsegno.engine.contract.loss import Loss, Term
 from dalsegno.engine.contract.model import Model
@@ -17,6 +18,7 @@ from dalsegno.families.codec.config.waveform import PublicConfig
 from dalsegno.families.codec.data.examples import DacBatch, DacSource
 from dalsegno.families.codec.models.public import PublicCodec
 from dalsegno.families.codec.models.waveform import Reconstruction
+from dalsegno.families.codec.networks.losses import is_before_end
 from dalsegno.families.codec.recipes.waveform import WaveformRecipe
 from dalsegno.pretrained.networks import HuggingFaceConfig
 
@@ -46,12 +48,15 @@ class PublicCodecRecipe(WaveformRecipe):
     model: PublicCodec
 
     def __init__(self, config: PublicConfig, facts: Facts) -> None:
-        super().__init__(config, facts, PublicCodec(HuggingFaceConfig(**facts["model"])))
-        model = self.model
+        model = PublicCodec(HuggingFaceConfig(**facts["model"]))
+        keeps_tokens = any(fnmatch.fnmatch(_ENCODER, each) for each in config.train.freeze)
+        model.network.encoder.requires_grad_(not keeps_tokens)
+        super().__init__(config, facts, model)
+        self.keeps_tokens = keeps_tokens
         wanted = config.task.stages or model.stages
         self.heard_stages = max(min(wanted, model.stages), model.fewest_stages)
-        self.keeps_tokens = any(fnmatch.fnmatch(_ENCODER, each) for each in config.train.freeze)
-        model.network.encoder.requires_grad_(not self.keeps_tokens)
+        is_held = self.start is not None and config.retain.strength > 0
+        self.most_stages = model.stages if is_held else self.heard_stages
         for name, buffer in model.network.quantizer.named_buffers():
             if name.endswith("embed_sum"):  # the library starts all of Mimi's codes at zero
                 torch.nn.init.normal_(buffer, std=0.3)
@@ -60,9 +65,10 @@ class PublicCodecRecipe(WaveformRecipe):
     def survey(cls, config: PublicConfig, origin: Model | None) -> Facts:
         if origin is None:
             return {"model": {"architecture": "MimiModel", "settings": _TINY_MIMI}}
-        return require_kind(origin, PublicCodec, wanted="Mimi, EnCodec or DAC").facts()
+        codec = require_kind(origin, PublicCodec, wanted="Mimi, EnCodec or DAC")
+        return {**codec.facts(), "is_tuned": True}
 
-    def data(self, split: Split) -> DacSource | None:
+    def data(self, split: Split, corpus: Corpus | None = None) -> DacSource | None:
         if split == "train" and not self.keeps_tokens:
             logger.warning(
                 "The encoder learns, so the tokens will change: code files and language models "
@@ -71,14 +77,14 @@ class PublicCodecRecipe(WaveformRecipe):
                 _ENCODER,
             )
         model = self.model
-        source = DacSource(self.config, split, model.sample_rate, model.hop, self.heard_stages)
-        return source.or_none()
+        stages = (self.heard_stages, self.most_stages)
+        return DacSource(self.config, split, model.sample_rate, model.hop, stages, corpus).or_none()
 
     def reconstruct(self, batch: DacBatch, step: Step) -> Reconstruction:
         """What follows a clip that is shorter than its crop is cut off, as `decode` does."""
-        result = step.shared(self.model, batch.waveform, self.heard_stages, batch.stage_counts)
-        is_before_end = (batch.waveform != 0).flip(-1).cumsum(-1).flip(-1) > 0
-        return result._replace(waveform=result.waveform * is_before_end)
+        stages = self.most_stages if self.training else self.heard_stages
+        result = step.shared(self.model, batch.waveform, stages, batch.stage_counts)
+        return result._replace(waveform=result.waveform * is_before_end(batch.waveform))
 
     def quantizer_terms(self, result: Reconstruction) -> Loss:
         if self.keeps_tokens:  # nothing can lower it, so it is only logged

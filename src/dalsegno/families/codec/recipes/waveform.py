@@ -1,26 +1,43 @@
 """Adversarial training of a waveform codec: the discriminators first, then the generator."""
 
+import logging
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
+from dalsegno.data.corpus import Corpus
+from dalsegno.data.splits import Split
 from dalsegno.engine.contract.loss import Loss, Tally, Term
+from dalsegno.engine.contract.model import Model
 from dalsegno.engine.contract.recipe import Facts, Recipe
+from dalsegno.engine.contract.starting_copy import StartingCopy
 from dalsegno.engine.contract.step import Step
+from dalsegno.errors import InputError
 from dalsegno.families.codec.config.waveform import AudioRunConfig, WaveformRunConfig
-from dalsegno.families.codec.data.clips import Clip, ClipSource
-from dalsegno.families.codec.evaluate.scores import score_waveform_codec
+from dalsegno.families.codec.data.clips import Clip
+from dalsegno.families.codec.data.examples import CropSource, open_retained
+from dalsegno.families.codec.evaluate.listeners import Listeners
+from dalsegno.families.codec.evaluate.scores import score_clips, summarize_files
 from dalsegno.families.codec.models.waveform import Reconstruction, WaveformCodec
 from dalsegno.families.codec.networks.discriminators import Discriminators
-from dalsegno.families.codec.networks.losses import MelDistance, summed_means
+from dalsegno.families.codec.networks.losses import MelDistance, leakage, summed_means, within_band
 from dalsegno.families.codec.networks.spectral import COMPRESSION, FrameSpectrum
+from dalsegno.families.codec.recipes.holding import decode_babble
 from dalsegno.media.samples import Audio, Sample
 from dalsegno.nn.quantizers import code_histogram, codebook_health, health_terms
-from dalsegno.runs.record import Metrics, Monitor
+from dalsegno.runs.record import Monitor
+
+logger = logging.getLogger(__name__)
 
 _SAMPLE_SECONDS = 5
+_EXAMPLES_FOR_A_BABBLE = 2
+_HOLD_WEIGHT = 1.5
+_TRAINING_KEYS = {"kmeans", "orthogonal_start", "revive_after", "prosody_dropout", "timbre_dropout"}
 
 
 class WaveformRecipe(Recipe):
@@ -34,6 +51,21 @@ class WaveformRecipe(Recipe):
         self.discriminators = Discriminators(config.discriminator)
         self.mel_distance = MelDistance(model.sample_rate, config.task.mel_windows)
         self.frame_spectrum = FrameSpectrum(model.hop)
+        self.start = StartingCopy(model) if facts.get("is_tuned") else None
+
+    def data(self, split: Split, corpus: Corpus | None = None) -> CropSource | None:
+        raise NotImplementedError
+
+    def retained_data(self) -> CropSource | None:
+        if (path := self.config.retain.data) is None:
+            return None
+        if (source := self.data("val", open_retained(self.config, "val"))) is None:
+            raise InputError(
+                "retain.data leaves nothing to score that the run does not train on",
+                path=path,
+                remedy="Give it more recordings, and other ones than --data.",
+            )
+        return source
 
     def reconstruct(self, batch: Any, step: Step) -> Reconstruction:
         """The generator's pass, through `step.shared`."""
@@ -47,8 +79,11 @@ class WaveformRecipe(Recipe):
         return {"commitment": Term(result.commitment, self.config.task.commitment_weight, "frames")}
 
     @property
-    def scored_bitrate(self) -> float | None:
-        return self.config.evaluate.bitrate
+    def scored_bitrate(self) -> float:
+        return self.config.evaluate.bitrate or self.model.bitrate()
+
+    def paired_keys(self) -> Mapping[str, Any]:
+        return {"evaluate.bitrate": self.scored_bitrate}
 
     def parameter_groups(self) -> Mapping[str, Iterable[nn.Parameter]]:
         judging = set(self.discriminators.parameters())
@@ -67,10 +102,14 @@ class WaveformRecipe(Recipe):
     def forward(self, batch: Any, phase: str, step: Step) -> Loss:
         task = self.config.task
         result = self.reconstruct(batch, step)
-        pair = (result.waveform, batch.waveform)
+        pair = (self._within_band(batch, result), batch.waveform)
         if phase == "discriminator":
             return {"discriminator": Term(self.discriminators.own_loss(*pair))}
-        terms = {**self._reconstruction_terms(batch, result), **self.own_terms(batch, result, step)}
+        terms = {
+            **self._reconstruction_terms(batch, result._replace(waveform=pair[0])),
+            **self._unscored_band_terms(batch, result.waveform - pair[0]),
+            **self.own_terms(batch, result, step),
+        }
         discriminator = self.config.discriminator
         if step.number >= sum(
             map(step.timeline.steps, (discriminator.start, discriminator.warmup))
@@ -81,18 +120,32 @@ class WaveformRecipe(Recipe):
         return terms
 
     def validate(self, batch: Any, step: Step) -> Tally:
-        """Without the discriminators and predictors, which a model folder does not hold."""
+        """Without the discriminators and predictors, which a model folder does not hold.
+
+        A tuned codec is scored on whole clips too, since the mel distance of crops can fall while
+        it gets harder to understand.
+        """
         result = self.reconstruct(batch, step)
+        result = result._replace(waveform=self._within_band(batch, result))
         tally = Tally()
         tally.add_loss(self._reconstruction_terms(batch, result), step.counts)
+        pair = (result.waveform, batch.waveform)
+        tally.add_scores("mel", self.mel_distance.by_example(*pair, batch.bandwidths))
         tally.add_sum("codes", code_histogram(result.codes, self.model.codebook_size))
+        if step.is_evaluation or self.start is not None:
+            stages = self.model.stages_within(self.scored_bitrate)
+            listeners = self._listeners if step.is_evaluation else None
+            with torch.autocast(self.model.device.type, enabled=False):
+                tally.merge(score_clips(self.model, batch.clips, stages, listeners))
         return tally
 
     def summarize(self, tally: Tally) -> dict[str, float]:
-        return {**tally.means(), **codebook_health(tally.sum("codes"))}
-
-    def evaluate(self, source: ClipSource) -> Metrics:
-        return score_waveform_codec(self.model, source.clips, self.scored_bitrate)
+        metrics = {**tally.means(), **codebook_health(tally.sum("codes"))}
+        if "stoi" in tally.scores:
+            metrics.setdefault("stoi", math.nan)
+            metrics["too_short_for_stoi"] = float(tally.sum("too_short_for_stoi"))
+            metrics |= summarize_files(self.model, tally)
+        return metrics
 
     def samples(self, batch: Any) -> Iterator[Sample]:
         for clip, waveform in self.excerpts(batch.clips):
@@ -115,12 +168,29 @@ class WaveformRecipe(Recipe):
         """(batch, frames, 3, bins) squared errors in real part, imaginary part and magnitude."""
         return (decoded - original).square()
 
+    @cached_property
+    def _listeners(self) -> Listeners:
+        return Listeners(self.config.evaluate, self.model.sample_rate, self.model.device)
+
+    def _within_band(self, batch: Any, result: Reconstruction) -> Tensor:
+        rate = self.model.sample_rate
+        return within_band(result.waveform, batch.waveform, batch.bandwidths, rate)
+
+    def _unscored_band_terms(self, batch: Any, outside: Tensor) -> Loss:
+        """What no clip judges stays as it was. A new codec has no past, and keeps it quiet."""
+        weight, examples = self.config.task.mel_weight, len(batch.waveform)
+        if self.start is None:
+            return {"leakage": Term(leakage(outside, batch.waveform), weight / 2)}
+        if not (strength := self.config.retain.strength):
+            return {}
+        like = batch.waveform[::_EXAMPLES_FOR_A_BABBLE]
+        drift = self.mel_distance(*decode_babble(self.model, self.start.model, like))
+        return {"drift": Term(drift * examples / len(like), _HOLD_WEIGHT * strength * weight)}
+
     def _reconstruction_terms(self, batch: Any, result: Reconstruction) -> dict[str, Term]:
         task = self.config.task
-        terms = {
-            "mel": Term(self.mel_distance(result.waveform, batch.waveform), task.mel_weight),
-            **self.quantizer_terms(result),
-        }
+        mel = self.mel_distance(result.waveform, batch.waveform, batch.bandwidths)
+        terms = {"mel": Term(mel, task.mel_weight), **self.quantizer_terms(result)}
         if task.spectrum_weight or task.magnitude_weight:
             decoded, original = (
                 self.frame_spectrum(nn.functional.pad(each, (0, self.model.hop)))
@@ -137,6 +207,19 @@ class NativeRecipe(WaveformRecipe):
     """For our own codecs, whose codebooks learn."""
 
     config: WaveformRunConfig
+
+    @classmethod
+    def survey(cls, config: Any, origin: Model | None) -> Facts:
+        if origin is None or config.train.take_over:
+            return {}
+        own, theirs = (
+            each.model_dump(exclude=_TRAINING_KEYS) for each in (config.model, origin.config)
+        )
+        if own != theirs:
+            logger.warning(
+                "The --from model has other model.* keys, so nothing holds this one to it."
+            )
+        return {"is_tuned": own == theirs}
 
     def own_terms(self, batch: Any, result: Reconstruction, step: Step) -> Loss:
         return health_terms(self.model, step.counts["examples"])
