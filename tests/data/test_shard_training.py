@@ -11,10 +11,11 @@ from PIL import Image
 
 import dalsegno
 from dalsegno.data import stores
+from dalsegno.data.readers import shards as shard_reader
 from dalsegno.engine.steps.learner import Learner
 from dalsegno.runs.status import read_rows
 from tests import processes
-from tests.helpers import assert_same_result
+from tests.helpers import assert_same_result, interrupted_after
 from tests.shards import flac, set_environment, write_parquet, write_tar
 
 SHORT = {"train.steps": 6, "checkpoint.every": 2, "log.every": 1, "validate.samples_every": None}
@@ -71,6 +72,26 @@ def test_a_run_on_s3_is_killed_and_ends_like_one_on_disk(shards, unbroken, s3, b
     )
     assert processes.exit_statuses(started) == [-signal.SIGKILL]
     dalsegno.train(**job(url, tmp_path / "run"))
+    assert_same_result(tmp_path / "run", unbroken)
+
+
+@pytest.mark.parametrize("is_damaged", [False, True])
+def test_the_mirror_spares_a_new_machine_the_first_pass(
+    shards, unbroken, tmp_path, monkeypatch, is_damaged
+):
+    url, mirror = f"file://{shards}/audio/tar", {"checkpoint.mirror": str(tmp_path / "mirror")}
+    monkeypatch.setenv("DALSEGNO_CACHE", str(tmp_path / "lost"))
+    with interrupted_after(3):
+        dalsegno.train(**job(url, tmp_path / "gone", **mirror))
+    [archive] = (tmp_path / "mirror").glob("*.zip")
+    if is_damaged:
+        archive.write_bytes(archive.read_bytes().replace(b"voice", b"v0ice"))
+
+    monkeypatch.setenv("DALSEGNO_CACHE", str(tmp_path / "new"))
+    read, read_tar = [], shard_reader.read_tar
+    monkeypatch.setattr(shard_reader, "read_tar", lambda *it: read.append(it) or read_tar(*it))
+    dalsegno.train(**job(url, tmp_path / "run", **mirror))
+    assert len(read) == 6 * is_damaged
     assert_same_result(tmp_path / "run", unbroken)
 
 

@@ -24,7 +24,7 @@ def collect(batches: Iterable[pa.RecordBatch]) -> list[pa.RecordBatch]:
     for batch in batches:
         held.append(batch)
         if (size := size + batch.nbytes) > _MOST_BYTES_IN_MEMORY:
-            with _scratch_file() as file:
+            with scratch_file() as file:
                 write_batches(file, chain(held, batches))
                 return map_batches(file)
     return held
@@ -62,7 +62,7 @@ def release_pages() -> None:
         mapping.madvise(mmap.MADV_DONTNEED)
 
 
-def _scratch_file() -> IO[bytes]:
+def scratch_file() -> IO[bytes]:
     try:
         cache_folder().mkdir(parents=True, exist_ok=True)
         return tempfile.TemporaryFile(dir=cache_folder())  # /tmp is often memory

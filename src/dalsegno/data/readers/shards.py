@@ -42,6 +42,10 @@ _RANGE = re.compile(r"\{(-?\d+)\.\.(-?\d+)")
 _PATTERN = re.compile(r"[*?\[{]")
 
 
+remote_indexes: set[Entry] = set()
+"""Of the shards in stores that this process has read, for a run's mirror to carry."""
+
+
 class ShardContents(NamedTuple):
     table: pa.Table
     """`name`, `shard`, `digest`, a blob's columns, and the items' own fields as text."""
@@ -121,6 +125,8 @@ def _contents(shard: Blob, suffixes: Collection[str]) -> pa.Table:
             writer.write(table)
 
     index = _index(shard, suffixes)
+    if stores.is_url(shard.file):
+        remote_indexes.add(index)
     with stores.writing_to_cache():
         with index.open_or_write(read) as kept, suppress(ValueError):  # it is damaged
             return _mapped(kept)

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 
+from dalsegno.data.readers.shards import remote_indexes
 from dalsegno.engine.mirror.fencing import Superseded, fork_step
 from dalsegno.engine.mirror.fetching import (
     MirrorUnavailable,
@@ -11,6 +12,7 @@ from dalsegno.engine.mirror.fetching import (
     find_run,
     find_run_if_quick,
 )
+from dalsegno.engine.mirror.indexes import fetch_indexes
 from dalsegno.engine.mirror.remote import another_run, require_apart
 from dalsegno.engine.mirror.uploading import Uploader
 from dalsegno.engine.parallel.cluster import Cluster
@@ -39,6 +41,7 @@ class Mirror:
         self._damaged: list[int] = []
         self._has_filled_folder = False
         self._uploader: Uploader | None = None
+        remote_indexes.clear()  # those of an earlier run in this process
 
     def fetch(self, own: RunRecord | None, lock: Callable[[], None]) -> RunRecord | None:
         """Bring the folder, whose record is `own`, as far as the mirror. Return its record then."""
@@ -72,6 +75,7 @@ class Mirror:
             self._config.checkpoint,
             seen=self._seen,
             damaged=self._damaged,
+            indexes=frozenset(remote_indexes),
             on_superseded=self._stop,
         )
         self._uploader = uploader if self._cluster.is_main else None
@@ -130,6 +134,8 @@ class Mirror:
             if not can_go_on_alone:
                 raise
             logger.warning("%s. The run goes on from its own checkpoint.", error.summary)
+        else:
+            fetch_indexes(url)
         return self._folder.read_record()
 
     def _join_other_history(self, url: str, record: RunRecord, fork: int) -> None:

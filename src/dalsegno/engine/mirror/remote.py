@@ -65,8 +65,11 @@ class Remote:
         except (FileNotFoundError, NotADirectoryError):
             return None
 
+    def open(self, name: str) -> Any:
+        return self._store.open(self._path(name), "rb")
+
     def download(self, name: str, destination: Path) -> None:
-        with self._store.open(self._path(name), "rb") as source, destination.open("wb") as file:
+        with self.open(name) as source, destination.open("wb") as file:
             shutil.copyfileobj(source, file, CHUNK_BYTES)
 
     def upload(self, name: str, chunks: Iterable[bytes]) -> str:

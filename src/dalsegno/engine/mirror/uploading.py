@@ -7,8 +7,10 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, suppress
 from typing import BinaryIO
 
+from dalsegno.cache import Entry
 from dalsegno.config.schema import CheckpointConfig
 from dalsegno.engine.mirror.fencing import Fence, Superseded, fork_step, superseded
+from dalsegno.engine.mirror.indexes import send_indexes
 from dalsegno.engine.mirror.remote import (
     CHUNK_BYTES,
     RECORD_FILE,
@@ -52,6 +54,7 @@ class Uploader:
         *,
         seen: RunRecord | None,
         damaged: Collection[int],
+        indexes: Collection[Entry] = (),
         on_superseded: Callable[[], None],
     ) -> None:
         """`seen` is the mirror's record as the start found it.
@@ -63,6 +66,7 @@ class Uploader:
         self._config = config
         self._seen = seen
         self._damaged = set(damaged)
+        self._unsent_indexes = indexes
         self._on_superseded = on_superseded
         self._fence = Fence(url, self._require_heir)
         self._superseded: Superseded | None = None
@@ -160,6 +164,9 @@ class Uploader:
             for step in sorted(_named_in(progress).intersection(earlier)):
                 self._send_earlier(remote, step, listings)
             self._send(remote, newest, files, listings)
+        if self._unsent_indexes:
+            send_indexes(self._unsent_indexes, remote, self._fence)
+            self._unsent_indexes = ()
         for step in reversed(earlier):
             if self._is_finishing.is_set() or not self._has_news.is_set():
                 self._send_earlier(remote, step, listings)
