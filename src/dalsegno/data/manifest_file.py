@@ -1,6 +1,6 @@
 """What `check --manifest` writes: a table of items and their splits, which `--data` reads back."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 
@@ -16,15 +16,15 @@ COLUMNS = (
 )
 
 
-def format_manifest(splits: Mapping[str, Iterable[Item]]) -> bytes:
-    """The items' labels must have the names of `COLUMNS`. Any others add columns at the end."""
+def format_manifest(splits: Mapping[str, Iterable[Item]], further: Sequence[str] = ()) -> bytes:
+    """The items' labels must have the names of `COLUMNS`. Any others, and `further`, add columns."""
     rows: list[dict[str, Cell]] = [
         {**item.labels, "path": str(item.blob), "start": item.start, "end": item.end}
         | {"channel": item.channel, "split": split, "speaker": item.speaker}
         for split, items in splits.items()
         for item in items
     ]
-    header = list(dict.fromkeys([*COLUMNS, *(name for row in rows for name in row)]))
+    header = list(dict.fromkeys([*COLUMNS, *further, *(name for row in rows for name in row)]))
     return format_csv(header, ([row.get(name) for name in header] for row in rows))
 
 

@@ -22,7 +22,7 @@ from dalsegno.families.speech.data.whisper_targets import (
     Window,
     cross_entropy,
 )
-from dalsegno.families.speech.recipes.languages import detect_language
+from dalsegno.families.speech.models.languages import detect_language
 from dalsegno.media.audio.files import write_audio
 from tests.helpers import assert_same_result, interrupted_after, model_weights, rows_with
 

@@ -6,7 +6,9 @@ import pytest
 
 from dalsegno import InputError
 from dalsegno.data.columns import TRANSCRIPT_COLUMNS
+from dalsegno.families.speech.config.tuning import ClassDataConfig, TranscriptDataConfig
 from dalsegno.families.speech.data.companions import TRANSCRIBED, WITH_TEXT, lines_of
+from dalsegno.families.speech.data.corpora import open_classified, open_transcribed
 from tests.data.building import make, opened
 
 CUE = "WEBVTT\n\n00:00.250 --> 00:00.750\n{}\n"
@@ -68,3 +70,19 @@ def test_alignment_gets_the_untimed_text_in_its_lines(tmp_path):
     make(tmp_path, "a.wav", {"a.vtt": CUE.format("no"), "a.txt": "one two\n\n今日\nは\n"}, 1)
     (item,) = opened(tmp_path, kind=WITH_TEXT)
     assert (item.start, lines_of(item)) == (None, ["one two", "今日", "は"])
+
+
+def test_labels_that_differ_in_case_or_unseen_characters_are_one_class(tmp_path, caplog):
+    labels = ["door bell", "door\u00a0bell", "Door Bell", "door bell\u200b", "a", "A"]
+    rows = "".join(f"{n}.wav,{label}\n" for n, label in enumerate(labels))
+    make(tmp_path, " ".join(f"{n}.wav" for n in range(6)), {"labels.csv": f"path,label\n{rows}"})
+    corpus = open_classified(ClassDataConfig(path=tmp_path / "labels.csv", holdout=0), "train")
+    assert corpus.label_values("label") == ["A", "a", "door bell"]
+    assert "'Door Bell' and 'door bell'" in caplog.text
+
+
+def test_a_key_keeps_the_tags_of_a_list(tmp_path):
+    make(tmp_path, "a.wav", {"list.csv": "path,said\na.wav,so [laughs] yes\n"})
+    for keys, text in (({}, "so yes"), ({"clean_text": False}, "so [laughs] yes")):
+        data = TranscriptDataConfig(path=tmp_path / "list.csv", holdout=0, **keys)
+        assert open_transcribed(data, "train", ["said"]).label_values("said") == [text]

@@ -76,6 +76,10 @@ class LabelledConfig(RunConfig):
 class TranscriptDataConfig(LabelledDataConfig):
     text_column: str | None = None
     """The column of transcripts. By default `transcript`, `text`, `sentence` or the like."""
+    clean_text: bool = True
+    """Take markup and notes such as `[music]` out of a list's transcripts, as out of subtitles."""
+    align: bool = True
+    """With the starting model, cut long recordings up by their texts and put subtitles in step."""
     normalize_text: bool = False
     """Learn to write transcripts as they are scored: in lower case, with no punctuation."""
 

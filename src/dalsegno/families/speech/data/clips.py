@@ -31,7 +31,10 @@ logger = logging.getLogger(__name__)
 IGNORED = -100
 """Pads the targets, and stands for a label that the model does not have."""
 _CLIPS_NAMED = 5
-_FAULT_REMEDY = "Correct the row, or cut the recording up with subtitles or start and end columns."
+_FAULT_REMEDY = (
+    "Correct the row. To cut up a long recording, use `dalsegno speech prepare` with a model that "
+    "knows its language."
+)
 
 
 @dataclass(frozen=True)

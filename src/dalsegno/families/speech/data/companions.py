@@ -23,13 +23,13 @@ _TEXT_TAGS = ("transcript", "transcription", "trans", "normalized")
 """Any subtitles are a transcript, but `talk.notes.txt` is not."""
 
 
-_LINE_LENGTHS = "line_lengths"
+LINE_LENGTHS = "line_lengths"
 
 
 def lines_of(item: Item, columns: Sequence[str] = TRANSCRIPT_COLUMNS) -> list[str]:
     """The transcript, in the lines that its file had. Alignment takes them for sentences."""
     rest, lines = item.label(*columns), []
-    for length in filter(str.isdecimal, item.label(_LINE_LENGTHS).split()):
+    for length in filter(str.isdecimal, item.label(LINE_LENGTHS).split()):
         lines.append(rest[: int(length)])
         rest = rest[int(length) :].lstrip()
     return list(filter(None, [*lines, rest]))
@@ -83,7 +83,7 @@ def _transcribed(item: Item, sidecar: Sidecar, notes: Notes, as_text: bool) -> I
     def saying(text: str, lines: Sequence[str] = ()) -> Item:
         stated = {"language": language} if language else {}
         if len(lines) > 1:
-            stated[_LINE_LENGTHS] = " ".join(str(len(line)) for line in lines)
+            stated[LINE_LENGTHS] = " ".join(str(len(line)) for line in lines)
         return replace(item, labels={**stated, **item.labels, TRANSCRIPT_COLUMNS[0]: text})
 
     if as_text or not transcript.cues:
@@ -99,7 +99,7 @@ TRANSCRIBED = replace(
     AUDIO,
     settings=("transcribed", 3),
     sidecars=beside_each(TRANSCRIPT_SUFFIXES, _with_transcript),
-    cleaner=Cleaner((*TRANSCRIPT_COLUMNS, "translation"), MAYBE_UNCLEAN, clean_transcript),
+    cleaner=Cleaner(TRANSCRIPT_COLUMNS, MAYBE_UNCLEAN, clean_transcript),
     unscored=("source", "model"),
 )
 WITH_TEXT = replace(

@@ -1,6 +1,7 @@
 """Opens the items that have a transcript, or a label."""
 
 import logging
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -11,12 +12,16 @@ import pyarrow.compute as pc
 from dalsegno.data.audio import AUDIO
 from dalsegno.data.columns import LABEL_COLUMNS, SPEAKER_COLUMNS, TRANSCRIPT_COLUMNS, column_name
 from dalsegno.data.corpus import Corpus, open_corpus
-from dalsegno.data.kind import Notes
+from dalsegno.data.kind import Kind, Notes
+from dalsegno.data.labels import Cleaner
 from dalsegno.data.manifest import Item
 from dalsegno.data.splits import Split
 from dalsegno.errors import InputError
 from dalsegno.families.speech.config.tuning import ClassDataConfig, TranscriptDataConfig
 from dalsegno.families.speech.data.companions import TRANSCRIBED
+from dalsegno.families.speech.data.segments import Segments, with_segments
+from dalsegno.media.transcripts.normalization import without_invisible
+from dalsegno.media.transcripts.reading import MAYBE_UNCLEAN, clean_transcript
 
 logger = logging.getLogger(__name__)
 
@@ -29,22 +34,35 @@ def label_columns(data: ClassDataConfig) -> tuple[str, ...]:
     return (data.label_column,) if data.label_column else LABEL_COLUMNS
 
 
+def transcribed_kind(
+    data: TranscriptDataConfig, columns: Sequence[str], segments: Segments | None = None
+) -> Kind:
+    cleaner = Cleaner(tuple(columns), MAYBE_UNCLEAN, clean_transcript) if data.clean_text else None
+    settings = (*TRANSCRIBED.settings, cleaner and cleaner.columns)
+    return with_segments(
+        replace(TRANSCRIBED, cleaner=cleaner, settings=settings), segments, columns
+    )
+
+
 def open_transcribed(
-    data: TranscriptDataConfig, split: Split, columns: Sequence[str] = ()
+    data: TranscriptDataConfig,
+    split: Split,
+    columns: Sequence[str],
+    segments: Segments | None = None,
 ) -> Corpus:
     remedy = (
         "Name the column in data.text_column, or put NAME.txt, NAME.srt or NAME.vtt beside each "
         "recording."
     )
-    corpus = open_corpus(data, TRANSCRIBED, split)
-    return _labelled(corpus, columns or text_columns(data), "transcript", split, remedy)
+    corpus = open_corpus(data, transcribed_kind(data, columns, segments), split)
+    return _labelled(corpus, columns, "transcript", split, remedy)
 
 
 def open_classified(data: ClassDataConfig, split: Split, known: Collection[str] = ()) -> Corpus:
     """Held-out labels that are not `known` are kept, with a warning."""
     columns = label_columns(data)
-    revise = partial(_with_implied_labels, data.label_column)
-    kind = replace(AUDIO, revise=revise, settings=(data.label_column,), class_columns=columns)
+    revise = partial(_with_classes, data.label_column)
+    kind = replace(AUDIO, revise=revise, settings=(data.label_column, 2), class_columns=columns)
     remedy = "Name the column in data.label_column, or put each class in a subfolder."
     corpus = _labelled(open_corpus(data, kind, split), columns, "label", split, remedy)
     if known and split != "train":
@@ -77,7 +95,30 @@ def _labelled(
     return kept
 
 
-def _with_implied_labels(column: str | None, items: list[Item], _notes: Notes) -> Iterator[Item]:
+def _with_classes(column: str | None, items: list[Item], notes: Notes) -> Iterator[Item]:
+    """Labels that differ only in case or in unseen characters take their commonest spelling."""
+
+    def plain(label: str) -> str:
+        return " ".join(without_invisible(label).split())
+
+    def folded(label: str) -> str:
+        return label if len(label) == 1 else label.casefold()  # as classes, letters have a case
+
+    columns = (column,) if column else LABEL_COLUMNS
+    items = list(_with_implied_labels(column, items))
+    usual: dict[str, str] = {}
+    for label, _ in Counter(plain(item.label(*columns)) for item in items).most_common():
+        if (chosen := usual.setdefault(folded(label), label)) != label:
+            notes.warn(
+                f"The labels {label!r} and {chosen!r} differ only in case, and are one class."
+            )
+    for item in items:
+        label = usual[folded(plain(stated := item.label(*columns)))]
+        labels = {**item.labels, column_name(columns[0]): label}
+        yield item if label == stated else replace(item, labels=labels)
+
+
+def _with_implied_labels(column: str | None, items: list[Item]) -> Iterator[Item]:
     """Classes may be the speakers, or the subfolders. Then no class may be held out whole."""
     has_columns = any(item.labels or item.listing or item.blob.member for item in items)
     is_by_speaker = column_name(column) in SPEAKER_COLUMNS if column else not has_columns

@@ -10,6 +10,7 @@ from dalsegno.config.data import DataConfig
 from dalsegno.data.audio import Recording, measured_seconds
 from dalsegno.data.columns import TRANSCRIPT_COLUMNS
 from dalsegno.data.corpus import Corpus, open_corpus
+from dalsegno.data.kind import Kind
 from dalsegno.data.splits import Split
 from dalsegno.engine.contract.corpus_source import CorpusSource
 from dalsegno.families.speech.config.tuning import TranscriptConfig
@@ -137,7 +138,7 @@ class RetainedClips(CorpusSource):
         return {"clips": len(self), "labelled_by_start": int(self._is_bare.sum())}
 
 
-def open_retained(config: TranscriptConfig, split: Split) -> Corpus:
+def open_retained(config: TranscriptConfig, split: Split, main_kind: Kind) -> Corpus:
     """`train` is replayed and `val` is scored. Its test split is left for `evaluate`."""
     data = DataConfig(path=config.retain.data, holdout=_SCORED_SHARE, skip_bad=config.data.skip_bad)
-    return open_corpus(data, TRANSCRIBED, split, apart_from=(config.data, TRANSCRIBED))
+    return open_corpus(data, TRANSCRIBED, split, apart_from=(config.data, main_kind))

@@ -14,7 +14,7 @@ from dalsegno.engine.contract.step import Step
 from dalsegno.errors import InputError
 from dalsegno.families.speech.config.tuning import TranscriptConfig
 from dalsegno.families.speech.data.clips import ClipBatch, LabelledClips, Targets
-from dalsegno.families.speech.data.corpora import open_transcribed
+from dalsegno.families.speech.data.corpora import open_transcribed, transcribed_kind
 from dalsegno.families.speech.data.replay import (
     Replay,
     ReplayingClips,
@@ -34,7 +34,10 @@ _CLIPS_PLAYED = 2
 
 
 class Transcribing(Tuning):
-    """The fact `has_start` says that the run begins with a model that transcribes."""
+    """The fact `has_start` says that the run begins with a model that transcribes.
+
+    `segments` is where that model found the words of long texts and of misplaced subtitles.
+    """
 
     config: TranscriptConfig
     model: Recognizer
@@ -65,12 +68,14 @@ class Transcribing(Tuning):
 
     def data(self, split: Split) -> LabelledClips:
         config, targets = self.config, self.targets()
-        corpus = open_transcribed(config.data, split, targets.columns)
+        corpus = open_transcribed(config.data, split, targets.columns, self.facts.get("segments"))
         if split != "train":
             return LabelledClips(corpus, targets, config, split, self.span_masks)
         if not self.strength:
             return self.training_clips(corpus, None)
-        replayed = None if config.retain.data is None else open_retained(config, "train")
+        replayed = (
+            None if config.retain.data is None else open_retained(config, "train", corpus.kind)
+        )
         return self.training_clips(corpus, Replay(replayed or None))
 
     def retained_data(self) -> RetainedClips | None:
@@ -81,7 +86,10 @@ class Transcribing(Tuning):
                 "retain.data is set, and this run does not begin with a model that transcribes",
                 remedy="Leave it out, or pass --from with a recogniser for this script.",
             )
-        if not len(scored := open_retained(self.config, "val")):
+        kind = transcribed_kind(
+            self.config.data, self.targets().columns, self.facts.get("segments")
+        )
+        if not len(scored := open_retained(self.config, "val", kind)):
             raise InputError(
                 "no part of retain.data can be scored",
                 path=place,

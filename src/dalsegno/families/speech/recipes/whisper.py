@@ -23,10 +23,10 @@ from dalsegno.families.speech.data.replay import Replay
 from dalsegno.families.speech.data.whisper_targets import Label, Script, cross_entropy
 from dalsegno.families.speech.data.windows import PromptedTexts, WindowBatch, Windows
 from dalsegno.families.speech.models.base import Backbone
+from dalsegno.families.speech.models.languages import detect_language
 from dalsegno.families.speech.models.untrained import untrained_whisper
 from dalsegno.families.speech.models.whisper import Whisper, WhisperConfig
 from dalsegno.families.speech.networks.features import SAMPLE_RATE
-from dalsegno.families.speech.recipes.languages import detect_language
 from dalsegno.families.speech.recipes.transcribing import Transcribing, divergence, drift
 
 logger = logging.getLogger(__name__)

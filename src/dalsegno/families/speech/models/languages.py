@@ -1,11 +1,13 @@
 """Finds the language of transcribed clips that do not state one."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from dalsegno.data.audio import Recording
-from dalsegno.data.corpus import Corpus
+from dalsegno.data.item import Item
 from dalsegno.families.speech.models.whisper import Whisper
 from dalsegno.media.transcripts.style import has_case
 
@@ -17,7 +19,7 @@ _DECISIVE = 10.0
 
 
 @torch.no_grad()
-def detect_language(model: Whisper, corpus: Corpus, columns: tuple[str, ...]) -> str | None:
+def detect_language(model: Whisper, corpus: Sequence[Item], columns: tuple[str, ...]) -> str | None:
     """The one under which Whisper finds a sample's audio and transcripts likeliest.
 
     None, if any clip is clearly in another. Audio alone would often take an accent for a language.
