@@ -79,7 +79,9 @@ def test_a_loss_of_ones_own_is_not_taken_for_the_models(tmp_path):
     def loss(model, batch):
         return model(**batch).logits[:, 0].square().mean()
 
-    status, given = fit(with_model(gpt2), tmp_path, loss=loss, steps=2)
+    # Nothing is weighed until the amendment, so that is when it must be found out.
+    fit(with_model(gpt2), tmp_path, loss=loss, steps=1, val=None, overrides={})
+    status, given = fit(with_model(gpt2), tmp_path, loss=loss, steps=2, amend=True)
     expected = loss(given["model"].eval(), collate(given["val"])).item()
     assert status["metrics"]["loss"] == pytest.approx(expected, rel=1e-5)
 

@@ -48,18 +48,20 @@ def examine(
     prepared.evidence = partial(edits.evidence, trials, record, cluster)
 
     changes: Changes = {}
+    stored = Scoring.model_validate(previous.facts.get("scoring", {}) if previous else {})
     if previous is not None:
-        recipe.setting.scoring = Scoring.model_validate(previous.facts.get("scoring", {}))
+        recipe.setting.scoring = stored
         changes, notes = edits.edits_since(previous, checkpoint, prepared, trials, cluster)
         if changes and not amend:
             lines = [describe(changes), *(f"  {note}" for note in notes)]
             cause = "this script is not the one that made the run:\n" + "\n".join(lines)
             raise InputError(cause, remedy=CHANGE_REMEDY)
-        record.scoring_edits = previous.scoring_edits + bool(changes)
     if previous is None or changes or _batching(previous) != _batching(record):
         scoring = settle_scoring(recipe, trials, validation or training, record.micro_batch_size)
-        if previous is None or changes:  # otherwise new scores are weighed like the earlier ones
-            recipe.setting.scoring = cluster.gather(scoring)[0]
+        recipe.setting.scoring = cluster.gather(scoring)[0]
+    if previous is not None:
+        is_recounted = recipe.setting.scoring.counted != stored.counted
+        record.scoring_edits = previous.scoring_edits + (bool(changes) or is_recounted)
     record.facts = {**describe_model(recipe.model), "scoring": recipe.setting.scoring.model_dump()}
     is_new_data = previous is None or (amend and previous.data != record.data)
     if is_new_data and validation is not None and recipe.config.validation.at_start:
@@ -67,8 +69,8 @@ def examine(
     return changes
 
 
-def _batching(record: RunRecord) -> tuple[int, int]:
-    return record.micro_batch_size, record.config["train"]["batch_size"]
+def _batching(record: RunRecord) -> tuple[int, int, bool]:
+    return record.micro_batch_size, record.config["train"]["batch_size"], "val" in record.data
 
 
 def _require_unseen(training: DatasetSource, validation: DatasetSource) -> None:
