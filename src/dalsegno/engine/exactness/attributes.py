@@ -208,7 +208,8 @@ class Attributes:
             with suppress(LookupError, AttributeError):
                 delattr(found.holders[holder], key)
         weights = changing_state(self._recipe)
-        for name, entry in captured["changed"].items():
+        # Optimizers come last, as they put their moments on the device that the parameters are on.
+        for name, entry in sorted(captured["changed"].items(), key=lambda e: e[1]["is_state_dict"]):
             place = found.places.get(name) or found.links.get(name)
             if only is not None and not found.is_weight_in(place, only):
                 continue
