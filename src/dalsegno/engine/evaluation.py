@@ -20,7 +20,7 @@ from dalsegno.engine.contract.recipe import Recipe
 from dalsegno.engine.contract.source import Source
 from dalsegno.engine.contract.step import Step
 from dalsegno.engine.environment import default_threads, torch_settings
-from dalsegno.engine.load.loading import load_model, load_pinned, stored_config
+from dalsegno.engine.load.loading import load_model, load_pinned, own_provenance, stored_config
 from dalsegno.engine.parallel.batch_layout import default_micro_batch_size
 from dalsegno.engine.parallel.cluster import Cluster
 from dalsegno.engine.randomness import seed_globals, seeded
@@ -117,13 +117,13 @@ def _require_comparable(scored: Scored, baseline: Scored, against: Path | None) 
 
 
 def _provenance(model: Model) -> Provenance:
-    if model.provenance is None:
+    if (provenance := own_provenance(model)) is None:
         raise InputError(
             "it does not say how it was trained, so there is no task to score it on",
             path=model.location,
             remedy="Give it one: dalsegno train PRESET --from MODEL train.steps=0.",
         )
-    return model.provenance
+    return provenance
 
 
 def _recipe_around(

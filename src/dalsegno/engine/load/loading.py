@@ -1,6 +1,5 @@
 """Gets a model out of a model folder, a run, a checkpoint, a transformers folder or the Hub."""
 
-import copy
 import logging
 from pathlib import Path
 from typing import Any, TypeVar
@@ -16,6 +15,7 @@ from dalsegno.engine.environment import choose_device
 from dalsegno.engine.load import public_models
 from dalsegno.engine.optim.average import AVERAGE_PREFIX
 from dalsegno.engine.save.model_folder import CONFIG_FILE, read_description, read_model
+from dalsegno.engine.save.publishing import published_config, with_own_places
 from dalsegno.errors import InputError
 from dalsegno.runs.checkpoint import Checkpoint, is_checkpoint
 from dalsegno.runs.folder import RunFolder
@@ -139,6 +139,20 @@ def fine_tuning_weights(path: Path, origin: Model, model: Model | None = None) -
     return {**others, **{f"model.{name}": each for name, each in taken.items()}}
 
 
+def own_provenance(model: Model) -> Provenance | None:
+    """A run knows the places that its model does not tell."""
+    provenance = model.provenance
+    if provenance is None or model.location is None:
+        return provenance
+    if (run := RunFolder(Path(model.location))).is_run():
+        record = run.read_record()
+    elif is_checkpoint(run.path):
+        record = Checkpoint.peek(run.path).state.record
+    else:
+        return provenance
+    return with_own_places(provenance, record.config, record.facts)
+
+
 def stored_config(path: Path) -> dict[str, Any] | None:
     """The config that a model was trained with, read without its weights."""
     if RunFolder(path).is_run():
@@ -184,17 +198,8 @@ def _config_file(path: Path) -> Path:
 
 
 def _provenance(recipe: Recipe, record: RunRecord, step: int, metrics: Metrics) -> Provenance:
-    config = recipe.config.model_dump(mode="json")
-    config["data"]["path"] = None  # a model that is shared should not say where the data lies
-    if "mix" in config["data"]:
-        config["data"]["mix"] = []
-    if (start := config.get("start_from")) and Path(start).is_absolute():
-        config["start_from"] = Path(start).name
-    origin = copy.copy(record.origin)
-    if origin is not None and Path(origin.path).is_absolute():  # a Hub name stays whole
-        origin.path = Path(origin.path).name
     return Provenance(
-        config=config,
+        config=published_config(recipe.config),
         facts=record.facts,
         step=step,
         epochs=record.timeline.epochs_done(step),
@@ -202,5 +207,5 @@ def _provenance(recipe: Recipe, record: RunRecord, step: int, metrics: Metrics) 
         metrics=metrics,
         data=record.data,
         frozen=record.frozen,
-        origin=origin,
+        origin=record.origin,
     )

@@ -10,9 +10,8 @@ from dalsegno.config.keys import flatten
 from dalsegno.engine.contract.model import Model, Provenance
 
 
-def model_card(model: Model, kind: str) -> str:
+def model_card(model: Model, kind: str, provenance: Provenance | None) -> str:
     """`kind` is the model's stored name. Values are set as code, so users' text stays text."""
-    provenance = model.provenance
     is_users_own = ":" in kind
     tags = ["dalsegno"] if is_users_own else ["dalsegno", *kind.split("/")]
     parameters = model.count_parameters()
@@ -53,7 +52,7 @@ def _history(provenance: Provenance | None) -> str:
     text += f" ({provenance.epochs:,.1f} epochs)"
     if provenance.origin is not None and provenance.origin.kind == "from":
         text += f", starting from {_code(provenance.origin.path)}"
-    return f"{text}. `config.json` holds every setting."
+    return f"{text}. `config.json` holds the settings."
 
 
 def _section(title: str, values: Mapping[str, Any]) -> Sequence[str]:

@@ -15,6 +15,7 @@ from dalsegno.engine.contract.model import Model, Provenance
 from dalsegno.engine.contract.state import as_state_dict, make_room, tensor_state
 from dalsegno.engine.randomness import seeded
 from dalsegno.engine.save.model_card import model_card
+from dalsegno.engine.save.publishing import without_places
 from dalsegno.engine.save.tensor_files import safetensors_chunks
 from dalsegno.errors import InputError
 from dalsegno.runs.migrate import FORMAT_VERSION, ModelStep, migrate_description, migrate_weights
@@ -60,11 +61,13 @@ def save_model(model: Model, folder: Path) -> None:
             kind=kind,
             config=model.config.model_dump(mode="json"),
             checksums=checksums,
-            provenance=model.provenance,
+            provenance=model.provenance and without_places(model.provenance),
         )
         stored = versioned_json(description.model_dump(mode="json"), FORMAT_VERSION)
         write_synced(partial / CONFIG_FILE, stored)
-        write_synced(partial / "README.md", model_card(model, kind).encode())
+        write_synced(
+            partial / "README.md", model_card(model, kind, description.provenance).encode()
+        )
 
 
 def read_description(folder: Path) -> Description:

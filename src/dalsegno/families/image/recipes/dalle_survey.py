@@ -10,7 +10,7 @@ from tokenizers import Tokenizer
 from dalsegno.data.manifest import Item
 from dalsegno.engine.contract.modules import fingerprint_weights
 from dalsegno.engine.contract.recipe import Facts
-from dalsegno.engine.load.loading import is_stored_model
+from dalsegno.engine.load.loading import is_stored_model, own_provenance
 from dalsegno.errors import InputError
 from dalsegno.families.image.config.dalle import LARGEST_VOCABULARY, TrainDalleConfig
 from dalsegno.families.image.config.vqgan import VqganConfig
@@ -75,16 +75,11 @@ def _survey_encoder(name: str, config: TrainDalleConfig) -> Facts:
 
 
 def _encoder_name_of(origin: Dalle | None) -> str | None:
-    if origin is None or origin.text_encoder is None or origin.provenance is None:
+    """The `--from` model's text encoder: where it was, or else the copy that the model holds."""
+    if origin is None or origin.text_encoder is None or not (trained := own_provenance(origin)):
         return None
-    trained = origin.provenance
-    name = trained.config["text"]["encoder"] or trained.facts["text_encoder_name"]
-    if Path(name).is_absolute() and not Path(name).is_dir():
-        raise InputError(
-            "the text encoder that the --from model was trained with is not on this machine",
-            remedy="The model holds a copy: name it a second time, as text.encoder=MODEL.",
-        )
-    return name
+    name: str = trained.config["text"]["encoder"] or trained.facts["text_encoder_name"]
+    return origin.location if Path(name).is_absolute() and not Path(name).is_dir() else name
 
 
 def _trained_tokenizer(config: TrainDalleConfig) -> Tokenizer:
@@ -100,19 +95,16 @@ def _trained_tokenizer(config: TrainDalleConfig) -> Tokenizer:
 
 
 def _vqgan_path_of(origin: Dalle | None) -> Path | None:
-    """Where the `--from` model's VQGAN was, if it had a trained one."""
-    if origin is None:
+    """The `--from` model's trained VQGAN: where it was, or else the copy that the model holds."""
+    if origin is None or origin.location is None:
         return None
-    if (trained := origin.provenance) is not None:
+    if (trained := own_provenance(origin)) is not None:
         path = trained.config["vqgan"]["path"] or trained.facts["vqgan_path"]
         if path is None:
             return None
         if is_stored_model(Path(path)):
             return Path(path)
-    raise InputError(
-        "the VQGAN that the --from model was trained with is not on this machine",
-        remedy="The model holds a copy: name it a second time, as vqgan.path=MODEL.",
-    )
+    return Path(origin.location)
 
 
 def _untrained_shape(config: TrainDalleConfig) -> VqganConfig:
