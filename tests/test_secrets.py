@@ -11,7 +11,7 @@ import pytest
 
 from dalsegno import InputError, urls
 from dalsegno.cli.common import print_result, print_table
-from dalsegno.data.index import manifest_cache
+from dalsegno.data import manifest_cache
 from dalsegno.media.turns.annotations import Turn, format_rttm
 from dalsegno.media.turns.subtitles import Cue, format_srt
 from dalsegno.messages import printing_messages

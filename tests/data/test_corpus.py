@@ -9,10 +9,9 @@ import numpy as np
 import pytest
 
 from dalsegno import InputError
-from dalsegno.data import mapped, opening
+from dalsegno.data import manifest_cache, mapped, opening
 from dalsegno.data.audio import AUDIO, Recording
-from dalsegno.data.index import manifest_cache
-from dalsegno.data.readers import delimited
+from dalsegno.data.lists import delimited
 from dalsegno.data.stores import DataUnavailable
 from tests.data.building import RATE, make, noise, opened, splits, stems, write
 from tests.shards import write_tar
@@ -83,7 +82,7 @@ def test_a_large_corpus_is_not_read_again_until_it_changes(listed, monkeypatch, 
     monkeypatch.setattr(manifest_cache, "FEWEST_ROWS", 1)
     first = opened(listed.parent)
     with monkeypatch.context() as patch:
-        patch.delattr(opening, "read_place")
+        patch.delattr(opening, "list_items")
         assert list(opened(listed.parent)) == list(first)
     later()
     change(listed.parent)

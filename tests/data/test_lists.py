@@ -109,10 +109,10 @@ def test_a_key_says_what_columns_mean(tmp_path, lists):
 def test_a_new_layout_is_one_module_and_its_name(tmp_path, monkeypatch):
     source = """
 FILE_NAMES = ("arrows.txt",)
-def matches(listing):
-    return " -> " in listing.head[0]
-def read(listing):
-    return listing.by_line(lambda text: dict(zip(("text", "path"), text.split(" -> "))), "a -> b")
+def matches(place):
+    return any(" -> " in line for line in place.head)
+def read(place):
+    return place.by_line(lambda text: dict(zip(("text", "path"), text.split(" -> "))), "a -> b")
 """
     monkeypatch.setattr(layouts, "__path__", [*layouts.__path__, str(tmp_path)])
     monkeypatch.setattr(layouts, "NAMES", ("arrows", *layouts.NAMES))

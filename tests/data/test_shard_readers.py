@@ -11,8 +11,8 @@ import pytest
 
 from dalsegno import InputError
 from dalsegno.data.blob import Blob
-from dalsegno.data.readers import shards as shard_reader
-from dalsegno.data.readers.shards import find_shards, holds_media, read_shards
+from dalsegno.data.shards import finding as shard_reader
+from dalsegno.data.shards.finding import find_shards, holds_media, read_shards
 from dalsegno.media.audio.files import AUDIO_SUFFIXES, read_audio
 from dalsegno.media.images.files import PICTURE_SUFFIXES
 from dalsegno.media.problems import Problems

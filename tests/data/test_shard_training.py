@@ -11,7 +11,7 @@ from PIL import Image
 
 import dalsegno
 from dalsegno.data import stores
-from dalsegno.data.readers import shards as shard_reader
+from dalsegno.data.shards import finding as shard_reader
 from dalsegno.engine.steps.learner import Learner
 from dalsegno.runs.status import read_rows
 from tests import processes

@@ -22,7 +22,7 @@ from dalsegno.cache import Entry
 from dalsegno.data import stores
 from dalsegno.data.blob import Blob
 from dalsegno.data.order.shards import Pieces, in_pieces
-from dalsegno.data.readers.shards import find_shards, read_shards
+from dalsegno.data.shards.finding import find_shards, read_shards
 from dalsegno.data.stores import DataUnavailable
 from dalsegno.media.problems import Problems
 from tests.shards import write_shard, write_tar

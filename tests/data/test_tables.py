@@ -7,13 +7,14 @@ from hypothesis import strategies as st
 from dalsegno import InputError
 from dalsegno.data.blob import Blob
 from dalsegno.data.kind import Notes, Reading
-from dalsegno.data.places.lists import read_list
-from dalsegno.data.readers import lines
+from dalsegno.data.layouts import read_place
+from dalsegno.data.lists import lines
+from dalsegno.data.lists.rows import Place
 from tests.data.building import PICTURES
 
 
 def read_table(path):
-    return read_list(Blob(str(path)), Reading(PICTURES, Notes()))
+    return read_place(Place(Blob(str(path)), Reading(PICTURES, Notes())))
 
 
 EXPECTED = [("a b.wav", "007", "1.5"), ("sub/é.wav", "NA", "2")]

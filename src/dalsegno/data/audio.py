@@ -13,11 +13,11 @@ import numpy as np
 
 from dalsegno.cache import Entry
 from dalsegno.data.corpus import Corpus, read_corpus, seconds_of
-from dalsegno.data.index.survey import Part, cut
 from dalsegno.data.item import LISTED_RATE, Item
 from dalsegno.data.kind import Facts, Kind, stamp_of
 from dalsegno.data.manifest import Batch, column
 from dalsegno.data.stores import is_url
+from dalsegno.data.survey import Part, cut
 from dalsegno.errors import InputError
 from dalsegno.media.audio.files import (
     AUDIO_SUFFIXES,

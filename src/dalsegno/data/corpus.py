@@ -15,9 +15,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dalsegno.config.data import DataConfig, as_place
-from dalsegno.data.index.manifest_cache import SplitRead
 from dalsegno.data.kind import Kind
 from dalsegno.data.manifest import Batch, Item, Manifest, column, label_column
+from dalsegno.data.manifest_cache import SplitRead
 from dalsegno.data.opening import Request, read_split
 from dalsegno.data.recordings import Recordings
 from dalsegno.data.sharing import shared

@@ -20,6 +20,7 @@ from dalsegno.data.blob import BLOB_SCHEMA, Blob, blob_table
 from dalsegno.data.columns import column_name
 from dalsegno.data.item import Item
 from dalsegno.errors import InputError
+from dalsegno.media.problems import Problems
 from dalsegno.storage import digest_json
 
 __all__ = ["BATCH_ROWS", "Item", "Manifest"]
@@ -93,9 +94,11 @@ class Manifest(Sequence[Item]):
             yield batch
             mapped.release_pages()
 
-    def has(self, name: str) -> bool:
-        """Whether any item has a value in this column."""
-        columns = (batch[name] for batch in self.batches if name in batch.schema.names)
+    def has(self, *names: str) -> bool:
+        """Whether any item has a value in one of these columns."""
+        columns = (
+            each[name] for each in self.batches for name in names if name in each.schema.names
+        )
         return any(each.null_count < len(each) for each in columns)
 
     def map(self, change: Callable[[Batch], Batch]) -> "Manifest":
@@ -125,6 +128,23 @@ class Manifest(Sequence[Item]):
             return self if mask.all() else Manifest()
         pieces = zip(self._firsts, self.scan(), strict=False)
         return Manifest.collect(batch.filter(mask[at : at + len(batch)]) for at, batch in pieces)
+
+    def without_problems(self, problems: Problems) -> "Manifest":
+        """They are added to `problems`."""
+        if not self.has("problem"):
+            return self
+        for text in self.distinct("problem").to_pylist():
+            problems.add(problem_of(text))
+        return self.where(self.among("problem", [None]))
+
+    def rows_of(self, others: "Manifest") -> np.ndarray:
+        """For each of the others, the first row that has its file, or -1."""
+        files, wanted = (each.table("file")["file"] for each in (self, others))
+        return np.asarray(pc.index_in(wanted, files.combine_chunks()).fill_null(-1), np.int64)
+
+    def firsts(self) -> "Manifest":
+        """One row for each file."""
+        return self.where(self.rows_of(self) == np.arange(len(self)))
 
     def take(self, rows: np.ndarray) -> Batch:
         """These rows, in this order, with every column. Row -1 is empty."""
@@ -200,6 +220,13 @@ def label_column(batch: Batch, names: Sequence[str]) -> pa.Array:
     """What `Item.label` gives for each row."""
     labels = column(batch, "labels")
     return pc.coalesce(*(pc.map_lookup(labels, column_name(each), "last") for each in names), "")
+
+
+def labels_of(names: pa.Array, texts: pa.Array, owners: np.ndarray, count: int) -> pa.Array:
+    """The `labels` of `count` items, from each label's name, its text and its item's number."""
+    order = np.argsort(owners, kind="stable")
+    offsets = np.concatenate([[0], np.bincount(owners, minlength=count).cumsum()])
+    return pa.MapArray.from_arrays(offsets.astype(np.int32), names.take(order), texts.take(order))
 
 
 def translated(cells: pa.Array, meaning: Callable[[str], Any]) -> pa.Array:

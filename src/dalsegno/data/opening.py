@@ -9,18 +9,17 @@ from pathlib import Path
 from typing import Any
 
 from dalsegno.config.data import DataConfig
-from dalsegno.data import layouts, stores
-from dalsegno.data.index import manifest_cache
-from dalsegno.data.index.manifest_cache import SplitRead
-from dalsegno.data.index.survey import survey, without_problems
+from dalsegno.data import layouts, manifest_cache, stores
 from dalsegno.data.kind import Kind, Notes, Reading
+from dalsegno.data.listing import list_items
 from dalsegno.data.manifest import Manifest, with_columns
+from dalsegno.data.manifest_cache import SplitRead
+from dalsegno.data.naming import has_secrets, named_below, with_parts_named
 from dalsegno.data.order.shards import in_pieces, is_packed
-from dalsegno.data.places import PLACE_LAYOUTS, read_place, read_sets
-from dalsegno.data.places.naming import has_secrets, named_below, with_parts_named
 from dalsegno.data.sharing import shared, sharing_listings
 from dalsegno.data.split_names import Split, SplitNames
 from dalsegno.data.splits import Splits, divide, is_scorable
+from dalsegno.data.survey import survey
 from dalsegno.errors import InputError
 
 _LISTED = ("name", "speaker", "digest", "start", "end", "channel", "frames", "member", "labels")
@@ -42,7 +41,7 @@ class Request:
 
     @classmethod
     def of(cls, data: DataConfig, kind: Kind, sets: Sequence[str] = ()) -> "Request":
-        if data.layout not in (None, *(known := (*PLACE_LAYOUTS, *layouts.NAMES))):
+        if data.layout not in (None, *(known := layouts.NAMES)):
             remedy = f"Choose one of {', '.join(known)}."
             raise InputError(f"data.layout is {data.layout!r}", remedy=remedy)
         roots = ((each.path, each.audio_root or data.audio_root) for each in data.corpora)
@@ -80,9 +79,7 @@ class _Listed:
 
     def __init__(self, place: str, reading: Reading, request: Request) -> None:
         self.place, self.notes, self._reading = place, reading.notes, reading
-        items = (
-            read_sets(place, request.sets, reading) if request.sets else read_place(place, reading)
-        )
+        items = list_items(place, reading, request.sets)
         if items.has("passed_over") and not request.takes_unlisted:
             for reason in items.distinct("passed_over").to_pylist():
                 self.notes.pass_over(reason, items.among("passed_over", [reason]).sum())
@@ -112,7 +109,7 @@ class _Listed:
         items = items if is_lazy else survey(items, kind, own)
         for problem in self.notes.problems:
             own.problems.add(problem)
-        items = without_problems(items, own.problems)
+        items = items.without_problems(own.problems)
         notes = list(own.problems), dict(own.passed_over), self.notes.warnings + own.warnings
         return SplitRead(items, is_lazy, *notes, self.splits)
 

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from dalsegno.data.blob import Blob
 from dalsegno.data.item import Item
-from dalsegno.data.kind import Notes, Sidecars
+from dalsegno.data.kind import Notes, Reading, Sidecars
+from dalsegno.data.manifest import Manifest
 from dalsegno.errors import InputError
 from dalsegno.media.text import composed
 
@@ -23,6 +24,16 @@ class Sidecar(NamedTuple):
 
 Reader = Callable[[Item, list[Sidecar], Notes], Iterable[Item]]
 """What becomes of an item that has sidecars. An `InputError` becomes the item's problem."""
+
+
+def with_sidecars(items: Manifest, files: dict[str, Blob], reading: Reading) -> Manifest:
+    """The items with their labels from those of `files` that were not read as lists."""
+    sidecars, notes = reading.kind.sidecars, reading.notes
+    names = (name for name in files if sidecars and name.lower().endswith(sidecars.suffixes))
+    files = {name: files[name] for name in names if files[name].file not in notes.stamps}
+    for blob in files.values():
+        notes.watch(blob.file)
+    return Manifest.of(sidecars.attach(list(items), files, notes)) if sidecars and files else items
 
 
 def beside_each(suffixes: tuple[str, ...], read: Reader) -> Sidecars:

@@ -163,6 +163,12 @@ def split_of_word(word: str) -> Split | None:
     return next(iter(splits), None)
 
 
+def split_of_file(name: str) -> Split | None:
+    """`test_split.csv` has one split, and `train_test_split.csv` and `eval_partition.txt` all."""
+    stem = stem_of(name)
+    return None if mentions_splitting(stem.lower().replace("split", "")) else split_of_word(stem)
+
+
 def is_sure(name: str) -> bool:
     """Whether it names a split and nothing else that matters, as `test-clean` does."""
     return split_of_word(name) is not None and set(_rest(name)) <= _QUALIFIERS

@@ -10,7 +10,8 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from functools import partial
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -42,53 +43,71 @@ class Splits:
     warnings: list[str] = field(default_factory=list)
 
 
+_Unit = Literal["speaker", "recording", "stretch", "turn"]
+"""What the holdout takes whole. Other speakers' turns in a conversation may be trained on."""
+
+
 class _Holdout(NamedTuple):
     is_val: np.ndarray
-    unit: str = "recording"
-    """What is taken whole: a `speaker`, a `recording` or a `stretch`."""
+    unit: _Unit = "recording"
 
 
 def divide(corpora: Sequence[Splits], share: float, kind: Kind) -> None:
     """Gives each corpus its `val`, and leaves in its `train` only what may be trained on."""
-    stated = {
-        "val": Manifest.joined(each.val for each in corpora if each.val),
-        "test": Manifest.joined(each.test for each in corpora),
-    }
-    recordings = Recordings([*stated.values(), *(each.train for each in corpora)])
-    if (both := recordings.shared(stated["val"], stated["test"], in_time=True)).any():
-        corpora[0].warnings.append(f"{_some(stated['val'], both)} in both val and test.")
+    val = Manifest.joined(each.val for each in corpora if each.val)
+    test = Manifest.joined(each.test for each in corpora)
+    recordings = Recordings([val, test, *(each.train for each in corpora)])
+    if (both := recordings.shared(val, test, in_time=True)).any():
+        corpora[0].warnings.append(f"{_some(val, both)} in both val and test.")
     for corpus in corpora:
-        for split, items in stated.items():
-            is_shared = recordings.shared(corpus.train, items, in_time=True)
-            if is_shared.any():
-                corpus.warnings.append(
-                    f"{_some(corpus.train, is_shared)} in both train and {split}, as the same "
-                    "file or as a copy, and not trained on."
-                )
-            _leave_out(corpus, is_shared, f"in train, but also in {split}")
-    for corpus in (each for each in corpora if each.val is None):
-        is_val, unit = _hold_out(corpus.train, share, kind, recordings)
-        val = corpus.train.where(is_val)
-        in_time = unit == "stretch" or kind.scores_speakers
-        masks = [recordings.shared(each.train, val, in_time=in_time) for each in corpora]
-        if unit == "speaker" and not kind.scores_speakers and (len(corpora) > 1 or kind.unscored):
-            speakers = val.where(val.among("group", [None])).distinct("speaker")
-            for other, mask in zip(corpora, masks, strict=True):
-                if not (is_theirs := other.train.among("speaker", speakers)).all():
-                    mask |= is_theirs
-        if len(val) and masks[corpora.index(corpus)].all():
-            corpus.warnings.append("Nothing is held out: all items are of one recording.")
-            corpus.val = Manifest()
-            continue
-        corpus.val = val
-        if unit == "stretch":
-            corpus.warnings.append(
-                f"There are too few recordings to hold one out, so the end of {val[0].recording}, "
-                "one continuous stretch, validates. Expect worse scores on new recordings."
+        _keep_out(corpus, val, "val", recordings)
+        _keep_out(corpus, test, "test", recordings)
+    for corpus in corpora:
+        if corpus.val is None:
+            _validate_on(
+                _hold_out(corpus.train, share, kind, recordings), corpus, corpora, recordings
             )
-        for other, mask in zip(corpora, masks, strict=True):
-            taken = len(val) if other is corpus else 0
-            _leave_out(other, mask, "in train, but with the recording or speaker of val", taken)
+
+
+def _keep_out(corpus: Splits, held_out: Manifest, split: str, recordings: Recordings) -> None:
+    is_shared = recordings.shared(corpus.train, held_out, in_time=True)
+    if is_shared.any():
+        corpus.warnings.append(
+            f"{_some(corpus.train, is_shared)} in both train and {split}, as the same file or as "
+            "a copy, and not trained on."
+        )
+    _leave_out(corpus, is_shared, f"in train, but also in {split}")
+
+
+def _validate_on(
+    holdout: _Holdout, corpus: Splits, corpora: Sequence[Splits], recordings: Recordings
+) -> None:
+    """What shares a unit of the holdout leaves training too, in every corpus."""
+    val = corpus.train.where(holdout.is_val)
+    masks = {each: _sharing(each.train, val, holdout.unit, recordings) for each in corpora}
+    if val and masks[corpus].all():
+        corpus.warnings.append("Nothing is held out: all items are of one recording.")
+        corpus.val = Manifest()
+        return
+    if val and holdout.unit == "stretch":
+        corpus.warnings.append(
+            f"There are too few recordings to hold one out, so the end of {val[0].recording}, "
+            "one continuous stretch, validates. Expect worse scores on new recordings."
+        )
+    corpus.val = val
+    for each, mask in masks.items():
+        moved = len(val) if each is corpus else 0
+        _leave_out(each, mask, "in train, but with the recording or speaker of val", moved)
+
+
+def _sharing(items: Manifest, val: Manifest, unit: _Unit, recordings: Recordings) -> np.ndarray:
+    is_shared = recordings.shared(items, val, in_time=unit in ("stretch", "turn"))
+    if unit == "speaker":
+        is_theirs = items.among(
+            "speaker", val.where(val.among("group", [None])).distinct("speaker")
+        )
+        return is_shared if is_theirs.all() else is_shared | is_theirs
+    return is_shared
 
 
 def _leave_out(corpus: Splits, mask: np.ndarray, reason: str, moved: int = 0) -> None:
@@ -112,47 +131,86 @@ def _hold_out(items: Manifest, share: float, kind: Kind, recordings: Recordings)
     is_val = is_scorable(items, kind)
     pool = items.where(is_val)
     # Conversations have several speakers each, so their turns are divided once they are cut.
-    if not share or not len(pool) or (kind.scores_speakers and not pool.has("speaker")):
+    if not share or not pool or (kind.scores_speakers and not pool.has("speaker")):
         return _Holdout(np.zeros(len(items), bool))
-    chosen, unit = _choose(pool, share, kind, recordings)
-    while kind.scores_speakers and share < 0.5 and len(pool.where(chosen).distinct("speaker")) < 2:
-        chosen, unit = _choose(pool, share := share + 0.01, kind, recordings)
-    if kind.class_columns:
-        classes = pool.compute(lambda batch: label_column(batch, kind.class_columns), object)
-        last = pool.where(chosen & ~np.isin(classes, list(set(classes[~chosen]))))
-        chosen &= ~recordings.shared(pool, last, in_time=unit == "stretch")
+    if kind.scores_speakers:
+        chosen, unit = _two_voices(pool, share, recordings)
+    else:
+        choices = (way(pool, share, recordings) for way in (_speakers, _recordings))
+        spared = (_sparing_classes(each, pool, kind, recordings) for each in filter(None, choices))
+        chosen, unit = next(
+            (x for x in spared if x.is_val.any()), _Holdout(np.zeros(len(pool), bool))
+        )
     is_val[is_val.copy()] = chosen
-    return _Holdout(is_val, unit if chosen.any() else "recording")
+    return _Holdout(is_val, unit)
 
 
-def _choose(pool: Manifest, share: float, kind: Kind, recordings: Recordings) -> _Holdout:
-    """Whole speakers, or else whole recordings, or else one stretch."""
-    by_speaker = (pool.has("speaker") or pool.has("group")) and len(
-        pool.distinct(lambda batch: _names(batch, _SPEAKERS), _FEWEST_SPEAKERS)
-    ) >= _FEWEST_SPEAKERS
-    draws = _draws(pool, _SPEAKERS if by_speaker else _RECORDINGS)
-    if not pool.has("part_of") or (by_speaker and kind.scores_speakers):
-        return _Holdout(_chosen(draws, share), "speaker" if by_speaker else "recording")
+def _speakers(pool: Manifest, share: float, recordings: Recordings) -> _Holdout | None:
+    """None if there are too few, or they cannot be parted from the others' recordings."""
+    if not _has_speakers(pool):
+        return None
+    draws = _draws(pool, _SPEAKERS)
+    if not pool.has("part_of"):
+        return _Holdout(_chosen(draws, share), "speaker")
     numbers = recordings.of(pool)
-    if by_speaker:
-        circles = connected(draws, numbers)  # speakers who are recorded together go together
-        sizes = np.unique(circles, return_counts=True)[1]
-        if len(sizes) >= _FEWEST_RECORDINGS and sizes.max() <= len(pool) / 2:
-            return _Holdout(_chosen(draws[circles], share), "speaker")
-        chosen = _chosen(draws, share)
-        if np.isin(numbers[~chosen], numbers[chosen]).mean() <= _MOST_LOST:
-            return _Holdout(chosen, "speaker")
-        draws = _draws(pool, _RECORDINGS)
-    firsts, sizes = np.unique(recording := connected(numbers), return_counts=True)
-    if len(firsts) >= _FEWEST_RECORDINGS or not pool.has("start"):
-        return _Holdout(_chosen(draws[recording], share))
-    is_longest = recording == firsts[sizes.argmax()]
-    starts = pool.compute(lambda batch: column(batch, "start").fill_null(0), float)
-    count = min(math.ceil(share * len(pool)), math.ceil(sizes.max() / 2))
-    first = np.sort(starts[is_longest])[-count]
-    if first == starts[is_longest].min():  # it is in one piece
-        return _Holdout(_chosen(draws[recording], share))
-    return _Holdout(is_longest & (starts >= first), "stretch")
+    circles = connected(draws, numbers)  # speakers who are recorded together go together
+    sizes = np.unique(circles, return_counts=True)[1]
+    if len(sizes) >= _FEWEST_RECORDINGS and sizes.max() <= len(pool) / 2:
+        return _Holdout(_chosen(draws[circles], share), "speaker")
+    chosen = _chosen(draws, share)
+    lost = np.isin(numbers[~chosen], numbers[chosen]).mean()
+    return _Holdout(chosen, "speaker") if lost <= _MOST_LOST else None
+
+
+def _recordings(pool: Manifest, share: float, recordings: Recordings) -> _Holdout:
+    """Whole ones or, of too few that are cut into clips, the last clips of the longest."""
+    draws = _draws(pool, _RECORDINGS)
+    if not pool.has("part_of"):
+        return _Holdout(_chosen(draws, share))
+    firsts, sizes = np.unique(recording := connected(recordings.of(pool)), return_counts=True)
+    if len(firsts) < _FEWEST_RECORDINGS:
+        is_longest = recording == firsts[sizes.argmax()]
+        starts = pool.compute(lambda batch: column(batch, "start").fill_null(0), float)
+        count = math.ceil(min(share * len(pool), sizes.max() / 2))
+        if (first := np.sort(starts[is_longest])[-count]) > starts[is_longest].min():
+            return _Holdout(is_longest & (starts >= first), "stretch")
+    return _Holdout(_chosen(draws[recording], share))
+
+
+def _two_voices(pool: Manifest, share: float, recordings: Recordings) -> _Holdout:
+    """An error rate needs pairs of different speakers, so small data gives up more."""
+    draws = _draws(pool, _SPEAKERS) if _has_speakers(pool) else None
+    while True:
+        if draws is None:
+            holdout = _recordings(pool, share, recordings)
+        else:
+            holdout = _Holdout(_chosen(draws, share), "turn")
+        if share >= 0.5 or len(pool.where(holdout.is_val).distinct("speaker")) > 1:
+            return holdout
+        share += 0.01
+
+
+def _sparing_classes(
+    holdout: _Holdout, pool: Manifest, kind: Kind, recordings: Recordings
+) -> _Holdout:
+    """Without the classes that it would leave nothing to train on."""
+    if not kind.class_columns:
+        return holdout
+    chosen, unit = holdout
+    classes = pool.compute(lambda batch: label_column(batch, kind.class_columns), object)
+    left = set(classes[~chosen])
+    last = pool.where(chosen & [each not in left for each in classes])
+    spared = recordings.shared(pool, last, in_time=unit == "stretch")
+    # A speaker who gives an item back is no longer held out whole.
+    return _Holdout(chosen & ~spared, "recording" if last and unit == "speaker" else unit)
+
+
+def _has_speakers(pool: Manifest) -> bool:
+    names = partial(_names, columns=_SPEAKERS)
+    return (
+        pool.has("speaker", "group")
+        and len(pool.distinct(names, _FEWEST_SPEAKERS)) >= _FEWEST_SPEAKERS
+    )
 
 
 def _names(batch: Batch, columns: Sequence[str]) -> pa.Array:

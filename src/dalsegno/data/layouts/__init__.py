@@ -1,13 +1,18 @@
-"""The layouts of lists. To add one, write a module that fits `Layout`, and add its name here."""
+"""The layouts of data. To add one, write a module that fits `Layout`, and add its name here."""
 
 import re
-from functools import cache
 from importlib import import_module
 from typing import Protocol, cast
 
-from dalsegno.data.readers.rows import Blocks, ListFile
+from dalsegno.data.lists import manifest_of
+from dalsegno.data.lists.rows import Blocks, Place
+from dalsegno.data.manifest import Manifest
+from dalsegno.errors import InputError
 
 NAMES = (
+    "shards",
+    "folder",
+    "file",
     "parquet",
     "lhotse",
     "coco",
@@ -23,28 +28,42 @@ NAMES = (
 
 
 class Layout(Protocol):
-    FILE_NAMES: tuple[str, ...]
-    """Patterns for the lists through which a folder is read unasked, the best first."""
+    """It may also have `FILE_NAMES`: patterns for the lists through which a folder is read."""
 
-    def matches(self, listing: ListFile) -> bool: ...
+    def matches(self, place: Place) -> bool: ...
 
-    def read(self, listing: ListFile) -> Blocks:
-        """Rows whose columns have the names in `columns.py`."""
-
-
-@cache
-def layout(name: str) -> Layout:
-    return cast(Layout, import_module(f"{__name__}.{name}"))
+    def read(self, place: Place) -> Blocks | Manifest:
+        """A list gives rows, whose columns have the names in `columns.py`."""
 
 
-def layout_of(listing: ListFile) -> str | None:
+class NoLayout(InputError):
+    """A table of something else, or a text of no known form."""
+
+
+def layout_of(place: Place) -> str | None:
     """The one that `data.layout` names, if it matches, or else the first that does."""
-    names = sorted(NAMES, key=lambda name: name != listing.reading.layout)
-    return next((name for name in names if layout(name).matches(listing)), None)
+    names = sorted(NAMES, key=lambda name: name != place.reading.layout)
+    return next((name for name in names if _layout(name).matches(place)), None)
+
+
+def read_place(place: Place) -> Manifest:
+    if (name := layout_of(place)) is None:
+        raise NoLayout(
+            "it has no header that names a column path, file, file_name, audio or image",
+            path=place.path,
+            remedy="Start it with a line of column names, or name the paths' in data.columns.",
+        )
+    place.reading.notes.keys_used.add(f"data.layout.{name}")
+    found = _layout(name).read(place)
+    return found if isinstance(found, Manifest) else manifest_of(found, place)
 
 
 def rank_of(file: str) -> int | None:
     """None unless a layout calls its list so. Of two such lists, the lower rank is read."""
     name = file.rpartition("/")[2].lower().removesuffix(".gz")
-    forms = (each for known in NAMES for each in enumerate(layout(known).FILE_NAMES))
+    forms = (x for each in NAMES for x in enumerate(getattr(_layout(each), "FILE_NAMES", ())))
     return next((rank for rank, form in forms if re.fullmatch(form, name)), None)
+
+
+def _layout(name: str) -> Layout:
+    return cast(Layout, import_module(f"{__name__}.{name}"))

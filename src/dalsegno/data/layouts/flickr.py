@@ -2,19 +2,19 @@
 
 import re
 
-from dalsegno.data.readers.rows import Blocks, ListFile
+from dalsegno.data.lists.rows import Blocks, Place
 
 FILE_NAMES = (r"flickr8k\.token\.txt|results_\d+\.token",)
 
 _ROW = re.compile(r"(?P<path>.+?\.\w+)#\d+\t(?P<caption>.*)")
 
 
-def matches(listing: ListFile) -> bool:
-    return any(map(_ROW.fullmatch, listing.head[:1]))
+def matches(place: Place) -> bool:
+    return any(map(_ROW.fullmatch, place.head[:1]))
 
 
-def read(listing: ListFile) -> Blocks:
-    return listing.by_line(
+def read(place: Place) -> Blocks:
+    return place.by_line(
         lambda text: (found := _ROW.fullmatch(text)) and found.groupdict(),
         "NAME.jpg#0, a tab and the caption",
     )

@@ -10,13 +10,12 @@ import pyarrow as pa
 import pyarrow.json
 
 from dalsegno.data.columns import column_name
-from dalsegno.data.manifest import BATCH_ROWS
-from dalsegno.data.readers.lines import read_blocks, read_lines
-from dalsegno.data.readers.rows import (
+from dalsegno.data.lists.lines import read_blocks, read_lines
+from dalsegno.data.lists.rows import (
     MOST_COLUMNS,
     PLAIN_SUFFIXES,
     Blocks,
-    ListFile,
+    Place,
     Row,
     Rows,
     cell_text,
@@ -24,6 +23,7 @@ from dalsegno.data.readers.rows import (
     on_one_line,
     text_column,
 )
+from dalsegno.data.manifest import BATCH_ROWS
 from dalsegno.data.split_names import is_sure, split_among
 from dalsegno.errors import InputError
 
@@ -42,74 +42,74 @@ Entry = dict[str, Any]
 Numbered = Iterable[tuple[int | None, Any]]
 
 
-def matches(listing: ListFile) -> bool:
+def matches(place: Place) -> bool:
     """WeNet calls its JSON lines `data.list`."""
-    if listing.name.endswith(PLAIN_SUFFIXES):
-        return bool(listing.head) and listing.head[0].lstrip().startswith('{"')
-    return listing.name.endswith((".json", ".jsonl", ".ndjson"))
+    if place.name.endswith(PLAIN_SUFFIXES):
+        return bool(place.head) and place.head[0].lstrip().startswith('{"')
+    return place.name.endswith((".json", ".jsonl", ".ndjson"))
 
 
-def read(listing: ListFile) -> Blocks:
-    if not has_lines(listing):
-        yield from rows(entries(listing), listing)
+def read(place: Place) -> Blocks:
+    if not has_lines(place):
+        yield from rows(entries(place), place)
         return
-    lines, first = read_lines(listing.blob, LONGEST_JSON_LINE), 1
+    lines, first = read_lines(place.blob, LONGEST_JSON_LINE), 1
     while block := list(islice(lines, BATCH_ROWS)):
-        flat = _flat_rows(block, first, listing.path_columns)
-        yield from [flat] if flat else rows(_parsed(block, first), listing)
+        flat = _flat_rows(block, first, place.path_columns)
+        yield from [flat] if flat else rows(_parsed(block, first), place)
         first += len(block)
 
 
-def has_lines(listing: ListFile) -> bool:
+def has_lines(place: Place) -> bool:
     """NeMo calls its JSON lines `.json`."""
-    if not listing.name.endswith(".json"):
+    if not place.name.endswith(".json"):
         return True
-    start = "".join(islice(read_blocks(listing.blob), 4)).lstrip()
+    start = "".join(islice(read_blocks(place.blob), 4)).lstrip()
     first, _, rest = start.partition("\n")
     return not start or (
         first.startswith("{") and first.rstrip().endswith("}") and bool(rest.strip())
     )
 
 
-def entries(listing: ListFile) -> Numbered:
-    if has_lines(listing):
-        return _parsed(read_lines(listing.blob, LONGEST_JSON_LINE), 1)
-    found = listing.document
-    found = _entries_in(found, listing) if isinstance(found, dict) else found
+def entries(place: Place) -> Numbered:
+    if has_lines(place):
+        return _parsed(read_lines(place.blob, LONGEST_JSON_LINE), 1)
+    found = place.document
+    found = _entries_in(found, place) if isinstance(found, dict) else found
     return ((None, _as_entry(each)) for each in (found if isinstance(found, list) else [found]))
 
 
-def rows(numbered: Numbered, listing: ListFile, flatten: Callable[[Entry], Entry] = dict) -> Blocks:
+def rows(numbered: Numbered, place: Place, flatten: Callable[[Entry], Entry] = dict) -> Blocks:
     def row(line: int | None, entry: Any) -> Row | InputError:
         try:
             if not isinstance(entry, dict):
                 raise InputError("it is not a JSON object", remedy="Write one {...} on each line.")
-            return Row(line, _cells(flatten(entry), listing.path_columns))
+            return Row(line, _cells(flatten(entry), place.path_columns))
         except InputError as error:
             cause, remedy = error.cause, error.remedy
         except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
             cause = f"a field is missing or of the wrong type ({error})"
             remedy = "Compare it with a line that the toolkit wrote."
-        return InputError(cause, path=listing.path, line=line, remedy=remedy)
+        return InputError(cause, path=place.path, line=line, remedy=remedy)
 
-    return in_blocks((row(*each) for each in numbered), listing.path)
+    return in_blocks((row(*each) for each in numbered), place.path)
 
 
 def _as_entry(value: Any) -> Any:
     return {"path": value} if isinstance(value, str) else value
 
 
-def _entries_in(document: Entry, listing: ListFile) -> list[Any]:
+def _entries_in(document: Entry, place: Place) -> list[Any]:
     """The items of an object that has lists by split, one list, or an entry for each item."""
     lists = {key: value for key, value in document.items() if isinstance(value, list)}
-    stated = {key: split for key in lists if (split := listing.reading.splits.stated(key))}
+    stated = {key: split for key in lists if (split := place.reading.splits.stated(key))}
     if splits := split_among(filter(is_sure, lists)) | stated:
         return [
             {**(each if isinstance(each, dict) else {"path": each}), "split": split}
             for key, split in splits.items()
             for each in lists[key]
         ]
-    is_entry = not document.keys().isdisjoint((*listing.path_columns, "sources", "recording"))
+    is_entry = not document.keys().isdisjoint((*place.path_columns, "sources", "recording"))
     only = next(iter(lists.values())) if len(lists) == 1 and not is_entry else None
     if only is not None and all(isinstance(each, dict) for each in only):
         return only

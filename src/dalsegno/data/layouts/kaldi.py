@@ -6,8 +6,8 @@ import shlex
 from collections.abc import Iterator
 
 from dalsegno.data.blob import Blob
-from dalsegno.data.readers.lines import read_lines
-from dalsegno.data.readers.rows import CONVERT, Blocks, ListFile, Row, in_blocks
+from dalsegno.data.lists.lines import read_lines
+from dalsegno.data.lists.rows import CONVERT, Blocks, Place, Row, in_blocks
 from dalsegno.errors import InputError
 from dalsegno.media.text import composed
 
@@ -22,24 +22,24 @@ Keyed = dict[str, tuple[int, str]]
 """For each line's first word, the line's number and its rest."""
 
 
-def matches(listing: ListFile) -> bool:
-    return listing.name.endswith(".scp")
+def matches(place: Place) -> bool:
+    return place.name.endswith(".scp")
 
 
-def read(listing: ListFile) -> Blocks:
-    return in_blocks(_rows(listing), listing.path)
+def read(place: Place) -> Blocks:
+    return in_blocks(_rows(place), place.path)
 
 
-def _rows(listing: ListFile) -> Iterator[Row | InputError]:
+def _rows(place: Place) -> Iterator[Row | InputError]:
     """A list of ids and paths. One called `wav.scp` also takes the folder's other files."""
-    folder, own_name = posixpath.split(listing.path)
+    folder, own_name = posixpath.split(place.path)
     problems: list[InputError] = []
     others = {}
     for name in ("segments", *COLUMNS) if own_name == "wav.scp" else ():
-        if blob := listing.beside(name):
+        if blob := place.beside(name):
             others[name] = _keyed_lines(blob, problems)
     segments = others.pop("segments", None)
-    recordings = _keyed_lines(listing.blob, problems)
+    recordings = _keyed_lines(place.blob, problems)
     yield from problems
     for key, (line, text) in (recordings if segments is None else segments).items():
         cells: dict[str, str | None] = {"id": key}
@@ -47,7 +47,7 @@ def _rows(listing: ListFile) -> Iterator[Row | InputError]:
             if segments is not None:
                 recording, cells = _segment(key, text, recordings, f"{folder}/segments", line)
                 line, text = recordings[recording]
-            cells = {**_source(text, listing.path, line), **cells}
+            cells = {**_source(text, place.path, line), **cells}
         except InputError as problem:
             yield problem
             continue

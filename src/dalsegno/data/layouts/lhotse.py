@@ -8,7 +8,7 @@ from typing import Any
 from dalsegno.data import stores
 from dalsegno.data.layouts import json
 from dalsegno.data.layouts.json import Entry
-from dalsegno.data.readers.rows import CONVERT, Blocks, ListFile
+from dalsegno.data.lists.rows import CONVERT, Blocks, Place
 from dalsegno.errors import InputError
 
 FILE_NAMES = tuple(rf"(\w+_)?{name}.*\.jsonl?" for name in ("cuts", "supervisions", "recordings"))
@@ -16,23 +16,23 @@ FILE_NAMES = tuple(rf"(\w+_)?{name}.*\.jsonl?" for name in ("cuts", "supervision
 _ENTRIES_PROBED = 20
 
 
-def matches(listing: ListFile) -> bool:
-    firsts = islice(json.entries(listing), _ENTRIES_PROBED) if json.matches(listing) else ()
+def matches(place: Place) -> bool:
+    firsts = islice(json.entries(place), _ENTRIES_PROBED) if json.matches(place) else ()
     return any(
         "sources" in entry or isinstance(entry.get("recording"), dict) or "recording_id" in entry
         for _, entry in firsts
-        if isinstance(entry, dict) and entry.keys().isdisjoint(listing.path_columns)
+        if isinstance(entry, dict) and entry.keys().isdisjoint(place.path_columns)
     )
 
 
-def read(listing: ListFile) -> Blocks:
+def read(place: Place) -> Blocks:
     @cache
     def recordings() -> dict[str, Entry]:
-        blob = listing.beside(
-            posixpath.basename(listing.path).replace("supervisions", "recordings")
+        blob = place.beside(posixpath.basename(place.path).replace("supervisions", "recordings"))
+        is_other = blob is not None and blob.file != place.path
+        entries = (
+            json.entries(Place(blob, place.reading, place.within)) if blob and is_other else ()
         )
-        is_other = blob is not None and blob.file != listing.path
-        entries = json.entries(ListFile(blob, listing.reading)) if blob and is_other else ()
         return {entry.get("id", ""): entry for _, entry in entries if isinstance(entry, dict)}
 
     def fields(entry: Entry) -> Entry:
@@ -42,7 +42,7 @@ def read(listing: ListFile) -> Blocks:
             return _cut_fields(entry)
         return _supervision_fields(entry, recordings()) if "recording_id" in entry else entry
 
-    return json.rows(json.entries(listing), listing, fields)
+    return json.rows(json.entries(place), place, fields)
 
 
 def _supervision_fields(supervision: Entry, recordings: dict[str, Entry]) -> Entry:

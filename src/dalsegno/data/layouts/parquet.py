@@ -3,10 +3,10 @@
 import pyarrow as pa
 
 from dalsegno.data.columns import column_name
+from dalsegno.data.lists import rows
+from dalsegno.data.lists.rows import Blocks, Place, Rows
 from dalsegno.data.manifest import BATCH_ROWS
-from dalsegno.data.readers import rows
-from dalsegno.data.readers.expansion import require_modest_text
-from dalsegno.data.readers.rows import Blocks, ListFile, Rows
+from dalsegno.data.shards.expansion import require_modest_text
 from dalsegno.errors import InputError
 
 FILE_NAMES = (r"metadata(_\w+)?\.parquet",)
@@ -14,21 +14,21 @@ FILE_NAMES = (r"metadata(_\w+)?\.parquet",)
 _USUAL_ROW_BYTES = 1024  # a list is read in batches, so its rows may be any number
 
 
-def matches(listing: ListFile) -> bool:
-    return listing.name.endswith(".parquet")
+def matches(place: Place) -> bool:
+    return place.name.endswith(".parquet")
 
 
-def read(listing: ListFile) -> Blocks:
+def read(place: Place) -> Blocks:
     import pyarrow.parquet  # most runs do without
 
     try:
-        with listing.blob.open() as file:
+        with place.blob.open() as file:
             table = pyarrow.parquet.ParquetFile(file)
-            rows.require_few_columns(len(table.schema_arrow), listing.path, None)
+            rows.require_few_columns(len(table.schema_arrow), place.path, None)
             require_modest_text(
-                listing.path,
+                place.path,
                 table.metadata,
-                listing.blob.open,
+                place.blob.open,
                 table.schema_arrow.names,
                 free_in_a_row=_USUAL_ROW_BYTES,
             )
@@ -38,7 +38,7 @@ def read(listing: ListFile) -> Blocks:
                 yield Rows(pa.nulls(len(batch), pa.int64()), cells)
     except (pa.ArrowException, OSError) as error:
         cause = f"it cannot be read as parquet ({error})"
-        raise InputError(cause, path=listing.path, remedy="Write the list again.") from error
+        raise InputError(cause, path=place.path, remedy="Write the list again.") from error
 
 
 def _as_text(values: pa.Array) -> pa.Array:

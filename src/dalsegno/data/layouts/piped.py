@@ -3,10 +3,8 @@
 import re
 from difflib import SequenceMatcher
 
-from dalsegno.data.readers.rows import FILE_NAME, Blocks, ListFile
+from dalsegno.data.lists.rows import FILE_NAME, Blocks, Place
 from dalsegno.errors import InputError
-
-FILE_NAMES = ()
 
 _TIMES = re.compile(r"[\d:]+\.\d+\|[\d:]+\.\d+(\||$)")
 _BAR = re.compile(r"\|")
@@ -15,13 +13,13 @@ _SECONDS = re.compile(r"\d+([.,]\d+)?")
 _FORMS = "path|text, path|speaker|text, path|text|speaker or path|speaker|language|text"
 
 
-def matches(listing: ListFile) -> bool:
-    return bool(listing.head) and all("|" in text for text in listing.head)
+def matches(place: Place) -> bool:
+    return bool(place.head) and all("|" in text for text in place.head)
 
 
-def read(listing: ListFile) -> Blocks:
-    bar = _BARE_BAR if _has_bars_in_text(listing.head) else _BAR
-    names = _columns(list(map(bar.split, listing.head)), listing.path)
+def read(place: Place) -> Blocks:
+    bar = _BARE_BAR if _has_bars_in_text(place.head) else _BAR
+    names = _columns(list(map(bar.split, place.head)), place.path)
 
     def cells(text: str) -> dict[str, str] | None:
         found = bar.split(text)
@@ -29,7 +27,7 @@ def read(listing: ListFile) -> Blocks:
         fits = len(found) == len(names) or (len(found) == 2 and names[1] == "text")
         return dict(zip(names, found, strict=False)) if fits else None
 
-    return listing.by_line(cells, "|".join(names))
+    return place.by_line(cells, "|".join(names))
 
 
 def _has_bars_in_text(lines: list[str]) -> bool:

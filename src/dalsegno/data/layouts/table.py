@@ -1,8 +1,8 @@
 """A table with a header: CSV or TSV of any origin, such as Hugging Face's and Common Voice's."""
 
 from dalsegno.data.columns import ID_COLUMNS
-from dalsegno.data.readers.delimited import Header, find_header, header_above_files, read_delimited
-from dalsegno.data.readers.rows import Blocks, ListFile
+from dalsegno.data.lists.delimited import Header, find_header, header_above_files, read_delimited
+from dalsegno.data.lists.rows import Blocks, Place
 
 FILE_NAMES = (
     r"metadata(_\w+)?\.[ct]sv",
@@ -12,20 +12,20 @@ FILE_NAMES = (
 )
 
 
-def matches(listing: ListFile) -> bool:
-    return _header(listing) is not None
+def matches(place: Place) -> bool:
+    return place.is_list and _header(place) is not None
 
 
-def read(listing: ListFile) -> Blocks:
-    header = _header(listing)
+def read(place: Place) -> Blocks:
+    header = _header(place)
     assert header is not None
-    return read_delimited(listing.blob, header)
+    return read_delimited(place.blob, header)
 
 
-def _header(listing: ListFile) -> Header | None:
-    blob = listing.blob
+def _header(place: Place) -> Header | None:
+    blob = place.blob
     return (
-        find_header(blob, listing.path_columns)
-        or header_above_files(blob, listing.reading.kind.suffixes)
+        find_header(blob, place.path_columns)
+        or header_above_files(blob, place.reading.kind.suffixes)
         or find_header(blob, ID_COLUMNS)
     )

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 
-from dalsegno.data.readers.shards import remote_indexes
+from dalsegno.data.shards.finding import remote_indexes
 from dalsegno.engine.mirror.fencing import Superseded, fork_step
 from dalsegno.engine.mirror.fetching import (
     MirrorUnavailable,

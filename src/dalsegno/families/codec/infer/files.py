@@ -10,8 +10,8 @@ from dalsegno import catalog
 from dalsegno.data.audio import AUDIO, Recording
 from dalsegno.data.driver import Driver, Place, Task
 from dalsegno.data.kind import Kind
-from dalsegno.data.readers.rows import LIST_SUFFIXES
-from dalsegno.data.readers.shards import is_pattern, is_shard
+from dalsegno.data.lists.rows import LIST_SUFFIXES
+from dalsegno.data.shards.finding import is_pattern, is_shard
 from dalsegno.data.stores import is_folder
 from dalsegno.engine.environment import choose_device
 from dalsegno.engine.load.loading import load_model

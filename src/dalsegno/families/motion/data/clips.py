@@ -6,11 +6,11 @@ from typing import Any, BinaryIO
 
 from dalsegno.data.blob import Blob
 from dalsegno.data.corpus import Corpus, open_corpus
-from dalsegno.data.index.survey import Part, cut
 from dalsegno.data.item import Item
 from dalsegno.data.kind import Facts, Kind, Notes
 from dalsegno.data.sharing import shared
 from dalsegno.data.splits import Split
+from dalsegno.data.survey import Part, cut
 from dalsegno.errors import InputError
 from dalsegno.families.motion.config.actor import Body, MotionDataConfig
 from dalsegno.families.motion.data.benchmarks import PackedClip, find_benchmark, read_benchmark

@@ -12,8 +12,8 @@ import pyarrow as pa
 
 from dalsegno.data.blob import Blob, Member
 from dalsegno.data.folders import is_clutter
-from dalsegno.data.readers.expansion import TextAllowance
-from dalsegno.data.readers.shard_items import ShardItems, digests, inner_name
+from dalsegno.data.shards.expansion import TextAllowance
+from dalsegno.data.shards.items import ShardItems, digests, inner_name
 from dalsegno.data.split_names import is_sure, mentions_splitting, stem_of
 from dalsegno.data.stores import has_suffix
 from dalsegno.data.stores.shard_files import GZIPPED_SUFFIXES, open_tar

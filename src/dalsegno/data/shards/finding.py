@@ -21,9 +21,9 @@ from dalsegno.cache import Entry
 from dalsegno.data import stores
 from dalsegno.data.blob import Blob
 from dalsegno.data.folders import find_files, is_clutter
-from dalsegno.data.readers.parquet import media_columns, read_parquet
-from dalsegno.data.readers.shard_items import ShardItems, read_accounts
-from dalsegno.data.readers.tar import TAR_ERRORS, read_tar
+from dalsegno.data.shards.items import ShardItems, read_accounts
+from dalsegno.data.shards.parquet import media_columns, read_parquet
+from dalsegno.data.shards.tar import TAR_ERRORS, read_tar
 from dalsegno.data.stores.shard_files import GZIPPED_SUFFIXES, open_parquet
 from dalsegno.errors import InputError
 from dalsegno.media.problems import Problems

@@ -12,8 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dalsegno.data.blob import Blob, Member
-from dalsegno.data.readers.expansion import require_modest_text
-from dalsegno.data.readers.shard_items import ShardItems, digests, inner_name
+from dalsegno.data.shards.expansion import require_modest_text
+from dalsegno.data.shards.items import ShardItems, digests, inner_name
 from dalsegno.data.stores.shard_files import open_parquet, open_shard, read_cells
 from dalsegno.errors import InputError
 

@@ -6,10 +6,9 @@ from collections.abc import Collection, Iterator
 from functools import cache, cached_property
 from typing import NamedTuple
 
-from dalsegno.data.folders import Folder
-from dalsegno.data.kind import Reading
+from dalsegno.data.lists.lines import read_lines
+from dalsegno.data.lists.rows import Place
 from dalsegno.data.manifest import BATCH_ROWS, Batch, Manifest, with_columns
-from dalsegno.data.readers.lines import read_lines
 from dalsegno.data.split_names import Split, folder_of, split_by_prefix, stem_of
 from dalsegno.media.text import storable
 
@@ -28,10 +27,9 @@ class _Placing(NamedTuple):
 
 
 class FolderFiles:
-    def __init__(self, folder: Folder, reading: Reading) -> None:
-        self.folder, self._reading = folder, reading
-        suffixes = reading.kind.suffixes
-        media = [name for name in folder.names if name.lower().endswith(suffixes)]
+    def __init__(self, place: Place) -> None:
+        folder, reading = self.folder, self.reading = place.folder, place.reading
+        media = list(filter(self.is_item, folder.names))
         outputs = folder.outputs()
         if outputs.issuperset(media):  # then the outputs are what the user means
             outputs = set()
@@ -42,8 +40,7 @@ class FolderFiles:
         marks = [name for name in self.others if name.endswith(_LIST_MARKS)]
         self.splits = reading.splits.of_folders([*self.media, *marks])
         """By the folder that states them."""
-        self.item_folders = set(map(parent_of, self.media))
-        tops = {folder_of(each, self.splits) for each in self.item_folders}
+        tops = {folder_of(each, self.splits) for each in set(map(parent_of, self.media))}
         self.filled_splits = {top: split for top, split in self.splits.items() if top in tops}
         """Those of them whose folder holds items."""
 
@@ -58,14 +55,29 @@ class FolderFiles:
             and (stem_of(name) not in stems or name.lower().endswith(_TABLE_SUFFIXES))
         ]
 
+    def is_item(self, name: str) -> bool:
+        return name.lower().endswith(self.reading.kind.suffixes)
+
+    def place(self, name: str) -> Place:
+        return Place(self.folder.blob(name), self.reading, self.folder)
+
+    def split_of(self, name: str) -> Split | None:
+        """That of the folder in which a file lies."""
+        return self.splits.get(folder_of(name, self.splits) or "")
+
+    def has_folder(self, name: str, split: Split) -> bool:
+        """Whether a folder of that split's items lies beside a file, or around it."""
+        is_around = self.filled_splits.get(folder_of(name, self.filled_splits) or "") == split
+        return is_around or parent_of(name) in self._homes[split]
+
     def manifest(self) -> Manifest:
         return Manifest.collect(self._batches())
 
     def count_unused(self, used: Collection[str]) -> None:
         suffixes = (posixpath.splitext(name)[1].lower() for name in self.others if name not in used)
         for suffix, count in sorted(Counter(suffixes).items()):
-            reason = f"not {self._reading.kind.noun} ({suffix[:12] or 'no extension'})"
-            self._reading.notes.pass_over(reason, count)
+            reason = f"not {self.reading.kind.noun} ({suffix[:12] or 'no extension'})"
+            self.reading.notes.pass_over(reason, count)
 
     def _batches(self) -> Iterator[Batch]:
         transcripts, placing_of = self._transcripts(), cache(self._placing)
@@ -82,7 +94,7 @@ class FolderFiles:
                 stamp=[blob.stamp for blob in blobs],
                 name=[start + path[2] for start, path in zip(starts, paths, strict=True)],
                 split=[by_prefix[name] for name in names] if by_prefix else splits,
-                speaker=speakers if self._reading.kind.is_timed else None,
+                speaker=speakers if self.reading.kind.is_timed else None,
                 passed_over=reasons,
                 labels=[transcripts.get(stem_of(name)) for name in names] if transcripts else None,
             )
@@ -94,7 +106,7 @@ class FolderFiles:
             return _Placing(None, parent and f"{parent}/", parent.partition("/")[0] or None, reason)
         split, below = self.splits[top], parent.removeprefix(top).lstrip("/")
         above = parent_of(top) if len(self._homes[split]) > 1 else ""
-        if not below and self._reading.splits.stated(top, name := posixpath.basename(top)):
+        if not below and self.reading.splits.stated(top, name := posixpath.basename(top)):
             below = name  # it may be a speaker's or a class's
         speaker = below.partition("/")[0] or above.rpartition("/")[2] or None
         return _Placing(split, "".join(f"{each}/" for each in (above, below) if each), speaker)
@@ -112,7 +124,7 @@ class FolderFiles:
         found = {}
         for name in self.others:
             if name.endswith(".trans.txt"):
-                self._reading.notes.watch((blob := self.folder.blob(name)).file)
+                self.reading.notes.watch((blob := self.folder.blob(name)).file)
                 for line in read_lines(blob):
                     key, _, text = line.strip().partition(" ")
                     found[key] = [("transcript", text)]

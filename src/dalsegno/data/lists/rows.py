@@ -1,4 +1,4 @@
-"""What a layout is given, a list file, and what it gives: rows of text."""
+"""What a layout is given, a place, and what that of a list gives: rows of text."""
 
 import io
 import json
@@ -15,9 +15,10 @@ import pyarrow.compute as pc
 from dalsegno.data import stores
 from dalsegno.data.blob import Blob
 from dalsegno.data.columns import PATH_COLUMNS, column_name
+from dalsegno.data.folders import Folder
 from dalsegno.data.kind import Reading
+from dalsegno.data.lists.lines import read_blocks, read_lines
 from dalsegno.data.manifest import BATCH_ROWS, problem_text
-from dalsegno.data.readers.lines import read_blocks, read_lines
 from dalsegno.errors import InputError
 from dalsegno.media.text import composed
 
@@ -53,18 +54,30 @@ class Rows(NamedTuple):
 Blocks = Iterator[Rows]
 
 
-class ListFile:
-    def __init__(self, blob: Blob, reading: Reading) -> None:
-        reading.notes.watch(blob.file)
-        self.blob, self.path, self.reading = blob, blob.file, reading
-        self.name = posixpath.basename(stores.without_query(blob.file)).lower().removesuffix(".gz")
+class Place:
+    """What `--data` names, or a list `within` that folder."""
+
+    def __init__(self, blob: Blob, reading: Reading, within: Folder | None = None) -> None:
+        self.blob, self.path, self.reading, self.within = blob, blob.file, reading, within
+        self.is_folder = within is None and stores.is_folder(self.path)
+        if not self.is_folder:
+            reading.notes.watch(self.path)
+        self.is_list = not self.is_folder and stores.has_suffix(self.path, *LIST_SUFFIXES)
+        name = posixpath.basename(stores.without_query(self.path)).lower().removesuffix(".gz")
+        self.name = name if self.is_list else ""
+        """Of a list, in lower case and without `.gz`."""
         named = reading.columns.get("path")
         self.path_columns = (column_name(named), *PATH_COLUMNS) if named else PATH_COLUMNS
 
     @cached_property
+    def folder(self) -> Folder:
+        self.reading.notes.is_storable &= not stores.is_url(self.path)
+        return Folder(self.path, self.reading.notes.watch)
+
+    @cached_property
     def head(self) -> list[str]:
-        """The first few lines that are neither blank nor comments."""
-        return [text for _, text in islice(self._lines(), _HEAD_LINES)]
+        """A list's first few lines that are neither blank nor comments."""
+        return [text for _, text in islice(self._lines(), _HEAD_LINES)] if self.is_list else []
 
     @cached_property
     def document(self) -> Any:

@@ -1,4 +1,4 @@
-"""Reads a list of any layout into a manifest, whose items have no names yet."""
+"""From the rows of any list to a manifest: their files are found, and their cells understood."""
 
 import posixpath
 import re
@@ -7,56 +7,47 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dalsegno.data import layouts
 from dalsegno.data.blob import BLOB_SCHEMA, Blob
 from dalsegno.data.columns import ID_COLUMNS, PATH_COLUMNS
-from dalsegno.data.folders import Folder
-from dalsegno.data.kind import Kind, Reading
-from dalsegno.data.manifest import Batch, Manifest, column, with_columns
-from dalsegno.data.places.cells import Complaints, describe_rows, with_stated_columns
-from dalsegno.data.places.locating import Locator
-from dalsegno.data.places.naming import first_folders, named_below
-from dalsegno.data.readers.rows import PLAIN_SUFFIXES, ListFile, Rows
-from dalsegno.data.readers.shards import read_shards
-from dalsegno.errors import InputError
+from dalsegno.data.kind import Reading
+from dalsegno.data.lists.cells import Complaints, describe_rows, with_stated_columns
+from dalsegno.data.lists.locating import Locator
+from dalsegno.data.lists.rows import PLAIN_SUFFIXES, Blocks, Place, Rows
+from dalsegno.data.manifest import Batch, Manifest, translated, with_columns
+from dalsegno.data.naming import first_folders, named_below, parents_of
+from dalsegno.data.shards.finding import read_shards
+from dalsegno.data.split_names import ALL_WORDS, SplitNames, folder_of
 from dalsegno.media.text import storable
 
 _MEMBER = r"(?i)^(.*?\.(?:tar|tar\.gz|tgz|parquet))#"
+_SPLIT_IN_PATH = rf"(?i)({'|'.join(ALL_WORDS)}|h[eo]ld.out|\btr[\d/]).*/"
 
 
-class NotAList(InputError):
-    """A table of something else, or a text of no known form."""
+def manifest_of(blocks: Blocks, place: Place) -> Manifest:
+    reading, kind = place.reading, place.reading.kind
+    locator = Locator(place.path, reading, place.within)
+    stated = (with_stated_columns(rows, reading) for rows in blocks)
+    items = Manifest.collect(_batch(rows, place.path, locator, reading) for rows in stated)
+    items = named_below(items, posixpath.dirname(place.path) if kind.one_item_per_file else None)
+    if place.name.endswith(PLAIN_SUFFIXES) and kind.is_timed and not items.has("labels"):
+        items = items.map(lambda batch: with_columns(batch, speaker=first_folders(batch["name"])))
+    return items if place.within or items.has("split") else _split_by_paths(items, reading.splits)
 
 
-def read_list(blob: Blob, reading: Reading, folder: Folder | None = None) -> Manifest:
-    listing, locator = ListFile(blob, reading), Locator(blob.file, reading, folder)
-    if (name := layouts.layout_of(listing)) is None:
-        raise NotAList(
-            "it has no header that names a column path, file, file_name, audio or image",
-            path=blob.file,
-            remedy="Start it with a line of column names, or name the paths' in data.columns.",
-        )
-    reading.notes.keys_used.add(f"data.layout.{name}")
-    blocks = (with_stated_columns(rows, reading) for rows in layouts.layout(name).read(listing))
-    return Manifest.collect(_batch(rows, blob.file, locator, reading) for rows in blocks)
+def _split_by_paths(items: Manifest, splits: SplitNames) -> Manifest:
+    """A list without a split column may still have paths such as `test/1.wav` among others."""
 
+    def split_of(parent: str) -> str | None:
+        return folders.get(folder_of(parent, folders) or "")
 
-def name_rows(rows: Manifest, listing: str, kind: Kind) -> Manifest:
-    """Named for a list that stands alone. In one of bare paths, subfolders are speakers."""
-    named = named_below(rows, posixpath.dirname(listing) if kind.one_item_per_file else None)
-    if listing.lower().endswith(PLAIN_SUFFIXES) and kind.is_timed and not rows.has("labels"):
-        return named.map(lambda batch: with_columns(batch, speaker=first_folders(batch["name"])))
-    return named
-
-
-def in_split(rows: Manifest, split: str) -> Manifest:
-    """A row of a training list stays held out if its own cell says so."""
-
-    def place(batch: Batch) -> Batch:
-        own = column(batch, "split")
-        return with_columns(batch, split=own.fill_null(split) if split == "train" else split)
-
-    return rows.map(place)
+    has_words = (pc.match_substring_regex(each["name"], _SPLIT_IN_PATH) for each in items.scan())
+    if not (splits or any(each.true_count for each in has_words)):
+        return items
+    parents = items.distinct(lambda batch: parents_of(batch["name"])).to_pylist()
+    folders = splits.of_folders(parents)
+    if len({split_of(parent) or "train" for parent in parents}) == 1:
+        return items
+    return items.map(lambda b: with_columns(b, split=translated(parents_of(b["name"]), split_of)))
 
 
 def _batch(rows: Rows, listing: str, locator: Locator, reading: Reading) -> Batch:

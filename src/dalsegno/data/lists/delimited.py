@@ -14,9 +14,9 @@ import pyarrow.csv
 
 from dalsegno.data.blob import Blob
 from dalsegno.data.columns import PATH_COLUMNS, column_name
+from dalsegno.data.lists.lines import read_blocks, read_lines
+from dalsegno.data.lists.rows import Rows, on_one_line, require_few_columns, text_column
 from dalsegno.data.manifest import BATCH_ROWS
-from dalsegno.data.readers.lines import read_blocks, read_lines
-from dalsegno.data.readers.rows import Rows, on_one_line, require_few_columns, text_column
 from dalsegno.errors import InputError
 from dalsegno.outputs.spreadsheet import ESCAPED, unescape_cell
 

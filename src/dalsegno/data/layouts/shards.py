@@ -1,4 +1,4 @@
-"""The manifest of tar and parquet shards: their fields are read like a list's columns."""
+"""Tar and parquet shards: one, a pattern, or a folder of them. Their fields are read as columns."""
 
 import posixpath
 from collections.abc import Mapping
@@ -9,23 +9,58 @@ import pyarrow.compute as pc
 from dalsegno.data.blob import BLOB_SCHEMA, Blob
 from dalsegno.data.columns import column_name
 from dalsegno.data.kind import Reading
+from dalsegno.data.layouts.folder.files import FolderFiles
+from dalsegno.data.layouts.folder.statements import with_statements
+from dalsegno.data.lists.cells import Complaints, describe_rows, with_stated_columns
+from dalsegno.data.lists.rows import LIST_SUFFIXES, Place, Rows, text_column
 from dalsegno.data.manifest import BATCH_ROWS, Batch, Manifest, column, translated, with_columns
-from dalsegno.data.places.cells import Complaints, describe_rows, most_held_out, with_stated_columns
-from dalsegno.data.places.naming import parents_of
-from dalsegno.data.readers.rows import Rows, text_column
-from dalsegno.data.readers.shards import read_shards
-from dalsegno.data.split_names import Split, SplitNames, folder_of, split_among, stem_of
+from dalsegno.data.naming import most_held_out, parents_of
+from dalsegno.data.shards.finding import find_shards, holds_media, is_pattern, is_shard, read_shards
+from dalsegno.data.split_names import Split, SplitNames, folder_of, is_bare, split_among, stem_of
 
 _OWN_COLUMNS = (*BLOB_SCHEMA.names, "name", "shard", "digest")
 # Without speakers, this many shards are held out whole, so that validation reads few of them.
 _FEWEST_SHARDS_HELD_OUT_WHOLE = 20
 
 
-def read_packed(shards: Mapping[str, Blob], reading: Reading, *, is_folder: bool) -> Manifest:
+def matches(place: Place) -> bool:
+    if not place.is_folder:
+        is_one = is_shard(place.path) and not place.within
+        return is_pattern(place.path) or (
+            is_one and any(map(holds_media, find_shards(place.path).values()))
+        )
+    names = list(filter(is_shard, place.folder.names))
+    if not names or (place.reading.layout != "shards" and _are_archives(names, place)):
+        return False
+    return any(map(holds_media, find_shards(place.path).values()))
+
+
+def read(place: Place) -> Manifest:
+    reading, shards = place.reading, find_shards(place.path)
+    reading.notes.is_storable &= not is_pattern(place.path)
+    items = _read_shards(shards, reading, is_folder=place.is_folder)
+    if not place.is_folder:
+        return items
+    files = FolderFiles(place)
+    reading.notes.pass_over(f"loose {reading.kind.noun} beside the shards", len(files.media))
+    files.count_unused(shards)
+    return with_statements(items, files, shards)
+
+
+def _are_archives(shards: list[str], place: Place) -> bool:
+    """Whether the folder's items, or lists of them, lie loose beside the archive they came in."""
+    names = [name.lower() for name in place.folder.names if not is_shard(name)]
+    loose = sum(name.endswith(place.reading.kind.suffixes) for name in names)
+    lists = [name for name in names if name.endswith(LIST_SUFFIXES)]
+    has_lists = any(name.endswith(".scp") or is_bare(stem_of(name)) for name in lists)
+    are_numbered = any(n.endswith(".parquet") or stem_of(n)[-1:].isdigit() for n in shards)
+    return loose > len(shards) or (not are_numbered and bool(loose or has_lists))
+
+
+def _read_shards(shards: Mapping[str, Blob], reading: Reading, *, is_folder: bool) -> Manifest:
     kind, notes = reading.kind, reading.notes
     table, passed_over = read_shards(shards, kind.suffixes, notes.problems)
     notes.passed_over += passed_over
-    notes.keys_used.add("data.layout.shards")
     notes.stamps.update({blob.file: blob.stamp for blob in shards.values()})
     shard_splits = _splits_of_shards(list(shards), reading.splits, is_folder=is_folder)
     inner = _InnerFolders(pc.unique(_parents(table["name"])).to_pylist(), reading.splits)

@@ -13,8 +13,9 @@ import pyarrow.compute as pc
 from dalsegno.data import columns
 from dalsegno.data.item import LISTED_RATE
 from dalsegno.data.kind import Reading
-from dalsegno.data.manifest import Batch, problem_text, translated, with_columns
-from dalsegno.data.readers.rows import Rows
+from dalsegno.data.lists.rows import Rows
+from dalsegno.data.manifest import Batch, labels_of, problem_text, translated, with_columns
+from dalsegno.data.naming import most_held_out
 from dalsegno.data.split_names import FLAGS, is_sure, mentions_splitting, split_of_word
 from dalsegno.errors import InputError
 
@@ -69,13 +70,6 @@ def describe_rows(batch: Batch, rows: Rows, reading: Reading, complaints: Compla
         described["speaker"] = rows.first_of(columns.SPEAKER_COLUMNS)
         described["channel"] = _channels(rows, complaints)
     return with_columns(batch, **described, problem=complaints.texts)
-
-
-def labels_of(names: pa.Array, texts: pa.Array, owners: np.ndarray, count: int) -> pa.Array:
-    """The `labels` of `count` items, from each label's name, its text and its item's number."""
-    order = np.argsort(owners, kind="stable")
-    offsets = np.concatenate([[0], np.bincount(owners, minlength=count).cumsum()])
-    return pa.MapArray.from_arrays(offsets.astype(np.int32), names.take(order), texts.take(order))
 
 
 def _labels(rows: Rows) -> pa.Array | None:
@@ -137,13 +131,6 @@ def _unclear(name: str, words: list[str], complaints: Complaints) -> InputError:
         f"Say which values are held out, as in 'data.splits={{val: [{marked:.20}]}}', or that it "
         "states none, with 'data.columns={split: null}'.",
     )
-
-
-def most_held_out(*statements: pa.Array) -> pa.Array | None:
-    """Where statements of each row's split disagree, a held-out one counts."""
-    splits = [each.cast(pa.string()) for each in statements]
-    held = [pc.if_else(pc.equal(each, "train"), None, each) for each in splits]
-    return pc.coalesce(*held, *splits) if splits else None
 
 
 def _channels(rows: Rows, complaints: Complaints) -> pa.Array | None:

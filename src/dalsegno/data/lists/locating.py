@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from dalsegno.data import stores
 from dalsegno.data.folders import Folder
 from dalsegno.data.kind import Reading
-from dalsegno.data.readers.rows import CONVERT
+from dalsegno.data.lists.rows import CONVERT
 from dalsegno.data.split_names import stem_of
 from dalsegno.errors import InputError
 from dalsegno.media.text import composed, storable

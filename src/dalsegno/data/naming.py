@@ -1,4 +1,4 @@
-"""Names for items that stay the same wherever the data is moved."""
+"""Changes to whole manifests: names that do not depend on the data's place, splits, and joins."""
 
 import posixpath
 import re
@@ -10,7 +10,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dalsegno.data.manifest import Batch, Item, Manifest, column, with_columns
+from dalsegno.data.manifest import (
+    BATCH_ROWS,
+    SCHEMA,
+    Batch,
+    Item,
+    Manifest,
+    column,
+    labels_of,
+    with_columns,
+)
 from dalsegno.media.text import composed, storable
 from dalsegno.urls import redact
 
@@ -101,6 +110,66 @@ def _span_text(start: float | None, end: float | None, counts_frames: bool | Non
 def with_split(manifest: Manifest, mask: np.ndarray, split: str | None) -> Manifest:
     placed = manifest.where(mask).map(lambda batch: with_columns(batch, split=split))
     return Manifest.joined([manifest.where(~mask), placed])
+
+
+def in_split(rows: Manifest, split: str | None) -> Manifest:
+    """A row of a training list stays held out if its own cell says so."""
+
+    def place(batch: Batch) -> Batch:
+        own = column(batch, "split")
+        return with_columns(batch, split=own.fill_null(split) if split == "train" else split)
+
+    return rows.map(place) if split else rows
+
+
+def most_held_out(*statements: pa.Array) -> pa.Array | None:
+    """Where statements of each row's split disagree, a held-out one counts."""
+    splits = [each.cast(pa.string()) for each in statements]
+    held = [pc.if_else(pc.equal(each, "train"), None, each) for each in splits]
+    return pc.coalesce(*held, *splits) if splits else None
+
+
+def join(
+    items: Manifest, rows: Manifest, decides: np.ndarray | None = None, reason: str = ""
+) -> Manifest:
+    """The items, in their order and with their names, each replaced by the rows that name it.
+
+    If the list `decides` on some of the items, those without a row are passed over for `reason`,
+    and its other rows are items too. Otherwise it only adds to items.
+    """
+    if not rows:
+        return items
+    owners = items.rows_of(rows)
+    listed, unlisted = np.flatnonzero(owners >= 0), np.setdiff1d(np.arange(len(items)), owners)
+    pairs = np.hstack([[owners[listed], listed], [unlisted, np.full(len(unlisted), -1)]])
+    pairs = pairs[:, np.argsort(pairs[0], kind="stable")]
+    names_speakers = rows.has("speaker") and rows.has("labels")
+
+    def merged(item_numbers: np.ndarray, row_numbers: np.ndarray) -> Batch:
+        item, row, has_row = items.take(item_numbers), rows.take(row_numbers), row_numbers >= 0
+        plain = (name for name in SCHEMA.names if name not in ("labels", "member"))
+        new = {name: pc.coalesce(row[name], item[name]) for name in plain}
+        new |= {"name": item["name"], "split": most_held_out(row["split"], item["split"])}
+        new["speaker"] = pc.if_else(has_row & names_speakers, row["speaker"], item["speaker"])
+        if decides is None:
+            new |= {"listing": item["listing"], "line": item["line"]}
+        else:
+            left = pc.coalesce(item["passed_over"], pc.if_else(decides[item_numbers], reason, None))
+            new["passed_over"] = pc.if_else(has_row, None, left)
+        return with_columns(None, **new, labels=_both(item["labels"], row["labels"]))
+
+    starts = range(0, pairs.shape[1], BATCH_ROWS)
+    joined = Manifest.collect(merged(*pairs[:, at : at + BATCH_ROWS]) for at in starts)
+    return joined if decides is None else Manifest.joined([joined, rows.where(owners < 0)])
+
+
+def _both(*labels: pa.Array) -> pa.Array:
+    pair = pa.struct([pa.field("key", pa.string(), False), ("value", pa.string())])
+    lists = [each.cast(pa.list_(pair)) for each in labels]
+    flat = pa.concat_arrays([each.flatten() for each in lists])
+    lengths = (np.asarray(pc.list_value_length(each).fill_null(0)) for each in lists)
+    owners = np.concatenate([np.arange(len(each)).repeat(each) for each in lengths])
+    return labels_of(flat.field("key"), flat.field("value"), owners, len(lists[0]))
 
 
 def one_for_each_file(manifest: Manifest) -> Manifest:

@@ -1,1 +1,0 @@
-"""File formats, whatever layout they serve: lines, tables, tars and parquet."""

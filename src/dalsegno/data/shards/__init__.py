@@ -1,0 +1,1 @@
+"""Tar and parquet shards: which there are, and what each holds."""
