@@ -83,11 +83,14 @@ def simulate(
     require_unused(out)
     speakers = read_speakers(data, split)
     if len(speakers) < settings.min_speakers:
+        everyone = speakers if split == "all" else read_speakers(data, "all")
+        own = "" if split == "all" else f", {len(speakers)} of them in its {split} split"
         raise InputError(
-            f"it has {len(speakers)} speakers{'' if split == 'all' else f' in its {split} split'}, "
-            f"and a conversation needs {settings.min_speakers}",
+            f"it has {len(everyone)} speakers{own}, and a conversation needs "
+            f"{settings.min_speakers}",
             path=data.path,
-            remedy="Give each speaker a subfolder of audio, or lower --min-speakers.",
+            remedy="Give each speaker a subfolder of audio, lower --min-speakers, or choose "
+            "another --split.",
         )
     seconds = speech = overlap = 0.0
     with building_folder(out) as folder:
