@@ -132,6 +132,11 @@ def test_a_checkpoint_gives_what_its_model_gave(enter, name):
     np.testing.assert_allclose(release.model_output(name, "runs"), expected, rtol=1e-3, atol=5e-3)
 
 
+def test_a_model_is_not_scored_on_what_it_was_trained_on(enter):
+    enter(FIRST)
+    assert dalsegno.evaluate("models/speech", data="data/voices")["split"] == "val"
+
+
 def test_a_pipeline_keeps_its_thresholds(enter):
     enter(LATEST)
     stored = json.loads(Path("models/pipeline-own/config.json").read_text())["config"]["thresholds"]

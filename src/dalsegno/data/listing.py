@@ -22,7 +22,7 @@ def list_items(path: str, reading: Reading, sets: Sequence[str] = ()) -> Manifes
     kind, notes, path = reading.kind, reading.notes, tidy(path)
     if sets:
         return _list_sets(path, reading, sets)
-    own = kind.own_layout(path, notes) if kind.own_layout and not reading.layout else None
+    own = kind.own_layout(path, notes) if kind.own_layout and reading.layout != "folder" else None
     if own is not None:
         notes.is_storable = False
         return Manifest.of(own)

@@ -71,7 +71,7 @@ def evaluate_model(
         del other_model
     del model  # the recipe has a copy
     with _scoring(recipe):
-        split, source = _choose_data(recipe, split)
+        split, source = _choose_data(recipe, split, path)
         for problem in source.problems:
             logger.warning("Left out %s", problem.summary)
         micro_batch_size = default_micro_batch_size(recipe.config.train, 1)
@@ -172,12 +172,12 @@ def _same_examples(first: Recipe, schema: type[RunConfig], overrides: Overrides)
     return Layer(nest({key: values[key] for key in values if keys.find_field(schema, key)}))
 
 
-def _choose_data(recipe: Recipe, split: Split | None) -> tuple[Split, Source]:
+def _choose_data(recipe: Recipe, split: Split | None, path: Path) -> tuple[Split, Source]:
     """By default the test split. Failing that, all of new data or the held-out part of old."""
     if split is None:
         if (test := building.open_source(recipe, "test")) is not None:
             return "test", test
-        split = "val" if _is_training_data(recipe) else "all"
+        split = "val" if _is_training_data(recipe, path) else "all"
     source = building.open_source(recipe, split)
     if source is None:
         raise InputError(
@@ -188,9 +188,18 @@ def _choose_data(recipe: Recipe, split: Split | None) -> tuple[Split, Source]:
     return split, source
 
 
-def _is_training_data(recipe: Recipe) -> bool:
-    if trained_on := _provenance(recipe.model).data.get("train"):
-        with suppress(InputError):  # data meant for testing may be too small to split
-            source = building.open_source(recipe, "train")
-            return bool(source and source.fingerprint() == trained_on.fingerprint)
+def _is_training_data(recipe: Recipe, path: Path) -> bool:
+    """It may have been moved, or added to where it lies."""
+    provenance, data = _provenance(recipe.model), recipe.config.data.model_dump(mode="json")
+    if "train" not in provenance.data:
+        return False
+    own = (stored_config(path) or {}).get("data", {})
+    if (own.get("path") or own.get("mix")) and all(data[x] == own.get(x) for x in ("path", "mix")):
+        return True
+    with suppress(InputError):  # data meant for testing may be too small to split
+        train, val = building.open_training_data(recipe)
+        if "data" in provenance.unpinned:  # only its size can be compared
+            stored = (provenance.data.get(split) for split in ("train", "val"))
+            return len(train or ()) + len(val or ()) == sum(x.examples for x in stored if x)
+        return bool(train and train.fingerprint() == provenance.data["train"].fingerprint)
     return False
