@@ -81,7 +81,7 @@ def evaluate_model(
     baseline = None
     if other is not None:
         with _scoring(other):
-            baseline = _score(other, _choose_data(other, split)[1], micro_batch_size)
+            baseline = _score(other, _choose_data(other, split, path)[1], micro_batch_size)
         _require_comparable(scored, baseline, against)
     result = {"split": split, "examples": len(scored.examples), **with_intervals(scored, baseline)}
     for name in further.keys() & scored.metrics.keys():  # measured anew, and without an interval
