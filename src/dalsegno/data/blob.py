@@ -18,6 +18,7 @@ from dalsegno.data.stores import DataUnavailable
 from dalsegno.data.stores.shard_files import open_parquet, open_tar, read_cells
 from dalsegno.errors import InputError
 from dalsegno.media.text import from_storable, storable
+from dalsegno.urls import redact
 
 _FETCH_BYTES = 32 << 20
 _BLOCK_BYTES = 4 << 20
@@ -82,7 +83,8 @@ class Blob:
         )
 
     def __str__(self) -> str:
-        return self.file if self.member is None else f"{self.file}#{self.member.name}"
+        """For messages and results, so without the secrets of a URL that a list gave."""
+        return redact(self.file) + ("" if self.member is None else f"#{self.member.name}")
 
     def open(self) -> BinaryIO:
         """A seekable file of these bytes alone, whose `name` is for messages.

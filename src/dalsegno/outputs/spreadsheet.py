@@ -10,8 +10,6 @@ import re
 from collections.abc import Iterable, Sequence
 from itertools import chain
 
-from dalsegno.urls import redact
-
 Cell = str | int | float | None
 
 ESCAPED = "^'+[-=+@]|[␀-␡]"
@@ -33,9 +31,6 @@ def format_csv(header: Sequence[str], rows: Iterable[Sequence[Cell]]) -> bytes:
     >>> format_csv(["label", "score"], [["=1+1", -0.5]]).decode().split()
     ['label,score', "'=1+1,-0.5"]
     """
-    if "path" in header:  # a list may sign each row's URL
-        at = list(header).index("path")
-        rows = ([*row[:at], row[at] and redact(str(row[at])), *row[at + 1 :]] for row in rows)
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows(
         [escape_cell(cell) if isinstance(cell, str) else cell for cell in row]

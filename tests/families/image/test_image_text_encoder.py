@@ -96,9 +96,7 @@ def test_it_learns_from_captions_and_the_model_folder_stands_alone(
     with pytest.raises(InputError, match="Leave out --complete"):
         dalle.generate("red", complete=True)
 
-    with pytest.raises(InputError, match=r"text\.encoder=MODEL"):
-        train("lost", None, from_model=model)
-    tuned = dalsegno.load(train("tuned", model, from_model=model))
+    tuned = dalsegno.load(train("tuned", None, from_model=model))
     assert tuned.text_encoder.fingerprint == dalle.text_encoder.fingerprint
 
 
