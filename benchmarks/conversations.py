@@ -20,7 +20,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 import scipy.signal
 
-from dalsegno.data.augmentation import signals
+from dalsegno.augmentation import signals
 from dalsegno.engine.load.loading import require_kind
 from dalsegno.families.diarization import RATE
 from dalsegno.families.diarization.config.data import corpus_config

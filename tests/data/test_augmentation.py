@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy import signal
 
+from dalsegno.augmentation import AugmentConfig, Augmenter, Clip
 from dalsegno.config.layers import Layer, build_config
-from dalsegno.data.augmentation import AugmentConfig, Augmenter, Clip
 from dalsegno.errors import InputError
 from dalsegno.media.audio.files import write_audio
 from dalsegno.media.problems import Problems

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from dalsegno.cache import Entry
-from dalsegno.data.feature_cache import FeatureCache
+from dalsegno.nn.feature_cache import FeatureCache
 
 CPU = torch.device("cpu")
 

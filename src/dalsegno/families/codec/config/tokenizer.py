@@ -4,10 +4,10 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 
+from dalsegno.augmentation import AugmentConfig
 from dalsegno.config.networks import TeacherName
 from dalsegno.config.schema import RunConfig
 from dalsegno.config.section import FIXED, FREE, BelowOne, Section
-from dalsegno.data.augmentation import AugmentConfig
 from dalsegno.families.codec.config.common import ClipDataConfig, CodebookConfig
 
 Feature = Literal["speech", "chroma"]

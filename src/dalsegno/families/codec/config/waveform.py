@@ -12,12 +12,12 @@ from pydantic import (
     model_validator,
 )
 
+from dalsegno.augmentation import AugmentConfig
 from dalsegno.config.duration import Duration
 from dalsegno.config.networks import TeacherName
 from dalsegno.config.retain import RetainConfig
 from dalsegno.config.schema import RunConfig
 from dalsegno.config.section import FREE, BelowOne, Section, Share
-from dalsegno.data.augmentation import AugmentConfig
 from dalsegno.families.codec.config.common import ClipDataConfig, CodebookConfig
 
 Window = Annotated[int, Field(ge=32, multiple_of=32)]

@@ -7,14 +7,14 @@ from typing import Any, Self
 import numpy as np
 from torch import Tensor
 
+from dalsegno.augmentation import AugmentConfig, Augmenter
 from dalsegno.data.audio import AUDIO, Recording, describe_audio
-from dalsegno.data.augmentation import AugmentConfig, Augmenter
 from dalsegno.data.corpus import Corpus, open_corpus, seconds_of
-from dalsegno.data.feature_cache import FeatureCache
 from dalsegno.data.splits import Split
 from dalsegno.engine.contract.corpus_source import CorpusSource
 from dalsegno.families.codec.config.common import ClipDataConfig
 from dalsegno.media.audio.bandwidth import bandwidth
+from dalsegno.nn.feature_cache import FeatureCache
 from dalsegno.storage import digest_json
 
 # A shorter remainder of a long recording is not worth an example.

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from dalsegno.augmentation import AugmentConfig
 from dalsegno.config.data import DataConfig
 from dalsegno.data.audio import AUDIO
-from dalsegno.data.augmentation import AugmentConfig
 from dalsegno.data.corpus import Corpus, open_corpus
 from dalsegno.data.splits import Split
 from dalsegno.families.codec.config.tokenizer import TokenizerConfig

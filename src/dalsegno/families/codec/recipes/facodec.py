@@ -8,7 +8,6 @@ import torch
 from torch import Tensor, nn
 
 from dalsegno.data.corpus import Corpus
-from dalsegno.data.feature_cache import FeatureCache
 from dalsegno.data.splits import Split
 from dalsegno.engine.contract.loss import Loss, Term
 from dalsegno.engine.contract.model import Model
@@ -26,6 +25,7 @@ from dalsegno.families.codec.networks.hearing import hear
 from dalsegno.families.codec.networks.predictors import Predictors
 from dalsegno.families.codec.recipes.waveform import NativeRecipe
 from dalsegno.media.samples import Audio, Sample
+from dalsegno.nn.feature_cache import FeatureCache
 from dalsegno.pretrained.teachers import build_teacher, describe_teacher, teacher_weights
 from dalsegno.runs.record import Metrics
 

@@ -8,7 +8,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
-from dalsegno.data.feature_cache import FeatureCache
 from dalsegno.data.splits import Split
 from dalsegno.engine.contract.loss import Loss, Tally, Term
 from dalsegno.engine.contract.model import Model
@@ -21,6 +20,7 @@ from dalsegno.families.codec.evaluate.scores import score_tokenizer
 from dalsegno.families.codec.models.tokenizer import Tokenizer
 from dalsegno.families.codec.networks.hearing import require_whisper
 from dalsegno.media.samples import Picture, Sample, heat_map
+from dalsegno.nn.feature_cache import FeatureCache
 from dalsegno.nn.quantizers import code_histogram, codebook_health, health_terms
 from dalsegno.nn.transformer import length_mask
 from dalsegno.pretrained.teachers import describe_teacher, teacher_weights

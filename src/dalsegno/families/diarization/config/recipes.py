@@ -11,10 +11,10 @@ from pydantic import (
     model_validator,
 )
 
+from dalsegno.augmentation import AugmentConfig
 from dalsegno.config import FIXED, FREE, Location, RunConfig, Section
 from dalsegno.config.networks import TeacherName
 from dalsegno.config.section import BelowOne
-from dalsegno.data.augmentation import AugmentConfig
 from dalsegno.families.diarization.config.data import CorpusConfig
 
 # Matching tries every order of a chunk's speakers.

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from torch import Tensor
 
-from dalsegno.data.augmentation import Augmenter, Clip
+from dalsegno.augmentation import Augmenter, Clip
 from dalsegno.data.item import Item
 from dalsegno.data.order import Mixture
 from dalsegno.data.splits import Split

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
+from dalsegno.augmentation import signals
 from dalsegno.config import Section
 from dalsegno.config.section import Share
-from dalsegno.data.augmentation import signals
 from dalsegno.data.splits import Split
 from dalsegno.errors import InputError
 from dalsegno.families.diarization import RATE

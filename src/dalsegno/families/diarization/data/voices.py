@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dalsegno.augmentation import Augmenter, Clip
 from dalsegno.data.audio import Recording, describe_audio
-from dalsegno.data.augmentation import Augmenter, Clip
 from dalsegno.data.corpus import Corpus
 from dalsegno.data.item import Item
 from dalsegno.data.manifest_file import as_read

@@ -11,7 +11,6 @@ import torch
 from torch import Tensor
 
 from dalsegno.data.audio import Recording
-from dalsegno.data.feature_cache import FeatureCache
 from dalsegno.engine import Model
 from dalsegno.errors import InputError
 from dalsegno.families.diarization import RATE
@@ -26,6 +25,7 @@ from dalsegno.families.diarization.models.pieces import (
 )
 from dalsegno.families.diarization.models.segmenter import Segmenter
 from dalsegno.families.diarization.models.windows import BATCH_SECONDS, AudioInput
+from dalsegno.nn.feature_cache import FeatureCache
 from dalsegno.storage import digest_bytes
 
 logger = logging.getLogger(__name__)

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from dalsegno.data.feature_cache import FeatureCache
 from dalsegno.engine.contract.modules import Frozen
+from dalsegno.nn.feature_cache import FeatureCache
 
 
 class Lookup(NamedTuple):

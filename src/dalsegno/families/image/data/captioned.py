@@ -11,7 +11,6 @@ from torch import Tensor
 from torch.utils.data import default_collate
 
 from dalsegno.data.corpus import Corpus
-from dalsegno.data.feature_cache import FeatureCache
 from dalsegno.data.manifest import Item
 from dalsegno.engine.contract.corpus_source import CorpusSource
 from dalsegno.engine.randomness import keyed_rng
@@ -21,6 +20,7 @@ from dalsegno.families.image.data.cached import Lookup, Lookups, look_up, stack_
 from dalsegno.families.image.data.captions import captions_of, uncaptioned
 from dalsegno.families.image.data.pictures import PLAIN, draw_view, read_view
 from dalsegno.families.image.data.text import CaptionTokens
+from dalsegno.nn.feature_cache import FeatureCache
 from dalsegno.storage import digest_json
 
 Text = Tensor | Lookups

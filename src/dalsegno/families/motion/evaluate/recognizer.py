@@ -10,13 +10,13 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from dalsegno.data.feature_cache import FeatureCache
 from dalsegno.engine.building import require_same_shapes
 from dalsegno.engine.randomness import keyed_rng, seeded
 from dalsegno.errors import InputError
 from dalsegno.families.motion.config.actor import ActorConfig, EvaluateConfig
 from dalsegno.families.motion.data.windows import Windows
 from dalsegno.families.motion.evaluate.movement import Movement, frame_differences, real_movement
+from dalsegno.nn.feature_cache import FeatureCache
 from dalsegno.storage import write_atomically
 
 logger = logging.getLogger(__name__)

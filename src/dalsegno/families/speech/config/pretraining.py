@@ -4,11 +4,11 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 
+from dalsegno.augmentation import AugmentConfig
 from dalsegno.config.data import DataConfig
 from dalsegno.config.networks import TeacherName
 from dalsegno.config.schema import RunConfig
 from dalsegno.config.section import FIXED, FREE, Section, Share
-from dalsegno.data.augmentation import AugmentConfig
 from dalsegno.families.speech.config.networks import (
     BlindSpotConfig,
     ConformerConfig,

@@ -11,12 +11,12 @@ from pydantic import (
     model_validator,
 )
 
+from dalsegno.augmentation import AugmentConfig
 from dalsegno.config.data import DataConfig
 from dalsegno.config.networks import LoraConfig, TeacherName
 from dalsegno.config.retain import RetainConfig
 from dalsegno.config.schema import RunConfig
 from dalsegno.config.section import FIXED, FREE, BelowOne, Section, Share
-from dalsegno.data.augmentation import AugmentConfig
 from dalsegno.families.speech.config.pretraining import SpeechConfig
 
 Speed = Annotated[float, Field(ge=0.5, le=2)]

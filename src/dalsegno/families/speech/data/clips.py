@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from dalsegno.augmentation import Augmenter, Clip
 from dalsegno.data.audio import Recording, describe_audio
-from dalsegno.data.augmentation import Augmenter, Clip
 from dalsegno.data.corpus import Corpus
 from dalsegno.data.manifest import Item
 from dalsegno.data.splits import Split

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from dalsegno.augmentation import Augmenter
 from dalsegno.data.audio import describe_audio, lengths_at
-from dalsegno.data.augmentation import Augmenter
 from dalsegno.data.corpus import Corpus, open_corpus
 from dalsegno.data.splits import Split
 from dalsegno.engine.contract.corpus_source import CorpusSource

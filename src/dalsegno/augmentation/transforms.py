@@ -15,9 +15,9 @@ from pydantic import (
     model_validator,
 )
 
+from dalsegno.augmentation import signals
+from dalsegno.augmentation.clip import Clip, Context
 from dalsegno.config.section import Section, Share
-from dalsegno.data.augmentation import signals
-from dalsegno.data.augmentation.clip import Clip, Context
 from dalsegno.errors import suggest
 from dalsegno.media.turns.annotations import Turn
 

@@ -1,6 +1,6 @@
 """Random changes to training audio and its labels. All are drawn from the example's generator."""
 
-from dalsegno.data.augmentation.augmenter import AugmentConfig, Augmenter
-from dalsegno.data.augmentation.clip import Clip
+from dalsegno.augmentation.augmenter import AugmentConfig, Augmenter
+from dalsegno.augmentation.clip import Clip
 
 __all__ = ["AugmentConfig", "Augmenter", "Clip"]

@@ -5,15 +5,15 @@ from typing import Annotated
 
 import numpy as np
 
-from dalsegno.config.section import FREE, Location, Section
-from dalsegno.data.audio import Recording, find_recordings
-from dalsegno.data.augmentation.clip import Clip, Context, Partner
-from dalsegno.data.augmentation.transforms import (
+from dalsegno.augmentation.clip import Clip, Context, Partner
+from dalsegno.augmentation.transforms import (
     AnyTransform,
     BackgroundNoise,
     ImpulseResponse,
     Transform,
 )
+from dalsegno.config.section import FREE, Location, Section
+from dalsegno.data.audio import Recording, find_recordings
 from dalsegno.errors import InputError
 from dalsegno.media.problems import Problems
 from dalsegno.media.turns.annotations import Turn
