@@ -17,7 +17,7 @@ from pathlib import Path
 
 import pytest
 
-from dalsegno.data import stores
+from dalsegno import stores
 
 _HOST = "127.0.0.1"
 _KEY, _SECRET = "made-up-key", "made-up-secret"

@@ -10,8 +10,7 @@ import psutil
 import pytest
 
 import dalsegno
-from dalsegno import DalsegnoError, InputError
-from dalsegno.data import stores
+from dalsegno import DalsegnoError, InputError, stores
 from dalsegno.engine.mirror import fetching, uploading
 from dalsegno.engine.mirror.fencing import Superseded
 from dalsegno.engine.mirror.remote import Remote

@@ -12,7 +12,7 @@ from dalsegno import InputError
 from dalsegno.data import manifest_cache, mapped, opening
 from dalsegno.data.audio import AUDIO, Recording
 from dalsegno.data.lists import delimited
-from dalsegno.data.stores import DataUnavailable
+from dalsegno.stores import DataUnavailable
 from tests.data.building import RATE, make, noise, opened, splits, stems, write
 from tests.shards import write_tar
 

@@ -6,9 +6,9 @@ import shutil
 import pytest
 
 import dalsegno
-from dalsegno.data.stores import DataUnavailable
 from dalsegno.engine.steps.learner import Learner
 from dalsegno.runs.status import read_rows
+from dalsegno.stores import DataUnavailable
 
 pytestmark = pytest.mark.slow
 

@@ -13,12 +13,12 @@ from dalsegno import InputError
 from dalsegno.config.data import DataConfig
 from dalsegno.data import recordings
 from dalsegno.data.audio import AUDIO, Recording
-from dalsegno.data.blob import Blob
 from dalsegno.data.corpus import open_corpus
 from dalsegno.data.manifest import Item, Manifest
 from dalsegno.data.manifest_file import as_read, format_manifest
 from dalsegno.data.sharing import sharing_listings
 from dalsegno.data.splits import Splits, divide
+from dalsegno.stores.blob import Blob
 from tests.data.building import RATE, make, noise, opened, splits, stems, write
 from tests.shards import write_tar
 

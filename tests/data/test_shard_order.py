@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dalsegno.data.blob import Blob, Member, blob_table
 from dalsegno.data.order.shards import Pieces, in_pieces
+from dalsegno.stores.blob import Blob, Member, blob_table
 
 
 def tar_rows(shards, items, size=20_000, folder="/data"):

@@ -10,12 +10,12 @@ import pyarrow.parquet as parquet
 import pytest
 
 from dalsegno import InputError
-from dalsegno.data.blob import Blob
 from dalsegno.data.shards import finding as shard_reader
 from dalsegno.data.shards.finding import find_shards, holds_media, read_shards
 from dalsegno.media.audio.files import AUDIO_SUFFIXES, read_audio
 from dalsegno.media.images.files import PICTURE_SUFFIXES
 from dalsegno.media.problems import Problems
+from dalsegno.stores.blob import Blob
 from tests.shards import flac, write_parquet, write_shard, write_tar
 
 

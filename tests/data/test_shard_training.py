@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 import dalsegno
-from dalsegno.data import stores
+from dalsegno import stores
 from dalsegno.data.shards import finding as shard_reader
 from dalsegno.engine.steps.learner import Learner
 from dalsegno.runs.status import read_rows

@@ -17,14 +17,13 @@ import fsspec
 import numpy as np
 import pytest
 
-from dalsegno import DalsegnoError, InputError
+from dalsegno import DalsegnoError, InputError, stores
 from dalsegno.cache import Entry
-from dalsegno.data import stores
-from dalsegno.data.blob import Blob
 from dalsegno.data.order.shards import Pieces, in_pieces
 from dalsegno.data.shards.finding import find_shards, read_shards
-from dalsegno.data.stores import DataUnavailable
 from dalsegno.media.problems import Problems
+from dalsegno.stores import DataUnavailable
+from dalsegno.stores.blob import Blob
 from tests.shards import write_shard, write_tar
 
 
@@ -287,7 +286,7 @@ def test_a_cache_of_a_tenth_fetches_an_epoch_about_once(
 
 
 def test_a_split_that_fits_in_the_cache_is_fetched_in_blocks(tmp_path, monkeypatch, cache, fetched):
-    monkeypatch.setattr("dalsegno.data.blob._BLOCK_BYTES", 50_000)
+    monkeypatch.setattr("dalsegno.stores.blob._BLOCK_BYTES", 50_000)
     rng = np.random.default_rng(0)
     contents = [rng.bytes(1400) for _ in range(100)]
     size = (

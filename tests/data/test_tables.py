@@ -5,11 +5,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dalsegno import InputError
-from dalsegno.data.blob import Blob
 from dalsegno.data.kind import Notes, Reading
 from dalsegno.data.layouts import read_place
 from dalsegno.data.lists import lines
 from dalsegno.data.lists.rows import Place
+from dalsegno.stores.blob import Blob
 from tests.data.building import PICTURES
 
 

@@ -11,9 +11,9 @@ from dalsegno import InputError
 from dalsegno.config.data import DataConfig
 from dalsegno.data.audio import AUDIO, Recording
 from dalsegno.data.corpus import open_corpus
-from dalsegno.data.stores import DataUnavailable
 from dalsegno.engine.contract.corpus_source import CorpusSource
 from dalsegno.engine.steps.stream import Order, load_order, plan_epoch, validation_orders
+from dalsegno.stores import DataUnavailable
 from tests.data.building import RATE, make, noise, write
 from tests.shards import write_tar
 

@@ -5,8 +5,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from dalsegno.data.stores import is_url
 from dalsegno.errors import InputError
+from dalsegno.stores import is_url
 from dalsegno.urls import keep_secrets
 
 _NUMBER = r"[-+]?(?:\d+(?:\.\d+)?|\.\d+)(?:e[-+]?\d+)?"

@@ -16,7 +16,6 @@ from dalsegno.data.corpus import Corpus, read_corpus, seconds_of
 from dalsegno.data.item import LISTED_RATE, Item
 from dalsegno.data.kind import Facts, Kind, stamp_of
 from dalsegno.data.manifest import Batch, column
-from dalsegno.data.stores import is_url
 from dalsegno.data.survey import Part, cut
 from dalsegno.errors import InputError
 from dalsegno.media.audio.files import (
@@ -30,6 +29,7 @@ from dalsegno.media.audio.files import (
 )
 from dalsegno.media.problems import Problems
 from dalsegno.storage import digest_json
+from dalsegno.stores import is_url
 
 logger = logging.getLogger(__name__)
 

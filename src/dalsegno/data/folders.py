@@ -6,11 +6,11 @@ from collections.abc import Callable, Collection, Iterator
 from functools import cached_property
 from pathlib import Path
 
-from dalsegno.data import stores
-from dalsegno.data.blob import Blob
+from dalsegno import stores
 from dalsegno.data.split_names import split_of_word
 from dalsegno.media.text import composed
 from dalsegno.outputs.ledger import LEDGER_FILE, Ledger
+from dalsegno.stores.blob import Blob
 
 _RUN_FILES = {"run.json", "config.yaml", "metrics.jsonl", "timing.jsonl", "train.log"}
 _COMMANDS_THAT_MAKE_DATA = ("speech align", "speech prepare")

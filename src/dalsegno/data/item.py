@@ -9,11 +9,11 @@ from functools import lru_cache
 from pathlib import Path
 from typing import BinaryIO
 
-from dalsegno.data import stores
-from dalsegno.data.blob import Blob
+from dalsegno import stores
 from dalsegno.data.columns import column_name
 from dalsegno.errors import InputError
 from dalsegno.storage import digest_json
+from dalsegno.stores.blob import Blob
 
 LISTED_RATE = 1_000_000
 """The `rate` of a length that a list gives in seconds."""

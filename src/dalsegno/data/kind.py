@@ -8,13 +8,13 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from dalsegno.data import stores
-from dalsegno.data.blob import Blob
+from dalsegno import stores
 from dalsegno.data.item import Item
 from dalsegno.data.labels import Cleaner
 from dalsegno.data.split_names import SplitNames
 from dalsegno.media.problems import Problems
 from dalsegno.media.text import from_storable
+from dalsegno.stores.blob import Blob
 
 _WARNINGS_COMPARED = 20  # each block of a long list gives the same few
 

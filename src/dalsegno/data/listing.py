@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from dalsegno.data import layouts
-from dalsegno.data.blob import Blob
 from dalsegno.data.kind import Reading
 from dalsegno.data.labels import with_clean_labels
 from dalsegno.data.lists.locating import tidy
@@ -14,6 +13,7 @@ from dalsegno.data.naming import in_split, one_for_each_file, with_split
 from dalsegno.data.shards.finding import is_pattern
 from dalsegno.data.split_names import is_bare, split_among
 from dalsegno.errors import InputError, suggest
+from dalsegno.stores.blob import Blob
 
 _MOST_MERGED = 1_000_000  # past this, the rows of a lazy list stay apart, to spare memory
 

@@ -16,12 +16,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dalsegno.data import mapped
-from dalsegno.data.blob import BLOB_SCHEMA, Blob, blob_table
 from dalsegno.data.columns import column_name
 from dalsegno.data.item import Item
 from dalsegno.errors import InputError
 from dalsegno.media.problems import Problems
 from dalsegno.storage import digest_json
+from dalsegno.stores.blob import BLOB_SCHEMA, Blob, blob_table
 
 __all__ = ["BATCH_ROWS", "Item", "Manifest"]
 

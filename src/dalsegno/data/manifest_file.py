@@ -5,10 +5,10 @@ from dataclasses import replace
 from functools import cache
 
 from dalsegno.data import columns
-from dalsegno.data.blob import Blob
 from dalsegno.data.item import Item
 from dalsegno.data.kind import Kind
 from dalsegno.outputs.spreadsheet import Cell, format_csv
+from dalsegno.stores.blob import Blob
 
 COLUMNS = (
     *("path", "start", "end", "channel", "split", "speaker"),

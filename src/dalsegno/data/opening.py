@@ -8,8 +8,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from dalsegno import stores
 from dalsegno.config.data import DataConfig
-from dalsegno.data import layouts, manifest_cache, stores
+from dalsegno.data import layouts, manifest_cache
 from dalsegno.data.kind import Kind, Notes, Reading
 from dalsegno.data.listing import list_items
 from dalsegno.data.manifest import Manifest, with_columns

@@ -15,11 +15,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dalsegno.data.blob import Blob
 from dalsegno.data.item import digest_stream
 from dalsegno.data.manifest import Batch, Manifest
 from dalsegno.errors import InputError
 from dalsegno.media.text import from_storable
+from dalsegno.stores.blob import Blob
 
 MOST_FILES_COMPARED = 100_000
 """In lazy data. With more, no file is opened, and those that only a list names get no look."""

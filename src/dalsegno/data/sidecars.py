@@ -6,12 +6,12 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-from dalsegno.data.blob import Blob
 from dalsegno.data.item import Item
 from dalsegno.data.kind import Notes, Reading, Sidecars
 from dalsegno.data.manifest import Manifest
 from dalsegno.errors import InputError
 from dalsegno.media.text import composed
+from dalsegno.stores.blob import Blob
 
 
 class Sidecar(NamedTuple):

@@ -14,14 +14,14 @@ from contextlib import suppress
 from itertools import count
 from typing import Any, NamedTuple
 
+from dalsegno import stores
 from dalsegno.cache import Entry
-from dalsegno.data import stores
-from dalsegno.data.blob import Blob
 from dalsegno.data.item import digest_stream
 from dalsegno.data.kind import Kind, Notes, stamp_of
 from dalsegno.data.manifest import Batch, Manifest, column, problem_text, with_columns
 from dalsegno.errors import InputError
 from dalsegno.media.text import from_storable
+from dalsegno.stores.blob import Blob
 
 logger = logging.getLogger(__name__)
 

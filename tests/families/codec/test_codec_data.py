@@ -7,9 +7,9 @@ import pytest
 import soundfile
 import torch
 
-from dalsegno.data.stores import DataUnavailable
 from dalsegno.engine.randomness import keyed_rng
 from dalsegno.errors import InputError
+from dalsegno.stores import DataUnavailable
 from tests.families.codec.builders import config_of, recipe_of
 
 

@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 import dalsegno
-from dalsegno.data.stores import DataUnavailable
 from dalsegno.engine import building
 from dalsegno.engine.prepare.job import resolve_settings
+from dalsegno.stores import DataUnavailable
 
 
 def build(preset, data=None, **overrides):

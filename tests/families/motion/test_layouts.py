@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 import torch
 
-from dalsegno.data.stores import DataUnavailable
 from dalsegno.errors import InputError
 from dalsegno.media.motion.bvh import read_bvh
 from dalsegno.media.motion.poses import UPRIGHT, from_axis_angles
+from dalsegno.stores import DataUnavailable
 from tests.families.motion.building import recipe_for_data
 from tests.families.motion.test_data import WALK, names, whole_clip, write_clips
 

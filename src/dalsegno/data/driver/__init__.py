@@ -19,12 +19,12 @@ from dalsegno.data.driver.stems import unique_stems
 from dalsegno.data.item import Item
 from dalsegno.data.kind import Kind
 from dalsegno.data.manifest import Manifest, column
-from dalsegno.data.stores import DataUnavailable, is_url
 from dalsegno.errors import DalsegnoError, InputError
 from dalsegno.media.problems import Problems
 from dalsegno.media.text import from_storable
 from dalsegno.outputs import Outputs
 from dalsegno.storage import digest_bytes
+from dalsegno.stores import DataUnavailable, is_url
 
 logger = logging.getLogger(__name__)
 

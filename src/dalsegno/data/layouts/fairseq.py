@@ -4,7 +4,7 @@ import posixpath
 import re
 from itertools import repeat
 
-from dalsegno.data import stores
+from dalsegno import stores
 from dalsegno.data.lists.lines import read_lines
 from dalsegno.data.lists.rows import Blocks, Place
 

@@ -3,14 +3,14 @@
 import posixpath
 from pathlib import Path
 
-from dalsegno.data import stores
-from dalsegno.data.blob import Blob
+from dalsegno import stores
 from dalsegno.data.folders import is_result
 from dalsegno.data.lists.rows import Place
 from dalsegno.data.manifest import Item, Manifest
 from dalsegno.data.sidecars import with_sidecars
 from dalsegno.media.text import composed
 from dalsegno.outputs import Ledger
+from dalsegno.stores.blob import Blob
 
 
 def matches(place: Place) -> bool:

@@ -5,11 +5,11 @@ import re
 import shlex
 from collections.abc import Iterator
 
-from dalsegno.data.blob import Blob
 from dalsegno.data.lists.lines import read_lines
 from dalsegno.data.lists.rows import CONVERT, Blocks, Place, Row, in_blocks
 from dalsegno.errors import InputError
 from dalsegno.media.text import composed
+from dalsegno.stores.blob import Blob
 
 FILE_NAMES = (r"wav\.scp",)
 COLUMNS = {"utt2spk": "speaker", "text": "text", "utt2lang": "language", "utt2dur": "duration"}

@@ -5,7 +5,7 @@ from functools import cache
 from itertools import islice
 from typing import Any
 
-from dalsegno.data import stores
+from dalsegno import stores
 from dalsegno.data.layouts import json
 from dalsegno.data.layouts.json import Entry
 from dalsegno.data.lists.rows import CONVERT, Blocks, Place

@@ -6,7 +6,6 @@ from collections.abc import Mapping
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dalsegno.data.blob import BLOB_SCHEMA, Blob
 from dalsegno.data.columns import column_name
 from dalsegno.data.kind import Reading
 from dalsegno.data.layouts.folder.files import FolderFiles
@@ -17,6 +16,7 @@ from dalsegno.data.manifest import BATCH_ROWS, Batch, Manifest, column, translat
 from dalsegno.data.naming import most_held_out, parents_of
 from dalsegno.data.shards.finding import find_shards, holds_media, is_pattern, is_shard, read_shards
 from dalsegno.data.split_names import Split, SplitNames, folder_of, is_bare, split_among, stem_of
+from dalsegno.stores.blob import BLOB_SCHEMA, Blob
 
 _OWN_COLUMNS = (*BLOB_SCHEMA.names, "name", "shard", "digest")
 # Without speakers, this many shards are held out whole, so that validation reads few of them.

@@ -7,7 +7,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dalsegno.data.blob import BLOB_SCHEMA, Blob
 from dalsegno.data.columns import ID_COLUMNS, PATH_COLUMNS
 from dalsegno.data.kind import Reading
 from dalsegno.data.lists.cells import Complaints, describe_rows, with_stated_columns
@@ -18,6 +17,7 @@ from dalsegno.data.naming import first_folders, named_below, parents_of
 from dalsegno.data.shards.finding import read_shards
 from dalsegno.data.split_names import ALL_WORDS, SplitNames, folder_of
 from dalsegno.media.text import storable
+from dalsegno.stores.blob import BLOB_SCHEMA, Blob
 
 _MEMBER = r"(?i)^(.*?\.(?:tar|tar\.gz|tgz|parquet))#"
 _SPLIT_IN_PATH = rf"(?i)({'|'.join(ALL_WORDS)}|h[eo]ld.out|\btr[\d/]).*/"

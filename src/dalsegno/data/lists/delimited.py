@@ -12,13 +12,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from dalsegno.data.blob import Blob
 from dalsegno.data.columns import PATH_COLUMNS, column_name
 from dalsegno.data.lists.lines import read_blocks, read_lines
 from dalsegno.data.lists.rows import Rows, on_one_line, require_few_columns, text_column
 from dalsegno.data.manifest import BATCH_ROWS
 from dalsegno.errors import InputError
 from dalsegno.outputs.spreadsheet import ESCAPED, unescape_cell
+from dalsegno.stores.blob import Blob
 
 _DELIMITERS = ",\t;|"
 _MOST_LINES_ABOVE_HEADER = 20

@@ -9,9 +9,9 @@ from itertools import chain, islice
 
 import webencodings
 
-from dalsegno.data.blob import Blob
-from dalsegno.data.stores import has_suffix
 from dalsegno.errors import InputError
+from dalsegno.stores import has_suffix
+from dalsegno.stores.blob import Blob
 
 LONGEST_LINE = 1 << 20
 _BLOCK_BYTES = 1 << 18

@@ -11,7 +11,7 @@ from functools import cached_property, lru_cache
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dalsegno.data import stores
+from dalsegno import stores
 from dalsegno.data.folders import Folder
 from dalsegno.data.kind import Reading
 from dalsegno.data.lists.rows import CONVERT

@@ -12,8 +12,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dalsegno.data import stores
-from dalsegno.data.blob import Blob
+from dalsegno import stores
 from dalsegno.data.columns import PATH_COLUMNS, column_name
 from dalsegno.data.folders import Folder
 from dalsegno.data.kind import Reading
@@ -21,6 +20,7 @@ from dalsegno.data.lists.lines import read_blocks, read_lines
 from dalsegno.data.manifest import BATCH_ROWS, problem_text
 from dalsegno.errors import InputError
 from dalsegno.media.text import composed
+from dalsegno.stores.blob import Blob
 
 MOST_COLUMNS = 4096
 LARGEST_DOCUMENT = 1 << 30

@@ -13,8 +13,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dalsegno import stores
 from dalsegno.cache import LIMIT_VARIABLE, cache_limit
-from dalsegno.data import stores
 from dalsegno.data.manifest import Manifest
 
 logger = logging.getLogger(__name__)

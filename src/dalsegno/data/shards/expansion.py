@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dalsegno.data import stores
+from dalsegno import stores
 from dalsegno.errors import InputError
 
 _ALWAYS_ALLOWED = 32 << 20

@@ -17,17 +17,17 @@ from typing import Any, BinaryIO, NamedTuple
 import pyarrow as pa
 from braceexpand import braceexpand
 
+from dalsegno import stores
 from dalsegno.cache import Entry
-from dalsegno.data import stores
-from dalsegno.data.blob import Blob
 from dalsegno.data.folders import find_files, is_clutter
 from dalsegno.data.shards.items import ShardItems, read_accounts
 from dalsegno.data.shards.parquet import media_columns, read_parquet
 from dalsegno.data.shards.tar import TAR_ERRORS, read_tar
-from dalsegno.data.stores.shard_files import GZIPPED_SUFFIXES, open_parquet
 from dalsegno.errors import InputError
 from dalsegno.media.problems import Problems
 from dalsegno.storage import digest_json
+from dalsegno.stores.blob import Blob
+from dalsegno.stores.shard_files import GZIPPED_SUFFIXES, open_parquet
 
 logger = logging.getLogger(__name__)
 

@@ -9,9 +9,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from dalsegno.data.blob import BLOB_SCHEMA, Blob, Member, blob_table
 from dalsegno.errors import InputError
 from dalsegno.media.text import composed
+from dalsegno.stores.blob import BLOB_SCHEMA, Blob, Member, blob_table
 
 MOST_FIELDS = 1000
 OWN_COLUMNS = ("name", "shard", "digest", *BLOB_SCHEMA.names)

@@ -11,11 +11,11 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dalsegno.data.blob import Blob, Member
 from dalsegno.data.shards.expansion import require_modest_text
 from dalsegno.data.shards.items import ShardItems, digests, inner_name
-from dalsegno.data.stores.shard_files import open_parquet, open_shard, read_cells
 from dalsegno.errors import InputError
+from dalsegno.stores.blob import Blob, Member
+from dalsegno.stores.shard_files import open_parquet, open_shard, read_cells
 
 # What names a column of each of Hugging Face's types, in a file that does not state the type.
 _WORDS = {

@@ -10,15 +10,15 @@ from typing import Any, BinaryIO, Self
 
 import pyarrow as pa
 
-from dalsegno.data.blob import Blob, Member
 from dalsegno.data.folders import is_clutter
 from dalsegno.data.shards.expansion import TextAllowance
 from dalsegno.data.shards.items import ShardItems, digests, inner_name
 from dalsegno.data.split_names import is_sure, mentions_splitting, stem_of
-from dalsegno.data.stores import has_suffix
-from dalsegno.data.stores.shard_files import GZIPPED_SUFFIXES, open_tar
 from dalsegno.errors import InputError
 from dalsegno.media.text import decode_text
+from dalsegno.stores import has_suffix
+from dalsegno.stores.blob import Blob, Member
+from dalsegno.stores.shard_files import GZIPPED_SUFFIXES, open_tar
 
 # The field that each kind of text file gives. `x.speaker.txt` gives `speaker`.
 _TEXT_FIELDS = {

@@ -10,12 +10,12 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from dalsegno.data.stores import connect
 from dalsegno.errors import InputError
 from dalsegno.runs import checkpoint as layout
 from dalsegno.runs.migrate import FORMAT_VERSION
 from dalsegno.runs.record import RunRecord
 from dalsegno.storage import PARTIAL_SUFFIX, LaterFormat, parse_versioned_json
+from dalsegno.stores import connect
 
 RECORD_FILE = "run.json"
 WRITERS_FOLDER = ".writers"

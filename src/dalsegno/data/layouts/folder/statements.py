@@ -14,7 +14,6 @@ from typing import Any
 import numpy as np
 
 from dalsegno.data import split_names
-from dalsegno.data.blob import Blob
 from dalsegno.data.layouts.folder.files import FolderFiles, parent_of
 from dalsegno.data.lists.lines import read_blocks
 from dalsegno.data.lists.rows import LIST_SUFFIXES
@@ -30,6 +29,7 @@ from dalsegno.data.split_names import (
 )
 from dalsegno.errors import InputError
 from dalsegno.media.text import composed
+from dalsegno.stores.blob import Blob
 
 
 def _cell(words: Iterable[str]) -> re.Pattern[str]:

@@ -12,7 +12,6 @@ from dalsegno.data.driver import Driver, Place, Task
 from dalsegno.data.kind import Kind
 from dalsegno.data.lists.rows import LIST_SUFFIXES
 from dalsegno.data.shards.finding import is_pattern, is_shard
-from dalsegno.data.stores import is_folder
 from dalsegno.engine.environment import choose_device
 from dalsegno.engine.load.loading import load_model
 from dalsegno.errors import InputError
@@ -27,6 +26,7 @@ from dalsegno.media.audio.files import AUDIO_SUFFIXES, inspect_audio
 from dalsegno.media.audio.streams import OpenAudio
 from dalsegno.outputs import Outputs, require_folder
 from dalsegno.storage import digest_file
+from dalsegno.stores import is_folder
 
 _CODES = Kind("codes-1", "code files", (CODE_SUFFIX, TOKEN_SUFFIX), lambda file: {}, is_timed=False)
 

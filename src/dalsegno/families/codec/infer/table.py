@@ -11,12 +11,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from dalsegno.data.blob import Blob
 from dalsegno.data.item import Item
 from dalsegno.errors import InputError
 from dalsegno.families.codec.models.codes import HIGHEST_RATE, Codes
 from dalsegno.media.audio.files import AudioInfo
 from dalsegno.storage import parse_versioned_json
+from dalsegno.stores.blob import Blob
 
 TABLE_SUFFIX = ".parquet"
 PART_PATTERN = f"part-*{TABLE_SUFFIX}"

@@ -20,7 +20,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from dalsegno.data.blob import Blob
 from dalsegno.data.driver import Driver, Task
 from dalsegno.errors import DalsegnoError, InputError
 from dalsegno.families.codec.infer.table import (
@@ -35,6 +34,7 @@ from dalsegno.families.codec.infer.table import (
 )
 from dalsegno.families.codec.models.codes import Codes
 from dalsegno.storage import digest_json, replacing, sync_file, sync_folder
+from dalsegno.stores.blob import Blob
 
 # A kill loses at most this much work.
 _PART_SECONDS = 60

@@ -5,9 +5,8 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from dalsegno.data import stores
+from dalsegno import stores
 from dalsegno.data.audio import AUDIO
-from dalsegno.data.blob import Blob
 from dalsegno.data.corpus import Corpus, open_corpus
 from dalsegno.data.folders import Folder
 from dalsegno.data.item import Item
@@ -20,6 +19,7 @@ from dalsegno.families.diarization.data.label_files import LABEL_SUFFIXES, attac
 from dalsegno.families.diarization.data.protocols import SUBSETS, find_subsets
 from dalsegno.families.diarization.data.registry import Registry, customary_registries, registry_in
 from dalsegno.media.problems import Problems
+from dalsegno.stores.blob import Blob
 
 _TRIALS_FILE = "trials.txt"
 # As in NeMo's manifests.

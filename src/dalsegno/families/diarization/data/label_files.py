@@ -5,7 +5,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
-from dalsegno.data.blob import Blob
 from dalsegno.data.item import Item
 from dalsegno.data.kind import Notes
 from dalsegno.data.split_names import Split, SplitNames, folder_of, is_bare, split_among, stem_of
@@ -16,6 +15,7 @@ from dalsegno.media.problems import Problems
 from dalsegno.media.text import composed, decode_text
 from dalsegno.media.turns import annotations
 from dalsegno.media.turns.annotations import Labels, Turn, recording_id
+from dalsegno.stores.blob import Blob
 
 T = TypeVar("T")
 

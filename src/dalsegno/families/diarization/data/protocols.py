@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import cast, get_args
 
-from dalsegno.data.blob import Blob
 from dalsegno.data.folders import is_clutter
 from dalsegno.data.item import Item
 from dalsegno.data.splits import Split
@@ -21,6 +20,7 @@ from dalsegno.media.problems import Problems
 from dalsegno.media.text import find_listed_file
 from dalsegno.media.turns import annotations
 from dalsegno.media.turns.annotations import recording_id, without_audio_suffix
+from dalsegno.stores.blob import Blob
 
 # The keys of pyannote's format.
 SUBSETS: dict[Split, str] = {"train": "train", "val": "development", "test": "test"}

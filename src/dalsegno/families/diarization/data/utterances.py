@@ -7,7 +7,6 @@ from functools import partial
 from typing import Any
 
 from dalsegno.data.audio import Recording
-from dalsegno.data.blob import Blob
 from dalsegno.data.corpus import Corpus
 from dalsegno.data.item import Item
 from dalsegno.data.manifest import Manifest
@@ -24,6 +23,7 @@ from dalsegno.media.problems import Problems
 from dalsegno.media.turns import spans
 from dalsegno.media.turns.annotations import Trial, read_trials
 from dalsegno.storage import digest_json
+from dalsegno.stores.blob import Blob
 
 logger = logging.getLogger(__name__)
 

@@ -7,14 +7,14 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import NamedTuple
 
-from dalsegno.data import stores
-from dalsegno.data.blob import Blob
+from dalsegno import stores
 from dalsegno.data.columns import CAPTION_COLUMNS
 from dalsegno.data.kind import Notes
 from dalsegno.data.manifest import Item
 from dalsegno.data.split_names import SplitNames, folder_of
 from dalsegno.errors import InputError
 from dalsegno.media.text import composed, decode_text
+from dalsegno.stores.blob import Blob
 
 _NOT_CAPTIONS = ("readme", "license", "licence", "copying", "notice", "credits", "attribution")
 _REQUESTS_AT_ONCE = 16

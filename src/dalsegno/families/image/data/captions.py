@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 
-from dalsegno.data import stores
+from dalsegno import stores
 from dalsegno.data.columns import CAPTION_COLUMNS
 from dalsegno.data.corpus import Corpus, open_corpus
 from dalsegno.data.kind import Notes, Sidecars

@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from dalsegno.data import stores
-from dalsegno.data.blob import Blob
+from dalsegno import stores
 from dalsegno.data.kind import Notes
 from dalsegno.data.splits import Split
 from dalsegno.errors import InputError
@@ -18,6 +17,7 @@ from dalsegno.media.motion.smpl import checked_array, smpl_motion
 from dalsegno.media.pickles import load_pickle
 from dalsegno.media.text import read_text
 from dalsegno.storage import digest_bytes
+from dalsegno.stores.blob import Blob
 
 _FILE_NAMES = ("humanact12poses.pkl", "vibe_cache_refined.pkl")
 HUMANACT12_ACTIONS = (

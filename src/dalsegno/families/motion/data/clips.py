@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, BinaryIO
 
-from dalsegno.data.blob import Blob
 from dalsegno.data.corpus import Corpus, open_corpus
 from dalsegno.data.item import Item
 from dalsegno.data.kind import Facts, Kind, Notes
@@ -20,6 +19,7 @@ from dalsegno.media.motion.poses import UPRIGHT, Motion
 from dalsegno.media.motion.smpl import is_smpl, read_amass, smpl_skeleton
 from dalsegno.media.motion.uprightness import body_axis, rests_on_floor, standing_axis
 from dalsegno.storage import digest_json
+from dalsegno.stores.blob import Blob
 
 
 class ClipList:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from dalsegno.data import stores
+from dalsegno import stores
 from dalsegno.data.corpus import Corpus
 from dalsegno.data.item import Item
 from dalsegno.data.splits import Split

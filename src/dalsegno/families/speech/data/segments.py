@@ -6,7 +6,7 @@ from functools import partial
 from itertools import groupby
 from pathlib import PurePath
 
-from dalsegno.data import stores
+from dalsegno import stores
 from dalsegno.data.columns import TRANSCRIPT_COLUMNS, column_name
 from dalsegno.data.item import Item
 from dalsegno.data.kind import Kind, Notes

@@ -12,12 +12,12 @@ from typing import Any, BinaryIO, NamedTuple
 
 import pyarrow as pa
 
+from dalsegno import stores
 from dalsegno.cache import Entry, cache_limit
-from dalsegno.data import stores
-from dalsegno.data.stores import DataUnavailable
-from dalsegno.data.stores.shard_files import open_parquet, open_tar, read_cells
 from dalsegno.errors import InputError
 from dalsegno.media.text import from_storable, storable
+from dalsegno.stores import DataUnavailable
+from dalsegno.stores.shard_files import open_parquet, open_tar, read_cells
 from dalsegno.urls import redact
 
 _FETCH_BYTES = 32 << 20

@@ -11,7 +11,7 @@ from typing import Any, BinaryIO, cast
 import numpy as np
 import pyarrow as pa
 
-from dalsegno.data import stores
+from dalsegno import stores
 
 GZIPPED_SUFFIXES = (".tar.gz", ".tgz")
 
