@@ -195,7 +195,8 @@ def export(
 ) -> Path:
     """Write a model folder from a run: its own model, one step's, or the best-scoring one.
 
-    `format` is `dalsegno`, `transformers` or `onnx`.
+    `format` is `dalsegno`, `transformers` or `onnx`; for Whisper also `faster-whisper` or
+    `whisper.cpp`.
 
     >>> print(dalsegno.export("runs/apc", best=True, out="models/apc"))
     models/apc

@@ -199,7 +199,9 @@ def export(
     out: Path,
     step: int | None = None,
     best: bool = False,
-    format: Literal["dalsegno", "transformers", "onnx"] = "dalsegno",
+    format: Literal[
+        "dalsegno", "transformers", "onnx", "faster-whisper", "whisper.cpp"
+    ] = "dalsegno",
     trust_code: TrustCode = False,
 ) -> None:
     """Write a model folder: all that is needed to use the model.
@@ -211,7 +213,7 @@ def export(
         out: A new folder.
         step: Take this step's checkpoint.
         best: Take the checkpoint with the best validation score.
-        format: Our own model folder, a folder that transformers opens, or ONNX files.
+        format: Our own model folder, or one for another tool. The last two are for Whisper.
     """
     folder = dalsegno.export(
         run, out=out, step=step, best=best, format=format, trust_code=trust_code

@@ -1,7 +1,7 @@
 """The commands of the speech family."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from cyclopts import App, Parameter
 
@@ -38,13 +38,19 @@ def transcribe(
     out: Path,
     language: str | None = None,
     task: Literal["transcribe", "translate"] | None = None,
+    precision: Literal["int8", "fp32"] | None = None,
+    hotwords: Path | None = None,
+    beam: int | None = None,
+    lm: Path | None = None,
+    diarize: Path | None = None,
+    voice_filter: Annotated[bool, Parameter(negative="--no-voice-filter")] = True,
     overwrite: Overwrite = False,
     skip_existing: SkipExisting = False,
     shard: Shard = None,
     device: Device = "auto",
     as_json: Json = False,
 ) -> None:
-    """Write NAME.txt, NAME.srt and NAME.json, with timed words, for recordings of any length.
+    """Write NAME.txt, .srt, .vtt and .json, with timed words, for recordings of any length.
 
     Example: dalsegno speech transcribe openai/whisper-tiny talk.flac --out transcripts
 
@@ -54,12 +60,22 @@ def transcribe(
         out: The folder to write to. It mirrors the folders of the audio.
         language: Whisper: what is spoken, or auto. By default the model's own, or else auto.
         task: Whisper: translate gives English.
+        precision: By default int8 on an x86 processor, and otherwise fp32.
+        hotwords: A file of names and terms to favour, one on each line.
+        beam: How many texts the search follows. By default 1, or more for --hotwords and --lm.
+        lm: CTC: a language model as an ARPA file, or plain text to build one from.
+        diarize: A diarization pipeline, to say who speaks.
+        voice_filter: Leave out what is not speech. Turn it off for singing.
     """
     from dalsegno.engine.load.loading import load_model_of_kind
-    from dalsegno.families.speech.infer.transcription import transcribe_files
+    from dalsegno.families.speech.infer.transcription import Diarizer, transcribe_files
     from dalsegno.families.speech.models.recognizer import Recognizer
+    from dalsegno.families.speech.models.transcribing.hotwords import read_hotwords
     from dalsegno.families.speech.models.whisper import Whisper
+    from dalsegno.storage import digest_file
 
+    hotwords, lm = hotwords and hotwords.expanduser(), lm and lm.expanduser()
+    terms = read_hotwords(hotwords) if hotwords else []
     recognizer = load_model_of_kind(model, Recognizer, device, wanted="CTC or Whisper")
     if isinstance(recognizer, Whisper):
         recognizer.listen_for(language, task)
@@ -69,11 +85,30 @@ def transcribe(
             path=model,
             remedy="Leave them out.",
         )
+    options: dict[str, Any] = {
+        "precision": precision,
+        "beam": beam,
+        "hotwords": terms,
+        "voice_filter": voice_filter,
+    }
+    transcriber = recognizer.transcriber(**options, lm=lm)
+    options |= {"language": language, "task": task}
+    options["lm"] = digest_file(lm) if lm and lm.is_file() else None
+    diarizer = None
+    if diarize is not None:
+        from dalsegno.families.diarization.infer.commands import open_diarizer
+        from dalsegno.importing.speakers import open_model
+
+        pipeline, turns = open_diarizer(diarize.expanduser(), device, open_model)
+        diarizer, options["diarize"] = Diarizer(turns, pipeline.location), pipeline.identity()
     result = transcribe_files(
         recognizer,
+        transcriber,
         audio,
         out.expanduser(),
-        options={"language": language, "task": task},
+        diarizer=diarizer,
+        options=options,
+        inputs=[hotwords, lm],
         overwrite=overwrite,
         skip_existing=skip_existing,
         shard=shard,

@@ -96,8 +96,9 @@ def public_provenance(
     model: Model, preset: str, name: str, facts: Facts | None = None
 ) -> Provenance:
     """Gives a public model the task of `preset`, for `evaluate` to score it on."""
+    keys = preset_layer(preset, "small").values
     return Provenance(
-        config=preset_layer(preset, "small").values,
+        config={key: keys[key] for key in keys if key != "lora"},  # it comes with no adapters
         facts=facts or {"model": model.config.model_dump(mode="json")},
         step=0,
         epochs=0,

@@ -12,14 +12,13 @@ import dalsegno
 from dalsegno.engine.save.model_folder import save_model
 from dalsegno.errors import InputError
 from dalsegno.families.diarization.config.recipes import EmbedderNetwork
-from dalsegno.families.diarization.infer import transcripts
 from dalsegno.families.diarization.models.embedder import Embedder
 from dalsegno.families.diarization.models.pipeline import Pipeline
 from dalsegno.families.diarization.models.segmenter import Segmenter
 from dalsegno.importing.speakers import open_model
 from dalsegno.media.audio.files import read_audio, resample
 from dalsegno.media.turns.annotations import Turn
-from dalsegno.media.turns.words import Said, read_words
+from dalsegno.media.turns.words import Said, attribute, format_text, read_words
 
 
 @pytest.fixture(scope="module")
@@ -149,8 +148,8 @@ def test_words_without_times_are_refused(write, text):
 
 def test_a_word_stays_with_its_speaker_through_overlap_and_pauses():
     words = [Said(f" {at}", at, at + 0.5) for at in (0, 2, 4.2, 5, 7)]
-    remarks = transcripts.attribute(words, [Turn(0, 4, "b"), Turn(1, 3, "a"), Turn(6, 8, "a")])
-    assert transcripts.format_text(remarks) == "b: 0 2 4.2\na: 5 7\n"
+    remarks = attribute(words, [Turn(0, 4, "b"), Turn(1, 3, "a"), Turn(6, 8, "a")])
+    assert format_text(remarks) == "b: 0 2 4.2\na: 5 7\n"
 
 
 def saves_and_loads(embedder, tiny_run, talk, folder):

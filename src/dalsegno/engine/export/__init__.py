@@ -1,5 +1,6 @@
 """Writes a model in a format that other tools open. A model offers each through one method."""
 
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Protocol, runtime_checkable
 
@@ -19,6 +20,12 @@ class ExportsTransformers(Protocol):
         """Fill an empty folder with all that `from_pretrained` and `pipeline` need."""
 
 
+@runtime_checkable
+class ExportsToRuntimes(Protocol):
+    def runtime_exports(self) -> Mapping[str, Callable[[Path], None]]:
+        """By format: what fills an empty folder for a runtime that is made for this model."""
+
+
 def export_model(model: Model, folder: Path, file_format: str = "dalsegno") -> None:
     """Write the folder whole or not at all."""
     if file_format == "dalsegno":
@@ -30,6 +37,9 @@ def export_model(model: Model, folder: Path, file_format: str = "dalsegno") -> N
         with building_folder(folder) as partial:
             for name, graph in model.eval().onnx_graphs().items():
                 write_graph(model, graph, partial / f"{name}.onnx")
+    elif isinstance(model, ExportsToRuntimes) and file_format in model.runtime_exports():
+        with building_folder(folder) as partial:
+            model.runtime_exports()[file_format](partial)
     else:
         raise InputError(
             f"a {catalog.name_of('MODELS', type(model))} model has no format {file_format!r}",
@@ -39,4 +49,5 @@ def export_model(model: Model, folder: Path, file_format: str = "dalsegno") -> N
 
 def _formats_of(model: Model) -> list[str]:
     offers = {"dalsegno": Model, "transformers": ExportsTransformers, "onnx": ExportsOnnx}
-    return [name for name, kind in offers.items() if isinstance(model, kind)]
+    runtimes = model.runtime_exports() if isinstance(model, ExportsToRuntimes) else {}
+    return [*(name for name, kind in offers.items() if isinstance(model, kind)), *runtimes]

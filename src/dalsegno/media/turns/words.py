@@ -1,15 +1,21 @@
-"""Reads timed words from the JSON of `speech transcribe`, or of Whisper and its ports."""
+"""Timed words and who said them."""
 
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from dalsegno.errors import InputError
+from dalsegno.escaping import drop_controls
 from dalsegno.media.text import read_text
 from dalsegno.media.transcripts.spacing import needs_space
+from dalsegno.media.turns.annotations import Turn
 
+_UNKNOWN = "UNKNOWN"
 _REMEDY = "Give the JSON that `dalsegno speech transcribe` or Whisper writes, with its times."
 # From the finest to the coarsest: ours and OpenAI's API; Whisper's; transformers'; whisper.cpp's.
 _LISTS = ("words", "segments", "chunks", "transcription")
@@ -24,7 +30,47 @@ class Said(NamedTuple):
     end: float
 
 
+class Remark(NamedTuple):
+    """What one speaker says until another takes over."""
+
+    speaker: str | None
+    words: list[Said]
+
+
+def text_of(words: Sequence[Said]) -> str:
+    return drop_controls("".join(word.text for word in words))
+
+
+def attribute(words: Sequence[Said], turns: Sequence[Turn]) -> list[Remark]:
+    """Each word goes to the speaker who shares the most time with it, or else is nearest to it.
+
+    Where several speak throughout a word, the one who said the word before keeps it.
+    """
+    labels = sorted({turn.label for turn in turns})
+    if not labels:
+        return [Remark(_UNKNOWN, list(words))] if words else []
+    starts, ends = np.array([(turn.start, turn.end) for turn in turns]).T
+    owners = np.array([labels.index(turn.label) for turn in turns])
+    speakers: list[int] = []
+    for word in words:
+        shared = np.minimum(ends, word.end) - np.maximum(starts, word.start)  # or minus the gap
+        totals = np.bincount(owners, shared.clip(min=0))
+        best = totals.argmax() if totals.any() else owners[shared.argmax()]
+        goes_on = speakers and totals.any() and np.isclose(totals[speakers[-1]], totals[best])
+        speakers.append(speakers[-1] if goes_on else int(best))
+    runs = groupby(zip(speakers, words, strict=True), key=lambda pair: pair[0])
+    return [Remark(labels[speaker], [word for _, word in run]) for speaker, run in runs]
+
+
+def format_text(remarks: Sequence[Remark]) -> str:
+    return "".join(
+        (f"{drop_controls(speaker)}: " if speaker else "") + f"{text_of(words)}\n"
+        for speaker, words in remarks
+    )
+
+
 def read_words(path: Path) -> list[Said]:
+    """From the JSON of `speech transcribe`, or of Whisper and its ports."""
     try:
         content = json.loads(read_text(path))
     except json.JSONDecodeError as error:

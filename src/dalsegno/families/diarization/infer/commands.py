@@ -35,6 +35,8 @@ from dalsegno.media.problems import Problems
 from dalsegno.media.samples import Picture
 from dalsegno.media.turns import spans
 from dalsegno.media.turns.annotations import Turn, format_rttm, recording_id
+from dalsegno.media.turns.subtitles import cues_of, format_srt
+from dalsegno.media.turns.words import attribute, format_text
 from dalsegno.outputs import Outputs
 from dalsegno.storage import digest_json, require_unused
 
@@ -113,12 +115,12 @@ def run_files(
         said = transcripts.find_words(words, task, name) if words else []
         found = diarize(recording)
         report = _report(recording, found)
-        remarks = transcripts.attribute(said, found.turns)
+        remarks = attribute(said, found.turns)
         contents: dict[str, Callable[[], bytes]] = {
             ".rttm": lambda: format_rttm({name: found.turns}).encode(),
             ".npz": lambda: _packed(found.vectors),
-            ".txt": lambda: transcripts.format_text(remarks).encode(errors="replace"),
-            ".srt": lambda: transcripts.format_subtitles(remarks).encode(errors="replace"),
+            ".txt": lambda: format_text(remarks).encode(errors="replace"),
+            ".srt": lambda: format_srt(cues_of(remarks)).encode(errors="replace"),
         }
         for path in task.outputs:
             if path.suffix == ".png":
@@ -170,6 +172,22 @@ def tune_files(
     result = tune(pipeline, conversations, collar=collar, skip_overlap=skip_overlap)
     save_model(pipeline, out)
     return {"model": str(out), "split": split, **result}
+
+
+def open_diarizer(
+    model: Path, device: str, open_model: Opener
+) -> tuple[Pipeline, Callable[[Recording], list[Turn]]]:
+    """A pipeline, and what gives a recording's turns with it, for `speech transcribe`."""
+    pipeline = open_model(model)
+    if not isinstance(pipeline, Pipeline):
+        raise InputError(
+            "it is not a diarization pipeline",
+            path=model,
+            remedy="`dalsegno diarization combine` makes one of a segmentation and an embedding.",
+        )
+    _warn_if_untried(pipeline.to(choose_device(device)))
+    diarize = _diarizer(pipeline, {}, None)
+    return pipeline, lambda recording: diarize(recording).turns
 
 
 def _load(model: Path, embedding: Path | None, open_model: Opener) -> Pipeline | Segmenter:

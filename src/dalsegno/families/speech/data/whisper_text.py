@@ -6,6 +6,7 @@ from typing import Any
 from dalsegno.errors import InputError, suggest
 from dalsegno.families.speech.data.vocabulary import tidy
 from dalsegno.media.transcripts.languages import find_language, language_code
+from dalsegno.media.transcripts.spacing import is_unspaced
 from dalsegno.media.transcripts.style import MARKS
 from dalsegno.pretrained.library import import_transformers
 
@@ -79,6 +80,15 @@ class WhisperText:
         """With the space that Whisper writes first."""
         self._tokenizer.encode_special_tokens = True  # as plain text; a copy forgets this
         return self._tokenizer.encode(f" {tidy(text)}", add_special_tokens=False).ids
+
+    def spellings(self, term: str) -> list[list[int]]:
+        """Its tokens inside a text: after a space and, in a script that has none, without."""
+        bare = self._tokenizer.encode(tidy(term), add_special_tokens=False).ids
+        return [self.encode(term), bare] if is_unspaced(term[:1]) else [self.encode(term)]
+
+    def spelling_of(self, token: int) -> str:
+        """As the tokenizer lists it, with a printable character for each byte."""
+        return self._tokenizer.id_to_token(token)
 
     def decode(self, tokens: Sequence[int]) -> str:
         return self._tokenizer.decode([token for token in tokens if token < self.end])

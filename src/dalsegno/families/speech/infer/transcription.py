@@ -1,46 +1,57 @@
 """Transcribes files, and writes each as text, as subtitles and as timed words."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
-
-import torch
+from typing import Any, NamedTuple
 
 from dalsegno.data.audio import AUDIO, Recording
 from dalsegno.data.driver import Driver, Task
-from dalsegno.families.speech.models.extraction import evaluating, run_in_batches
 from dalsegno.families.speech.models.recognizer import Recognizer
-from dalsegno.families.speech.models.transcript import Transcript, Word, text_of
+from dalsegno.families.speech.models.transcribing.transcriber import Transcriber
+from dalsegno.families.speech.models.transcript import Transcript
 from dalsegno.families.speech.networks.features import SAMPLE_RATE
-from dalsegno.media.turns.subtitles import Cue, format_srt
+from dalsegno.media.turns.annotations import Turn
+from dalsegno.media.turns.subtitles import cues_of, format_srt, format_vtt
+from dalsegno.media.turns.words import Remark, Said, attribute, format_text
 from dalsegno.outputs import Outputs
 from dalsegno.storage import versioned_json
 
 _FORMAT_VERSION = 1
-_SUFFIXES = (".txt", ".srt", ".json")
-_LONGEST_CUE_SECONDS = 7
-_LONGEST_CUE_CHARACTERS = 84
-_PAUSE_SECONDS = 0.8
-_SENTENCE_ENDS = tuple(".?!。？！")
+_SUFFIXES = (".txt", ".srt", ".vtt", ".json")
+_BATCH_SAMPLES = 240 * SAMPLE_RATE
+"""Of the files that are under way together, so that short ones can share a batch."""
+
+
+class Diarizer(NamedTuple):
+    """Another family's model, as the command hands it over."""
+
+    turns: Callable[[Recording], Sequence[Turn]]
+    location: str | None
 
 
 def transcribe_files(
     model: Recognizer,
+    transcriber: Transcriber,
     places: Sequence[str | os.PathLike[str]],
     out: Path,
     *,
+    diarizer: Diarizer | None,
     options: Mapping[str, Any],
+    inputs: Sequence[Path | None],
     overwrite: bool,
     skip_existing: bool,
     shard: str | None,
 ) -> dict[str, Any]:
-    """`options` is what the caller has set on the model, for the record."""
+    """`options` and `inputs` are the settings and the files that `transcriber` was made with."""
 
     def work(tasks: Sequence[Task]) -> list[float]:
-        transcripts = _transcripts(model, [Recording(task.item) for task in tasks])
-        for task, transcript in zip(tasks, transcripts, strict=True):
-            _write(task, transcript)
+        recordings = [Recording(task.item) for task in tasks]
+        streams = [recording.stream(SAMPLE_RATE) for recording in recordings]
+        transcripts = transcriber.transcribe_streams(streams)
+        for task, recording, transcript in zip(tasks, recordings, transcripts, strict=True):
+            turns = diarizer.turns(recording) if diarizer and transcript.words else None
+            _write(task, transcript, turns)
         return [transcript.duration for transcript in transcripts]
 
     outputs = Outputs(
@@ -48,7 +59,7 @@ def transcribe_files(
         {"model": model.identity(), **options},
         overwrite=overwrite,
         skip_existing=skip_existing,
-        inputs=[model.location],
+        inputs=[model.location, diarizer.location if diarizer else None, *inputs],
     )
     driver = Driver(
         places,
@@ -57,53 +68,43 @@ def transcribe_files(
         outputs,
         shard=shard,
     )
-    seconds = run_in_batches(driver, model, work)
+    seconds = driver.run_in_batches(
+        work,
+        length=lambda task: max(Recording(task.item).info.length(SAMPLE_RATE), 15 * SAMPLE_RATE),
+        budget=_BATCH_SAMPLES,
+    )
     driver.finish()
     return {"files": driver.written, "skipped": driver.skipped, "seconds": sum(seconds)}
 
 
-def cues_of(words: Sequence[Word]) -> Iterator[Cue]:
-    """A cue ends with a sentence, at a pause, or before it grows too long to read."""
-    shown: list[Word] = []
-    for word in words:
-        if shown and (
-            shown[-1].word.endswith(_SENTENCE_ENDS)
-            or word.start - shown[-1].end > _PAUSE_SECONDS
-            or word.end - shown[0].start > _LONGEST_CUE_SECONDS
-            or len(text_of([*shown, word])) > _LONGEST_CUE_CHARACTERS
-        ):
-            yield Cue(shown[0].start, shown[-1].end, text_of(shown))
-            shown = []
-        shown.append(word)
-    if shown:
-        yield Cue(shown[0].start, shown[-1].end, text_of(shown))
-
-
-def _transcripts(model: Recognizer, recordings: Sequence[Recording]) -> list[Transcript]:
-    if len(recordings) == 1:
-        return [model.transcribe_stream(recordings[0].stream(SAMPLE_RATE))]
-    clips = [torch.from_numpy(recording.read(SAMPLE_RATE)) for recording in recordings]
-    if max(map(len, clips)) > model.longest_clip:
-        return [model.transcribe(clip) for clip in clips]
-    with evaluating(model), torch.no_grad():
-        heard = zip(model.words_in_clips(clips), clips, strict=True)
-    return [Transcript.of_words(words, len(clip) / SAMPLE_RATE) for words, clip in heard]
-
-
-def _write(task: Task, transcript: Transcript) -> None:
+def _write(task: Task, transcript: Transcript, turns: Sequence[Turn] | None) -> None:
     """Times count from the start of the file, also for a part of one."""
     offset = task.item.start or 0
+    said = [
+        Said(" " * each.follows_space + each.word, each.start + offset, each.end + offset)
+        for each in transcript.words
+    ]
+    if turns is None:
+        remarks = [Remark(None, said)]
+    else:
+        moved = [Turn(turn.start + offset, turn.end + offset, turn.label) for turn in turns]
+        remarks = attribute(said, moved)
+    speakers = (remark.speaker for remark in remarks for _ in remark.words)
     words = [
-        word._replace(start=round(word.start + offset, 3), end=round(word.end + offset, 3))
-        for word in transcript.words
+        {"word": word.word, "start": round(start, 3), "end": round(end, 3), "score": word.score}
+        | ({"speaker": speaker} if speaker else {})
+        for word, (_, start, end), speaker in zip(transcript.words, said, speakers, strict=True)
     ]
     content = {
         "audio": task.item.name,
         "duration": transcript.duration,
+        "language": transcript.language,
         "text": transcript.text,
-        "words": [{"word": each.word, "start": each.start, "end": each.end} for each in words],
+        "words": words,
     }
-    text_file, subtitle_file, words_file = task.outputs
+    cues = cues_of(remarks)
+    text_file, srt_file, vtt_file, words_file = task.outputs
     words_file.write_bytes(versioned_json(content, _FORMAT_VERSION))
-    text_file.write_bytes(f"{transcript.text}\n".encode())
-    subtitle_file.write_bytes(format_srt(cues_of(words)).encode())
+    text_file.write_bytes(format_text(remarks).encode())
+    srt_file.write_bytes(format_srt(cues).encode())
+    vtt_file.write_bytes(format_vtt(cues).encode())

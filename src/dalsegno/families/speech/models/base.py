@@ -181,7 +181,12 @@ class Backbone(SpeechModel):
         """The names of the linear layers inside `layers`, which LoRA can adapt."""
         inside = (pair for layer in self.layers() for pair in layer.named_modules())
         linear = (name for name, module in inside if isinstance(module, nn.Linear))
-        return list(dict.fromkeys(name.rpartition(".")[2] for name in linear))
+        names = dict.fromkeys(name.rpartition(".")[2] for name in linear)
+        return [name for name in names if name not in self.bypassed_layers()]
+
+    def bypassed_layers(self) -> tuple[str, ...]:
+        """Linear layers whose weights are read without calling them, so nothing can stand in."""
+        return ()
 
     def convolutions(self) -> nn.Module | None:
         """The part that reads the samples or their spectrum, before the layers."""

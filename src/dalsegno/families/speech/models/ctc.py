@@ -17,6 +17,8 @@ from dalsegno.families.speech.models.base import Backbone, checked_lengths
 from dalsegno.families.speech.models.headed import HeadedConfig, HeadedModel, with_shared_rows
 from dalsegno.families.speech.models.pretrained_encoder import PretrainedEncoder
 from dalsegno.families.speech.models.recognizer import Recognizer
+from dalsegno.families.speech.models.transcribing.ctc_decoder import CtcDecoder
+from dalsegno.families.speech.models.transcribing.transcriber import Search
 from dalsegno.families.speech.models.transcript import Piece, Word, words_of
 from dalsegno.families.speech.networks.features import SAMPLE_RATE
 from dalsegno.media.audio.streams import windows
@@ -39,7 +41,7 @@ class CtcConfig(HeadedConfig):
 
 
 class CtcRecognizer(HeadedModel, Recognizer):
-    """Decodes greedily, with no language model.
+    """Its head writes characters or subwords.
 
     >>> dalsegno.load("facebook/wav2vec2-base-960h").transcribe("talk.flac").text
     """
@@ -80,38 +82,34 @@ class CtcRecognizer(HeadedModel, Recognizer):
         counts = checked_lengths(waveforms, lengths)
         return self.head(self.run(waveforms, counts).output[:, : self.frames(max(counts))])
 
-    def words_in_clips(self, clips: Sequence[Tensor]) -> list[list[Word]]:
-        scores = self._log_probabilities(clips)
-        return [self.words_on_path(each.argmax(-1).tolist()) for each in scores]
-
-    def words_in_stream(self, blocks: Iterable[np.ndarray]) -> list[Word]:
-        frames = self.log_probabilities(blocks)
-        return self.words_on_path(chain.from_iterable(each.argmax(-1).tolist() for each in frames))
+    def decoder(self, search: Search) -> CtcDecoder:
+        return CtcDecoder(self, search)
 
     def log_probabilities(self, blocks: Iterable[np.ndarray]) -> Iterator[Tensor]:
         """Consecutive (frames, tokens) on the CPU, for blocks of 16 kHz samples of any length."""
         clips = (window.values for window in windows(blocks, self.longest_clip))
         opening = list(islice(clips, 2))
         if len(opening) == 1:
-            yield from self._log_probabilities([torch.from_numpy(opening[0])])
+            yield from self.clip_log_probabilities([torch.from_numpy(opening[0])])
             return
         context = _CONTEXT_SECONDS * SAMPLE_RATE // self.hop * self.hop
         size = _WINDOW_SECONDS * SAMPLE_RATE // self.hop * self.hop
         if self.fills_windows:  # Whisper pays for a whole clip, however little it holds
             size = self.longest_clip // self.hop * self.hop - 2 * context
         for window in windows(chain(opening, clips), size, context):
-            (scores,) = self._log_probabilities([torch.from_numpy(window.values)])
+            (scores,) = self.clip_log_probabilities([torch.from_numpy(window.values)])
             first = window.before // self.hop
             yield scores[first : first + size // self.hop] if window.after else scores[first:]
 
-    def words_on_path(self, path: Iterable[int]) -> list[Word]:
-        """From each frame's best token."""
+    def words_on_path(self, path: Iterable[int], probabilities: Sequence[float] = ()) -> list[Word]:
+        """From each frame's token. With their `probabilities`, the words have scores."""
         pieces, frame, seconds = [], 0, self.hop / SAMPLE_RATE
         for number, repeats in groupby(path):
             start, frame = frame, frame + sum(1 for _ in repeats)
             if number != self.blank:
                 text = self.config.vocabulary.text_of(number)
-                pieces.append(Piece(text, start * seconds, frame * seconds))
+                score = max(probabilities[start:frame], default=1.0)
+                pieces.append(Piece(text, start * seconds, frame * seconds, score))
         return words_of(pieces)
 
     def head_weights_from(self, origin: Self) -> Mapping[str, Tensor]:
@@ -160,7 +158,8 @@ class CtcRecognizer(HeadedModel, Recognizer):
         return {"model": self.onnx_graph(logits, "logits", self.logits, **metadata)}
 
     @torch.no_grad()
-    def _log_probabilities(self, clips: Sequence[Tensor]) -> list[Tensor]:
+    def clip_log_probabilities(self, clips: Sequence[Tensor]) -> list[Tensor]:
+        """(frames, tokens) on the CPU, for each of a batch of (samples,)."""
         lengths = [len(clip) for clip in clips]
         waveforms = pad_sequence(list(clips), batch_first=True).to(self.device)
         rows = self.head(self.run(waveforms, lengths).output).float().log_softmax(-1).cpu()

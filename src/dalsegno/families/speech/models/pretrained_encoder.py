@@ -63,9 +63,8 @@ class PretrainedEncoder(HuggingFaceModel, Backbone):
     def convolutions(self) -> nn.Module:
         return self.architecture.convolutions()
 
-    def adaptable_layers(self) -> list[str]:
-        bypassed = self.architecture.bypassed_layers()
-        return [name for name in super().adaptable_layers() if name not in bypassed]
+    def bypassed_layers(self) -> tuple[str, ...]:
+        return self.architecture.bypassed_layers()
 
     @classmethod
     def with_dropout(cls, config: Any, probability: float) -> Any:

@@ -1,27 +1,27 @@
-"""Whisper: transcription and translation, decoded greedily."""
+"""Whisper: transcription and translation."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property
-from itertools import chain, islice
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Literal, Self
 
-import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.utils.rnn import pad_sequence
 
 from dalsegno.engine.contract.model import Model
+from dalsegno.engine.export import OnnxGraph
 from dalsegno.engine.load.loading import require_kind
 from dalsegno.errors import InputError
 from dalsegno.families.speech.data.whisper_text import WhisperText
 from dalsegno.families.speech.models.base import Backbone
-from dalsegno.families.speech.models.pauses import cut_at_pauses, without_quiet_edges
 from dalsegno.families.speech.models.pretrained_encoder import PretrainedEncoder
 from dalsegno.families.speech.models.recognizer import Recognizer
-from dalsegno.families.speech.models.transcript import Piece, Word, words_of
-from dalsegno.families.speech.networks.alignment import first_frames, recording_attention
+from dalsegno.families.speech.models.runtimes import faster_whisper, whisper_cpp
+from dalsegno.families.speech.models.transcribing.transcriber import Search
+from dalsegno.families.speech.models.transcribing.whisper_decoder import WhisperDecoder
 from dalsegno.pretrained import lora
 from dalsegno.pretrained.holder import HuggingFaceModel, public_provenance
 from dalsegno.pretrained.library import quiet_transformers, reading
@@ -29,19 +29,13 @@ from dalsegno.pretrained.lora import LoraConfig
 from dalsegno.pretrained.networks import HuggingFaceConfig
 from dalsegno.pretrained.speech.base import with_preprocessor
 
-Task = Literal["transcribe", "translate"]
+logger = logging.getLogger(__name__)
 
-# Whisper's own test for a window in which nobody speaks.
-_SILENT_ABOVE = 0.6
-_SURE_ABOVE = -1.0
+Task = Literal["transcribe", "translate"]
 
 _PRUNED_DECODER = 4
 """A decoder this many times shallower than its encoder was trained anew, on transcription alone."""
 _GENERATION_KEYS = ("forced_decoder_ids", "suppress_tokens", "begin_suppress_tokens")
-
-_LONGEST_WORD_SECONDS = 3
-_FEWEST_SKIPPED_WORDS = 4
-"""A word also takes the time of a noisy pause, and is often misheard without its sentence."""
 
 
 class WhisperConfig(HuggingFaceConfig):
@@ -192,31 +186,11 @@ class Whisper(PretrainedEncoder, Recognizer):
             )
         return [[each for each in row if each < text.end] for row in rows.tolist()]
 
-    def words_in_clips(self, clips: Sequence[Tensor]) -> list[list[Word]]:
-        heard = self._hear(clips)
-        prompts = self._prompts(heard)
-        rows = zip(clips, heard, prompts, self.continuations(heard, prompts), strict=True)
-        return [
-            self.timed_words(clip.cpu().numpy(), own, prompt, text)
-            for clip, own, prompt, text in rows
-        ]
+    def decoder(self, search: Search) -> WhisperDecoder:
+        return WhisperDecoder(self, search)
 
-    def words_in_stream(self, blocks: Iterable[np.ndarray]) -> list[Word]:
-        words: list[Word] = []
-        prompts = None
-        pieces = cut_at_pauses(blocks, self.window_samples)
-        opening = list(islice(pieces, 2))
-        is_long = len(opening) > 1
-        for start, samples in chain(opening, pieces):
-            heard = self._hear([torch.from_numpy(samples)])
-            if prompts is None or not words:  # the first speech decides the language
-                prompts = self._prompts(heard)
-            (tokens,) = self.continuations(heard, prompts)
-            timed = self.timed_words(samples, heard[0], prompts[0], tokens, skips_silence=is_long)
-            if is_long:
-                timed = [each for word in timed for each in self._unskipped(word, samples, prompts)]
-            words += _later(timed, start / self.sample_rate)
-        return words
+    def costly_parts(self) -> Sequence[nn.Module]:
+        return [self.network]
 
     def save_pretrained(self, folder: Path) -> None:
         """With the language, the task and the decoding that `transcribe` uses."""
@@ -237,6 +211,17 @@ class Whisper(PretrainedEncoder, Recognizer):
             config.files.update(self._encoder_config().files)
         HuggingFaceModel(config, plain.network).save_pretrained(folder)
 
+    def runtime_exports(self) -> Mapping[str, Callable[[Path], None]]:
+        return {each.NAME: partial(each.export, self) for each in (faster_whisper, whisper_cpp)}
+
+    def onnx_graphs(self) -> Mapping[str, OnnxGraph]:
+        logger.warning(
+            "The ONNX file holds Whisper's encoder alone, and gives features, not text. To "
+            "transcribe elsewhere, use --format faster-whisper or whisper.cpp."
+        )
+        graph = super().onnx_graphs()["model"]
+        return {"model": replace(graph, metadata={**graph.metadata, "holds": "the encoder alone"})}
+
     def _encoder_config(self) -> HuggingFaceConfig:
         encoder = HuggingFaceConfig(architecture="WhisperEncoder", settings=self.config.settings)
         return with_preprocessor(encoder, {})
@@ -245,70 +230,10 @@ class Whisper(PretrainedEncoder, Recognizer):
         most = min(most_tokens or self.text.most_tokens, self.text.most_tokens)
         return {"num_beams": 1, "do_sample": False, "max_new_tokens": most}
 
-    def _hear(self, clips: Sequence[Tensor]) -> Tensor:
-        return self.run(pad_sequence(list(clips), batch_first=True).to(self.device)).output
-
-    def _prompts(self, heard: Tensor) -> Tensor:
-        text = self.text
-        language = None if self.language is None else text.language_code(self.language)
-        prompt = torch.tensor(text.prompt(language, self.task), device=heard.device)
-        prompts = prompt.repeat(len(heard), 1)
-        is_detected = language is None and text.languages
-        return self.with_languages(heard, prompts) if is_detected else prompts
-
-    def timed_words(
-        self,
-        samples: np.ndarray,
-        heard: Tensor,
-        prompt: Tensor,
-        tokens: list[int],
-        *,
-        skips_silence: bool = False,
-    ) -> list[Word]:
-        """One window's words. Whisper invents some for the silences of a long recording."""
-        if not tokens or (skips_silence and not samples.any()):
-            return []
-        written = torch.tensor(tokens, device=heard.device)
-        decoder, first = self.network.model.decoder, len(prompt) - 1
-        with recording_attention(decoder, self._alignment_heads()) as scores:
-            states = self.decoder_states(heard[None], torch.cat([prompt, written])[None])[0]
-        if skips_silence and self._is_silence(states[0], states[first:-1], written):
-            return []
-        # The position before a token is the one that listens for it.
-        frames = first_frames(torch.stack(scores)[:, first:, : self.frames(len(samples))])
-        times = [frame * self.hop / self.sample_rate for frame in frames]
-        spans = self.text.spans(tokens)
-        words = words_of(Piece(text, times[start], times[end]) for text, start, end in spans)
-        return without_quiet_edges(words, samples)
-
-    def _unskipped(self, word: Word, samples: np.ndarray, prompts: Tensor) -> list[Word]:
-        """Whisper can skip whole sentences. A word then takes their time, which is heard again."""
-        if word.end - word.start <= _LONGEST_WORD_SECONDS:
-            return [word]
-        stretch = samples[round(word.start * self.sample_rate) : round(word.end * self.sample_rate)]
-        heard = self._hear([torch.from_numpy(stretch)])
-        (tokens,) = self.continuations(heard, prompts)
-        found = self.timed_words(stretch, heard[0], prompts[0], tokens, skips_silence=True)
-        return _later(found, word.start) if len(found) >= _FEWEST_SKIPPED_WORDS else [word]
-
-    def _is_silence(self, opening: Tensor, states: Tensor, written: Tensor) -> bool:
-        no_speech = self.text.no_speech
-        if (
-            no_speech is None
-            or self.network.proj_out(opening).softmax(0)[no_speech] < _SILENT_ABOVE
-        ):
-            return False
-        surprise = nn.functional.cross_entropy(self.network.proj_out(states), written)
-        return -float(surprise) < _SURE_ABOVE
-
-    def _alignment_heads(self) -> list[list[int]]:
+    def alignment_heads(self) -> list[list[int]]:
         """Those that the checkpoint names, or else all in the upper half of the decoder."""
         settings = self.network.config
         upper = range(settings.decoder_layers // 2, settings.decoder_layers)
         every = [[each, head] for each in upper for head in range(settings.decoder_attention_heads)]
         named = self.config.generation.get("alignment_heads") or []
         return [pair for pair in named if pair[0] < settings.decoder_layers] or every
-
-
-def _later(words: Sequence[Word], seconds: float) -> list[Word]:
-    return [word._replace(start=word.start + seconds, end=word.end + seconds) for word in words]

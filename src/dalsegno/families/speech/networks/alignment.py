@@ -1,41 +1,11 @@
 """When Whisper's tokens were spoken, read from where its decoder attends."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from typing import Any
-
 import numpy as np
 import torch
 from scipy.ndimage import median_filter
 from torch import Tensor
 
 _SMOOTHED_FRAMES = 7
-
-
-@contextmanager
-def recording_attention(decoder: Any, heads: Sequence[Sequence[int]]) -> Iterator[list[Tensor]]:
-    """Fill a list with the (tokens, frames) cross-attention logits of each (layer, head).
-
-    The block makes one pass over a batch of one. The fused kernels give no scores themselves.
-    """
-    projected: dict[Any, Tensor] = {}
-    scores: list[Tensor] = []
-    attentions = [decoder.layers[layer].encoder_attn for layer, _ in heads]
-
-    def record(module: Any, _inputs: Any, output: Tensor) -> None:
-        projected[module] = output[0]
-
-    with ExitStack() as hooks:
-        for attention in set(attentions):
-            hooks.enter_context(attention.q_proj.register_forward_hook(record))
-            hooks.enter_context(attention.k_proj.register_forward_hook(record))
-        yield scores
-    for attention, (_, head) in zip(attentions, heads, strict=True):
-        query, key = (
-            projected[each].unflatten(-1, (attention.num_heads, -1))[:, head].float()
-            for each in (attention.q_proj, attention.k_proj)
-        )
-        scores.append(query @ key.T / query.shape[-1] ** 0.5)
 
 
 def first_frames(scores: Tensor) -> list[int]:

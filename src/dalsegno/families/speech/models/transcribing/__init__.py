@@ -1,0 +1,1 @@
+"""From recordings to timed words: find the speech, search for its text, and time each word."""

@@ -1,0 +1,67 @@
+"""Linear layers in 8-bit integers, for inference on x86 processors, through oneDNN."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+_ZERO = 128
+"""oneDNN has fast kernels only for unsigned inputs, so they are shifted by this."""
+_NARROWEST = 64
+"""Smaller layers take no time, and would only add error."""
+
+
+def has_int8_kernels() -> bool:
+    is_x86 = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+    return is_x86 and torch.backends.mkldnn.is_available()
+
+
+class Int8Linear(nn.Module):
+    """Each row of the weights and of the input has its own scale, so batches change no result."""
+
+    def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
+        super().__init__()
+        # Without VNNI, pairs of products are summed in 16 bits, which 8-bit weights can overflow.
+        most = 127 if torch.cpu._is_vnni_supported() else 63
+        weight = weight.detach().float()
+        self._scales = weight.abs().amax(1).clamp(min=1e-12) / most
+        rounded = (weight / self._scales[:, None]).round_()
+        self._shift = -_ZERO * rounded.sum(1) * self._scales
+        self._packed = torch.ops.onednn.qlinear_prepack(rounded.to(torch.int8), None)
+        self._zero_points = torch.zeros(len(weight), dtype=torch.long)
+        self._bias = torch.zeros(len(weight)) if bias is None else bias.detach().float()
+        self._middle = torch.tensor(_ZERO + 0.5)  # the cast then rounds to the nearest
+
+    def forward(self, x: Tensor) -> Tensor:
+        rows = x.reshape(-1, x.shape[-1])
+        scales = rows.abs().amax(1, keepdim=True).clamp_(min=1e-12).div_(127)
+        rounded = torch.addcdiv(self._middle, rows, scales).to(torch.uint8)
+        weights = (self._packed, self._scales, self._zero_points, self._shift)
+        y = torch.ops.onednn.qlinear_pointwise(
+            rounded, 1.0, 0, *weights, 1.0, 0, torch.float32, "none", [], ""
+        )
+        return torch.addcmul(self._bias, y, scales, out=y).view(*x.shape[:-1], -1)
+
+
+class Int8Pointwise(Int8Linear):
+    """A convolution of width 1 over (batch, channels, time)."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(x.mT.contiguous()).mT
+
+
+def to_int8(root: nn.Module, *, keep: tuple[str, ...] = ()) -> None:
+    """Replace the linear layers under `root` in place, but for those with a name in `keep`."""
+    module: Any
+    for name, module in list(root.named_modules()):
+        is_pointwise = type(module) is nn.Conv1d and (
+            (module.kernel_size, module.stride, module.padding, module.groups)
+            == ((1,), (1,), (0,), 1)
+        )
+        if (
+            (type(module) is nn.Linear or is_pointwise)
+            and name.rpartition(".")[2] not in keep
+            and min(module.weight.shape[:2]) >= _NARROWEST
+        ):
+            kind = Int8Pointwise if is_pointwise else Int8Linear
+            root.set_submodule(name, kind(module.weight.flatten(1), module.bias))
