@@ -111,3 +111,19 @@ def test_a_run_on_a_lazy_mix_scores_each_corpus_and_resumes_exactly(mix, tmp_pat
     assert train("parts", 6)["metrics"] == whole
     assert min(own := [whole["a/loss"], whole["b/loss"]]) < whole["loss"] < max(own)
     assert np.isclose(dalsegno.evaluate(tmp_path / "whole")["a/loss"], whole["a/loss"])
+
+
+@pytest.mark.slow
+def test_check_lists_subtitled_recordings_each_in_one_split(cli, tmp_path):
+    cues = (f"{at + 1}\n00:00:0{at},000 --> 00:00:0{at},900\nword {at}\n\n" for at in range(3))
+    names, subtitles = "a.wav b.wav c.wav d.wav final/e.wav", "".join(cues)
+    make(tmp_path, names, {name[:-3] + "srt": subtitles for name in names.split()}, seconds=3)
+    command = ["check", "speech/ctc", "--size", "tiny", "--data", tmp_path, "--json"]
+    keys = ["data.splits={test: [final]}", "data.columns={split: null}"]
+    data = cli(*command, *keys, "--manifest", tmp_path / "items.csv").json["data"]
+    counts = {split: (each["recordings"], each["clips"]) for split, each in data.items()}
+    assert counts == {"train": (3, 9), "val": (1, 3), "test": (1, 3)}
+    header, *rows = (tmp_path / "items.csv").read_text().splitlines()
+    assert header.startswith("path,start,end,channel,split,speaker,transcript,language,label,capt")
+    assert rows[-1].startswith(f"{tmp_path}/final/e.wav,2.0,2.9,,test,final,word 2,,,")
+    assert cli(*command, *keys).json["data"] == data, "the manifest is no part of the data"

@@ -35,6 +35,9 @@ class Recordings:
         everything = Manifest.joined(manifests)
         links = [np.zeros((2, 0), np.int64), *_digests(everything), _lazy_copies(everything)]
         places, contents = np.concatenate(links, axis=1)
+        ordered = np.sort(contents)
+        is_copy = _find(ordered[1:][ordered[1:] == ordered[:-1]], contents) >= 0
+        places, contents = places[is_copy], contents[is_copy]
         numbers = places[connected(places, contents)]
         self._places, at = np.unique(places[numbers != places], return_index=True)
         self._numbers = numbers[numbers != places][at]

@@ -60,6 +60,13 @@ def test_split_folders_are_not_speakers(sample_data, tmp_path, cli):
         assert cli("diarization", "simulate", data, *options).json["speakers"] == speakers
 
 
+def test_held_out_speakers_are_not_taken_unasked(sample_data, tmp_path, cli):
+    data = sample_data("diarization/embedding")
+    assert cli("diarization", "simulate", data, "--count", 6, "--out", tmp_path / "a").status == 0
+    lines = "".join(path.read_text() for path in (tmp_path / "a").glob("*.rttm")).splitlines()
+    assert {line.split()[7] for line in lines} <= {each.name for each in (data / "train").iterdir()}
+
+
 @pytest.mark.parametrize(
     ("folder", "options", "message"),
     [

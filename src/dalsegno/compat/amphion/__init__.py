@@ -131,7 +131,7 @@ def _dynamic_batch(translation: Translation, foreign: Foreign, passes: int) -> N
     if "data.mix" not in translation.values:
         translation.set("data.batch_frames", frames * passes, "train.max_tokens")
         return
-    # A mix keeps its shares in every batch, so it cannot group clips by length.
+    # Only batches of a fixed size each have the shares of a mix.
     translation.set("data.batch_frames", None)
     config = translation.native()[1].model_dump()
     seconds = config["data"]["crop_seconds"] or config["data"]["clip_seconds"]
