@@ -165,7 +165,7 @@ class _StrictHeader(tarfile.TarInfo):
             if self.size > _LARGEST_HEADER:
                 raise _long_name(archive.place)
             archive.allowance.spend(self.size)
-        return super()._proc_member(archive)  # type: ignore[misc, no-any-return]
+        return super()._proc_member(archive)  # type: ignore[misc]
 
 
 def _long_name(place: str) -> InputError:
