@@ -6,8 +6,8 @@ import pytest
 import soundfile
 
 from dalsegno.data.audio import AUDIO, Recording
-from dalsegno.data.driver import Driver, progress
-from dalsegno.data.driver.stems import _inside
+from dalsegno.driver import Driver, progress
+from dalsegno.driver.stems import _inside
 from dalsegno.errors import InputError
 from dalsegno.outputs import Outputs
 

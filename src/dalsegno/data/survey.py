@@ -3,7 +3,6 @@
 Each file is inspected once, and the result is remembered until the file changes.
 """
 
-import io
 import json
 import logging
 import os
@@ -160,14 +159,12 @@ class _Log:
         self._entry = Entry("files", f"{_FORMAT_VERSION} {kind} {folder}")
         self._is_writable = True
         self.entries: dict[str, dict[str, Any]] = {}
-        count = 0
-        with suppress(OSError), io.BufferedReader(self._entry.open()) as lines:
-            for line in filter(bytes.strip, lines):
-                count += 1
-                with suppress(ValueError, TypeError):  # torn by a kill
-                    file, facts = json.loads(line)
-                    self.entries[file] = facts
-        if count > 2 * len(self.entries):
+        lines = (self._entry.read() or b"").splitlines()[1:]
+        for line in lines:
+            with suppress(ValueError, TypeError):  # torn by a kill
+                file, facts = json.loads(line)
+                self.entries[file] = facts
+        if len(lines) > 2 * len(self.entries):
             with suppress(OSError):
                 self._entry.write(lambda file: file.write(_as_lines(self.entries))).close()
 

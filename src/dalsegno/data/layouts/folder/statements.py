@@ -158,7 +158,7 @@ def _has_split_cells(text: str) -> bool:
 
 def _named(lines: list[str], suffixes: tuple[str, ...]) -> tuple[set[str], set[str]]:
     """The stems of the items' files, and lines' first words, which may be ids or speakers."""
-    stems, firsts = set(), set()
+    stems, firsts = set[str](), set[str]()
     for line in lines:
         words = [posixpath.basename(w.replace("\\", "/").rstrip("/")) for w in _TOKEN.findall(line)]
         stems.update(stem_of(word) for word in words if word.lower().endswith(suffixes))

@@ -8,10 +8,10 @@ from typing import Any
 
 from dalsegno import catalog
 from dalsegno.data.audio import AUDIO, Recording
-from dalsegno.data.driver import Driver, Place, Task
 from dalsegno.data.kind import Kind
 from dalsegno.data.lists.rows import LIST_SUFFIXES
 from dalsegno.data.shards.finding import is_pattern, is_shard
+from dalsegno.driver import Driver, Place, Task
 from dalsegno.engine.environment import choose_device
 from dalsegno.engine.load.loading import load_model
 from dalsegno.errors import InputError

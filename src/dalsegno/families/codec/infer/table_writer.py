@@ -20,7 +20,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from dalsegno.data.driver import Driver, Task
+from dalsegno.driver import Driver, Task
 from dalsegno.errors import DalsegnoError, InputError
 from dalsegno.families.codec.infer.table import (
     OWN_COLUMNS,

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import soundfile
 
-from dalsegno.data.outputs import write_frames
+from dalsegno.driver.files import write_frames
 from dalsegno.errors import InputError
 from dalsegno.families.codec.models.codec import Codec
 from dalsegno.families.codec.models.codes import TOKEN_SUFFIX, Codes

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
-from dalsegno.data.driver.batching import batches_by_length
+from dalsegno.driver.batching import batches_by_length
 from dalsegno.engine.export import OnnxGraph
 from dalsegno.errors import InputError
 from dalsegno.families.codec.models.blocks import BlockCodec, no_timbre

@@ -11,10 +11,10 @@ import numpy as np
 
 from dalsegno.config.layers import Overrides
 from dalsegno.data.audio import AUDIO, Recording, find_recordings
-from dalsegno.data.driver import Driver, Task
 from dalsegno.data.folders import is_clutter
 from dalsegno.data.sharing import sharing_listings
 from dalsegno.data.splits import Split
+from dalsegno.driver import Driver, Task
 from dalsegno.engine import Model
 from dalsegno.engine.environment import choose_device
 from dalsegno.engine.load.loading import load_model, require_kind

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from dalsegno.data.audio import AUDIO
 from dalsegno.data.corpus import read_corpus
-from dalsegno.data.driver.stems import unique_stems
+from dalsegno.driver.stems import unique_stems
 from dalsegno.errors import InputError
 from dalsegno.media.turns.annotations import recording_id
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path, PurePosixPath
 
-from dalsegno.data.driver import Task
+from dalsegno.driver import Task
 from dalsegno.errors import InputError
 from dalsegno.media.turns.words import Said, read_words
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from dalsegno.data.driver import Driver, Task
+from dalsegno.driver import Driver, Task
 from dalsegno.families.image.data.pictures import PICTURES, read_view
 from dalsegno.families.image.data.text import tidy_caption
 from dalsegno.families.image.evaluate.quality import psnr, squared_errors

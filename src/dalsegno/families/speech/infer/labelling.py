@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from dalsegno.data.audio import AUDIO, Recording
-from dalsegno.data.driver import Driver, Task
+from dalsegno.driver import Driver, Task
 from dalsegno.families.speech.models.classifier import Classifier
 from dalsegno.families.speech.models.extraction import evaluating, run_in_batches
 from dalsegno.families.speech.networks.features import SAMPLE_RATE

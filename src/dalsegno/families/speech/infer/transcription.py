@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from dalsegno.data.audio import AUDIO, Recording
-from dalsegno.data.driver import Driver, Task
+from dalsegno.driver import Driver, Task
 from dalsegno.families.speech.models.recognizer import Recognizer
 from dalsegno.families.speech.models.transcribing.transcriber import Transcriber
 from dalsegno.families.speech.models.transcript import Transcript

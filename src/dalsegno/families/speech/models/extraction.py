@@ -14,10 +14,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from dalsegno.data.driver import Driver, Task
 from dalsegno.data.item import Item
 from dalsegno.data.kind import Kind
-from dalsegno.data.outputs import write_frames
+from dalsegno.driver import Driver, Task
+from dalsegno.driver.files import write_frames
 from dalsegno.errors import InputError
 from dalsegno.families.speech.data.utterances import (
     Utterance,

@@ -13,12 +13,12 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from dalsegno.data.corpus import Corpus, Part, read_corpus
-from dalsegno.data.driver.batching import batches_by_length
-from dalsegno.data.driver.progress import ItemProgress
-from dalsegno.data.driver.stems import unique_stems
 from dalsegno.data.item import Item
 from dalsegno.data.kind import Kind
 from dalsegno.data.manifest import Manifest, column
+from dalsegno.driver.batching import batches_by_length
+from dalsegno.driver.progress import ItemProgress
+from dalsegno.driver.stems import unique_stems
 from dalsegno.errors import DalsegnoError, InputError
 from dalsegno.media.problems import Problems
 from dalsegno.media.text import from_storable
@@ -91,7 +91,7 @@ class Driver:
         self._places, self._files_of, self._outputs = places, files_of, outputs
         self._noun = kind.noun
         self._problems: dict[str, DalsegnoError] = {}
-        self._corpora = [_corpus_of(items)] if items else []
+        self._corpora = [_corpus_of(items, kind)] if items else []
         for place in () if items else places:
             try:
                 self._corpora.append(corpus := read_corpus(place, kind, lazy=True))
@@ -278,8 +278,9 @@ class Driver:
             self._outputs.require_one_writer(chain.from_iterable(map(self._files_of, stems)))
 
 
-def _corpus_of(items: Sequence[Item]) -> Corpus:
-    return Corpus([Part("all", 1, range(len(items)), Manifest.of(items), None)], Problems(), {})
+def _corpus_of(items: Sequence[Item], kind: Kind) -> Corpus:
+    part = Part("all", 1, range(len(items)), Manifest.of(items), None)
+    return Corpus(kind, [part], Problems(), {})
 
 
 def _fingerprint(item: Item) -> str | None:

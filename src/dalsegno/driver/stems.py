@@ -7,7 +7,7 @@ from itertools import count
 
 from dalsegno.data.corpus import Corpus
 from dalsegno.data.manifest import column
-from dalsegno.data.outputs import output_stems
+from dalsegno.driver.files import output_stems
 from dalsegno.media.text import composed
 
 _PART = re.compile(r"(@[0-9.]+-[0-9.]*)?(#[0-9]+)?$")
