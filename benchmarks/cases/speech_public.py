@@ -34,7 +34,9 @@ def ctc_ours(bench: Bench) -> Work:
         "train.batch_size": BATCH,
         "train.threads": bench.threads,
         "train.device": bench.device.type,
-        "data": {"holdout": 0, "speeds": [1], "workers": 0},
+        "train.precision": "fp32",
+        "retain.strength": 0,  # the Trainer replays nothing
+        "data": {"holdout": 0, "speeds": [1], "joined_seconds": 0, "workers": 0},
         # As the checkpoint's config has them, which is what the Trainer uses.
         "encoder": {"layer_drop": 0.1, "mask_share": 0.05, "mask_span": 10},
         "checkpoint.export": "last",

@@ -44,6 +44,7 @@ def add_adapters(network: nn.Module, config: LoraConfig, choices: Sequence[str])
         bound = layer.in_features**-0.5
         layer.lora_A["default"].weight.detach().uniform_(-bound, bound)
         layer.lora_B["default"].weight.detach().zero_()
+        layer.cast_input_dtype_enabled = False  # under autocast it would only be cast back
 
 
 @contextmanager

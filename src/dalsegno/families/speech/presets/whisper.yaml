@@ -21,10 +21,9 @@ sizes:
     data: {batch_seconds: 80, speeds: [0.9, 1.0, 1.1], workers: 0}
     encoder: {mask_share: 0}
     task: {clips_in_a_window: 12}
-    lora: {rank: 32, modules: all}
-    train: {steps: 70, batch_size: 12, micro_batch_size: null}
-    optim: {model: {lr: 1.0e-3}}
-    checkpoint: {every: 25}
+    train: {steps: 64, batch_size: 12, micro_batch_size: null}
+    optim: {model: {lr: 3.0e-5}}
+    checkpoint: {every: 32}
     validate: {every: 100%, max_examples: 60, samples_every: 100%}
     log: {every: 5}
   tiny:

@@ -1,6 +1,7 @@
 """What the recipes that learn from transcripts have in common."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -101,11 +102,12 @@ class Transcribing(Tuning):
         return {} if isinstance(batch, ClipBatch) else batch.counts
 
     def validate(self, batch: CtcBatch | WindowBatch | ClipBatch, step: Step) -> Tally:
-        """In fp32, so that the scores are those of `evaluate` and `transcribe`."""
+        """With `train.precision=auto` in fp32, so that the scores are those of `evaluate`."""
         if not isinstance(batch, ClipBatch):  # `evaluate --split train`
             batch = batch.unjoined
         tally, references = Tally(), list(batch.labels)
-        with torch.autocast(batch.waveforms.device.type, enabled=False):
+        in_fp32 = torch.autocast(batch.waveforms.device.type, enabled=False)
+        with in_fp32 if self.config.train.precision == "auto" else nullcontext():
             bare = [row for row, label in enumerate(references) if not label]
             if bare and self.start is not None:
                 labels = self._hypotheses(self.start.model, batch.rows(bare), Tally())
