@@ -106,6 +106,13 @@ def test_an_output_never_replaces_an_input(tmp_path):
         driver_of([tmp_path], tmp_path, suffix=".wav", overwrite=True)
 
 
+def test_a_list_that_was_found_in_the_folder_is_an_input_too(tmp_path):
+    write_clips(tmp_path, "train.wav")
+    (tmp_path / "train.txt").write_text("train.wav\n")
+    with pytest.raises(InputError, match=r"train\.txt: it is an input"):
+        driver_of([tmp_path], tmp_path, overwrite=True)
+
+
 def test_the_shards_of_a_job_have_one_model_even_if_they_start_together(tmp_path):
     data = write_clips(tmp_path / "data", "a.wav", "b.wav")
     first = driver_of([data], tmp_path / "out", shard="0/2")

@@ -148,7 +148,9 @@ class Driver:
         """Not the folders, as an item's outputs may lie beside it."""
         yield from filterfalse(os.path.isdir, self._places)
         for corpus in self._corpora:
-            yield from map(from_storable, corpus.manifest.distinct("file").to_pylist())
+            lists = corpus.manifest.distinct(lambda batch: column(batch, "listing").cast("string"))
+            for files in (lists, corpus.manifest.distinct("file")):
+                yield from map(from_storable, files.to_pylist())
 
     def claim(self, path: Path) -> None:
         """For one file that holds the results of all items."""
