@@ -32,6 +32,7 @@ class MelDistance(nn.Module):
         distances = []
         with torch.autocast(decoded.device.type, enabled=False):
             for scale in self.scales:
+                assert isinstance(scale, _LogMelMagnitudes)
                 errors = (scale(decoded) - scale(original)).abs().mean(1)  # (batch, bands)
                 is_present = torch.ones_like(errors)
                 if bandwidths is not None:

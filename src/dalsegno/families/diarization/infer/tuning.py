@@ -195,7 +195,7 @@ class _Casts:
 
     def compare(self, before: np.ndarray, after: np.ndarray) -> Change:
         names = self._units.astype(str).tolist()
-        return paired_change(*(estimate(*each.T, names) for each in (before, after)))
+        return paired_change(*(estimate(each[:, 0], each[:, 1], names) for each in (before, after)))
 
     def is_clear_gain(self, before: np.ndarray, after: np.ndarray) -> bool:
         change = self.compare(before, after)
