@@ -107,10 +107,10 @@ def test_an_output_never_replaces_an_input(tmp_path):
 
 
 def test_a_list_that_was_found_in_the_folder_is_an_input_too(tmp_path):
-    write_clips(tmp_path, "train.wav")
-    (tmp_path / "train.txt").write_text("train.wav\n")
-    with pytest.raises(InputError, match=r"train\.txt: it is an input"):
-        driver_of([tmp_path], tmp_path, overwrite=True)
+    write_clips(tmp_path, "metadata.wav")
+    (tmp_path / "metadata.csv").write_text("path\nmetadata.wav\n")
+    with pytest.raises(InputError, match=r"metadata\.csv: it is an input"):
+        driver_of([tmp_path], tmp_path, suffix=".csv", overwrite=True)
 
 
 def test_the_shards_of_a_job_have_one_model_even_if_they_start_together(tmp_path):
