@@ -21,8 +21,10 @@ NAMED_FILES = {
     "codec encode": f"M:codec/dac {WAV} --out out/a.dsc",
     "diarization run": f"M:diarization/vad {TALK} --picture --out out",
     "diarization score": f"{RTTM} {RTTM} --out out",
+    "evaluate": "M:speech/ctc --out out",
     "motion render": "F:motion/actor:*.bvh --pixels 32 --out out/a.gif",
     "report": "M:speech/ctc --out out/a.html",
+    "speech align": "M:speech/ctc D:speech/ctc --out out",
     "speech classify": f"M:speech/classify {WAV} --out out/a.csv",
     "speech extract": f"M:speech/ctc {WAV} --out out",
     "speech transcribe": f"M:speech/ctc {WAV} --out out",
@@ -43,7 +45,8 @@ WHOLE_FOLDERS = {
     "sweep": "speech/ctc train.seed=1,2 --size tiny --data D:speech/ctc --out out",
     "train": "speech/ctc --size tiny --data D:speech/ctc --out out",
 }
-WRITE_NOTHING = {"evaluate", "presets", "speech probe", "status"}
+NEED_A_GOOD_MODEL = {"speech prepare"}  # their own tests hold the rule
+WRITE_NOTHING = {"presets", "speech probe", "status"}
 
 
 def commands(app=None, prefix=""):
@@ -59,7 +62,13 @@ def commands(app=None, prefix=""):
 
 def test_every_command_is_in_one_of_the_tables():
     found = dict(commands())
-    assert set(found) == {*NAMED_FILES, *NUMBERED_FILES, *WHOLE_FOLDERS, *WRITE_NOTHING}
+    assert set(found) == {
+        *NAMED_FILES,
+        *NUMBERED_FILES,
+        *WHOLE_FOLDERS,
+        *NEED_A_GOOD_MODEL,
+        *WRITE_NOTHING,
+    }
     for name, options in found.items():
         assert name not in WRITE_NOTHING or not {"out", "manifest"} & set(options), name
         assert name not in NAMED_FILES or name == "report" or "overwrite" in options, name

@@ -21,10 +21,11 @@ from dalsegno.errors import InputError
 
 if TYPE_CHECKING:
     from dalsegno.families.speech.models.base import SpeechModel
+    from dalsegno.families.speech.models.recognizer import Recognizer
 
 app = App(
     name="speech",
-    help="""Use a speech model: transcribe, classify, extract features or probe them.
+    help="""Use a speech model: transcribe, align, prepare data, classify, extract or probe.
 
 Example: dalsegno speech transcribe openai/whisper-tiny talk.flac --out transcripts""",
 )
@@ -67,24 +68,13 @@ def transcribe(
         diarize: A diarization pipeline, to say who speaks.
         voice_filter: Leave out what is not speech. Turn it off for singing.
     """
-    from dalsegno.engine.load.loading import load_model_of_kind
     from dalsegno.families.speech.infer.transcription import Diarizer, transcribe_files
-    from dalsegno.families.speech.models.recognizer import Recognizer
     from dalsegno.families.speech.models.transcribing.hotwords import read_hotwords
-    from dalsegno.families.speech.models.whisper import Whisper
     from dalsegno.storage import digest_file
 
     hotwords, lm = hotwords and hotwords.expanduser(), lm and lm.expanduser()
     terms = read_hotwords(hotwords) if hotwords else []
-    recognizer = load_model_of_kind(model, Recognizer, device, wanted="CTC or Whisper")
-    if isinstance(recognizer, Whisper):
-        recognizer.listen_for(language, task)
-    elif language or task:
-        raise InputError(
-            "it is not Whisper, so it has no --language or --task",
-            path=model,
-            remedy="Leave them out.",
-        )
+    recognizer = _load_recognizer(model, device, language, task)
     options: dict[str, Any] = {
         "precision": precision,
         "beam": beam,
@@ -117,6 +107,101 @@ def transcribe(
         print_json(result)
     else:
         print(f"{wrote(result, out)}, for {result['seconds']:,.1f} s of audio.")
+
+
+@app.command
+def align(
+    model: Path,
+    /,
+    *audio: Place,
+    out: Path,
+    language: str | None = None,
+    precision: Literal["int8", "fp32"] | None = None,
+    overwrite: Overwrite = False,
+    skip_existing: SkipExisting = False,
+    shard: Shard = None,
+    device: Device = "auto",
+    as_json: Json = False,
+) -> None:
+    """Time each word of the text beside a recording, and write NAME.srt and NAME.json.
+
+    Example: dalsegno speech align nvidia/parakeet-ctc-0.6b talk.flac --out aligned
+
+    Args:
+        model: A CTC or Whisper model: a run, a folder or a Hub name.
+        audio: Audio files with NAME.txt beside them, or anything that --data takes.
+        out: The folder to write to. It mirrors the folders of the audio.
+        language: Whisper: what is spoken. By default it is found from the audio and the text.
+        precision: By default int8 on an x86 processor, and otherwise fp32.
+    """
+    from dalsegno.families.speech.infer.alignment import align_files
+
+    result = align_files(
+        _load_recognizer(model, device, language),
+        audio,
+        out.expanduser(),
+        options={"language": language},
+        precision=precision,
+        overwrite=overwrite,
+        skip_existing=skip_existing,
+        shard=shard,
+    )
+    if as_json:
+        print_json(result)
+    else:
+        unspoken = f"{result['unspoken']:,} of the {result['words']:,} words are not spoken"
+        print(f"{wrote(result, out)}; {unspoken}.")
+
+
+@app.command
+def prepare(
+    model: Path,
+    data: Place,
+    /,
+    *,
+    out: Path,
+    longest: float = 30.0,
+    language: str | None = None,
+    precision: Literal["int8", "fp32"] | None = None,
+    overwrite: Overwrite = False,
+    device: Device = "auto",
+    as_json: Json = False,
+) -> None:
+    """Turn recordings with subtitles, a text or neither into a list of checked clips.
+
+    Example: dalsegno speech prepare nvidia/parakeet-ctc-0.6b recordings --out corpus
+
+    Args:
+        model: A CTC or Whisper model that knows the language: a run, a folder or a Hub name.
+        data: Anything that --data takes.
+        out: The folder for clips.csv, rejected.csv and report.html. A killed job continues there.
+        longest: Longer recordings are cut at pauses, into clips of at most so many seconds.
+        language: Whisper: what is spoken. By default it is found from the audio and the texts.
+        precision: By default int8 on an x86 processor, and otherwise fp32.
+    """
+    from dalsegno.escaping import escape_name
+    from dalsegno.families.speech.infer.preparation import prepare_corpus
+
+    result = prepare_corpus(
+        _load_recognizer(model, device, language),
+        data,
+        out.expanduser(),
+        options={"language": language},
+        precision=precision,
+        longest=longest,
+        overwrite=overwrite,
+    )
+    if as_json:
+        print_json(result)
+        return
+    for file, correction in result["corrected"].items():
+        print(f"Corrected {escape_name(file)}: {correction}.")
+    sources = ", ".join(f"{count:,} {source}" for source, count in result["sources"].items())
+    print(f"Kept {result['clips']:,} clips, {result['seconds'] / 60:,.1f} minutes: {sources}.")
+    for heading, key in {"Set aside": "rejected", "Passed over": "passed_over"}.items():
+        for reason, count in result[key].items():
+            print(f"{heading}: {reason} ({count:,}).")
+    print(f"Pass {out / 'clips.csv'} to --data. {out / 'report.html'} plays the worst clips.")
 
 
 @app.command
@@ -246,6 +331,28 @@ def _load(path: Path, device: str) -> "SpeechModel":
     from dalsegno.families.speech.models.base import SpeechModel
 
     return load_model_of_kind(path, SpeechModel, device, wanted="speech")
+
+
+def _load_recognizer(
+    model: Path,
+    device: str,
+    language: str | None,
+    task: Literal["transcribe", "translate"] | None = None,
+) -> "Recognizer":
+    from dalsegno.engine.load.loading import load_model_of_kind
+    from dalsegno.families.speech.models.recognizer import Recognizer
+    from dalsegno.families.speech.models.whisper import Whisper
+
+    recognizer = load_model_of_kind(model, Recognizer, device, wanted="CTC or Whisper")
+    if isinstance(recognizer, Whisper):
+        recognizer.listen_for(language, task)
+    elif language or task:
+        raise InputError(
+            "it is not Whisper, so it has no --language or --task",
+            path=model,
+            remedy="Leave them out.",
+        )
+    return recognizer
 
 
 def _layer_numbers(text: str) -> list[int]:

@@ -26,6 +26,7 @@ from dalsegno.families.speech.data.spelling import (
 from dalsegno.families.speech.data.vocabulary import tidy
 from dalsegno.families.speech.models.ctc import CtcConfig, CtcRecognizer
 from dalsegno.families.speech.models.transcript import text_of
+from dalsegno.families.speech.recipes.segmenting import find_segments
 from dalsegno.families.speech.recipes.transcribing import Transcribing, divergence, drift
 from dalsegno.families.speech.recipes.tuning import starting_encoder
 from dalsegno.media.transcripts.normalization import normalized
@@ -61,12 +62,14 @@ class Ctc(Transcribing):
     @classmethod
     def survey(cls, config: CtcRunConfig, origin: Model | None) -> Facts:
         encoder, columns = starting_encoder(origin, config), text_columns(config.data)
-        texts = open_transcribed(config.data, "train", columns).label_values(*columns)
+        segments = find_segments(config, origin, columns)
+        texts = open_transcribed(config.data, "train", columns, segments).label_values(*columns)
         texts = list(map(normalized if config.data.normalize_text else tidy, texts))
         start = origin.config.vocabulary if isinstance(origin, CtcRecognizer) else None
         vocabulary = choose_vocabulary(texts, start)
         return {
             "model": CtcConfig(encoder=encoder, vocabulary=vocabulary).model_dump(mode="json"),
+            "segments": segments,
             "has_start": start is not None and vocabulary.extends(start),
         }
 

@@ -27,6 +27,7 @@ from dalsegno.families.speech.models.languages import detect_language
 from dalsegno.families.speech.models.untrained import untrained_whisper
 from dalsegno.families.speech.models.whisper import Whisper, WhisperConfig
 from dalsegno.families.speech.networks.features import SAMPLE_RATE
+from dalsegno.families.speech.recipes.segmenting import find_segments
 from dalsegno.families.speech.recipes.transcribing import Transcribing, divergence, drift
 
 logger = logging.getLogger(__name__)
@@ -64,11 +65,13 @@ class WhisperTuning(Transcribing):
             model = require_kind(origin, Whisper)
         # This refuses what it cannot do.
         model.listen_for(config.task.language, config.task.name, to_learn=True)
-        facts = {**model.facts(), "has_start": origin is not None}
+        columns = _text_columns(config)
+        # A translation cannot be aligned with what is said.
+        segments = find_segments(config, origin, columns) if model.task == "transcribe" else {}
+        facts = {**model.facts(), "segments": segments, "has_start": origin is not None}
         if config.task.language is not None or not model.text.languages:
             return facts
-        columns = _text_columns(config)
-        corpus = open_transcribed(config.data, "train", columns)
+        corpus = open_transcribed(config.data, "train", columns, segments)
         codes: set[str | None] = set()
         codes.update(map(model.text.language_code, corpus.label_values(*LANGUAGE_COLUMNS)))
         unstated = corpus.where(label_bytes(corpus, LANGUAGE_COLUMNS) == 0, "with a language")
