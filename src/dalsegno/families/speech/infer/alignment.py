@@ -7,7 +7,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from dalsegno.data.driver import Driver, Task
+from dalsegno.driver import Driver, Task
 from dalsegno.families.speech.data.companions import WITH_TEXT, lines_of
 from dalsegno.families.speech.models.alignment.decoding import RecordingDecoder
 from dalsegno.families.speech.models.alignment.words import AlignedWord, align

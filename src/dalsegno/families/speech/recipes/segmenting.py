@@ -14,9 +14,9 @@ import pyarrow as pa
 from dalsegno.cache import Entry
 from dalsegno.data.audio import Recording
 from dalsegno.data.corpus import open_corpus
-from dalsegno.data.driver.progress import ItemProgress
 from dalsegno.data.item import Item
 from dalsegno.data.manifest import Batch, column, translated
+from dalsegno.driver.progress import ItemProgress
 from dalsegno.engine.contract.model import Model
 from dalsegno.engine.environment import training_device
 from dalsegno.errors import InputError

@@ -14,9 +14,9 @@ import numpy as np
 from dalsegno.config.data import DataConfig
 from dalsegno.data.columns import TRANSCRIPT_COLUMNS
 from dalsegno.data.corpus import Corpus, open_corpus
-from dalsegno.data.driver.progress import ItemProgress
 from dalsegno.data.item import Item
 from dalsegno.data.manifest_file import as_read, format_manifest
+from dalsegno.driver.progress import ItemProgress
 from dalsegno.errors import InputError
 from dalsegno.families.speech.data.companions import TRANSCRIBED
 from dalsegno.families.speech.data.segments import by_recording
