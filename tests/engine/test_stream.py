@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dalsegno.data.order import ComputedPlan, Passes, Permutation
+from dalsegno.data.order import ComputedPlan, Interleaved, Passes, Permutation
 from dalsegno.engine.contract.source import shuffled_plan
 from dalsegno.engine.parallel.batch_layout import contiguous_share
 from dalsegno.engine.steps.stream import training_orders
@@ -10,9 +10,17 @@ from dalsegno.runs.record import Timeline
 from tests.recipes import Sequences, ToyData
 
 
-def positions_by_step(first_step, micro_batch_size, processes):
+class Uneven(Sequences):
+    """Computed batches of several sizes, as a budget makes them."""
+
+    def plan(self, epoch, batch_size, rng):
+        short = ComputedPlan(Permutation(13, epoch), 13, batch_size, takes_all=True)
+        return Interleaved([short, ComputedPlan(lambda at: 13 + at, 3, 3)], rng.random())
+
+
+def positions_by_step(first_step, micro_batch_size, processes, kind=Sequences):
     """The random key and the index of each example, as all processes together load them."""
-    source = Sequences(ToyData(ragged=True), 30)
+    source = kind(ToyData(ragged=True), 30)
     timeline = Timeline(steps_per_epoch=3, total_steps=10, horizon=10)
     steps = [[] for _ in range(first_step, 10)]
     for rank in range(processes):
@@ -33,10 +41,12 @@ def positions_by_step(first_step, micro_batch_size, processes):
     return steps
 
 
-@given(st.integers(0, 9), st.integers(1, 8), st.integers(1, 4))
-def test_a_steps_examples_depend_on_the_step_alone(first_step, micro_batch_size, processes):
-    expected = positions_by_step(0, 8, 1)[first_step:]
-    assert positions_by_step(first_step, micro_batch_size, processes) == expected
+@given(
+    st.integers(0, 9), st.integers(1, 8), st.integers(1, 4), st.sampled_from([Sequences, Uneven])
+)
+def test_a_steps_examples_depend_on_the_step_alone(first_step, micro_batch_size, processes, kind):
+    expected = positions_by_step(0, 8, 1, kind)[first_step:]
+    assert positions_by_step(first_step, micro_batch_size, processes, kind) == expected
 
 
 def test_no_two_examples_share_a_random_key():

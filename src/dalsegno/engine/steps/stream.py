@@ -80,7 +80,7 @@ def training_orders(
                 f"epoch {epoch} has {len(plan)} batches, not {timeline.steps_per_epoch}",
                 remedy=f"{type(source).__name__}.plan must give every epoch the same number.",
             )
-        position = _examples_before(plan, first_batch)
+        position = _first_position(plan, first_batch)
         for batch in range(first_batch, min(first_batch + timeline.total_steps - step, len(plan))):
             indices = plan[batch]
             slot_count = -(-len(indices) // micro_batch_size)
@@ -90,11 +90,12 @@ def training_orders(
                 share = indices[offset : offset + micro_batch_size]
                 key = (seed, "train", epoch)
                 yield Order(key, position + offset, share, slot, slot_count, number == len(slots))
-            position += len(indices)
+            position += plan.batch_size if isinstance(plan, ComputedPlan) else len(indices)
             step += 1
 
 
-def _examples_before(plan: Plan, batch: int) -> int:
+def _first_position(plan: Plan, batch: int) -> int:
+    """In a computed plan, every batch has the positions of a full one, whatever it holds."""
     if isinstance(plan, ComputedPlan):
         return batch * plan.batch_size
     return sum(len(indices) for indices in plan[:batch])
