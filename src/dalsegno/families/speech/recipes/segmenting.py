@@ -183,7 +183,8 @@ def _synchronize(
             transcribed += len(emissions.best_letters()[0])
         if not any(samples):
             return Finding(None, "differs" if transcribed >= _FEWEST_FOREIGN_LETTERS else "unknown")
-        if all(is_in_step(cues, each) for each in samples):
+        together = {line: span for each in samples for line, span in each.items()}
+        if all(is_in_step(cues, each) for each in (*samples, together)):
             return Finding(None)
     decoded = decoder.decode(file)
     if not (spans := spoken_spans(align(decoded.emissions, lines, decoded.powers).words)):

@@ -1,7 +1,7 @@
 """Finds by how much subtitles are out of step with their speech, and moves them."""
 
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
@@ -100,7 +100,7 @@ def synchronized(
     corrected, lines = list(filter(None, moved)), sorted(spans)
     shifts = {
         line: (sum(spans[line]) - corrected[line].start - corrected[line].end) / 2
-        for line in astray(corrected, spans)
+        for line in _surely_astray(corrected, spans)
     }
     for line, cue in enumerate(corrected):
         place = bisect_left(lines, line)
@@ -122,6 +122,18 @@ def synchronized(
     done = [str(correction)] if correction != Correction() else []
     done += [f"{len(shifts)} of {len(cues)} cues moved to their words"] if shifts else []
     return [cue and _inside(cue, duration) for cue in moved], "; ".join(done) or None
+
+
+def _surely_astray(cues: Sequence[Cue], spans: Spans) -> Iterator[int]:
+    """One cue alone may only seem so, when a word of it matches the speech beside it."""
+    found, lines = set(astray(cues, spans)), sorted(spans)
+    for place, line in enumerate(lines):
+        start, end = spans[line]
+        shared = min(end, cues[line].end) - max(start, cues[line].start)
+        is_apart = 2 * shared < min(end - start, cues[line].end - cues[line].start)
+        company = found.intersection(lines[max(place - 1, 0) : place + 2])
+        if line in found and (is_apart or len(company) > 1):
+            yield line
 
 
 def _inside(cue: Cue, duration: float) -> Cue | None:
