@@ -99,6 +99,7 @@ TWO = [(0, 2, "a b"), (2, 4, "c d")]
         [(0, 1, "a"), (1, 2, "a b"), (2, 3, "a b\nc"), (3, 4, "a b\nc d")],
         [(0, 2, ">> ANN: (sighs) a b"), (2, 4, "- c [door\nslams]\n- d ♪"), (4, 5, "(a bell)")],
         [(0, 2, "a\\Nb"), (2, 4, "\\h&rlm;c\u200f <ruby>d<rp>(</rp><rt>dee</rt></ruby>")],
+        [(0, 2, "\x1b[32ma b\x1b[0m"), (2, 4, "c d\0")],
         [(0, 2, "Ann Lee: a b"), (2, 4, "Bo: c d")],
     ],
 )

@@ -7,6 +7,7 @@ from functools import cache
 from dalsegno.data import columns
 from dalsegno.data.item import Item
 from dalsegno.data.kind import Kind
+from dalsegno.media.transcripts.languages import language_code
 from dalsegno.outputs.spreadsheet import Cell, format_csv
 from dalsegno.stores.blob import Blob
 
@@ -17,7 +18,7 @@ COLUMNS = (
 
 
 def format_manifest(splits: Mapping[str, Iterable[Item]], further: Sequence[str] = ()) -> bytes:
-    """The items' labels must have the names of `COLUMNS`. Any others, and `further`, add columns."""
+    """The items' labels must have the names of `COLUMNS`. `further` and others add columns."""
     rows: list[dict[str, Cell]] = [
         {**item.labels, "path": str(item.blob), "start": item.start, "end": item.end}
         | {"channel": item.channel, "split": split, "speaker": item.speaker}
@@ -41,4 +42,7 @@ def as_read(items: Iterable[Item], kind: Kind) -> Iterable[Item]:
             rate = rate_of(item.blob)
             item = replace(item, start=item.start / rate, end=item.end and item.end / rate)
         roles = ("transcript", "language", "label") if kind.is_timed else ("label", "caption")
-        yield replace(item, labels={role: item.label(*columns.ALIASES[role]) for role in roles})
+        labels = {role: item.label(*columns.ALIASES[role]) for role in roles}
+        if stated := labels.get("language"):
+            labels["language"] = language_code(stated) or stated
+        yield replace(item, labels=labels)

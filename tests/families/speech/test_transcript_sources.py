@@ -86,3 +86,13 @@ def test_a_key_keeps_the_tags_of_a_list(tmp_path):
     for keys, text in (({}, "so yes"), ({"clean_text": False}, "so [laughs] yes")):
         data = TranscriptDataConfig(path=tmp_path / "list.csv", holdout=0, **keys)
         assert open_transcribed(data, "train", ["said"]).label_values("said") == [text]
+
+
+@pytest.mark.parametrize("method", ["ctc", "whisper"])
+def test_the_manifest_has_targets_in_the_corpuss_own_case(recipe, tmp_path, method):
+    rows = "path,text,language\na.wav,Isparta güzel,Turkish\nb.wav,İki çay!,tr-TR\n"
+    make(tmp_path, "a.wav b.wav", {"list.csv": rows}, seconds=1)
+    keys = "data.holdout=0", "data.normalize_text=true"
+    items = recipe(method, *keys, data=tmp_path / "list.csv").data("train").items()
+    found = [(item.label("transcript"), item.label("language")) for item in items]
+    assert found == [("ısparta güzel", "tr"), ("iki çay", "tr")]

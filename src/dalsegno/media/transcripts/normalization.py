@@ -2,13 +2,15 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from dalsegno.media.transcripts.spacing import CJK, UNSPACED
 
 _SILENT_SYMBOLS = "|¦~^`<>♪♫"
 """Unicode calls them symbols, like the spoken `$` and `+`. A bar is often typed for a danda."""
-_INVISIBLE = re.compile("[\u00ad\u061c\u200b\u200e\u200f\u202a-\u202e\u2060-\u2069\ufeff]")
+_INVISIBLE = re.compile(
+    "\x1b\\[[0-9;]*m|[\x00-\x08\x0e-\x1b\x7f\u00ad\u061c\u200b\u200e\u200f\u202a-\u202e\u2060-\u2069\ufeff]"
+)
 """Not the two joiners, which Persian and the Indic scripts spell with."""
 # NFKC splits these letters of Thai and Lao, which nobody types in two parts.
 _SPLIT_AM = re.compile("([\u0e4d\u0ecd])([\u0e48-\u0e4b\u0ec8-\u0ecb]?)([\u0e32\u0eb2])")
@@ -18,6 +20,7 @@ _NEEDLESS_GAP = re.compile(
 )
 _UNSPACED_SPACE = re.compile(f"(?<=[{UNSPACED}]) | (?=[{UNSPACED}])")
 _WORD = re.compile(f"[{UNSPACED}]|[^ {UNSPACED}]+")
+_TEXTS_SAMPLED = 1000
 _TURKISH_LETTERS = frozenset("ıİğĞşŞ")
 _ROMANIAN_LETTERS = frozenset("ăĂţŢțȚ")
 
@@ -59,8 +62,14 @@ def is_turkish(texts: Iterable[str]) -> bool:
     return bool(letters & _TURKISH_LETTERS) and not letters & _ROMANIAN_LETTERS
 
 
+def is_turkish_corpus(texts: Sequence[str]) -> bool:
+    """Then `Isparta güzel` is Turkish too, though none of its own letters shows it."""
+    sample = texts[:: len(texts) // _TEXTS_SAMPLED + 1]
+    return 4 * sum(is_turkish([text]) for text in sample) >= max(len(sample), 1)
+
+
 def without_invisible(text: str) -> str:
-    """Without direction marks, soft hyphens and zero-width spaces."""
+    """Without direction marks, soft hyphens, zero-width spaces and a terminal's codes."""
     return _INVISIBLE.sub("", text)
 
 

@@ -18,7 +18,7 @@ from dalsegno.media.turns.subtitles import Cue
 
 TRANSCRIPT_SUFFIXES = (*TIMED_SUFFIXES, ".txt", ".lab")
 """Where a recording has several, the earliest counts."""
-MAYBE_UNCLEAN = r"[\[<{&\\>*(:\n\t（［【：＞≫♩-♬\p{Cf}\x{a0}\x{3000}]|  "
+MAYBE_UNCLEAN = r"[\[<{&\\>*(:\p{Cc}（［【：＞≫♩-♬\p{Cf}\x{a0}\x{3000}]|  "
 """`clean_transcript` changes no text without a match of this, in RE2's syntax."""
 
 _LIST_OF_TEXTS = re.compile(r"""\[["'].*["']\]""", re.S)

@@ -4,7 +4,7 @@ import hashlib
 import logging
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -43,6 +43,8 @@ class Targets:
 
     columns: tuple[str, ...]
     longest_seconds: float
+    turkish: bool | None = field(default=None, kw_only=True)
+    """For `normalized`."""
 
     refused_transforms: ClassVar[tuple[str, ...]] = ("mix", "reverse", "shift", "splice_out")
 
@@ -52,6 +54,10 @@ class Targets:
 
     def label(self, item: Item) -> str:
         return item.label(*self.columns)
+
+    def learned(self, item: Item) -> str:
+        """The label as the keys ask for it."""
+        return self.label(item)
 
     def column_groups(self) -> list[tuple[str, ...]]:
         """All that `numbers` reads of an item, for the fingerprint."""
@@ -159,7 +165,7 @@ class LabelledClips(CorpusSource):
     def items(self) -> Iterable[Item]:
         role = "label" if self.corpus.kind.class_columns else "transcript"
         for item, read in zip(self.corpus, super().items(), strict=True):
-            yield replace(read, labels={**read.labels, role: self.targets.label(item)})
+            yield replace(read, labels={**read.labels, role: self.targets.learned(item)})
 
     def fingerprint(self) -> str:
         audio = self.corpus.fingerprint()

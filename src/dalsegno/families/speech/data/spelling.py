@@ -128,8 +128,14 @@ class Spellings(Targets):
         logger.warning("%d training clips have %s, and are not used.", is_odd.sum(), cause)
         return corpus.where(~is_odd, "in train, with characters that the model cannot write")
 
+    def learned(self, item: Item) -> str:
+        return self._plain(self.label(item))
+
+    def _plain(self, text: str) -> str:
+        return normalized(text, turkish=self.turkish) if self.normalizes else text
+
     def _written(self, text: str) -> str:
-        return writable(normalized(text) if self.normalizes else text, self.vocabulary)
+        return writable(self._plain(text), self.vocabulary)
 
 
 class CtcBatch(NamedTuple):

@@ -45,7 +45,10 @@ class PromptedTexts(Targets):
         ]
 
     def written(self, transcript: str) -> str:
-        return normalized(transcript) if self.normalizes else transcript
+        return normalized(transcript, turkish=self.turkish) if self.normalizes else transcript
+
+    def learned(self, item: Item) -> str:
+        return self.written(self.label(item))
 
     def fault(self, item: Item, samples: int) -> str | None:
         if (fault := super().fault(item, samples)) is not None:

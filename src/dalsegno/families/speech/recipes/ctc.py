@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 
 import torch
 from torch import Tensor, nn
@@ -29,7 +29,7 @@ from dalsegno.families.speech.models.transcript import text_of
 from dalsegno.families.speech.recipes.segmenting import find_segments
 from dalsegno.families.speech.recipes.transcribing import Transcribing, divergence, drift
 from dalsegno.families.speech.recipes.tuning import starting_encoder
-from dalsegno.media.transcripts.normalization import normalized
+from dalsegno.media.transcripts.normalization import is_turkish_corpus, normalized
 from dalsegno.media.transcripts.style import has_case, has_punctuation
 from dalsegno.nn.framing import Encoded
 from dalsegno.nn.layer_drop import LayerDrop
@@ -64,12 +64,15 @@ class Ctc(Transcribing):
         encoder, columns = starting_encoder(origin, config), text_columns(config.data)
         segments = find_segments(config, origin, columns)
         texts = open_transcribed(config.data, "train", columns, segments).label_values(*columns)
-        texts = list(map(normalized if config.data.normalize_text else tidy, texts))
+        turkish = is_turkish_corpus(texts) or None
+        plain = partial(normalized, turkish=turkish) if config.data.normalize_text else tidy
+        texts = list(map(plain, texts))
         start = origin.config.vocabulary if isinstance(origin, CtcRecognizer) else None
         vocabulary = choose_vocabulary(texts, start)
         return {
             "model": CtcConfig(encoder=encoder, vocabulary=vocabulary).model_dump(mode="json"),
             "segments": segments,
+            "turkish": turkish,
             "has_start": start is not None and vocabulary.extends(start),
         }
 
@@ -81,6 +84,7 @@ class Ctc(Transcribing):
             model.config.vocabulary,
             model.framing,
             data.normalize_text,
+            turkish=self.facts.get("turkish"),
         )
 
     def training_clips(self, corpus: Corpus, replay: Replay | None) -> JoinedClips:

@@ -29,6 +29,7 @@ from dalsegno.families.speech.models.whisper import Whisper, WhisperConfig
 from dalsegno.families.speech.networks.features import SAMPLE_RATE
 from dalsegno.families.speech.recipes.segmenting import find_segments
 from dalsegno.families.speech.recipes.transcribing import Transcribing, divergence, drift
+from dalsegno.media.transcripts.normalization import is_turkish_corpus
 
 logger = logging.getLogger(__name__)
 
@@ -69,9 +70,11 @@ class WhisperTuning(Transcribing):
         # A translation cannot be aligned with what is said.
         segments = find_segments(config, origin, columns) if model.task == "transcribe" else {}
         facts = {**model.facts(), "segments": segments, "has_start": origin is not None}
+        corpus = open_transcribed(config.data, "train", columns, segments)
+        if config.data.normalize_text:
+            facts["turkish"] = is_turkish_corpus(corpus.label_values(*columns)) or None
         if config.task.language is not None or not model.text.languages:
             return facts
-        corpus = open_transcribed(config.data, "train", columns, segments)
         codes: set[str | None] = set()
         codes.update(map(model.text.language_code, corpus.label_values(*LANGUAGE_COLUMNS)))
         unstated = corpus.where(label_bytes(corpus, LANGUAGE_COLUMNS) == 0, "with a language")
@@ -101,6 +104,7 @@ class WhisperTuning(Transcribing):
             LANGUAGE_COLUMNS if self.config.task.language is None else (),
             model.task,
             data.normalize_text,
+            turkish=self.facts.get("turkish"),
         )
 
     def retained_targets(self) -> PromptedTexts:
