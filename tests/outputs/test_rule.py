@@ -87,3 +87,10 @@ def test_the_record_survives_a_copy_a_torn_line_and_a_kill_before_the_rename(tmp
     assert Ledger().is_output(copy / "y.txt")
     (copy / "y.txt").write_text("too")
     assert not Ledger().is_output(copy / "y.txt")
+
+
+def test_a_record_that_is_a_link_is_not_written_through(tmp_path):
+    (tmp_path / "precious").write_text("mine")
+    (tmp_path / LEDGER_FILE).symlink_to(tmp_path / "precious")
+    job().write(tmp_path / "x.txt", b"one")
+    assert [(tmp_path / each).read_text() for each in ("precious", "x.txt")] == ["mine", "one"]

@@ -4,6 +4,7 @@ A line is added before its file gets its name, so a kill never leaves an output 
 hold no path, so the folder can be moved or shared.
 """
 
+import errno
 import fcntl
 import json
 import os
@@ -82,7 +83,14 @@ class Ledger:
         status = content.stat()
         entry = Entry(writer, source, status.st_size, status.st_mtime_ns, digest_file(content))
         line = {"format_version": _FORMAT_VERSION, "file": path.name, **entry._asdict()}
-        with (path.parent / LEDGER_FILE).open("ab") as file:
+        flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NOFOLLOW
+        try:
+            descriptor = os.open(path.parent / LEDGER_FILE, flags, 0o666)
+        except OSError as error:
+            if error.errno in (errno.EACCES, errno.EPERM, errno.ELOOP):
+                return  # another user's, as in /tmp: the file then counts as the user's own
+            raise
+        with os.fdopen(descriptor, "ab") as file:
             with suppress(OSError):  # NFS needs the lock to append; Lustre may have none
                 fcntl.flock(file, fcntl.LOCK_EX)
             # The newline comes first, so that a torn line spoils no other.
@@ -102,7 +110,7 @@ class Ledger:
 
 
 def _read(path: Path) -> Iterator[tuple[str, Entry]]:
-    if not path.is_file():
+    if not (path.is_file() and os.access(path, os.R_OK)):
         return
     writers: dict[str, Writer] = {}  # a million lines share one
     with path.open("rb") as file:

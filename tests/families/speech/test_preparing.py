@@ -10,13 +10,13 @@ import numpy as np
 import pytest
 import soundfile
 import torch
-from dalsegno.families.speech.models.transcribing import transcriber
-from dalsegno.families.speech.models.transcribing.voice import speech_excerpts
 
 import dalsegno
 from dalsegno import InputError
 from dalsegno.families.speech.infer import preparation
 from dalsegno.families.speech.models.ctc import CtcConfig, CtcRecognizer
+from dalsegno.families.speech.models.transcribing import transcriber
+from dalsegno.families.speech.models.transcribing.voice import speech_excerpts
 from dalsegno.families.speech.recipes.ctc import Ctc
 from dalsegno.media.transcripts.reading import read_transcript
 from dalsegno.media.turns.subtitles import Cue, format_srt
