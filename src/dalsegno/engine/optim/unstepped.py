@@ -19,7 +19,8 @@ _STEPS_AT_EACH_END = 500
 def warn_of_groups_without_phase(
     recipe: Recipe, groups: Mapping[str, set[str]], timeline: Timeline
 ) -> None:
-    steps = range(timeline.total_steps)
+    # One past the end, because a phase that starts at 100% is left out on purpose.
+    steps = range(timeline.total_steps + bool(timeline.total_steps))
     spread = steps[:: len(steps) // _STEPS_AT_EACH_END + 1]
     tried = {*steps[:_STEPS_AT_EACH_END], *spread, *steps[-_STEPS_AT_EACH_END:]}
     phases = {phase for number in tried for phase in recipe.phases(Step(number, timeline))}
