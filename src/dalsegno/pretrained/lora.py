@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 
-from dalsegno.config.networks import LoraConfig as LoraConfig
+from dalsegno.config.networks import LoraConfig
 from dalsegno.errors import InputError, import_extra
 
 ModuleT = TypeVar("ModuleT", bound=nn.Module)

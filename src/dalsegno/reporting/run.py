@@ -65,7 +65,7 @@ def read_run(folder: RunFolder, *, number: int, count: int, root: Path) -> Run:
     metrics = read_log(folder.metrics_file, most_points)
     timings = read_log(folder.timing_file, most_points)
     timed = {name: curve for name, curve in timings.curves.items() if name in TIMING_TITLES}
-    # Runs of older releases record no restarts, and a run fetched from a mirror has no timings.
+    # Either may lack some: a run that was fetched from a mirror has no timings.
     recorded, started = [each.step for each in record.restarts], timings.events.get("event", [])
     return Run(
         number=number,

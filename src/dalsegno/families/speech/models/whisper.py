@@ -11,6 +11,7 @@ from typing import Any, Literal, Self
 import torch
 from torch import Tensor, nn
 
+from dalsegno.config.networks import LoraConfig
 from dalsegno.engine.contract.model import Model
 from dalsegno.engine.export import OnnxGraph
 from dalsegno.engine.load.loading import require_kind
@@ -25,7 +26,6 @@ from dalsegno.families.speech.models.transcribing.whisper_decoder import Whisper
 from dalsegno.pretrained import lora
 from dalsegno.pretrained.holder import HuggingFaceModel, public_provenance
 from dalsegno.pretrained.library import quiet_transformers, reading
-from dalsegno.pretrained.lora import LoraConfig
 from dalsegno.pretrained.networks import HuggingFaceConfig
 from dalsegno.pretrained.speech.base import with_preprocessor
 
