@@ -66,6 +66,21 @@ def test_a_folder_gives_the_librarys_states_even_when_cut_short(tmp_path, kind, 
         describe_teacher(str(tmp_path), last_state=4)
 
 
+def test_parakeet_teaches_with_the_librarys_logits_whatever_the_padding(tmp_path):
+    transformers = pytest.importorskip("transformers")
+    shape = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2}
+    shape |= {"intermediate_size": 16, "subsampling_conv_channels": 4, "initializer_range": 0.3}
+    config = transformers.ParakeetCTCConfig(encoder_config=shape, initializer_range=0.3)
+    model = transformers.ParakeetForCTC(config).eval().requires_grad_(False)
+    extractor = transformers.ParakeetFeatureExtractor()
+    model.save_pretrained(tmp_path)
+    extractor.save_pretrained(tmp_path)
+    inputs = extractor(VOWELS[0, :8000].numpy(), sampling_rate=16_000, return_tensors="pt")
+    result = load(tmp_path, logits=True)(VOWELS.expand(2, -1), torch.tensor([8000, 11_000]))
+    assert result.lengths.tolist() == [7, 9]
+    torch.testing.assert_close(result.logits[:1, :7], model(**inputs).logits, atol=1e-3, rtol=0)
+
+
 def test_a_folder_without_a_speech_model_is_refused(tmp_path):
     pytest.importorskip("transformers")
     with pytest.raises(InputError, match="no such folder"):

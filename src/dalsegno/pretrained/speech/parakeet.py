@@ -40,6 +40,8 @@ class StandardizedLogMel(nn.Module):
             x = pad(x - self._emphasis * pad(x, (1, -1)), (margin, margin - self.hop))
             energies = power(spectrum(x, self.taper, self._fft_size, self.hop, centred=False))
             levels = (energies @ self.filters + 2**-24).log()
+            # Without this shift, silence would become the rounding of its mean, magnified.
+            levels = levels - levels.amax(1, keepdim=True)
             centred = levels - levels.mean(1, keepdim=True)
             variance = centred.square().sum(1, keepdim=True) / (levels.shape[1] - 1)
             return centred / (variance.sqrt() + 1e-5)

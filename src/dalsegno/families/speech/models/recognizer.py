@@ -19,7 +19,7 @@ from dalsegno.media.audio.streams import Audio
 from dalsegno.nn.int8 import has_int8_kernels, to_int8
 from dalsegno.pretrained import lora
 
-_WIDEST_BEAM = 1000
+_WIDEST_BEAM = 100
 
 
 class Recognizer(SpeechModel):

@@ -16,7 +16,7 @@ from dalsegno.families.speech.models.transcribing.transcriber import Progress, S
 from dalsegno.families.speech.models.transcribing.voice import Excerpt
 from dalsegno.families.speech.models.transcript import Word
 from dalsegno.families.speech.networks.features import SAMPLE_RATE
-from dalsegno.media.transcripts.spacing import is_unspaced
+from dalsegno.media.transcripts.spacing import is_unspaced, join_words
 
 if TYPE_CHECKING:
     from dalsegno.families.speech.models.ctc import CtcRecognizer
@@ -64,7 +64,7 @@ class CtcDecoder:
 def _spellings(terms: Sequence[str], vocabulary: Vocabulary) -> Iterator[list[int]]:
     unwritable = []
     for term in terms:
-        text = " ".join(words_in(term)) if vocabulary.lacks(term) else term
+        text = join_words(words_in(term)) if vocabulary.lacks(term) else term
         if vocabulary.lacks(text) or not text:
             unwritable.append(term)
         elif vocabulary.has_subwords or is_unspaced(text[0]):

@@ -1,5 +1,6 @@
 """Names and terms that a search favours."""
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -20,7 +21,7 @@ def read_hotwords(path: Path) -> list[str]:
         raise InputError(f"it has over {_MOST_TERMS:,} lines", path=path, remedy=remedy)
     terms = [" ".join(line.split()) for line in lines]
     for number, term in enumerate(terms, 1):
-        if len(term) > _LONGEST_TERM or ", " in term or ";" in term:
+        if len(term) > _LONGEST_TERM or re.search(r"[,，、]\D|;", term):
             raise InputError("the line is no single term", path=path, line=number, remedy=remedy)
     if not any(terms):
         raise InputError("it holds no terms", path=path, remedy=remedy)

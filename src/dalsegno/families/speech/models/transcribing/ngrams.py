@@ -12,6 +12,7 @@ from typing import Self
 
 from dalsegno.errors import InputError
 from dalsegno.media.text import decode_text, read_text
+from dalsegno.media.transcripts.spacing import UNSPACED
 
 Gram = tuple[str, ...]
 
@@ -28,7 +29,8 @@ def words_in(text: str) -> list[str]:
     """As a model lists them: in lower case, with no punctuation but an apostrophe inside a word."""
     folded = unicodedata.normalize("NFKC", text).lower().replace("’", "'")
     plain = "".join(c if c == "'" or unicodedata.category(c)[0] in "LMN" else " " for c in folded)
-    return list(filter(None, (word.strip("'") for word in plain.split())))
+    spaced = re.sub(f"([{UNSPACED}])", r" \1 ", plain)  # there, each character counts as a word
+    return list(filter(None, (word.strip("'") for word in spaced.split())))
 
 
 class NgramModel:

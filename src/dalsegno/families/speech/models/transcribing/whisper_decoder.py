@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,10 +11,11 @@ from torch import Tensor
 
 from dalsegno.errors import InputError
 from dalsegno.families.speech.models.transcribing.hotwords import Hotwords
+from dalsegno.families.speech.models.transcribing.ngrams import words_in
 from dalsegno.families.speech.models.transcribing.transcriber import Progress, Search
 from dalsegno.families.speech.models.transcribing.voice import FRAME_SECONDS, Excerpt, is_speech
 from dalsegno.families.speech.models.transcribing.whisper_search import BeamSearch, Found
-from dalsegno.families.speech.models.transcript import Piece, Word, words_of
+from dalsegno.families.speech.models.transcript import Piece, Word, text_of, words_of
 from dalsegno.families.speech.networks.alignment import first_frames
 from dalsegno.families.speech.networks.features import HOP, SAMPLE_RATE
 from dalsegno.families.speech.networks.whisper_steps import DecoderSteps
@@ -51,18 +53,18 @@ class WhisperDecoder:
         self._language = model.language and model.text.language_code(model.language)
         self._task = model.task
         self.size = self.longest = model.window_samples
-        window_bytes = (
-            8 * settings.decoder_layers * settings.max_source_positions * settings.d_model
-        )
+        beams = search.beam or (_HOTWORD_BEAMS if search.hotwords else 1)
+        positions = settings.max_source_positions + (beams - 1) * settings.max_target_positions
+        window_bytes = 8 * settings.decoder_layers * positions * settings.d_model
         budget = _BATCH_BYTES.get(model.device.type, _BATCH_BYTES["cpu"])
-        self.batch_size = min(max(budget // window_bytes, 2), _LARGEST_BATCH)
+        self.batch_size = min(max(budget // window_bytes, 1), _LARGEST_BATCH)
         forms = (form for term in search.hotwords for form in (term, term[:1].upper() + term[1:]))
         spellings = (tokens for form in forms for tokens in self._text.spellings(form))
         generation = model.config.generation
         special = range(self._text.end + 1, settings.vocab_size)
         suppressed = self._mask([*(generation.get("suppress_tokens") or []), *special])
         self._search = BeamSearch(
-            search.beam or (_HOTWORD_BEAMS if search.hotwords else 1),
+            beams,
             Hotwords(spellings, lambda token: self._text.decode([token]), _HOTWORD_BONUS),
             self._text.end,
             self._text.most_tokens - 1,
@@ -73,23 +75,28 @@ class WhisperDecoder:
     def decode(
         self, excerpts: Sequence[Excerpt], owners: Sequence[Progress], passes: int = _MOST_PASSES
     ) -> list[list[Word]]:
-        texts = self._words(excerpts, owners)
+        texts, loops = self._words(excerpts, owners)
+        if passes == 1 or self._task == "translate":  # whose words are not where they were spoken
+            return texts
         gaps = [
             (row, first, end)
             for row, words in enumerate(texts)
             for first, end in _skipped(words, excerpts[row])
-            if passes > 1
         ]
         for at in range(0, len(gaps), self.batch_size):
             batch = gaps[at : at + self.batch_size]
             parts = [excerpts[row].between(first, end) for row, first, end in batch]
             again = self.decode(parts, [owners[row] for row, *_ in batch], passes - 1)
             for (row, first, end), words in zip(batch, again, strict=True):
-                if len(words) >= _FEWEST_SKIPPED_WORDS:
+                is_new = loops[row] or not _repeats(words, texts[row])
+                if is_new and len(words) >= _FEWEST_SKIPPED_WORDS:
                     texts[row] = _spliced(texts[row], words, first, end)
         return texts
 
-    def _words(self, excerpts: Sequence[Excerpt], owners: Sequence[Progress]) -> list[list[Word]]:
+    def _words(
+        self, excerpts: Sequence[Excerpt], owners: Sequence[Progress]
+    ) -> tuple[list[list[Word]], list[bool]]:
+        """Each excerpt's words, and whether they ended in a loop."""
         model, text, beams = self._model, self._text, self._search.beams
         clips = [torch.from_numpy(each.samples).to(model.device) for each in excerpts]
         # One at a time, which suits a processor's caches, and keeps no layer's states.
@@ -101,11 +108,12 @@ class WhisperDecoder:
         prompts = [text.prompt(owner.language, self._task)[1:] for owner in owners]
         for column in torch.tensor(prompts, device=model.device).T:
             logits = steps(column[:, None].expand(-1, beams))
-        rows = zip(excerpts, self._search(steps, logits), opening, strict=True)
-        return [
+        results = self._search(steps, logits)
+        texts = [
             [] if self._is_silence(found, first) else self._timed(found, excerpt.samples)
-            for excerpt, found, first in rows
+            for excerpt, found, first in zip(excerpts, results, opening, strict=True)
         ]
+        return texts, [found.has_looped for found in results]
 
     def _likeliest_language(self, logits: Tensor) -> str:
         known = self._text.languages
@@ -140,6 +148,12 @@ def _skipped(words: Sequence[Word], excerpt: Excerpt) -> Iterator[tuple[int, int
         # The whole excerpt would only give the same words again.
         if spoken[first:end].sum() * FRAME_SECONDS > _SKIPPED_SECONDS and end - first < frames:
             yield first, end
+
+
+def _repeats(found: Sequence[Word], words: Sequence[Word]) -> bool:
+    """Whether most of these were written already, so that only their times were wrong."""
+    new, old = (set(pairwise(words_in(text_of(each)))) for each in (found, words))
+    return 2 * len(new & old) > len(new)
 
 
 def _spliced(words: Sequence[Word], found: Sequence[Word], first: int, end: int) -> list[Word]:

@@ -29,6 +29,7 @@ class Found(NamedTuple):
     attention: Tensor
     """(heads, tokens + 1, frames) logits. Row k is where the decoder listened for token k."""
     rank: float
+    has_looped: bool
 
 
 @dataclass
@@ -119,7 +120,7 @@ class BeamSearch:
             kept = length - dropped
             tokens, log_probabilities = ended.tokens[:kept], ended.log_probabilities[:kept]
             rows = attention[:, -length - 1 :][:, : kept + 1]
-            window.best = Found(list(tokens), list(log_probabilities), rows, rank)
+            window.best = Found(list(tokens), list(log_probabilities), rows, rank, dropped > 0)
 
 
 def loop_length(tokens: Sequence[int]) -> int:
