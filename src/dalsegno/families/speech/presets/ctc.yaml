@@ -3,7 +3,7 @@ recipe: speech/ctc
 start_from: nvidia/parakeet-ctc-0.6b
 data: {joined_seconds: 3, speeds: [0.9, 1.0, 1.1], workers: 4}
 encoder: {convolution_gradient: 0, mask_share: 0.2, mask_span: 3}
-train: {steps: 12800, batch_size: 32, micro_batch_size: 4, precision: auto}
+train: {steps: 16000, batch_size: 32, micro_batch_size: 4, precision: auto}
 optim:
   model:
     name: adamw
@@ -20,7 +20,7 @@ sizes:
     data: {batch_seconds: 16, speeds: [0.8, 0.9, 1.0, 1.1, 1.2], workers: 0}
     encoder: {dropout: 0, frozen_share: 0.5, mask_share: 0.1, mask_span: 2}
     lora: {rank: 16, modules: all}
-    train: {steps: 160, batch_size: 16, micro_batch_size: null}
+    train: {steps: 128, batch_size: 16, micro_batch_size: null}
     optim: {model: {lr: 5.0e-4, lr_scale: {head: 1}}}
     checkpoint: {every: 64}
     validate: {every: 100%, max_examples: 60, samples_every: 100%}
