@@ -91,7 +91,7 @@ class TranscriptConfig(LabelledConfig):
 
 class CtcDataConfig(TranscriptDataConfig):
     joined_seconds: NonNegativeFloat = 0.0
-    """In half of the batches, shorter clips are joined to at most this length."""
+    """In a third of the batches, shorter clips are joined to at most this length."""
 
 
 class CtcRunConfig(TranscriptConfig):

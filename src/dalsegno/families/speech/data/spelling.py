@@ -29,6 +29,7 @@ logger = logging.getLogger(__name__)
 _NEEDED_SHARES = {"letters": 0.05, "figures": 0.5}
 """Of the transcripts. Above it, the characters of that kind that a start lacks are added."""
 _LONGEST_GAP = SAMPLE_RATE * 3 // 20
+_JOINED_SHARE = 1 / 3
 _REPLAYED_SHARE = 0.25
 _SHORTEST_REPLAY = 3 * SAMPLE_RATE
 
@@ -147,14 +148,14 @@ class CtcBatch(NamedTuple):
 
 
 class JoinedClips(ReplayingClips):
-    """Half of the batches of short clips are joined: single words never show the model a space."""
+    """Some batches of short clips are joined, as single words never show the model a space."""
 
     targets: Spellings
 
     def collate(self, examples: list[LabelledClip], rng: np.random.Generator) -> CtcBatch:  # type: ignore[override]
         waveforms, unjoined = [each.waveform for each in examples], batch_of_clips(examples)
         most = int(self.config.data.joined_seconds * SAMPLE_RATE // max(map(len, waveforms)))
-        if most > 1 and rng.random() < 0.5:
+        if most > 1 and rng.random() < _JOINED_SHARE:
             rows = -(-len(examples) // int(rng.integers(2, most + 1)))
             examples = [self._joined(examples[row::rows], rng) for row in range(rows)]
         clips, replayed = super().collate(examples, rng), None

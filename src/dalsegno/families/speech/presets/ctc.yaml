@@ -18,11 +18,11 @@ validate: {every: 1000}
 sizes:
   small:
     data: {batch_seconds: 16, speeds: [0.8, 0.9, 1.0, 1.1, 1.2], workers: 0}
-    encoder: {dropout: 0, frozen_share: 0.5, mask_share: 0.1, mask_span: 2}
+    encoder: {dropout: 0, frozen_share: 0.5, mask_share: 0}
     lora: {rank: 16, modules: all}
-    train: {steps: 128, batch_size: 16, micro_batch_size: null}
-    optim: {model: {lr: 5.0e-4, lr_scale: {head: 1}}}
-    checkpoint: {every: 64}
+    train: {steps: 150, batch_size: 16, micro_batch_size: null}
+    optim: {model: {lr: 1.5e-3, lr_scale: {head: 0.5}}}
+    checkpoint: {every: 75}
     validate: {every: 100%, max_examples: 60, samples_every: 100%}
     log: {every: 10}
   tiny:

@@ -34,8 +34,8 @@ from dalsegno.media.transcripts.style import has_case, has_punctuation
 from dalsegno.nn.framing import Encoded
 from dalsegno.nn.layer_drop import LayerDrop
 
-_DIVERGENCE_WEIGHT = 1.5
-_DRIFT_WEIGHT = 3.0
+_DIVERGENCE_WEIGHT = 0.7
+_DRIFT_WEIGHT = 1.5
 
 
 @dataclass(frozen=True)

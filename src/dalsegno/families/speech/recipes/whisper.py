@@ -56,6 +56,9 @@ class WhisperTuning(Transcribing):
         held = held.with_generation({**held.generation, **prompt})
         held = held.model_copy(update={"adapters": config.lora if config.lora.rank else None})
         self.model = Whisper.rebuild(held, {}) if facts.get("has_start") else Whisper(held)
+        if facts.get("has_start") and config.retain.strength:
+            # Every step would push away each token that the transcripts do not have.
+            self.model.network.proj_out.requires_grad_(False)
         self.prepare_backbone()
 
     @classmethod
