@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from dalsegno import InputError
-from dalsegno.data import manifest_cache, mapped, opening
+from dalsegno.data import manifest, manifest_cache, mapped, opening
 from dalsegno.data.audio import AUDIO, Recording
 from dalsegno.data.lists import delimited
 from dalsegno.stores import DataUnavailable
@@ -65,6 +65,8 @@ def test_a_corpus_is_the_same_in_small_batches_on_disk(listed, monkeypatch, lazy
     whole = contents()
     monkeypatch.setattr(delimited, "BATCH_ROWS", 4)
     monkeypatch.setattr(mapped, "_MOST_BYTES_IN_MEMORY", 0)
+    assert contents() == whole
+    monkeypatch.setattr(manifest, "_LONG_RUN", 0)
     assert contents() == whole
 
 

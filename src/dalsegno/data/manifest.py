@@ -8,7 +8,7 @@ import hashlib
 import json
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import accumulate, islice
+from itertools import accumulate, chain, islice
 from typing import Any, TypeAlias, overload
 
 import numpy as np
@@ -26,6 +26,7 @@ from dalsegno.stores.blob import BLOB_SCHEMA, Blob, blob_table
 __all__ = ["BATCH_ROWS", "Item", "Manifest"]
 
 BATCH_ROWS = 1 << 15
+_LONG_RUN = 4096
 
 _FIELDS = {
     **dict.fromkeys(("name", "split", "speaker", "group", "part_of"), pa.string()),
@@ -89,6 +90,14 @@ class Manifest(Sequence[Item]):
             for first in range(0, len(batch), 1024):
                 yield from map(_item_of, batch.slice(first, 1024).to_pylist())
 
+    def seconds_at(self, rows: np.ndarray) -> np.ndarray:
+        """For a few rows from all over. Each would keep megabytes of a mapped file in memory."""
+        seconds = []
+        for row in rows.tolist():
+            seconds.append(self._item(row).seconds)
+            mapped.release_pages()
+        return np.array(seconds, float)
+
     def scan(self) -> Iterator[Batch]:
         for batch in self.batches:
             yield batch
@@ -103,6 +112,12 @@ class Manifest(Sequence[Item]):
 
     def map(self, change: Callable[[Batch], Batch]) -> "Manifest":
         return Manifest.collect(map(change, self.scan()))
+
+    def with_column(self, name: str, values: Callable[[Batch], Any]) -> "Manifest":
+        """Unlike `map`, it stores only the new column."""
+        new = mapped.collect(pa.record_batch({name: values(batch)}) for batch in self.scan())
+        pairs = zip(self.scan(), new, strict=True)
+        return Manifest(with_columns(batch, **{name: each[name]}) for batch, each in pairs)
 
     def compute(self, values: Callable[[Batch], Any], dtype: type = bool) -> np.ndarray:
         """One number for each item, from a function of a batch."""
@@ -126,6 +141,10 @@ class Manifest(Sequence[Item]):
     def where(self, mask: np.ndarray) -> "Manifest":
         if mask.all() or not mask.any():
             return self if mask.all() else Manifest()
+        if np.count_nonzero(mask[1:] != mask[:-1]) * _LONG_RUN < len(self):  # nothing is copied
+            return Manifest(
+                chain.from_iterable(map(_runs, self.scan(), np.split(mask, self._firsts[1:])))
+            )
         pieces = zip(self._firsts, self.scan(), strict=False)
         return Manifest.collect(batch.filter(mask[at : at + len(batch)]) for at, batch in pieces)
 
@@ -200,6 +219,17 @@ class Manifest(Sequence[Item]):
                     values = pc.binary_length(values)
                 numbers.update(np.asarray(values.fill_null(-1)).tobytes())
         return digest_json({name: [each.hexdigest() for each in streams[name]] for name in streams})
+
+
+def _runs(batch: Batch, mask: np.ndarray) -> Iterator[Batch]:
+    edges = np.flatnonzero(np.diff(mask, prepend=False, append=False)).tolist()
+    return (batch[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True))
+
+
+def may_hold(texts: pa.Array, *parts: str) -> bool:
+    """False if none of the texts has one of these. It is far quicker than a regular expression."""
+    content = bytes(_bytes_of(texts))
+    return any(part.encode() in content for part in parts)
 
 
 def _bytes_of(texts: pa.Array) -> pa.Buffer | bytes:

@@ -26,6 +26,8 @@ def collect(batches: Iterable[pa.RecordBatch]) -> list[pa.RecordBatch]:
         if (size := size + batch.nbytes) > _MOST_BYTES_IN_MEMORY:
             with scratch_file() as file:
                 write_batches(file, chain(held, batches))
+                held.clear()
+                pa.default_memory_pool().release_unused()
                 return map_batches(file)
     return held
 

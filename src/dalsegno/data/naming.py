@@ -18,6 +18,7 @@ from dalsegno.data.manifest import (
     Manifest,
     column,
     labels_of,
+    may_hold,
     with_columns,
 )
 from dalsegno.media.text import composed, storable
@@ -43,22 +44,22 @@ def named_below(manifest: Manifest, folder: str | None = None) -> Manifest:
     if folder is not None and prefix.startswith(inside := storable(folder).rstrip("/") + "/"):
         prefix = inside
 
-    def name(batch: Batch) -> Batch:
+    def name(batch: Batch) -> pa.Array:
         files = (batch if public is manifest else _without_secrets(batch))["file"]
         names = pc.utf8_slice_codeunits(files, len(prefix))
         if "member" in batch.schema.names:
             members = pc.struct_field(batch["member"], "name")
             names = pc.binary_join_element_wise(names, members, "/", null_handling="skip")
         if not pc.all(pc.string_is_ascii(names)).as_py():
-            names = [composed(each) for each in names.to_pylist()]
-        return with_columns(batch, name=names)
+            names = pa.array(map(composed, names.to_pylist()))
+        return names
 
-    return manifest.map(name)
+    return manifest.with_column("name", name)
 
 
 def has_secrets(manifest: Manifest) -> bool:
     """The URLs in a list may, as each row may be signed."""
-    files = (batch["file"] for batch in manifest.scan())
+    files = (batch["file"] for batch in manifest.scan() if may_hold(batch["file"], "@", "?"))
     return any(pc.match_substring_regex(each, "^[^/]+://.*[@?]").true_count for each in files)
 
 

@@ -6,6 +6,7 @@ or hold the same bytes, or decode to the same samples. Lazy data is never decode
 
 import math
 import os
+import re
 import stat
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
@@ -26,6 +27,8 @@ MOST_FILES_COMPARED = 100_000
 
 _SLACK_SECONDS = 0.011  # lists round their times
 _SAMPLE_BYTES = 4096
+_EXTENSION = r"\.[0-9]?[A-Za-z][A-Za-z0-9]{0,4}"
+_SIEVE_BITS = 23
 
 
 class Recordings:
@@ -51,7 +54,16 @@ class Recordings:
             return np.zeros(len(items), bool)
         numbers = self.of(others)
         taken = np.unique(numbers)
-        is_shared = items.compute(lambda batch: _find(taken, self._of_batch(batch)) >= 0)
+        sieve = np.zeros(1 << _SIEVE_BITS, bool)  # it spares most of the searches
+        sieve[taken & (len(sieve) - 1)] = True
+
+        def is_taken(batch: Batch) -> np.ndarray:
+            own = self._of_batch(batch)
+            found = sieve[own & (len(sieve) - 1)]
+            found[found] = _find(taken, own[found]) >= 0
+            return found
+
+        is_shared = items.compute(is_taken)
         if not (in_time and is_shared.any() and items.has("part_of") and others.has("part_of")):
             return is_shared
         suspects = items.where(is_shared)
@@ -81,15 +93,18 @@ class Recordings:
 
 def connected(*keys: np.ndarray) -> np.ndarray:
     """For each row, the first row that a chain of equal keys leads to."""
-    firsts, before = np.arange(len(keys[0])), None
-    groups = [np.unique(each, return_inverse=True)[1] for each in keys]
-    while not np.array_equal(firsts, before):  # type: ignore[arg-type]
+    opens_run = np.ones(len(keys[0]), bool)  # equal rows come in runs, which count once
+    opens_run[1:] = np.any([each[1:] != each[:-1] for each in keys], axis=0)
+    rows = np.flatnonzero(opens_run)
+    groups = [np.unique(each[rows], return_inverse=True)[1] for each in keys]
+    firsts, before = np.arange(len(rows)), np.zeros(0, int)
+    while not np.array_equal(firsts, before):
         before = firsts
         for group in groups:
             lowest = np.full(len(firsts), len(firsts))
             np.minimum.at(lowest, group, firsts)
             firsts = firsts[lowest[group]]
-    return firsts
+    return rows[firsts].repeat(np.diff(rows, append=len(opens_run)))
 
 
 def _find(ordered: np.ndarray, values: np.ndarray) -> np.ndarray:
@@ -121,12 +136,20 @@ def _places(batch: Batch) -> np.ndarray:
 
 
 def _without_extensions(places: pa.Array) -> np.ndarray:
-    texts = places.to_numpy(zero_copy_only=False)
-    parts = (text.rpartition(".") for text in texts)
-    return _hashes(
-        stem if stem and end.isalnum() and not end.isdigit() else (stem, end)
-        for stem, _, end in parts
-    )
+    """Their hashes. Most have the extension of the first, which Arrow takes off quickly."""
+    hashes, rows = np.zeros(len(places), np.int64), np.arange(len(places))
+    while len(rows):
+        found = re.search(_EXTENSION + r"\Z", places[0].as_py())
+        if found is None:
+            stems = pc.binary_join_element_wise(places, "/", "")
+            is_done = pc.invert(pc.match_substring_regex(places, _EXTENSION + "$"))
+        else:
+            stems = pc.binary_slice(places.view(pa.binary()), 0, -len(found[0]))
+            is_done = pc.ends_with(places, found[0])
+        done = np.asarray(is_done)
+        hashes[rows[done]] = _hashes(stems.filter(is_done).to_numpy(zero_copy_only=False))
+        places, rows = places.filter(pc.invert(is_done)), rows[~done]
+    return hashes
 
 
 def _hashes(values: Iterable[Hashable]) -> np.ndarray:

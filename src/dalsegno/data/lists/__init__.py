@@ -12,7 +12,7 @@ from dalsegno.data.kind import Reading
 from dalsegno.data.lists.cells import Complaints, describe_rows, with_stated_columns
 from dalsegno.data.lists.locating import Locator
 from dalsegno.data.lists.rows import PLAIN_SUFFIXES, Blocks, Place, Rows
-from dalsegno.data.manifest import Batch, Manifest, translated, with_columns
+from dalsegno.data.manifest import Batch, Manifest, may_hold, translated, with_columns
 from dalsegno.data.naming import first_folders, named_below, parents_of
 from dalsegno.data.shards.finding import read_shards
 from dalsegno.data.split_names import ALL_WORDS, SplitNames, folder_of
@@ -54,10 +54,9 @@ def _batch(rows: Rows, listing: str, locator: Locator, reading: Reading) -> Batc
     complaints = Complaints(rows, lambda row: (listing, rows.lines[row].as_py()))
     names = _path_columns(rows, locator, reading)
     texts = rows.first_of(names) or pa.nulls(len(rows.lines), pa.string())
-    is_member = pc.match_substring(texts, "#")
-    if is_member.true_count:
-        is_member = pc.match_substring_regex(texts, _MEMBER)
-    files, causes = locator.locate(pc.if_else(is_member, None, texts))
+    is_member = pc.match_substring_regex(texts, _MEMBER) if may_hold(texts, "#") else None
+    has_members = is_member is not None and is_member.true_count
+    files, causes = locator.locate(pc.if_else(is_member, None, texts) if has_members else texts)
     for row in np.flatnonzero(texts.is_null()).tolist():
         complaints.add(row, "it names no file", "Fill in its path, or delete the row.")
     for row, cause in enumerate(causes):
@@ -66,7 +65,7 @@ def _batch(rows: Rows, listing: str, locator: Locator, reading: Reading) -> Batc
     listing = storable(listing)
     listings = pa.DictionaryArray.from_arrays(np.zeros(len(files), np.int32), [listing])
     batch = with_columns(None, file=files.fill_null(listing), listing=listings, line=rows.lines)
-    if is_member.true_count:
+    if has_members:
         batch = _with_members(batch, pc.if_else(is_member, texts, None), reading, complaints)
     others = {name: cells for name, cells in rows.cells.items() if name not in names[:1]}
     if names[:1] == ["wav"]:  # it marks SpeechBrain's lists

@@ -15,7 +15,7 @@ import pyarrow.csv
 from dalsegno.data.columns import PATH_COLUMNS, column_name
 from dalsegno.data.lists.lines import read_blocks, read_lines
 from dalsegno.data.lists.rows import Rows, on_one_line, require_few_columns, text_column
-from dalsegno.data.manifest import BATCH_ROWS
+from dalsegno.data.manifest import BATCH_ROWS, may_hold
 from dalsegno.errors import InputError
 from dalsegno.outputs.spreadsheet import ESCAPED, unescape_cell
 from dalsegno.stores.blob import Blob
@@ -141,6 +141,8 @@ class _Dialect(NamedTuple):
 
 
 def _unescaped(cells: pa.Array) -> pa.Array:
+    if not may_hold(cells, "'") and pc.all(pc.string_is_ascii(cells)).as_py():
+        return cells
     if not pc.match_substring_regex(cells, ESCAPED).true_count:
         return cells
     return pa.array([each and unescape_cell(each) for each in cells.to_pylist()], pa.string())

@@ -5,7 +5,7 @@ import io
 import zlib
 from collections.abc import Iterator
 from functools import partial
-from itertools import chain, islice
+from itertools import chain
 
 import webencodings
 
@@ -16,7 +16,6 @@ from dalsegno.stores.blob import Blob
 LONGEST_LINE = 1 << 20
 _BLOCK_BYTES = 1 << 18
 _MOST_BLANKS = 100_000
-_HEAD_LINES = 20
 
 
 def read_blocks(blob: Blob) -> Iterator[str]:
@@ -53,13 +52,6 @@ def read_blocks(blob: Blob) -> Iterator[str]:
 def read_lines(blob: Blob, longest: int = LONGEST_LINE) -> Iterator[str]:
     """Each with its newline, if it has one."""
     return chain.from_iterable(_lines_by_block(blob, longest))
-
-
-def first_lines(blob: Blob) -> list[str]:
-    """The first few that are not blank, without their newline."""
-    return list(
-        islice(filter(str.strip, (each.rstrip("\n") for each in read_lines(blob))), _HEAD_LINES)
-    )
 
 
 def _is_nearly_blank(text: str) -> bool:

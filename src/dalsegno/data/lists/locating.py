@@ -15,6 +15,7 @@ from dalsegno import stores
 from dalsegno.data.folders import Folder
 from dalsegno.data.kind import Reading
 from dalsegno.data.lists.rows import CONVERT
+from dalsegno.data.manifest import may_hold
 from dalsegno.data.split_names import stem_of
 from dalsegno.errors import InputError
 from dalsegno.media.text import composed, storable
@@ -138,9 +139,12 @@ class Locator:
         return None
 
     def _assumed(self, texts: pa.Array, start: str, suffix: str) -> pa.Array:
-        texts = pc.binary_join_element_wise(pc.replace_substring(texts, "\\", "/"), suffix, "")
+        texts = pc.replace_substring(texts, "\\", "/") if may_hold(texts, "\\") else texts
+        texts = pc.binary_join_element_wise(texts, suffix, "") if suffix else texts
         below = pc.binary_join_element_wise(storable(start.rstrip("/")), texts, "/")
         files = pc.if_else(pc.starts_with(texts, "/"), texts, below)
+        if not may_hold(texts, "$", "{", "//", "./"):
+            return files
         is_unusual = pc.match_substring_regex(texts, _UNUSUAL).fill_null(False)
         unusual = [
             storable(self._joined(start, each)) for each in texts.filter(is_unusual).to_pylist()

@@ -141,7 +141,10 @@ def text_column(cells: Iterable[str | None] | pa.Array) -> pa.Array:
     texts = pc.utf8_trim_whitespace(texts)
     if pc.all(pc.string_is_ascii(texts)).as_py() is False:
         texts = pa.array([each and composed(each) for each in texts.to_pylist()], pa.string())
-    return pc.if_else(pc.equal(texts, ""), pa.scalar(None, pa.string()), texts)
+    is_empty = pc.equal(pc.binary_length(texts), 0)
+    return (
+        pc.if_else(is_empty, pa.scalar(None, pa.string()), texts) if is_empty.true_count else texts
+    )
 
 
 def cell_text(value: Any) -> str | None:
