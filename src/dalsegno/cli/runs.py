@@ -332,7 +332,7 @@ def print_summary(result: Mapping[str, Any]) -> None:
     if kept_start:
         metric = result["monitor"]["metric"]
         last = format_value(result["metrics"].get(metric))
-        print("No step scored better than the start, so the model has the starting weights.")
+        print("The start was not clearly beaten, so the model has the starting weights.")
         print(f"  validation {metric} at the last step: {last}")
     if result["exact"] is False:
         print("A restart was not exact; `dalsegno status` gives the cause.")
