@@ -8,6 +8,7 @@ import pytest
 
 from dalsegno.cli import build_app
 from dalsegno.outputs.ledger import LEDGER_FILE
+from tests.families.motion.characters import write_character
 
 # `M:preset` is a tiny run, `D:preset` its data, and `F:preset:pattern` one file of that data.
 WAV = "F:speech/ctc:*.flac"
@@ -23,6 +24,7 @@ NAMED_FILES = {
     "diarization score": f"{RTTM} {RTTM} --out out",
     "evaluate": "M:speech/ctc --out out",
     "motion render": "F:motion/actor:*.bvh --pixels 32 --out out/a.gif",
+    "motion retarget": "F:motion/actor:*.bvh --character hero.glb --out out/a.glb",
     "report": "M:speech/ctc --out out/a.html",
     "speech align": "M:speech/ctc D:speech/ctc --out out",
     "speech classify": f"M:speech/classify {WAV} --out out/a.csv",
@@ -86,6 +88,7 @@ def call(cli, tiny_run, sample_data, tmp_path, monkeypatch):
 
     monkeypatch.chdir(tmp_path)
     np.save("tokens.npy", np.zeros((20, 1), int))
+    write_character("hero.glb")
     return lambda name, line: cli(*name.split(), *map(expand, line.split()))
 
 

@@ -5,12 +5,14 @@ from typing import Annotated, Any, Literal
 
 from cyclopts import App, Parameter
 
-from dalsegno.cli.common import Device, Json, Overwrite, print_json, print_table
+from dalsegno.cli.common import Device, Json, Overwrite, format_value, print_json, print_table
 from dalsegno.errors import InputError
+
+Axis = Literal["y", "z", "x", "-y", "-z", "-x"]
 
 app = App(
     name="motion",
-    help="""Generate and draw skeletal animations.
+    help="""Generate skeletal animations, put them on a character, and draw them.
 
 Example: dalsegno motion generate runs/actor kick --seconds 3 --out motions
 """,
@@ -30,6 +32,8 @@ def generate(
     spread: float = 1.0,
     interpolate: bool = False,
     lock_feet: bool = False,
+    character: Path | None = None,
+    joints: Path | None = None,
     gif: Annotated[bool, Parameter(negative="--no-gif")] = True,
     device: Device = "auto",
     as_json: Json = False,
@@ -49,13 +53,18 @@ def generate(
         spread: Scales the latent codes. Less than 1 gives more typical motions.
         interpolate: Make the --count motions lead from one latent code to another.
         lock_feet: Hold each foot still while it is on the floor.
+        character: A rigged .glb file. Also write it with each motion as an animation.
+        joints: A YAML file of CHARACTER'S JOINT: CLIP'S JOINT, which overrides the match.
         gif: Also draw each motion.
     """
     from dalsegno.engine.load.loading import load_model_of_kind
     from dalsegno.families.motion.models.actor import Actor
     from dalsegno.families.motion.models.sequences import parse_parts
 
+    if joints and not character:
+        raise InputError("--joints pairs the joints of a character", remedy="Add --character.")
     actor = load_model_of_kind(model, Actor, device)
+    rig = None if character is None else actor.character(character, joints)
     parts = parse_parts([action, *then], actor.actions)
     options: dict[str, Any] = {"count": count, "seed": seed, "spread": spread}
     if parts == [(action, None)]:
@@ -68,12 +77,50 @@ def generate(
         timed = [(name, seconds if own is None else own) for name, own in parts]
         motions = actor.generate_sequence(timed, lock_feet=lock_feet, **options)
         action = " ".join(name for name, _ in parts)
-    files = actor.save(motions, out, action, gif=gif)
+    files = actor.save(motions, out, action, gif=gif, character=rig)
+    match = {} if rig is None else rig.report()
     if as_json:
         timing = {"frames": len(motions[0]), "frame_rate": motions[0].frame_rate}
-        print_json({"action": action, **timing, "motions": files})
+        print_json({"action": action, **timing, "motions": files, **match})
     else:
+        _print_unmatched(match)
         print_table(list(files[0]), [list(each.values()) for each in files])
+
+
+@app.command
+def retarget(
+    file: Path,
+    /,
+    *,
+    character: Path,
+    out: Path,
+    joints: Path | None = None,
+    up_axis: Axis | None = None,
+    overwrite: Overwrite = False,
+    as_json: Json = False,
+) -> None:
+    """Put a BVH file's motion on a rigged glTF character. It needs no model.
+
+    Example: dalsegno motion retarget walk.bvh --character hero.glb --out hero-walk.glb
+
+    Args:
+        file: A BVH file of a humanoid.
+        character: A .glb file with a skinned humanoid.
+        out: The .glb file to write: the character, with the motion as an animation.
+        joints: A YAML file of CHARACTER'S JOINT: CLIP'S JOINT, which overrides the match.
+        up_axis: The clip's. By default y, unless the figure plainly stands along another axis.
+    """
+    from dalsegno.families.motion.infer.clips import retarget_file
+
+    match: dict[str, Any] = retarget_file(
+        file, character, out, joints=joints, up_axis=up_axis, overwrite=overwrite
+    ).report()
+    if as_json:
+        print_json({"glb": out, **match})
+    else:
+        print_table(["character", "clip"], list(match["matched"].items()))
+        _print_unmatched(match)
+        print(f"Wrote {out}")
 
 
 @app.command
@@ -83,7 +130,7 @@ def render(
     *,
     out: Path,
     start: float = 0,
-    up_axis: Literal["y", "z", "x", "-y", "-z", "-x"] | None = None,
+    up_axis: Axis | None = None,
     pixels: int = 320,
     overwrite: Overwrite = False,
     as_json: Json = False,
@@ -99,7 +146,7 @@ def render(
         up_axis: By default y, unless the figure plainly stands along another axis.
         pixels: The picture's width and height.
     """
-    from dalsegno.families.motion.infer.render import render_file
+    from dalsegno.families.motion.infer.clips import render_file
 
     animation = render_file(
         file, out, start=start, up_axis=up_axis, pixels=pixels, overwrite=overwrite
@@ -109,3 +156,9 @@ def render(
         print_json({"gif": out, **timing})
     else:
         print(f"Wrote {out}")
+
+
+def _print_unmatched(match: dict[str, Any]) -> None:
+    for owner in ("character", "clip"):
+        if names := match.get(f"unmatched_in_{owner}"):
+            print(f"Unmatched in the {owner}: {format_value(names)}")

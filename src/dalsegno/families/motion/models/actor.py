@@ -17,6 +17,7 @@ from dalsegno.families.motion.data.listing import plain_action
 from dalsegno.families.motion.data.poses import PoseCodec
 from dalsegno.families.motion.models.feet import with_feet_locked
 from dalsegno.families.motion.models.files import save_motions
+from dalsegno.families.motion.models.retargeting import Retargeter
 from dalsegno.families.motion.models.sequences import extended
 from dalsegno.families.motion.networks import build_networks
 from dalsegno.families.motion.networks.prior import FlowPrior
@@ -163,15 +164,32 @@ class Actor(Model):
         self._check_trained_length(frames)
         return self._decode(number, latents, frames)
 
+    def character(self, file: str | Path, joints: str | Path | None = None) -> Retargeter:
+        """A rigged `.glb` file, for `save`. The YAML file `joints` overrides the match of joints.
+
+        >>> hero = actor.character("hero.glb")
+        >>> actor.save(actor.generate("kick"), "motions", "kick", character=hero)
+        """
+        pairs = None if joints is None else Path(joints)
+        origin = None if self.location is None else Path(self.location)
+        return Retargeter(self.config.body.skeleton, Path(file), pairs, origin)
+
     def save(
-        self, motions: Sequence[Motion], folder: str | Path, name: str, *, gif: bool = True
+        self,
+        motions: Sequence[Motion],
+        folder: str | Path,
+        name: str,
+        *,
+        gif: bool = True,
+        character: Retargeter | None = None,
     ) -> list[dict[str, Path]]:
         """Write each motion as BVH in the data's unit, as `.npz` and as GIF, replacing nothing.
 
         >>> (files,) = actor.save(actor.generate("kick"), "motions", "kick")
         >>> print(files["bvh"])
         """
-        return save_motions(motions, Path(folder), name, self.config.body.unit_metres, gif=gif)
+        unit = self.config.body.unit_metres
+        return save_motions(motions, Path(folder), name, unit, gif=gif, character=character)
 
     def usage(self) -> Sequence[str]:
         seconds = f"{self.config.frames / self.config.pose.frame_rate:.3g}"

@@ -1,4 +1,4 @@
-"""Writes generated motions as BVH, NumPy and GIF files."""
+"""Writes generated motions as BVH, NumPy, glTF and GIF files."""
 
 import io
 import itertools
@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from dalsegno.families.motion.models.render import animate
+from dalsegno.families.motion.models.retargeting import Retargeter
 from dalsegno.media.motion.bvh import write_bvh
 from dalsegno.media.motion.poses import Motion, to_axis_angles
 from dalsegno.media.samples import safe_file_name
@@ -18,7 +19,13 @@ _FORMAT_VERSION = 1
 
 
 def save_motions(
-    motions: Sequence[Motion], folder: Path, name: str, unit_metres: float, *, gif: bool
+    motions: Sequence[Motion],
+    folder: Path,
+    name: str,
+    unit_metres: float,
+    *,
+    gif: bool,
+    character: Retargeter | None,
 ) -> list[dict[str, Path]]:
     """Each motion's files by kind. They take the first numbers that are free in the folder."""
     require_folder(folder)
@@ -30,6 +37,9 @@ def save_motions(
         files = {kind: folder / f"{stem}.{kind}" for kind in ("bvh", "npz")}
         write_bvh(files["bvh"], motion.scaled(1 / unit_metres))
         _write_npz(files["npz"], motion, name)
+        if character is not None:
+            files["glb"] = folder / f"{stem}.glb"
+            write_atomically(files["glb"], character.glb(motion, name))
         if gif:
             files["gif"] = folder / f"{stem}.gif"
             animate(motion, caption=name).save(files["gif"])

@@ -1,13 +1,15 @@
-"""The work of `motion render`: any BVH file to a GIF."""
+"""The work of the commands that take any BVH file."""
 
 from pathlib import Path
 
 from dalsegno.errors import InputError
 from dalsegno.families.motion.models.render import PIXELS, animate
+from dalsegno.families.motion.models.retargeting import Retargeter
 from dalsegno.media.motion.bvh import read_bvh
-from dalsegno.media.motion.poses import UPRIGHT, UpAxis
+from dalsegno.media.motion.poses import UPRIGHT, Motion, UpAxis
 from dalsegno.media.motion.uprightness import likely_up_axis
 from dalsegno.media.samples import Animation
+from dalsegno.media.text import storable
 from dalsegno.outputs import Outputs
 
 
@@ -36,3 +38,29 @@ def render_file(
     with outputs.writing([out]) as (staged,):
         animation.save(staged)
     return animation
+
+
+def retarget_file(
+    path: Path,
+    character: Path,
+    out: Path,
+    *,
+    joints: Path | None = None,
+    up_axis: UpAxis | None = None,
+    overwrite: bool = False,
+) -> Retargeter:
+    """Write `character` to `out`, with a BVH file's motion as an animation."""
+    if out.suffix.lower() != ".glb" or out.is_dir():
+        raise InputError("it is not the name of a glTF file", path=out, remedy="End --out in .glb.")
+    outputs = Outputs("motion retarget", overwrite=overwrite, inputs=[path, character, joints])
+    outputs.claim(out)
+    motion = _read_upright(path, up_axis)
+    retargeter = Retargeter(motion.rigid_skeleton(), character, joints, origin=path)
+    outputs.write(out, retargeter.glb(motion, storable(path.stem)))
+    return retargeter
+
+
+def _read_upright(path: Path, up_axis: UpAxis | None) -> Motion:
+    motion = read_bvh(path).without_carriers()
+    motion = motion[int(motion.starts_with_rest_pose()) :]
+    return motion.moved(UPRIGHT[up_axis or likely_up_axis(motion)])
