@@ -36,6 +36,7 @@ RESERVOIR_SECONDS = 0.5
 _MARK_SECONDS = 0.5
 # Timestamps jitter, so sound is moved only once it is this far off.
 _MOST_DRIFT_SECONDS = 0.04
+_MOST_DRIFT_IN_ASF = 0.5  # a WMA packet's timestamp need not be that of what it decodes to
 _LONGEST_GAP_SECONDS = 600
 # Timestamps that go back by more than this have started anew, as in recordings that were joined.
 _RESTART_SECONDS = 1.0
@@ -165,14 +166,15 @@ class FFmpegDecoder:
         return round(scan_packets(self._file, self._name).seconds * self.rate)
 
     def seek(self, frame: int) -> int:
+        if frame / self.rate <= 2 * RESERVOIR_SECONDS:  # decoding that much costs less
+            return 0
         if self._format in _BARE_FORMATS:
             packets = scan_packets(self._file, self._name)
             if (cut := cut_before(self._file, packets, frame, self.rate)) is not None:
                 self._open(cut.file, self._format)
             return cut.frames if cut else 0
         is_joined = self._format == "mpegts" and not scan_packets(self._file, self._name).is_regular
-        is_early = frame / self.rate <= _PRE_ROLLS_IN_SECONDS[0]
-        if self._format not in _SEEKABLE_FORMATS or is_joined or is_early:
+        if self._format not in _SEEKABLE_FORMATS or is_joined:
             return 0
         first_time = next(self._timed_blocks(), (None, None))[0] or 0.0
         start = self._start(first_time)
@@ -228,7 +230,7 @@ class FFmpegDecoder:
 
     def _at_their_times(self, blocks: _TimedBlocks, start: float) -> Iterator[np.ndarray]:
         """The offset is that of all blocks together, so that small gaps cannot add up."""
-        frames = 0
+        frames, most = 0, _MOST_DRIFT_IN_ASF if self._format == "asf" else _MOST_DRIFT_SECONDS
         for time, block in blocks:
             if self._format in _TIMED_FORMATS and time is not None:
                 late = time - start - frames / self.rate
@@ -236,9 +238,9 @@ class FFmpegDecoder:
                     raise undecodable(self._name, f"its timestamps jump by {late:.0f} s")
                 if late < -_RESTART_SECONDS:
                     start += late
-                elif late < -_MOST_DRIFT_SECONDS:
+                elif late < -most:
                     block = block[round(-late * self.rate) :]
-                elif late > (_MOST_DRIFT_SECONDS if frames else 0):
+                elif late > (most if frames else 0):
                     missing = round(late * self.rate)
                     frames += missing
                     for done in range(0, missing, self.rate):
