@@ -96,3 +96,9 @@ def test_the_manifest_has_targets_in_the_corpuss_own_case(recipe, tmp_path, meth
     items = recipe(method, *keys, data=tmp_path / "list.csv").data("train").items()
     found = [(item.label("transcript"), item.label("language")) for item in items]
     assert found == [("ısparta güzel", "tr"), ("iki çay", "tr")]
+
+
+def test_the_refusal_names_a_file_that_was_not_read(tmp_path):
+    data = TranscriptDataConfig(path=make(tmp_path, "a.wav", {"a.docx": "one"}), holdout=0)
+    with pytest.raises(InputError, match=r"a\.docx lies beside a\.wav"):
+        open_transcribed(data, "train", ["transcript"])

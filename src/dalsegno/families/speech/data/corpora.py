@@ -1,10 +1,12 @@
 """Opens the items that have a transcript, or a label."""
 
+import glob
 import logging
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pyarrow.compute as pc
@@ -87,12 +89,20 @@ def _labelled(
     if len(corpus) and not len(kept) and split != "val":
         first = corpus[0]
         found = f"; its columns are {', '.join(first.labels)}" if first.labels else ""
+        if noun == "transcript" and (unread := _file_beside(first)):
+            found += f"; {unread} lies beside {first.name}, and was not read as one"
         raise InputError(
             f"none of the {len(corpus):,} {split} recordings has a {columns[0]}{found}",
             path=first.listing or str(first.blob),
             remedy=remedy,
         )
     return kept
+
+
+def _file_beside(item: Item) -> str | None:
+    path = Path(item.blob.file)
+    alike = sorted(path.parent.glob(f"{glob.escape(path.stem)}*")) if path.is_file() else []
+    return next((each.name for each in alike if each.suffix.lower() not in AUDIO.suffixes), None)
 
 
 def _with_classes(column: str | None, items: list[Item], notes: Notes) -> Iterator[Item]:

@@ -64,12 +64,13 @@ def prepare_corpus(
     recordings = list(by_recording(_in_seconds(corpus)))
     problems = list(corpus.problems)
     decoder = cache(lambda: RecordingDecoder(model, list(corpus), precision=precision))
+    digest_of = cache(lambda blob: Item(blob, "").content_key())  # a list names many parts of one
     rows: list[Row] = []
     corrections = {}
     with ItemProgress(len(recordings), "recordings") as progress:
         for items, decoys in zip(recordings, _decoys(recordings), strict=True):
             try:
-                key = digest_json([settings, decoys, _content(items)])
+                key = digest_json([settings, decoys, digest_of(items[0].blob), _content(items)])
                 if key not in journal.done:
                     journal.add(key, prepare_recording(decoder(), items, decoys, longest))
             except InputError as problem:
@@ -122,7 +123,7 @@ def _in_seconds(corpus: Corpus) -> Iterator[Item]:
 
 
 def _content(items: Sequence[Item]) -> list[Any]:
-    return [items[0].content_key(), *([each.start, each.end, dict(each.labels)] for each in items)]
+    return [[each.start, each.end, each.channel, dict(each.labels)] for each in items]
 
 
 def _decoys(recordings: Sequence[Sequence[Item]]) -> Iterator[list[str]]:

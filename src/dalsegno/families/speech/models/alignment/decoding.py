@@ -9,6 +9,7 @@ import torch
 from dalsegno.data.audio import Recording
 from dalsegno.data.columns import LANGUAGE_COLUMNS, TRANSCRIPT_COLUMNS
 from dalsegno.data.item import Item
+from dalsegno.errors import InputError
 from dalsegno.families.speech.models.alignment.emissions import (
     CtcSpelling,
     Emissions,
@@ -24,6 +25,7 @@ from dalsegno.families.speech.models.whisper import Whisper
 from dalsegno.families.speech.networks.features import HOP, SAMPLE_RATE
 from dalsegno.media.audio.streams import windows
 
+_ITEMS_SAMPLED = 16
 _BLOCK_SAMPLES = 1000 * HOP
 
 
@@ -54,8 +56,9 @@ class RecordingDecoder:
         if isinstance(model, Whisper) and model.text.languages:
             unstated = [e for e in items if e.label(*columns) and not e.label(*LANGUAGE_COLUMNS)]
             self.language = model.language
-            if unstated and not model.language:
-                self.language = detect_language(model, unstated, columns)
+            sample = [] if model.language else unstated[:: len(unstated) // _ITEMS_SAMPLED + 1]
+            if readable := list(filter(_is_readable, sample)):
+                self.language = detect_language(model, readable, columns)
         self.model: Recognizer = model.transcriber(precision=precision).model  # type: ignore[assignment]
         if isinstance(model, CtcRecognizer):
             self._spelling = CtcSpelling(model.config.vocabulary)
@@ -91,6 +94,15 @@ class RecordingDecoder:
         (transcript,) = transcriber.transcribe_streams([_measured(item, powers)])
         words = transcript.words
         return Decoded(emissions_of_words(words), words, np.concatenate(powers))
+
+
+def _is_readable(item: Item) -> bool:
+    """One that is not is reported when its turn comes."""
+    try:
+        Recording(item).read_crop(SAMPLE_RATE, 0, 30 * SAMPLE_RATE)
+    except InputError:
+        return False
+    return True
 
 
 def _measured(item: Item, powers: list[np.ndarray]) -> Iterator[np.ndarray]:

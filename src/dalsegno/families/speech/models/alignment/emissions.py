@@ -38,8 +38,12 @@ class Emissions:
     def is_voiced(self) -> np.ndarray:
         return self.tokens[:, 0] != BLANK
 
+    @cached_property
+    def _centres(self) -> np.ndarray:
+        return self.times.mean(1)
+
     def between(self, start: float, end: float) -> "Emissions":
-        return self.part(*np.searchsorted(self.times.mean(1), [start, end]))
+        return self.part(*np.searchsorted(self._centres, [start, end]))
 
     def part(self, first: int, last: int) -> "Emissions":
         arrays = (each[first:last] for each in (self.tokens, self.costs, self.times))
