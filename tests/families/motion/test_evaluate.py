@@ -7,7 +7,7 @@ import dalsegno
 from dalsegno.errors import InputError
 from dalsegno.families.motion.data.poses import Poses
 from dalsegno.families.motion.data.windows import Window
-from dalsegno.families.motion.evaluate import metrics, recognizer
+from dalsegno.families.motion.evaluate import metrics, protocol, recognizer
 from dalsegno.families.motion.evaluate.movement import movement_of, real_movement
 from dalsegno.families.motion.models.actor import Actor
 from dalsegno.families.motion.networks.transformer import Decoder
@@ -41,6 +41,19 @@ def test_training_clips_show_as_memorised(evaluate):
     result = evaluate(split="train")
     assert not result["held_out"]
     assert result["real"]["nearest_clip_metres"] < 2e-4 < result["nearest_clip_metres"]
+
+
+def test_the_recogniser_learns_from_all_clips_but_the_scored_ones(evaluate, monkeypatch):
+    def count(model, sources, config):
+        raise LookupError(sum(map(len, sources)))
+
+    monkeypatch.setattr(protocol, "find_recognizer", count)
+    counts = {}
+    for split in ("test", "val"):
+        with pytest.raises(LookupError) as caught:
+            evaluate(split=split)
+        (counts[split],) = caught.value.args
+    assert counts["val"] < counts["test"] == 7 * len(ACTIONS)
 
 
 def test_permuted_actions_ruin_accuracy(evaluate, monkeypatch):

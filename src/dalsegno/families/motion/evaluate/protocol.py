@@ -40,7 +40,11 @@ class Sampling(NamedTuple):
 
 
 def score_model(
-    model: Actor, source: Windows, training: Windows | None, config: EvaluateConfig
+    model: Actor,
+    source: Windows,
+    training: Windows | None,
+    validation: Windows | None,
+    config: EvaluateConfig,
 ) -> Metrics:
     if training is None or len(source) < 2:
         raise InputError(
@@ -48,11 +52,15 @@ def score_model(
             path=source.data.path,
             remedy="Give the training data with a test split, or raise data.holdout.",
         )
-    trained = {item.content_key() for item in training.corpus}
-    is_held_out = trained.isdisjoint(item.content_key() for item in source.corpus)
+    scored = {item.content_key() for item in source.corpus}
+    is_held_out = scored.isdisjoint(item.content_key() for item in training.corpus)
     if not is_held_out:
         logger.warning("Some of these clips are training clips, which flatters the real row.")
-    recognizer = find_recognizer(model.config, training, config)
+    # The holdout may take most of a rare action's clips, so the recogniser learns from it too.
+    taught = [training]
+    if validation and scored.isdisjoint(item.content_key() for item in validation.corpus):
+        taught.append(validation)
+    recognizer = find_recognizer(model.config, taught, config)
     real, real_again, generated = [], [], []
     for seed in range(config.seeds):
         rng = keyed_rng("evaluate", seed)

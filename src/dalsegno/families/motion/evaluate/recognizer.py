@@ -2,6 +2,7 @@
 
 import json
 import logging
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from dalsegno.engine.randomness import keyed_rng, seeded
 from dalsegno.errors import InputError
 from dalsegno.families.motion.config.actor import ActorConfig, EvaluateConfig
 from dalsegno.families.motion.data.windows import Windows
-from dalsegno.families.motion.evaluate.movement import Movement, frame_differences, real_movement
+from dalsegno.families.motion.evaluate.movement import Movement, frame_differences, movement_of
 from dalsegno.nn.feature_cache import FeatureCache
 from dalsegno.storage import write_atomically
 
@@ -71,8 +72,10 @@ class Recognizer(nn.Module):
         self.centre, self.scale = torch.cat(groups, dim=-1).mean(0), torch.cat(floored)
 
 
-def find_recognizer(model: ActorConfig, training: Windows, config: EvaluateConfig) -> Recognizer:
-    """From the user's file, from the cache, or trained now. It runs on the CPU."""
+def find_recognizer(
+    model: ActorConfig, sources: Sequence[Windows], config: EvaluateConfig
+) -> Recognizer:
+    """From the user's file, from the cache, or trained now on all `sources`. It runs on the CPU."""
     with seeded("recognizer"):
         recognizer = Recognizer(len(model.body.skeleton.joints), len(model.actions))
     # What a recogniser must share with a model, to be able to judge it.
@@ -89,13 +92,13 @@ def find_recognizer(model: ActorConfig, training: Windows, config: EvaluateConfi
         require_same_shapes(recognizer.state_dict(), weights, config.recognizer)
     else:
         settings = model.model_dump(mode="json", include={"actions", "body", "pose", "frames"})
-        settings.update(steps=config.recognizer_steps, drop=training.data.drop_rest_frame)
+        settings.update(steps=config.recognizer_steps, drop=sources[0].data.drop_rest_frame)
         cache = FeatureCache(
             ["recognizer", _FORMAT_VERSION, settings], torch.device("cpu"), gigabytes=_NO_LIMIT
         )
         weights = cache.get(
-            training.fingerprint(),
-            lambda: _train(recognizer, training, model.frames, config.recognizer_steps),
+            " ".join(each.fingerprint() for each in sources),
+            lambda: _train(recognizer, sources, model.frames, config.recognizer_steps),
         )
         if config.recognizer is not None:
             _write(config.recognizer, weights, subject)
@@ -107,15 +110,21 @@ def _inputs(movement: Movement) -> list[Tensor]:
     return [movement.postures, frame_differences(movement.postures), movement.travel]
 
 
-def _train(recognizer: Recognizer, training: Windows, frames: int, steps: int) -> dict[str, Tensor]:
-    logger.info("Training a recogniser on %d clips for %d steps.", len(training), steps)
+def _train(
+    recognizer: Recognizer, sources: Sequence[Windows], frames: int, steps: int
+) -> dict[str, Tensor]:
+    clips = [(source, index) for source in sources for index in range(len(source))]
+    labels = np.concatenate([source.labels for source in sources])
+    logger.info("Training a recogniser on %d clips for %d steps.", len(clips), steps)
     rng = keyed_rng("recognizer")
-    chances = 1 / np.bincount(training.labels)[training.labels]  # every action equally often
+    chances = 1 / np.bincount(labels)[labels]  # every action equally often
 
     def draw(count: int) -> Movement:
-        indices = rng.choice(len(training), count, p=chances / chances.sum())
+        chosen = [clips[at] for at in rng.choice(len(clips), count, p=chances / chances.sum())]
         lengths = rng.integers(frames // 2, frames, count, endpoint=True)
-        return real_movement(training, indices.tolist(), lengths.tolist(), rng)
+        pairs = zip(chosen, lengths.tolist(), strict=True)
+        windows = [source.consecutive(index, length, rng) for (source, index), length in pairs]
+        return movement_of(sources[0].collate(windows), sources[0].codec)
 
     recognizer.calibrate(draw(_CALIBRATION_WINDOWS))
     optimizer = torch.optim.AdamW(recognizer.parameters(), _LEARNING_RATE, weight_decay=0.1)

@@ -108,7 +108,8 @@ class ActorRecipe(Recipe):
         return {**loss, "kl": Term(kl_divergence(mean, log_variance), warmth * task.kl_weight)}
 
     def evaluate(self, source: Windows) -> Metrics:
-        return score_model(self.model, source, self.data("train"), self.config.evaluate)
+        training, validation = self.data("train"), self.data("val")
+        return score_model(self.model, source, training, validation, self.config.evaluate)
 
     def samples(self, batch: Batch) -> Iterator[Sample]:
         for action in self.model.actions[:_SAMPLED_ACTIONS]:
