@@ -53,7 +53,7 @@ def generate(
 
     Args:
         model: A DALL-E run or model folder.
-        prompts: What to draw, each in quotes.
+        prompts: What to draw, each in quotes. None for a model that learned from no captions.
         out: A folder. Files that are already in it are kept.
         count: Pictures for each prompt.
         seed: The same seed gives the same pictures.
@@ -70,8 +70,6 @@ def generate(
         candidates: Pictures for each prompt that CLIP chooses from. By default 4 times the count.
         batch_size: Pictures that are made at once.
     """
-    if not prompts:
-        raise InputError("no prompt was given", remedy='Add one after the model, like "red heart".')
     from dalsegno.engine.load.loading import load_model_of_kind
     from dalsegno.families.image.infer.outputs import save_generated
     from dalsegno.families.image.models.dalle import Dalle
@@ -79,6 +77,8 @@ def generate(
 
     require_folder(out)
     dalle = load_model_of_kind(model, Dalle, device)
+    if not (prompts or dalle.is_unconditional):
+        raise InputError("no prompt was given", remedy='Add one after the model, like "red heart".')
     rows = dalle.generate(
         *prompts,
         count=count,
@@ -94,7 +94,7 @@ def generate(
         candidates=candidates,
         batch_size=batch_size,
     )
-    _print_pictures(save_generated(out, prompts, rows), as_json)
+    _print_pictures(save_generated(out, prompts or [""], rows), as_json)
 
 
 @app.command

@@ -226,3 +226,20 @@ def test_evaluate_scores_true_captions_above_shuffled_ones(train, sample_data, c
 
 def test_a_run_saves_sample_grids_as_it_goes(tiny_run):
     assert len(list((tiny_run(PRESET) / "samples").glob("*/*.png"))) == 2
+
+
+def test_pictures_without_captions_need_no_prompt(train, sample_data, cli, tmp_path):
+    shutil.copytree(sample_data(PRESET), tmp_path / "bare", ignore=shutil.ignore_patterns("*.txt"))
+    run = train("run", data=tmp_path / "bare")
+    assert "learned without prompts" in (run / "train.log").read_text()
+    result = cli("image", "generate", run, "--count", 2, "--out", tmp_path / "out", "--json")
+    assert len(result.json["pictures"]) == 2
+    model = dalsegno.load(run)
+    ((plain,),), ((prompted,),) = model.generate(count=1), model.generate("red", count=1)
+    assert (plain.codes == prompted.codes).all()
+
+
+def test_words_that_no_caption_has_are_named(tiny_run, cli, tmp_path):
+    line = ["image", "generate", tiny_run(PRESET), "--count", 1, "--out", tmp_path]
+    assert "these words: okapi." in cli(*line, "Red okapi!").err
+    assert "these words" not in cli(*line, "RED circle").err

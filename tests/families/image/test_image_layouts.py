@@ -174,7 +174,7 @@ def test_nested_classes_are_joined_and_a_picture_outside_them_is_reported(tmp_pa
 @pytest.mark.parametrize(
     ("files", "cause"),
     [
-        ({"images/a.png": None, "images/b.png": None}, "it has no caption file"),
+        ({"a.png": None, "a.png.txt": "a cat"}, "no picture has its stem"),
         (
             {"x/a.png": None, "y/b.png": None, "metadata.csv": "path,alt\nx/a.png,1\ny/b.png,2"},
             "data.caption_column. It has alt",

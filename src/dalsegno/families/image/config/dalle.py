@@ -60,6 +60,8 @@ class DalleConfig(Section):
     """Without any, the model has never seen the empty caption that guidance compares with."""
     generate: GenerateConfig = GenerateConfig()
     text_encoder: TextEncoderConfig | None = None
+    words: str | None = None
+    """Those of the training captions, between spaces. Null where they are unknown or very many."""
 
 
 class FrozenVqganConfig(Section):

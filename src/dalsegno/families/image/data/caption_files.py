@@ -47,7 +47,9 @@ def with_caption_files(items: list[Item], texts: dict[str, Blob], notes: Notes) 
         for name, blob in texts.items()
     ]
     groups, alone = _by_stem(files)
-    _account_for_texts([file for file in alone if file.row is None], bool(groups), notes)
+    strays = [file for file in alone if file.row is None]
+    # So many text files are captions whose names went wrong, as in cat.png.txt.
+    _account_for_texts(strays, bool(groups) or 2 * len(strays) > len(items), notes)
 
     paired = list(items)
     pairs = [(group[0].row or 0, group[1].blob) for group in groups if len(group) == 2]
@@ -92,9 +94,9 @@ def _by_stem(files: list[_File]) -> tuple[list[list[_File]], list[_File]]:
     return groups, files
 
 
-def _account_for_texts(alone: list[_File], has_pairs: bool, notes: Notes) -> None:
+def _account_for_texts(alone: list[_File], are_captions: bool, notes: Notes) -> None:
     for file in alone:
-        if has_pairs and file.stem.lower() not in _NOT_CAPTIONS:
+        if are_captions and file.stem.lower() not in _NOT_CAPTIONS:
             remedy = "Add the picture, or remove this file."
             notes.problems.add(
                 InputError("no picture has its stem", path=file.blob.file, remedy=remedy)

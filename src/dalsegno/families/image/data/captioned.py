@@ -123,7 +123,9 @@ class CaptionedPictures(CorpusSource):
     def describe(self) -> dict[str, Any]:
         if self.corpus.is_lazy:
             return {"pictures": len(self)}
-        captions = sum(len(captions_of(item, self._column)) for item in self.corpus)
+        captions = sum(
+            bool(each) for item in self.corpus for each in captions_of(item, self._column)
+        )
         return {"pictures": len(self), "captions": captions}
 
     def _without_overlong(self, corpus: Corpus) -> Corpus:

@@ -19,6 +19,7 @@ from dalsegno.families.image.data.text import tidy_caption
 
 _MOST_NAMED = 5
 _SAMPLED_ROWS = 100
+_UNCAPTIONED = "uncaptioned"  # the label of pictures whose corpus has no captions at all
 
 
 def open_captioned(data: PictureData, split: Split) -> Corpus:
@@ -38,7 +39,9 @@ def open_captioned(data: PictureData, split: Split) -> Corpus:
 
 
 def captions_of(item: Item, column: str | None) -> list[str]:
-    """Its label has one on each line."""
+    """Its label has one on each line. In a corpus without any, each has the empty caption."""
+    if _UNCAPTIONED in item.labels:
+        return [""]
     label = item.label(column) if column else item.label(*CAPTION_COLUMNS)
     return [caption for line in label.split("\n") if (caption := tidy_caption(line))]
 
@@ -60,6 +63,9 @@ def uncaptioned(item: Item, column: str | None) -> InputError:
 def _with_captions(column: str | None, items: list[Item], notes: Notes) -> Iterator[Item]:
     if column is None and not any(item.labels or item.listing for item in items):
         items = _with_class_folders(items, notes)
+    if column is None and items and not any(item.labels for item in items):
+        notes.warn("There are no captions, so these pictures are learned without prompts.")
+        items = [replace(item, labels={_UNCAPTIONED: "yes"}) for item in items]
     for item in items:
         is_settled = item.problem or item.passed_over or captions_of(item, column)
         yield item if is_settled else replace(item, problem=uncaptioned(item, column))

@@ -1,6 +1,8 @@
 """Turns captions into the transformer's tokens."""
 
 import os
+import re
+import unicodedata
 from collections.abc import Iterable
 
 import torch
@@ -14,6 +16,10 @@ from dalsegno.media.text import composed
 def tidy_caption(text: str) -> str:
     """One line with single spaces. Half a surrogate pair, which JSON can hold, becomes `?`."""
     return " ".join(composed(text.encode(errors="replace").decode()).split())
+
+
+def words_of(text: str) -> list[str]:
+    return re.findall(r"\w+", unicodedata.normalize("NFKC", text).lower())
 
 
 def train_tokenizer(captions: Iterable[str], size: int) -> Tokenizer:

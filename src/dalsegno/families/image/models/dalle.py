@@ -15,7 +15,7 @@ from dalsegno.engine.load.loading import is_stored_model, load_model
 from dalsegno.engine.randomness import keyed_rng, seeded
 from dalsegno.errors import InputError
 from dalsegno.families.image.config.dalle import DalleConfig
-from dalsegno.families.image.data.text import CaptionTokens
+from dalsegno.families.image.data.text import CaptionTokens, words_of
 from dalsegno.families.image.data.tokenizer_files import parse_tokenizer_json
 from dalsegno.families.image.models.vqgan import PictureLike, Vqgan, to_signal
 from dalsegno.families.image.networks.sampling import (
@@ -80,14 +80,21 @@ class Dalle(Model):
         return cls(config, parse_tokenizer_json(text, TOKENIZER_FILE))
 
     def usage(self) -> Sequence[str]:
-        return ("image", "generate", "MODEL", "a prompt", "--out", "generated")
+        prompts = () if self.is_unconditional else ("a prompt",)
+        return ("image", "generate", "MODEL", *prompts, "--out", "generated")
+
+    @property
+    def is_unconditional(self) -> bool:
+        """Whether it learned from pictures without captions, and so takes no prompt."""
+        return self.config.words == ""
 
     @property
     def usual_sampling(self) -> Sampling:
         """The temperature and guidance that `generate` takes by default."""
         guidance = self.config.generate.guidance
         if guidance is None:
-            guidance = _USUAL_GUIDANCE if self.config.caption_dropout else 1.0
+            is_guided = self.config.caption_dropout and not self.is_unconditional
+            guidance = _USUAL_GUIDANCE if is_guided else 1.0
         return Sampling(temperature=self.config.generate.temperature, guidance=guidance)
 
     def generate(
@@ -126,6 +133,10 @@ class Dalle(Model):
                 "a model with a text encoder does not learn to write captions",
                 remedy="Leave out --complete.",
             )
+        if self.is_unconditional:
+            if any(prompts):
+                logger.warning("The model learned from no captions, so it ignores prompts.")
+            prompts = ("",) * max(len(prompts), 1)
         self._warn_about(prompts, guidance)
         ranker = Clip(clip).to(self.device) if clip else None
         first_codes = None
@@ -188,6 +199,10 @@ class Dalle(Model):
     def _warn_about(self, prompts: Sequence[str], guidance: float) -> None:
         if guidance != 1 and not self.config.caption_dropout:
             logger.warning("The model was trained without caption dropout, which guidance needs.")
+        known = set((self.config.words or "").split())
+        unseen = dict.fromkeys(each for each in words_of(" ".join(prompts)) if each not in known)
+        if known and unseen and self.text_encoder is None:
+            logger.warning("No training caption has these words: %s.", ", ".join(unseen))
         for prompt in prompts:
             if len(self.tokens.ids(prompt)) > self.tokens.length:
                 logger.warning(

@@ -33,7 +33,7 @@ from dalsegno.families.image.evaluate import quality as evaluate
 from dalsegno.families.image.models.dalle import Dalle, load_text_encoder, load_vqgan
 from dalsegno.families.image.models.vqgan import to_signal
 from dalsegno.families.image.networks.transformer import Logits
-from dalsegno.families.image.recipes.dalle_survey import survey_text, survey_vqgan
+from dalsegno.families.image.recipes.dalle_survey import survey_text, survey_vqgan, survey_words
 from dalsegno.media.images.files import contact_sheet
 from dalsegno.media.samples import Picture, Sample
 from dalsegno.pretrained.vision import Clip
@@ -62,6 +62,7 @@ class TrainDalle(Recipe):
             caption_dropout=config.task.caption_dropout,
             generate=config.generate,
             text_encoder=facts.get("text_encoder"),
+            words=facts.get("words"),
         )
         if config.text.encoder and shape.text_encoder is None:
             raise unchangeable({"text.encoder": (None, config.text.encoder)})
@@ -78,7 +79,11 @@ class TrainDalle(Recipe):
     @classmethod
     def survey(cls, config: TrainDalleConfig, origin: Model | None) -> Facts:
         origin = origin if isinstance(origin, Dalle) else None
-        return {**survey_vqgan(config, origin), **survey_text(config, origin)}
+        return {
+            **survey_vqgan(config, origin),
+            **survey_text(config, origin),
+            **survey_words(config, origin),
+        }
 
     def frozen_weights(self, name: str) -> Mapping[str, Tensor] | None:
         if name == "model.text_encoder":

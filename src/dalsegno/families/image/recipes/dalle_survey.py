@@ -15,7 +15,7 @@ from dalsegno.errors import InputError
 from dalsegno.families.image.config.dalle import LARGEST_VOCABULARY, TrainDalleConfig
 from dalsegno.families.image.config.vqgan import VqganConfig
 from dalsegno.families.image.data.captions import captions_of, open_captioned
-from dalsegno.families.image.data.text import id_limit, train_tokenizer
+from dalsegno.families.image.data.text import id_limit, train_tokenizer, words_of
 from dalsegno.families.image.data.tokenizer_files import read_tokenizer
 from dalsegno.families.image.models.dalle import Dalle, encoder_holder, load_vqgan
 from dalsegno.pretrained.text import read_encoder_tokenizer, read_layout
@@ -23,6 +23,7 @@ from dalsegno.pretrained.text import read_encoder_tokenizer, read_layout
 logger = logging.getLogger(__name__)
 
 _MOST_LAZY_ITEMS = 100_000  # whose captions the tokenizer is trained on
+_MOST_WORDS = 20_000
 
 
 def survey_vqgan(config: TrainDalleConfig, origin: Dalle | None) -> Facts:
@@ -54,6 +55,23 @@ def survey_text(config: TrainDalleConfig, origin: Dalle | None) -> Facts:
     else:
         tokenizer = _trained_tokenizer(config)
     return {"tokenizer": tokenizer.to_str(), "vocabulary_size": size}
+
+
+def survey_words(config: TrainDalleConfig, origin: Dalle | None) -> Facts:
+    """The words that the model will have seen, so that it can tell a prompt's others."""
+    earlier = "" if origin is None else origin.config.words
+    if earlier is None or config.data.mode != "files":
+        return {}
+    corpus = open_captioned(config.data, "train")
+    if corpus.is_lazy and len(corpus) > _MOST_LAZY_ITEMS:
+        return {}
+    words = set(earlier.split())
+    for item in corpus:
+        for caption in captions_of(item, config.data.caption_column):
+            words.update(words_of(caption) or caption.split())
+        if len(words) > _MOST_WORDS:
+            return {}
+    return {"words": " ".join(sorted(words))}
 
 
 def _survey_encoder(name: str, config: TrainDalleConfig) -> Facts:
