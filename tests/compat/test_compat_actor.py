@@ -81,8 +81,17 @@ def test_the_options_need_no_checkpoint_to_print(compat, tmp_path, changes, expe
     write(tmp_path / "exp/opt.yaml", OPTIONS | changes)
     result = compat(f"{LINE} --print --json")
     includes(result.json, expected)
-    assert "jointstype: joint positions come from the skeleton" in result.err
+    assert ("the loss is on the skeleton's joints" in result.err) == ("pose_rep" not in changes)
     assert "unknown" not in result.err
+
+
+def test_the_loss_is_on_vertices_where_there_is_an_smpl_file(compat, tmp_path):
+    write(tmp_path / "exp/opt.yaml", OPTIONS | {"lambdas": {"rcxyz": 2.0}})
+    expected = {"task.vertex_weight": 2, "task.joints_weight": 0}
+    includes(compat(f"{LINE} --print --json --set data.skeleton=mine.pkl").json, expected)
+    (tmp_path / "models/smpl").mkdir(parents=True)
+    (tmp_path / "models/smpl/SMPL_NEUTRAL.pkl").touch()
+    includes(compat(f"{LINE} --print --json").json, expected)
 
 
 def test_epochs_add_up_when_a_fine_tuned_checkpoint_is_fine_tuned(compat, tmp_path):

@@ -27,10 +27,11 @@ _NETWORKS = {
 _LOSSES = {"rc": "task.pose_weight", "rcxyz": "task.joints_weight", "kl": "task.kl_weight"}
 _SAMPLING = {"conseq": "consecutive", "random_conseq": "random_stride", "random": "random_frames"}
 _DATA_FOLDERS = {"humanact12": "data/HumanAct12Poses", "uestc": "data/uestc"}
+_SMPL_FILE = Path("models/smpl/SMPL_NEUTRAL.pkl")  # where ACTOR keeps it
 _EPOCHS = re.compile(r"(?:orig_(\d{1,9})_added)?_(\d{1,9})(?:\.pth|\.tar)*$", re.ASCII)
 _REASONS = {
     "the run is written beside the checkpoint": ("folder", "expname"),
-    "joint positions come from the skeleton, not from SMPL's mesh": ("jointstype", "vertstrans"),
+    "positions are compared around the root": ("vertstrans",),
     "it is not used by these losses, or lambdas gives it": ("lambda_*", "lambdas.*"),
     "the checkpoint gives it": ("num_classes", "nfeats", "njoints"),
     "every clip is used": ("num_seq_max", "debug"),
@@ -63,6 +64,7 @@ def translate(arguments: Sequence[str], options: Options) -> list[Translation]:
     _training(translation)
     _model(translation)
     _data(translation)
+    _vertices(translation)
     return [translation]
 
 
@@ -148,6 +150,25 @@ def _data(translation: Translation) -> None:
     for key, native in {"min_len": "data.min_frames", "max_len": "data.max_frames"}.items():
         if (limit := foreign.get(key, Whole, -1)) > 0:
             translation.set(native, limit, key)
+
+
+def _vertices(translation: Translation) -> None:
+    """ACTOR's `rcxyz` is on SMPL's mesh, unless `jointstype` names a set of joints."""
+    kind = translation.foreign.get("jointstype", Text)
+    if kind in (None, "smpl") or translation.current("model.pose.representation") == "xyz":
+        return
+    if kind == "vertices" and _SMPL_FILE.is_file():
+        translation.set("data.skeleton", str(_SMPL_FILE), "jointstype")
+    skeleton = translation.native()[1].model_dump()["data"]["skeleton"]
+    if kind != "vertices" or skeleton is None or skeleton.suffix.lower() == ".bvh":
+        translation.notes.append(
+            f"jointstype is {kind}, but the loss is on the skeleton's joints. For vertices, put "
+            f"SMPL at {_SMPL_FILE}, or add --set data.skeleton=SMPL_NEUTRAL.pkl."
+        )
+        return
+    weight = translation.current("task.joints_weight")
+    translation.set("task.vertex_weight", 1.0 if weight is None else weight, "jointstype")
+    translation.set("task.joints_weight", 0.0, "jointstype")
 
 
 def _export_snapshots(stem: Path, run: Path) -> None:

@@ -1,4 +1,4 @@
-"""Motion on SMPL's 24 joints: AMASS files, and the rest skeleton in a user's SMPL file."""
+"""Motion on SMPL's 24 joints: AMASS files, and the skeleton and the mesh in a user's SMPL file."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace
@@ -76,10 +76,7 @@ def is_smpl(skeleton: Skeleton) -> bool:
 
 def read_smpl_skeleton(path: Path) -> Skeleton:
     """The rest skeleton of the mean body in an SMPL, SMPL-H or SMPL-X file (.pkl or .npz)."""
-    if path.suffix.lower() == ".npz":
-        content = _read_npz(path, ("J", "J_regressor", "v_template"))
-    else:
-        content = read_pickle(path, keep_unknown=True)
+    content = _read_model(path, ("J", "J_regressor", "v_template"))
     try:
         if "J" in content:
             joints = _dense(content["J"])
@@ -94,6 +91,27 @@ def read_smpl_skeleton(path: Path) -> Skeleton:
             path=path,
             remedy="Name a file such as SMPL_NEUTRAL.pkl, or leave it out to use a stand-in.",
         ) from error
+
+
+def read_smpl_mesh(path: Path) -> dict[str, np.ndarray]:
+    """The mean body's rest vertices and joints, its skinning weights and its pose blend shapes."""
+    keys = ("v_template", "J_regressor", "weights", "posedirs")
+    content, joints = _read_model(path, keys), len(_JOINTS)
+    try:
+        template, regressor, weights, shapes = (_dense(content[key]) for key in keys)
+        count = len(checked_array(template, (None, 3), keys[0], str(path)))
+        checked_array(regressor, (joints, count), keys[1], str(path))
+        checked_array(weights, (count, joints), keys[2], str(path))
+        checked_array(shapes, (count, 3, 9 * (joints - 1)), keys[3], str(path))
+    except (InputError, LookupError, TypeError, ValueError) as error:
+        raise InputError(
+            f"it has no mesh on SMPL's {joints} joints, in {', '.join(keys)}",
+            path=path,
+            remedy="Name a file such as SMPL_NEUTRAL.pkl. SMPL-H and SMPL-X have other joints.",
+        ) from error
+    rest = regressor @ template
+    mesh = {"template": template, "joints": rest, "weights": weights, "pose_shapes": shapes}
+    return {name: each.astype(np.float32) for name, each in mesh.items()}
 
 
 def read_amass(source: Readable, skeleton: Skeleton) -> Motion:
@@ -138,6 +156,11 @@ def checked_array(value: Any, shape: tuple[int | None, ...], what: str, path: st
     else:
         return value
     raise InputError(cause, path=path, remedy="docs/motion.md describes the formats.")
+
+
+def _read_model(path: Path, keys: Collection[str]) -> Any:
+    is_npz = path.suffix.lower() == ".npz"
+    return _read_npz(path, keys) if is_npz else read_pickle(path, keep_unknown=True)
 
 
 def _read_npz(source: Readable, keys: Collection[str]) -> Mapping[str, np.ndarray]:

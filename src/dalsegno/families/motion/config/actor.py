@@ -136,6 +136,8 @@ class TaskConfig(Section):
     """The weight of the mean squared error of the pose features."""
     joints_weight: NonNegativeFloat = 1.0
     """The weight of the mean squared error of joint positions around the root, in metres."""
+    vertex_weight: NonNegativeFloat = 0.0
+    """The same for the skinned mesh of the SMPL file in `data.skeleton`, as ACTOR has it."""
     velocity_weight: NonNegativeFloat = 0.0
     """The same for the joints' velocities in the world, in m/s. It curbs jitter and sliding."""
     kl_weight: NonNegativeFloat = 2e-4
@@ -167,6 +169,12 @@ class MotionRunConfig(RunConfig):
     def _check_fixed_length(self) -> Self:
         if self.model.has_fixed_length and (self.data.length != "fixed" or self.evaluate.durations):
             raise ValueError("an fc network needs data.length=fixed and no evaluate.durations")
+        return self
+
+    @model_validator(mode="after")
+    def _check_vertices(self) -> Self:
+        if self.task.vertex_weight and self.model.pose.representation == "xyz":
+            raise ValueError("task.vertex_weight needs rotations, which xyz positions lack")
         return self
 
 

@@ -183,6 +183,10 @@ class PoseCodec(nn.Module):
             return joints - joints[..., :1, :]
         return forward_kinematics(self._rotations(joints), self.offsets, self.parents)
 
+    def joint_rotations(self, features: Tensor) -> Tensor:
+        """(..., frames, joints, 3, 3) for a loss: a `rotmat` is taken as it is. Not for `xyz`."""
+        return self._rotations(self._joints(features))
+
     def heading(self, root_rotations: Tensor) -> Tensor:
         """The part of each (..., 3, 3) rotation that is a turn about the up axis."""
         turned = self.upright @ root_rotations

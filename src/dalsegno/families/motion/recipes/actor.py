@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from dalsegno.data.splits import Split
 from dalsegno.engine import Facts, Loss, Model, Recipe, Source, Step, Term
+from dalsegno.engine.contract.modules import Frozen
 from dalsegno.engine.randomness import keyed_rng
 from dalsegno.errors import InputError
 from dalsegno.families.motion.config.actor import ActorConfig, MotionRunConfig
@@ -18,9 +19,12 @@ from dalsegno.families.motion.data.windows import Batch, Windows, without_short_
 from dalsegno.families.motion.evaluate.protocol import score_model
 from dalsegno.families.motion.models.actor import Actor
 from dalsegno.families.motion.models.render import animate
+from dalsegno.families.motion.networks.skinning import SkinnedMesh
 from dalsegno.families.motion.networks.transformer import DecoderLayer
+from dalsegno.media.motion.smpl import read_smpl_mesh
 from dalsegno.media.samples import Sample
 from dalsegno.nn.transformer import TransformerLayer
+from dalsegno.runs.changes import unchangeable
 from dalsegno.runs.record import Metrics
 
 logger = logging.getLogger(__name__)
@@ -41,16 +45,25 @@ class ActorRecipe(Recipe):
         self.model = Actor(
             ActorConfig(
                 **config.model.model_dump(),
-                **facts,
+                body=facts["body"],
+                actions=facts["actions"],
                 frames=config.data.frames,
                 frame_range=config.data.frame_range,
             )
         )
+        self.mesh = None
+        if weight := config.task.vertex_weight:
+            if "vertices" not in facts:
+                raise unchangeable({"task.vertex_weight": (0, weight)})
+            self.mesh = Frozen(SkinnedMesh(facts["vertices"]))
 
     @classmethod
     def survey(cls, config: MotionRunConfig, origin: Model | None) -> Facts:
         """The body and the actions: those of the `--from` model, as far as they serve."""
         data, frame_rate = config.data, config.model.pose.frame_rate
+        mesh = (
+            {"vertices": len(_read_mesh(config)["template"])} if config.task.vertex_weight else {}
+        )
         earlier = origin.config if isinstance(origin, Actor) else None
         if earlier is None or data.skeleton or data.unit_metres or data.up_axis:
             body = choose_body(data)
@@ -67,7 +80,10 @@ class ActorRecipe(Recipe):
             actions = earlier.actions
         elif earlier is not None:
             logger.warning("The data has new actions, so the model learns its actions anew.")
-        return {"body": body.model_dump(mode="json"), "actions": actions}
+        return {"body": body.model_dump(mode="json"), "actions": actions, **mesh}
+
+    def frozen_weights(self, name: str) -> Mapping[str, Tensor]:
+        return _read_mesh(self.config)
 
     def initialize(self, source: Source) -> None:
         if self.config.model.standardize:
@@ -101,6 +117,9 @@ class ActorRecipe(Recipe):
             drift = in_world.diff(dim=1) * codec.config.frame_rate
             errors = _frame_errors(drift, valid[:, 1:])
             loss["velocity"] = Term(errors, task.velocity_weight, "frames")
+        if self.mesh is not None:
+            made, real = (self.mesh(codec.joint_rotations(each)) for each in (output, target))
+            loss["vertices"] = Term(_frame_errors(made - real, valid), task.vertex_weight, "frames")
         if self.model.prior is not None:
             total = self.model.prior.loss(mean, log_variance, batch.actions)
             loss["prior"] = Term(total, _PRIOR_WEIGHT)
@@ -124,6 +143,14 @@ class ActorRecipe(Recipe):
 def kl_divergence(mean: Tensor, log_variance: Tensor) -> Tensor:
     """From the unit Gaussian, in nats, summed over clips and dimensions."""
     return 0.5 * (mean.square() + log_variance.exp() - 1 - log_variance).sum()
+
+
+def _read_mesh(config: MotionRunConfig) -> dict[str, Tensor]:
+    path = config.data.skeleton
+    if path is None or path.suffix.lower() == ".bvh":
+        remedy = "Name your file, as in data.skeleton=SMPL_NEUTRAL.pkl, or set the weight to 0."
+        raise InputError("task.vertex_weight needs SMPL's mesh", remedy=remedy)
+    return {name: torch.from_numpy(each) for name, each in read_smpl_mesh(path).items()}
 
 
 def _frame_errors(difference: Tensor, valid: Tensor) -> Tensor:
