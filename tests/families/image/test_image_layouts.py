@@ -171,19 +171,16 @@ def test_nested_classes_are_joined_and_a_picture_outside_them_is_reported(tmp_pa
     assert "c.png: it has no caption file" in problem
 
 
-@pytest.mark.parametrize(
-    ("files", "cause"),
-    [
-        ({"a.png": None, "a.png.txt": "a cat"}, "no picture has its stem"),
-        (
-            {"x/a.png": None, "y/b.png": None, "metadata.csv": "path,alt\nx/a.png,1\ny/b.png,2"},
-            "data.caption_column. It has alt",
-        ),
-    ],
-)
-def test_folders_do_not_stand_in_for_captions_that_were_missed(tmp_path, files, cause):
-    with pytest.raises(InputError, match=cause):
-        read(write(tmp_path, files))
+def test_folders_do_not_stand_in_for_captions_that_were_missed(tmp_path):
+    rows = "path,alt\nx/a.png,1\ny/b.png,2"
+    with pytest.raises(InputError, match=r"data\.caption_column\. It has alt"):
+        read(write(tmp_path, {"x/a.png": None, "y/b.png": None, "metadata.csv": rows}))
+
+
+def test_misnamed_caption_files_are_not_taken_for_no_captions(tmp_path):
+    assert read(write(tmp_path, {"a.png": None})) == ({"a.png": ("",)}, [])
+    with pytest.raises(InputError, match="no picture has its stem"):
+        open_captioned(PictureData(path=write(tmp_path, {"a.png.txt": "a cat"})), "all")
 
 
 def test_a_list_that_disagrees_with_the_caption_files_is_pointed_out(tmp_path, caplog):

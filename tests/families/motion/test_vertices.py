@@ -58,7 +58,7 @@ def test_the_loss_on_vertices_alone_trains_and_needs_a_body(body, tmp_path):
         return tmp_path / name
 
     run = train("run", str(body))
-    first, *_, last = (row["vertices"] for row in rows_with(run, "vertices"))
+    first, *_, last = (row["train/vertices"] for row in rows_with(run, "train/vertices"))
     assert last < first / 3
     assert not any("mesh" in name for name in dalsegno.load(run).state_dict())
     with pytest.raises(InputError, match=r"data\.skeleton=SMPL_NEUTRAL"):
