@@ -164,5 +164,29 @@ def test_decoding_in_place_leaves_the_recording(call, sample_data, tmp_path):
 
 
 @pytest.mark.slow
+def test_the_text_that_is_aligned_is_an_input(call, sample_data, tmp_path):
+    (tmp_path / "a").mkdir()
+    shutil.copy(min(sample_data("speech/ctc").rglob("*.flac")), tmp_path / "a/x.flac")
+    (tmp_path / "a/x.srt").write_text("1\n00:00:00,000 --> 00:00:00,500\na e\n")
+    assert "x.srt: it is an input" in call("speech align", "M:speech/ctc a --out a --overwrite").err
+
+    line = "M:speech/ctc a --out out --skip-existing"
+    assert [call("speech align", line).status for _ in range(2)] == [0, 0]
+    (tmp_path / "a/x.srt").write_text("1\n00:00:00,000 --> 00:00:00,500\na o\n")
+    assert "from another input" in call("speech align", line).err
+
+
+@pytest.mark.slow
+def test_no_subtitles_are_added_beside_a_users_own(call, sample_data, tmp_path):
+    (tmp_path / "a").mkdir()
+    shutil.copy(min(sample_data("speech/ctc").rglob("*.flac")), tmp_path / "a/x.flac")
+    (tmp_path / "a/x.vtt").write_text("WEBVTT\n\n00:00.000 --> 00:00.500\nmine\n")
+    before = contents(tmp_path / "a")
+    assert call("speech transcribe", "M:speech/ctc a --out a").status == 2
+    assert call("speech transcribe", "M:speech/ctc a --out a --skip-existing").status == 0
+    assert contents(tmp_path / "a") == before
+
+
+@pytest.mark.slow
 def test_a_report_replaces_a_report(call):
     assert [call("report", NAMED_FILES["report"]).status for _ in range(2)] == [0, 0]

@@ -23,7 +23,7 @@ from dalsegno.errors import DalsegnoError, InputError
 from dalsegno.media.problems import Problems
 from dalsegno.media.text import from_storable
 from dalsegno.outputs import Outputs
-from dalsegno.storage import digest_bytes
+from dalsegno.storage import digest_bytes, digest_json
 from dalsegno.stores import DataUnavailable, is_url
 
 logger = logging.getLogger(__name__)
@@ -89,7 +89,7 @@ class Driver:
         if not places:
             raise InputError(f"no {kind.noun} were given", remedy="Name files, folders or lists.")
         self._places, self._files_of, self._outputs = places, files_of, outputs
-        self._noun = kind.noun
+        self._noun, self._reads_labels = kind.noun, kind.sidecars is not None
         self._problems: dict[str, DalsegnoError] = {}
         self._corpora = [_corpus_of(items, kind)] if items else []
         for place in () if items else places:
@@ -225,7 +225,7 @@ class Driver:
         with ExitStack() as stack:
             staged = []
             for task in tasks:
-                source = _fingerprint(task.item) if task.destinations else None
+                source = self._source(task.item) if task.destinations else None
                 files = stack.enter_context(self._outputs.writing(task.destinations, source))
                 staged.append(task._replace(outputs=files))
             return list(work(staged))
@@ -262,7 +262,7 @@ class Driver:
         outputs.protect(files, self.input_files())
         pending, unrecorded = [], 0
         for number in self._pending:
-            source = partial(lambda each: _fingerprint(self.task(each).item), number)
+            source = partial(lambda each: self._source(self.task(each).item), number)
             if outputs.is_done(paths := self._files(number), source):
                 self.skipped += 1
                 unrecorded += not any(map(outputs.is_recorded, paths))
@@ -273,6 +273,11 @@ class Driver:
             kept = f"{unrecorded:,} {self._noun}"
             logger.warning("Left out %s whose outputs exist, with no record of their maker.", kept)
         self._require_one_writer()
+
+    def _source(self, item: Item) -> str | None:
+        """A corrected text makes another input of the same recording."""
+        content = _fingerprint(item)
+        return digest_json([content, dict(item.labels)])[:16] if self._reads_labels else content
 
     def _require_one_writer(self) -> None:
         if self._is_sharded:

@@ -86,6 +86,8 @@ def _transcribed(item: Item, sidecar: Sidecar, notes: Notes, as_text: bool) -> I
             stated[LINE_LENGTHS] = " ".join(str(len(line)) for line in lines)
         return replace(item, labels={**stated, **item.labels, TRANSCRIPT_COLUMNS[0]: text})
 
+    if as_text:  # so that `speech align` knows the file for an input
+        item = replace(item, listing=path, line=None)
     if as_text or not transcript.cues:
         yield saying(transcript.text, transcript.lines) if transcript.lines else item
         return
