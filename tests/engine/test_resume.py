@@ -210,12 +210,18 @@ def test_resuming_at_step_one_million_does_no_more_work_than_at_step_ten(
 ):
     from dalsegno.engine.steps.loop import Loop
 
-    calls = []
-    for method in ("example", "plan"):
-        original = getattr(Sequences, method)
-        monkeypatch.setattr(
-            Sequences, method, lambda *args, call=original: calls.append(call) or call(*args)
-        )
+    calls = tmp_path / "calls"  # a list in a closure would be saved with the run, and restored
+
+    def counted(method):
+        def call(*args):
+            with calls.open("a") as file:
+                file.write(".")
+            return method(*args)
+
+        return call
+
+    for name in ("example", "plan"):
+        monkeypatch.setattr(Sequences, name, counted(getattr(Sequences, name)))
 
     def work_to_resume(step):
         settings = [f"train.steps={step + 2}", "validate.every=null"]
@@ -228,11 +234,11 @@ def test_resuming_at_step_one_million_does_no_more_work_than_at_step_ten(
         with interrupted_after(step), pytest.MonkeyPatch.context() as patch:
             patch.setattr(Loop, "run", leap)
             train(str(step), *settings)
-        calls.clear()
+        calls.unlink()
         train(str(step), *settings)
         state = json.loads((tmp_path / str(step) / "run.json").read_text())
         assert state["outcome"]["step"] == step + 2
-        return len(calls)
+        return calls.stat().st_size
 
     assert work_to_resume(1_000_000) == work_to_resume(10)
 

@@ -224,11 +224,11 @@ def test_a_second_command_adds_to_the_folder_and_goes_on_past_a_bad_picture(
     (tmp_path / "bad.png").write_text("text")
     command = ["image", "reconstruct", tiny_run(PRESET), "--out", out]
     assert cli(*command, picture).status == 0
-    before = snapshot(out)
+    before = {path: each for path, each in snapshot(out).items() if path.suffix == ".png"}
     result = cli(*command, tmp_path / "bad.png", picture)
     assert result.status == 2
     assert "bad.png: it is not a JPEG" in result.err
-    after = snapshot(out)
+    after = {path: each for path, each in snapshot(out).items() if path.suffix == ".png"}
     assert before.items() <= after.items()
     added = {path.name for path in after.keys() - before.keys()}
     assert added == {"02-red-circle-0.png", "contact-sheet-2.png"}

@@ -1,5 +1,4 @@
 import math
-import shutil
 from types import SimpleNamespace
 
 import numpy as np
@@ -99,10 +98,10 @@ def awkward_audio(tmp_path_factory):
         "one-sample": np.array([0.5]),
         "short": 0.1 * noise[:300],
     }
-    for name, waveform in waveforms.items():
-        write_audio(folder / "train" / f"{name}.wav", waveform, 16_000)
-    write_audio(folder / "train" / "less-than-a-sample.wav", np.array([0.5]), 96_000)
-    shutil.copytree(folder / "train", folder / "val")
+    for split, sign in {"train": 1, "val": -1}.items():  # copies would not be trained on
+        for name, waveform in waveforms.items():
+            write_audio(folder / split / f"{name}.wav", sign * waveform[-8999 + sign :], 16_000)
+        write_audio(folder / split / "less-than-a-sample.wav", np.array([sign / 4]), 96_000)
     return folder
 
 

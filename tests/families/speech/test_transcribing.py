@@ -57,7 +57,7 @@ def test_evaluate_scores_what_transcribe_writes(cli, public, speech_data, tmp_pa
     cues = parse_subrip(texts[0].with_suffix(".srt").read_text(), "")
     words = [word["word"] for word in content["words"]]
     assert words == content["text"].split()
-    assert "".join(words) == "".join(cue.text for cue in cues).replace(" ", "")
+    assert "".join(words) == "".join(word for cue in cues for word in cue.text.split())
     assert cues[0].start == content["words"][0]["start"]
     assert all(0 < word["score"] <= 1 for word in content["words"])
 

@@ -68,8 +68,9 @@ class Scored:
         if terms and value is not None:
             own = [batch.tally.terms(monitor.metric) for batch in self.batches]
             sums = np.array([[each.get(term, (0, 0)) for term in terms] for each in own])
-            groups = self._joined_batches(names)  # sums: (batches, terms, total and count)
-            found = estimate(*sums.transpose(2, 0, 1), groups, unit=unit, better=monitor.direction)
+            totals, counts = sums.transpose(2, 0, 1)  # (batches, terms) each
+            groups = self._joined_batches(names)
+            found = estimate(totals, counts, groups, unit=unit, better=monitor.direction)
             if math.isclose(found.value, value):  # `summarize` may have made something else of it
                 estimates[monitor.metric] = found.model_copy(update={"units": len(set(names))})
         elif value is not None:
