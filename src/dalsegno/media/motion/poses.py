@@ -96,6 +96,11 @@ class Motion:
         stated = None if self.axis_angles is None else self.axis_angles[before]
         return Motion(self.skeleton, rotations, translations, frame_rate, stated)
 
+    def retimed(self, frames: int) -> "Motion":
+        """Played faster or slower, to have so many frames from the same first to the same last."""
+        rate = self.frame_rate
+        return replace(self, frame_rate=rate * (len(self) - 1) / (frames - 1)).resampled(rate)
+
     def starts_with_rest_pose(self) -> bool:
         """Whether the first frame jumps to the second, as the T-pose that converters add does."""
         opening = self.rotations[:12]

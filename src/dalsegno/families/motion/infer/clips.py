@@ -1,6 +1,9 @@
 """The work of the commands that take any BVH file."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
 
 from dalsegno.errors import InputError
 from dalsegno.families.motion.models.render import PIXELS, animate
@@ -11,6 +14,9 @@ from dalsegno.media.motion.uprightness import likely_up_axis
 from dalsegno.media.samples import Animation
 from dalsegno.media.text import storable
 from dalsegno.outputs import Outputs
+
+if TYPE_CHECKING:  # the other commands need no torch
+    from dalsegno.families.motion.models.actor import Actor
 
 
 def render_file(
@@ -58,6 +64,37 @@ def retarget_file(
     retargeter = Retargeter(motion.rigid_skeleton(), character, joints, origin=path)
     outputs.write(out, retargeter.glb(motion, storable(path.stem)))
     return retargeter
+
+
+def inbetween_files(
+    actor: "Actor",
+    first: Path,
+    second: Path,
+    seconds: float,
+    *,
+    action: str | None,
+    count: int,
+    seed: int,
+) -> list[Motion]:
+    """On the first file's skeleton and at its frame rate, so that they continue it as it is."""
+    body, rate = actor.config.body, actor.config.pose.frame_rate
+    clips, fitted = [_read_upright(path, None) for path in (first, second)], []
+    for path, clip, order in zip((first, second), clips, (-1, 1), strict=True):
+        try:  # the first is resampled backwards, which keeps its last frame
+            fitted.append(clip.on_skeleton(body.skeleton)[::order].resampled(rate)[::order])
+        except ValueError as difference:
+            cause = f"it does not fit the model's skeleton: {difference}"
+            raise InputError(cause, path=path, remedy="Use the rig of its clips.") from difference
+    own, own_rate = clips[0].rigid_skeleton().scaled(body.unit_metres), clips[0].frame_rate
+    joints, scale = np.argsort(body.skeleton.indices_in(own)), own.span / body.skeleton.span
+    return [
+        Motion.rigid(own, each.rotations[:, joints], scale * each.root, own_rate).retimed(
+            max(round(seconds * own_rate), 1) + 1
+        )
+        for each in actor.inbetween(
+            fitted[0], fitted[1], seconds, action=action, count=count, seed=seed
+        )
+    ]
 
 
 def _read_upright(path: Path, up_axis: UpAxis | None) -> Motion:

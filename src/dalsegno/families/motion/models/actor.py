@@ -15,10 +15,13 @@ from dalsegno.errors import InputError
 from dalsegno.families.motion.config.actor import MAX_FRAMES, ActorConfig
 from dalsegno.families.motion.data.listing import plain_action
 from dalsegno.families.motion.data.poses import PoseCodec
+from dalsegno.families.motion.models import direction
 from dalsegno.families.motion.models.feet import with_feet_locked
 from dalsegno.families.motion.models.files import save_motions
 from dalsegno.families.motion.models.retargeting import Retargeter
-from dalsegno.families.motion.models.sequences import extended
+from dalsegno.families.motion.models.routes import Route
+from dalsegno.families.motion.models.search import CodeSearch
+from dalsegno.families.motion.models.sequences import chained
 from dalsegno.families.motion.networks import build_networks
 from dalsegno.families.motion.networks.prior import FlowPrior
 from dalsegno.media.motion.poses import UPRIGHT, Motion
@@ -71,9 +74,11 @@ class Actor(Model):
 
     def sample_features(self, latents: Tensor, actions: Tensor, valid: Tensor) -> Tensor:
         """The same from Gaussian `latents`, which a learned prior first moves to real codes."""
+        return self.decode_features(self.codes(latents, actions), actions, valid)
+
+    def codes(self, latents: Tensor, actions: Tensor) -> Tensor:
         noise = self.config.prior_spread * latents
-        codes = noise if self.prior is None else self.prior(noise, actions)
-        return self.decode_features(codes, actions, valid)
+        return noise if self.prior is None else self.prior(noise, actions)
 
     def generate(
         self,
@@ -141,11 +146,74 @@ class Actor(Model):
 
         motions = []
         for number in range(count):
-            (motion,) = candidates(number, 0)
-            for place in range(1, len(pieces)):
-                motion = extended(motion, candidates(number, place))
+            motion = chained(candidates(number, place) for place in range(len(pieces)))
             motions.append(with_feet_locked(motion) if lock_feet else motion)
         return motions
+
+    def generate_loop(
+        self,
+        action: str,
+        seconds: float | None = None,
+        *,
+        count: int = 1,
+        seed: int = 0,
+        spread: float = 1.0,
+        in_place: bool = False,
+        lock_feet: bool = False,
+    ) -> list[Motion]:
+        """Like `generate`, for cycles: the last frame is the first again, further on along +Z.
+
+        >>> (cycle,) = actor.generate_loop("walk", in_place=True)
+        """
+        frames, searches = self._frames(seconds), self._searches(action, count, seed, spread)
+        return [
+            direction.loop(each, frames, in_place=in_place, lock_feet=lock_feet)
+            for each in searches
+        ]
+
+    def generate_along(
+        self,
+        action: str,
+        path: Sequence[Sequence[float]],
+        seconds: float | None = None,
+        *,
+        count: int = 1,
+        seed: int = 0,
+        spread: float = 1.0,
+    ) -> list[Motion]:
+        """Like `generate`, through (X, Z) points in metres, with the feet locked.
+
+        >>> (walk,) = actor.generate_along("walk", [(0, 0), (0, 4), (3, 4)])
+        """
+        route, frames = Route(path), None if seconds is None else self._frames(seconds)
+        searches = self._searches(action, count, seed, spread)
+        return [direction.along(each, route, frames) for each in searches]
+
+    def inbetween(
+        self,
+        before: Motion,
+        after: Motion,
+        seconds: float,
+        *,
+        action: str | None = None,
+        count: int = 1,
+        seed: int = 0,
+    ) -> list[Motion]:
+        """From the last frame of `before` to the first of `after`, both included.
+
+        They are motions such as `generate` gives. By default any action may join them.
+
+        >>> (walk,) = actor.generate("walk")
+        >>> (gap,) = actor.inbetween(walk[:4], walk[12:], seconds=0.3)
+        """
+        steps = self._frames(seconds)
+        if steps >= self.config.frame_range[1]:
+            self._check_trained_length(steps + 1)
+        moves = direction.is_out_of_reach(before, after, steps)
+        if moves:
+            logger.warning("The second clip starts out of reach, so its pose is met elsewhere.")
+        searches = self._searches(action, count, seed, 1.0)
+        return [direction.between(each, before, after, steps, moves=moves) for each in searches]
 
     def latents(self, count: int, seed: int = 0) -> Tensor:
         """(count, width) Gaussian codes for `decode`. More of them begin with the same ones.
@@ -223,6 +291,15 @@ class Actor(Model):
             rotations, root, _ = self.codec.decode(self.sample_features(codes, actions, valid))
             motions += [self.on_the_floor(*each) for each in zip(rotations, root, strict=True)]
         return motions
+
+    def _searches(
+        self, action: str | None, count: int, seed: int, spread: float
+    ) -> list[CodeSearch]:
+        _check_request(count, spread, least=1)
+        actions = range(len(self.actions)) if action is None else [self._action_number(action)]
+        return [
+            CodeSearch(self, actions, spread, keyed_rng("search", seed, n)) for n in range(count)
+        ]
 
     def _action_number(self, action: str) -> int:
         if action in self.actions:

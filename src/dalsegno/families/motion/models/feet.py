@@ -64,7 +64,7 @@ def foot_slide(motion: Motion) -> float:
     return float(np.linalg.norm(planted, axis=1).mean() * motion.frame_rate) if planted else np.nan
 
 
-def with_feet_locked(motion: Motion) -> Motion:
+def with_feet_locked(motion: Motion, *, moves_root: bool = True) -> Motion:
     """The root's path takes up most of the slide, and the legs bend to take up the rest."""
     legs = find_legs(motion.skeleton)
     if not legs:
@@ -77,7 +77,7 @@ def with_feet_locked(motion: Motion) -> Motion:
     contacts = np.array([_contacts(*tread, motion) for tread in treads])
     slides = np.array([steps for _, steps in treads]) * contacts[..., None]  # (legs, steps, 3)
 
-    common = slides.sum(0) / np.maximum(contacts.sum(0), 1)[:, None]
+    common = moves_root * slides.sum(0) / np.maximum(contacts.sum(0), 1)[:, None]
     width = _ROOT_SMOOTHING_SECONDS * motion.frame_rate
     common = gaussian_filter1d(common, width, axis=0, mode="nearest")
     shift = -_accumulated(common)

@@ -1,7 +1,7 @@
 """Joins motions into one, with no jump in pose, heading, place or speed. Y is up."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,9 +9,12 @@ import numpy as np
 from dalsegno.errors import InputError
 from dalsegno.media.motion.poses import Motion, from_axis_angles, to_axis_angles
 
+SLOWEST_TRAVEL = 0.3  # m/s
+
 _BLEND_SECONDS = 0.4
 _COASTING_SECONDS = 0.1
 _LOOK_AHEAD_SECONDS = 0.15
+_MOST_STEERING = np.radians(45)
 _TIMED = re.compile(r"\s*(.+?):\s*(\d*[.,]?\d+)s?(?:[\s,;]+|$)")
 
 
@@ -33,16 +36,50 @@ def parse_parts(words: Sequence[str], actions: Collection[str]) -> list[Part]:
     return parts
 
 
-def extended(motion: Motion, candidates: Sequence[Motion]) -> Motion:
-    """`motion`, followed by the candidate that begins most nearly as it ends."""
+def chained(pieces: Iterator[Sequence[Motion]]) -> Motion:
+    """A candidate of each piece. They keep a course, as the swinging hips would lead astray."""
+    course = 0.0
+    motion = piece = _steered(next(pieces)[0], course)
+    for candidates in pieces:
+        if (own := _course_of(piece)) is not None and np.cos(own - course) < np.cos(_MOST_STEERING):
+            course = own
+        motion = extended(motion, candidates, course)
+        piece = motion[-len(candidates[0]) :]
+    return motion
+
+
+def extended(motion: Motion, candidates: Sequence[Motion], course: float | None = None) -> Motion:
+    """`motion`, followed by the candidate that begins most nearly as it ends, on `course`."""
     ahead = _LOOK_AHEAD_SECONDS * motion.frame_rate
     end = _state(motion[-2:], 1, ahead)
-    placed = [_placed_after(motion, each) for each in candidates]
+    placed = [_steered(_placed_after(motion, each), course) for each in candidates]
     best = min(placed, key=lambda each: np.square(_state(each[:2], 0, ahead) - end).sum())
-    blended = _blended_from(motion, best)
-    rotations = np.concatenate([motion.rotations, blended.rotations])
-    root = np.concatenate([motion.root, blended.root])
-    return Motion.rigid(motion.skeleton, rotations, root, motion.frame_rate)
+    return concatenated([motion, _blended_from(motion, best)])
+
+
+def concatenated(motions: Sequence[Motion]) -> Motion:
+    rotations = np.concatenate([each.rotations for each in motions])
+    root = np.concatenate([each.root for each in motions])
+    return Motion.rigid(motions[0].skeleton, rotations, root, motions[0].frame_rate)
+
+
+def _course_of(motion: Motion) -> float | None:
+    """The angle from +Z in which it travels, if it does."""
+    x, _, z = (motion.root[-1] - motion.root[0]) * motion.frame_rate / len(motion)
+    return float(np.arctan2(x, z)) if np.hypot(x, z) > SLOWEST_TRAVEL else None
+
+
+def _steered(motion: Motion, course: float | None) -> Motion:
+    """Turned about its start to travel on `course`, if it nearly does."""
+    if course is None or (own := _course_of(motion)) is None:
+        return motion
+    turn = heading_turn(course - own if np.cos(course - own) > np.cos(_MOST_STEERING) else 0)
+    return motion.moved(turn, motion.root[0] - turn @ motion.root[0])
+
+
+def heading_turn(angles: np.ndarray | float) -> np.ndarray:
+    """(..., 3, 3) rotations about Y."""
+    return from_axis_angles(np.multiply.outer(angles, [0, 1, 0]))
 
 
 def _state(pair: Motion, frame: int, ahead: float) -> np.ndarray:
@@ -55,7 +92,7 @@ def _placed_after(motion: Motion, following: Motion) -> Motion:
     """Turned about Y and moved along the floor, to begin where and as `motion` ends."""
     apart = motion.rotations[-1, 0] @ following.rotations[0, 0].T
     angle = np.arctan2(apart[0, 2] - apart[2, 0], apart[0, 0] + apart[2, 2])
-    turn = from_axis_angles(np.array([0, angle, 0]))
+    turn = heading_turn(angle)
     return following.moved(turn, (motion.root[-1] - turn @ following.root[0]) * [1, 0, 1])
 
 
