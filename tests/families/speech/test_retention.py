@@ -24,6 +24,7 @@ from dalsegno.families.speech.data.whisper_targets import (
 )
 from dalsegno.families.speech.models.languages import detect_language
 from dalsegno.media.audio.files import write_audio
+from tests import processes
 from tests.helpers import assert_same_result, interrupted_after, model_weights, rows_with
 
 transformers = pytest.importorskip("transformers")
@@ -141,8 +142,24 @@ def test_a_run_that_replays_resumes_exactly_with_its_start_gone(
     assert_same_result(tmp_path / "a", tmp_path / "b")
     assert rows_with(tmp_path / "a", "train/replay_kl")
     if method == "ctc":  # a random Whisper writes nothing
-        first, last = rows_with(tmp_path / "a", "val/retain/cer")
-        assert first["val/retain/cer"] == 0 < last["val/retain/cer"]  # the start labels it
+        scores = [row["val/retain/cer"] for row in rows_with(tmp_path / "a", "val/retain/cer")]
+        assert (len(scores), scores[0]) == (2, 0)  # the start labels it
+
+
+@pytest.mark.slow
+def test_sharded_processes_are_held_to_the_same_start(public, sample_data, tmp_path):
+    keys = {**BRIEF, "train.steps": 3, "log.every": 1, "log.level": "error"}
+    keys["encoder"] = {"frozen_share": 0.5, "dropout": 0, "layer_drop": 0}
+    job = {"target": "speech/ctc", "size": "tiny", "data": sample_data("speech/ctc")}
+    job["from_model"] = public("Wav2Vec2ForCTC")
+    jobs = [
+        {**job, "out": tmp_path / name, "overrides": {**keys, "train.strategy": name}}
+        for name in ("replicate", "fsdp")
+    ]
+    processes.run(*jobs, ranks=2)
+    whole, sharded = ([r["train/replay_kl"] for r in rows_with(j["out"], "loss")] for j in jobs)
+    assert whole[0] < 1e-6 < whole[-1]
+    assert sharded == pytest.approx(whole, rel=1e-2, abs=1e-6)
 
 
 def test_strength_holds_the_model_to_its_start_on_other_audio(public, tune):

@@ -1,5 +1,6 @@
 """`train.strategy=fsdp`: each process holds a slice of every weight and of its moments."""
 
+import copy
 from collections.abc import Sequence
 
 import torch
@@ -9,6 +10,7 @@ from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 from torch.distributed.tensor import DTensor, distribute_tensor
 
 from dalsegno.engine.contract.modules import RunningStatistics, frozen_networks
+from dalsegno.engine.contract.starting_copy import starting_copies
 from dalsegno.engine.parallel.cluster import HALF_TYPES
 from dalsegno.engine.parallel.split import SplitStrategy
 from dalsegno.engine.steps.passes import PhasePass
@@ -19,6 +21,8 @@ _CAST_BY_AUTOCAST = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.ConvTranspose1d, nn.Con
 class Sharded(SplitStrategy):
     def _distribute(self) -> None:
         recipe = self.recipe
+        for start in starting_copies(recipe).values():  # FSDP refuses weights in two of its groups
+            start.model = copy.deepcopy(start.model)
         # These stay whole: frozen networks, scalars, and what is edited between steps.
         editors = [each for each in recipe.modules() if isinstance(each, RunningStatistics)]
         whole = {each for each in recipe.parameters() if each.ndim == 0}
