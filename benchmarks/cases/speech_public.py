@@ -30,7 +30,6 @@ def ctc_ours(bench: Bench) -> Work:
         "data": {"holdout": 0, "speeds": [1], "joined_seconds": 0, "workers": 0},
         # As the checkpoint's config has them, which is what the Trainer uses.
         "encoder": {"layer_drop": 0.1, "mask_share": 0.05, "mask_span": 10},
-        "retain.strength": 0,
         "checkpoint.export": "last",
     }
 

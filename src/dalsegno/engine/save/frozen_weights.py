@@ -67,7 +67,8 @@ class FrozenWeights:
         if not found:
             return None
         source, path = found
-        wanted, keys = set(checksums.values()), {}
+        wanted = set(checksums.values())
+        keys: dict[str, str] = {}
         for key, stored in safetensors.torch.load_file(path).items():
             tensor = widened(stored)
             if (checksum := _checksum(tensor)) in wanted:

@@ -53,7 +53,7 @@ class Character:
             gltf.bufferViews.append(view)
             return len(gltf.accessors) - 1
 
-        seconds = np.float32(np.arange(len(motion)) / motion.frame_rate)
+        seconds = (np.arange(len(motion)) / motion.frame_rate).astype(np.float32)
         times = accessor(seconds, "SCALAR", min=[0.0], max=[float(seconds[-1])])
         animation = pygltflib.Animation(name=name)
         for joint, index in enumerate(self.nodes):

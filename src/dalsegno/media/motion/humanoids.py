@@ -109,7 +109,8 @@ def subtree(skeleton: Skeleton, top: int) -> list[int]:
 
 def _roles_by_name(skeleton: Skeleton) -> dict[str, int]:
     """Only whole limbs, in which each joint hangs from the one before."""
-    words, roles = [_words(name) for name in skeleton.names], {}
+    words = [_words(name) for name in skeleton.names]
+    roles: dict[str, int] = {}
     for side, limb in itertools.product(SIDES, (ARM, LEG)):
         marks = {side, side[0]}
         plain = [

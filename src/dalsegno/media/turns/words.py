@@ -86,7 +86,8 @@ def read_words(path: Path) -> list[Said]:
         times = [_times(entry) for entry in entries]
         if entries and all(start is None for start, _ in times):
             raise ValueError("none has a time")
-        said, latest = [], 0.0
+        said: list[Said] = []
+        latest = 0.0
         for text, (start, end) in zip(texts, times, strict=True):
             # WhisperX gives numbers no times, and transformers gives the last chunk no end.
             start = latest if start is None else float(start)

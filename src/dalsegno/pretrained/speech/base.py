@@ -135,7 +135,9 @@ def read_encoder(
     config = describe_encoder(folder, settings, name)
     if inside is None and settings.get("architectures") != [config.architecture]:
         inside = kind_of(config.architecture).whole
-    outer = config if inside is None else HuggingFaceConfig(architecture=inside, settings=settings)
+    outer = config
+    if inside is not None:
+        outer = HuggingFaceConfig(architecture=inside, settings=dict(settings))
     whole = networks.read_network(folder, outer, name, may_lack=r"masked_spec_embed|^decoder\.")
     return config, whole.get_submodule(encoder_place(whole, config)), whole
 

@@ -54,7 +54,8 @@ class Parakeet(Architecture):
 
     def __init__(self, network: Any, preprocessing: Mapping[str, Any]) -> None:
         super().__init__(network, preprocessing)
-        log_mel = StandardizedLogMel(network.config.num_mel_bins, _USUAL_FRONT_END | preprocessing)
+        settings = {**_USUAL_FRONT_END, **preprocessing}
+        log_mel = StandardizedLogMel(network.config.num_mel_bins, settings)
         self.front_end, self._stride = log_mel, network.config.subsampling_factor
         self.framing = Framing(log_mel.hop * self._stride, log_mel.hop)
 

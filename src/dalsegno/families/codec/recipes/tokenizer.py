@@ -45,7 +45,7 @@ class TokenizerRecipe(Recipe):
         self.mel_bands = 0
         if config.augment.mel_stretch and self.model.teacher is not None:
             whisper = require_whisper(self.model.teacher.network)
-            self.mel_bands = whisper.front_end.filters.shape[1]
+            self.mel_bands = whisper.front_end.get_buffer("filters").shape[1]
 
     @classmethod
     def survey(cls, config: TokenizerConfig, origin: Model | None) -> Facts:

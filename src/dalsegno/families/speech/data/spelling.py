@@ -16,6 +16,7 @@ from torch import Tensor
 from dalsegno.data.corpus import Corpus
 from dalsegno.data.manifest import Item
 from dalsegno.errors import InputError
+from dalsegno.families.speech.config.tuning import CtcRunConfig
 from dalsegno.families.speech.data.clips import ClipBatch, LabelledClip, Targets, batch_of_clips
 from dalsegno.families.speech.data.replay import ReplayingClips
 from dalsegno.families.speech.data.vocabulary import Vocabulary, tidy
@@ -151,6 +152,7 @@ class JoinedClips(ReplayingClips):
     """Some batches of short clips are joined, as single words never show the model a space."""
 
     targets: Spellings
+    config: CtcRunConfig
 
     def collate(self, examples: list[LabelledClip], rng: np.random.Generator) -> CtcBatch:  # type: ignore[override]
         waveforms, unjoined = [each.waveform for each in examples], batch_of_clips(examples)

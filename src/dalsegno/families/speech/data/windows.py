@@ -108,7 +108,7 @@ class Windows(ReplayingClips):
                 groups[-1].append(clip)
             else:
                 groups.append([clip])
-                room = min(rng.integers(1, 3), most) if rng.random() < _SPARSE_SHARE else most
+                room = min(int(rng.integers(1, 3)), most) if rng.random() < _SPARSE_SHARE else most
         return groups
 
     def _can_share(self, clips: Sequence[LabelledClip]) -> bool:
@@ -125,7 +125,8 @@ class Windows(ReplayingClips):
     def _window(
         self, clips: Sequence[LabelledClip], rng: np.random.Generator
     ) -> tuple[np.ndarray, Window]:
-        text, parts, segments, at = self.targets.text, [], [], 0
+        parts: list[np.ndarray] = []
+        text, segments, at = self.targets.text, [], 0
         spare = max(self.targets.longest - sum(len(clip.waveform) for clip in clips), 0)
         longest_gap = min(_LONGEST_GAP, spare // len(clips))
         for clip in clips:

@@ -52,7 +52,8 @@ class DecoderSteps:
             for number, (timing_depth, head) in enumerate(self._timing_heads):
                 if timing_depth == depth:
                     self._queries[:, :, number, at] = query[:, head]
-            attended = functional.scaled_dot_product_attention(query, *self._audio[depth])
+            audio_keys, audio_values = self._audio[depth]
+            attended = functional.scaled_dot_product_attention(query, audio_keys, audio_values)
             x = x + cross.out_proj(attended.transpose(1, 2).flatten(2))
             x = x + layer.fc2(layer.activation_fn(layer.fc1(layer.final_layer_norm(x))))
         self.length += 1

@@ -85,8 +85,8 @@ def prepare_corpus(
     rows = _judged(rows, data)
     kept = [row for row in rows if row.clip.fault is None]
     rejected = [row for row in rows if row.clip.fault is not None]
-    for problem in problems:
-        logger.warning("Left out: %s", problem.summary)
+    for each in problems:
+        logger.warning("Left out: %s", each.summary)
     if not kept:
         journal.path.unlink(missing_ok=True)
         raise _nothing_kept(rejected, problems, data)
@@ -110,7 +110,7 @@ def prepare_corpus(
 
 def _open(data: str | os.PathLike[str]) -> Corpus:
     """Lazily, as subtitles that are out of step may run past the recording's end."""
-    config = DataConfig(path=data, lazy=True, holdout=0, skip_bad=True)
+    config = DataConfig(path=os.fspath(data), lazy=True, holdout=0, skip_bad=True)
     corpus = open_corpus(config, TRANSCRIBED, "all")
     if corpus.manifest.among("split", ["train", None]).any():
         open_corpus(config, TRANSCRIBED, "train")  # which refuses splits that are in doubt

@@ -89,7 +89,8 @@ def _within(
     """Each piece ends at the longest pause of its later half, and rather at punctuation."""
     first = 0
     while run[-1].end - run[first].start > seconds and first < len(run) - 1:
-        opening, options = run[first].start, []
+        opening = run[first].start
+        options: list[tuple[float, int]] = []
         for place in range(first, len(run) - 1):
             word, following = run[place : place + 2]
             if options and word.end - opening > seconds:

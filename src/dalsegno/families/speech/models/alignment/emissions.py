@@ -46,8 +46,8 @@ class Emissions:
         return self.part(*np.searchsorted(self._centres, [start, end]))
 
     def part(self, first: int, last: int) -> "Emissions":
-        arrays = (each[first:last] for each in (self.tokens, self.costs, self.times))
-        return Emissions(*arrays, self.letters_of, self.spell)  # type: ignore[call-arg]
+        tokens, costs, times = (each[first:last] for each in (self.tokens, self.costs, self.times))
+        return Emissions(tokens, costs, times, self.letters_of, self.spell)
 
     def best_letters(self) -> tuple[str, np.ndarray]:
         """The greedy transcript as `letters` gives it, and each letter's frame."""

@@ -153,7 +153,8 @@ def _detect(samples: np.ndarray) -> np.ndarray:
 def _detector() -> Any:
     onnxruntime = import_extra("onnxruntime", extra="pretrained", purpose="Transcription")
     # Importing the package would set torch to one thread.
-    if (package := importlib.util.find_spec("silero_vad")) is None:
+    package: Any = importlib.util.find_spec("silero_vad")
+    if package is None:
         package = import_extra("silero_vad", extra="pretrained", purpose="Transcription").__spec__
     model = Path(package.origin).parent / "data" / "silero_vad_16k_sequence.onnx"
     options = onnxruntime.SessionOptions()
