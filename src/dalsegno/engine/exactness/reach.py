@@ -75,7 +75,7 @@ class Reach:
             name, holder, library_depth = waiting.popleft()
             self.holders[name] = holder
             for key, inner_name, value in self._parts(name, holder):
-                if library_depth and type(value) in SCALARS:
+                if (library_depth and type(value) in SCALARS) or _is_sharding_state(value):
                     continue
                 place = Place(name, key, value, is_plain=True)
                 counts = not library_depth or _counts_in_library(value)
@@ -198,6 +198,12 @@ def slots_of(holder: Any) -> list[str]:
 def _counts_in_library(value: Any) -> bool:
     is_state = isinstance(value, _FOUND_IN_LIBRARIES) or generators.is_generator(value)
     return is_state or _is_own(value)
+
+
+def _is_sharding_state(value: Any) -> bool:
+    """FSDP's hooks lead to its gathered copies of the weights, whose memory it frees."""
+    is_from_fsdp = str(type(value).__module__).startswith("torch.distributed.fsdp")
+    return is_from_fsdp and not isinstance(value, nn.Module)
 
 
 def _is_opaque_state(value: Any) -> bool:
