@@ -97,5 +97,10 @@ def import_extra(
         raise InputError(
             f"{purpose} needs the {module} package",
             path=path,
-            remedy=f'Install the "{extra}" extra: pip install ".[{extra}]" in the checkout.',
+            remedy=install_extra(extra),
         ) from error
+
+
+def install_extra(extra: str) -> str:
+    """pip adds an extra to the copy that is installed, whether from a clone or a wheel."""
+    return f'Install the "{extra}" extra: pip install "dalsegno[{extra}]".'

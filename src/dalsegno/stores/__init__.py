@@ -17,7 +17,7 @@ from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
 from dalsegno.cache import LIMIT_VARIABLE
-from dalsegno.errors import DalsegnoError, InputError
+from dalsegno.errors import DalsegnoError, InputError, install_extra
 from dalsegno.storage import cache_folder
 from dalsegno.urls import with_secrets
 
@@ -249,11 +249,10 @@ def connect(url: str) -> tuple[Any, str]:
         store, path = fsspec.url_to_fs(with_secrets(url), use_listings_cache=url.startswith(_HUB))
     except ImportError as error:
         is_s3 = url.startswith("s3")
-        extra = 'Install the "s3" extra: pip install ".[s3]" in the checkout.'
         raise InputError(
             "the package that reads this kind of URL is not installed",
             path=url,
-            remedy=extra if is_s3 else str(error),
+            remedy=install_extra("s3") if is_s3 else str(error),
         ) from error
     except ValueError as error:
         raise InputError(
