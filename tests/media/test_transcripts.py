@@ -120,7 +120,10 @@ def test_roll_up_captions_give_each_line_once(rows):
         ["No.", "No.", "No.", "No."],
         ["I know", "I know that", "so"],
         ["He said: go", "at 10:30", "-5 degrees", "x < y and y > z", "AT&T &copy"],
-        ["in that year (1836) and (as the old books have it) later"],
+        [
+            "in that year (1836) and (as the old books have it) later",
+            "(as it has been since the time of the kings):",
+        ],
     ],
 )
 def test_speech_that_looks_like_a_fault_is_kept(texts):

@@ -142,6 +142,15 @@ def test_subtitles_go_back_to_their_speech(wrong):
     assert (done is None) == (wrong(100) == 100)
 
 
+def test_repeated_lines_that_a_model_wrote_once_move_no_cue():
+    said = sentences(12)
+    said[6:8] = said[4:6]
+    _, times = spoken(said)
+    cues = [Cue(*span, text) for span, text in zip(times, said, strict=True)]
+    spans = {n: times[n - 2 * (n in (6, 7))] for n in range(12) if n not in (4, 5)}
+    assert synchronized(cues, spans, 1e3)[1] is None
+
+
 def test_subtitles_that_linger_are_in_step():
     said = sentences(20)
     emissions, times = spoken(said)

@@ -37,8 +37,8 @@ _PARENTHESIS = re.compile(r"[(（]([^()（）]*)[)）]")
 _SOUND = re.compile(
     r"laugh|applau|music|inaudible|unintelligible|crosstalk|cough|sigh|noise|silence|笑|拍手", re.I
 )
-_LONGEST_INNER_NOTE = 2
-"""In words. A longer parenthesis inside a sentence is more likely read aloud."""
+_LONGEST_NOTE, _LONGEST_INNER_NOTE = 8, 2
+"""In words, beside and inside a sentence. A longer parenthesis is more likely read aloud."""
 
 
 class Line(NamedTuple):
@@ -125,13 +125,14 @@ def _spoken(line: Line, names: set[str], removed: Counter[str], are_captions: bo
 
 
 def _is_note(before: str, inside: str, after: str, are_captions: bool) -> bool:
-    is_short = len(inside.split()) <= _LONGEST_INNER_NOTE
+    words = len(inside.split())
+    is_short = words <= _LONGEST_INNER_NOTE
     if is_short and _SOUND.search(inside):
         return True
     is_first, is_last = not before.strip(), not after.strip()
     stands_apart = is_first or is_last or before.rstrip().endswith((".", "?", "!"))
     has_letters = any(map(str.isalpha, inside))
-    return are_captions and has_letters and (is_short or stands_apart)
+    return are_captions and has_letters and (is_short or (stands_apart and words <= _LONGEST_NOTE))
 
 
 def _count(removed: Counter[str], kind: str, count: int) -> None:

@@ -99,7 +99,7 @@ def _transcribed(item: Item, sidecar: Sidecar, notes: Notes, as_text: bool) -> I
 
 TRANSCRIBED = replace(
     AUDIO,
-    settings=("transcribed", 3),
+    settings=("transcribed", 4),
     sidecars=beside_each(TRANSCRIPT_SUFFIXES, _with_transcript),
     cleaner=Cleaner(TRANSCRIPT_COLUMNS, MAYBE_UNCLEAN, clean_transcript),
     unscored=("source", "model"),

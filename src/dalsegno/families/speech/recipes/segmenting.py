@@ -45,7 +45,7 @@ from dalsegno.storage import digest_json
 
 logger = logging.getLogger(__name__)
 
-_VERSION = 1
+_VERSION = 2
 _FEWEST_LONG_BYTES = 60
 _LONGEST_CUT_SECONDS = 20
 _SAMPLES, _SAMPLE_SECONDS = 3, 25

@@ -1,8 +1,8 @@
 """Finds by how much subtitles are out of step with their speech, and moves them."""
 
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
-from itertools import groupby
+from collections.abc import Sequence
+from itertools import groupby, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +18,7 @@ _SURE_SCORE = 0.5
 _FEWEST_LETTERS = 8
 _FEWEST_CUES = 2
 _FEWEST_FOUND_SHARE = 0.1
+_REPEAT_REACH = 4
 _FEWEST_CUES_FOR_DRIFT = 5
 _MOST_CUES_FITTED = 500
 _NOTICEABLE_SECONDS = 0.25
@@ -97,7 +98,9 @@ def synchronized(
         spans = {}  # so few may be chance, from a model that does not know the language
     correction = find_correction(cues, spans)
     moved: list[Cue | None] = [correction.apply(cue) for cue in cues]
-    corrected, lines = list(filter(None, moved)), sorted(spans)
+    corrected = list(filter(None, moved))
+    spans = _without_repeats(corrected, spans)
+    lines = sorted(spans)
     shifts = {
         line: (sum(spans[line]) - corrected[line].start - corrected[line].end) / 2
         for line in _surely_astray(corrected, spans)
@@ -124,16 +127,22 @@ def synchronized(
     return [cue and _inside(cue, duration) for cue in moved], "; ".join(done) or None
 
 
-def _surely_astray(cues: Sequence[Cue], spans: Spans) -> Iterator[int]:
-    """One cue alone may only seem so, when a word of it matches the speech beside it."""
-    found, lines = set(astray(cues, spans)), sorted(spans)
-    for place, line in enumerate(lines):
-        start, end = spans[line]
-        shared = min(end, cues[line].end) - max(start, cues[line].start)
-        is_apart = 2 * shared < min(end - start, cues[line].end - cues[line].start)
-        company = found.intersection(lines[max(place - 1, 0) : place + 2])
-        if line in found and (is_apart or len(company) > 1):
-            yield line
+def _surely_astray(cues: Sequence[Cue], spans: Spans) -> list[int]:
+    """A jump takes several cues along. One alone may only seem astray, by a model's slip."""
+    found = set(astray(cues, spans))
+    pairs = (pair for pair in pairwise(sorted(spans)) if found.issuperset(pair))
+    return sorted({line for pair in pairs for line in pair})
+
+
+def _without_repeats(cues: Sequence[Cue], spans: Spans) -> Spans:
+    """Whisper writes a repeated line once, and then either of its cues may be found there."""
+    texts = [letters(cue.text) for cue in cues]
+    return {
+        line: span
+        for line, span in spans.items()
+        if texts[max(line - _REPEAT_REACH, 0) : line + _REPEAT_REACH + 1].count(texts[line]) == 1
+        or not astray(cues, {line: span})
+    }
 
 
 def _inside(cue: Cue, duration: float) -> Cue | None:
