@@ -1,0 +1,1 @@
+"""Alignment, wrong labels and subtitle timing, on long recordings that are joined from clips."""
