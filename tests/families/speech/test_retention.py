@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 import dalsegno
 from dalsegno import InputError
 from dalsegno.engine.randomness import keyed_rng
+from dalsegno.families.speech.data.clips import LabelledClip, batch_of_clips
 from dalsegno.families.speech.data.replay import babble
 from dalsegno.families.speech.data.spelling import choose_vocabulary, style_classes, writable
 from dalsegno.families.speech.data.vocabulary import Vocabulary
@@ -104,6 +105,20 @@ def test_a_plain_transcript_scores_no_case_and_no_punctuation():
     vocabulary = Vocabulary.of_characters("Aa,'")
     assert vocabulary.tokens[3:] == ["'", ",", "A", "a"]
     assert style_classes(vocabulary) == [0, 1, 2, 3, 0, 5, 5]
+
+
+def test_a_space_after_the_last_word_costs_nothing(recipe):
+    built = recipe("ctc")
+    built.strength, vocabulary = 1.0, built.model.config.vocabulary
+    (letter,), (space,), blank = vocabulary.spell("a"), vocabulary.spell(" "), built.model.blank
+
+    def loss(*path):
+        certain = 30.0 * torch.eye(len(vocabulary.tokens))[list(path)]
+        clip = LabelledClip(np.zeros(80 + 320 * len(path), np.float32), "a", [letter])
+        return built._loss(certain.log_softmax(1)[None], batch_of_clips([clip]))["ctc"].total
+
+    assert max(loss(letter, space, blank), loss(letter, blank, blank), loss(letter)) < 1e-3
+    assert min(loss(space, blank, blank), loss(space)) > 20
 
 
 def test_single_words_are_also_shown_with_spaces(recipe, tmp_path):

@@ -171,6 +171,9 @@ class JoinedClips(ReplayingClips):
 
     def _joined(self, clips: Sequence[LabelledClip], rng: np.random.Generator) -> LabelledClip:
         gaps = [0, *rng.integers(_LONGEST_GAP, size=len(clips) - 1)]
-        parts = [np.pad(clip.waveform, (gap, 0)) for clip, gap in zip(clips, gaps, strict=True)]
+        # At one level: an encoder that standardises its input would not hear the quiet ones.
+        level = np.mean([clip.waveform.std() for clip in clips])
+        levelled = [clip.waveform * (level / (clip.waveform.std() + 1e-6)) for clip in clips]
+        parts = [np.pad(each, (gap, 0)) for each, gap in zip(levelled, gaps, strict=True)]
         label = join_words(clip.label for clip in clips)
         return LabelledClip(np.concatenate(parts), label, self.targets.encode(label))

@@ -164,16 +164,25 @@ class Ctc(Transcribing):
             targets = torch.where(
                 plain & (classes[targets] != self.model.blank), classes[targets], targets
             )
-        total = nn.functional.ctc_loss(
+        lengths = torch.tensor(batch.target_lengths)
+        surprise = partial(
+            nn.functional.ctc_loss,
             scores.transpose(0, 1),
-            targets,
-            torch.tensor(frames),
-            torch.tensor(batch.target_lengths),
+            input_lengths=torch.tensor(frames),
             blank=self.model.blank,
-            reduction="sum",
+            reduction="none",
             zero_infinity=True,  # a held-out transcript may be too long for its audio
         )
-        return {"ctc": Term(total.to(log_probabilities.device), per="tokens")}
+        losses, vocabulary = surprise(targets, target_lengths=lengths), self.model.config.vocabulary
+        if self.strength and not vocabulary.has_subwords and (space := vocabulary.spell(" ")):
+            # wav2vec 2.0 ends the last word with a space too. Forbidding that unteaches all spaces.
+            closed = nn.functional.pad(targets, (0, 1)).scatter(1, lengths[:, None], space[0])
+            others = surprise(closed, target_lengths=lengths + 1)
+            is_real = torch.arange(1, closed.shape[1]) <= lengths[:, None]
+            repeats = ((closed[:, 1:] == closed[:, :-1]) & is_real).sum(1)
+            is_too_long = lengths + 1 + repeats > torch.tensor(frames)
+            losses = -torch.logaddexp(-losses, -others.masked_fill(is_too_long, torch.inf))
+        return {"ctc": Term(losses.sum().to(log_probabilities.device), per="tokens")}
 
     @cached_property
     def _style_classes(self) -> Tensor | None:
