@@ -50,6 +50,12 @@ class LosesItsFloor(Recurrent):
         return (waveform.abs() + (1e-12 if torch.compiler.is_exporting() else 1e-8)).log()
 
 
+class BlowsSilenceUp(Recurrent):
+    def forward(self, waveform):
+        rounding = 1e-20 * torch.compiler.is_exporting()
+        return (waveform + rounding) / (waveform.abs().amax(1, keepdim=True) + 1e-19)
+
+
 def noise(batch, length):
     return [torch.randn(batch, length)]
 
@@ -91,6 +97,11 @@ def test_a_small_constant_stays_in_the_graph(tmp_path):
 def test_a_graph_that_is_wrong_only_in_silence_is_not_written(tmp_path):
     with pytest.raises(DalsegnoError, match="on silence and quiet speech is off by"):
         export_model(LosesItsFloor(), tmp_path / "out", "onnx")
+
+
+def test_what_the_model_itself_leaves_to_rounding_may_differ(tmp_path):
+    export_model(BlowsSilenceUp(), tmp_path / "out", "onnx")
+    assert (tmp_path / "out/model.onnx").is_file()
 
 
 def test_a_format_that_the_model_lacks_is_refused_with_those_that_it_has(tmp_path):

@@ -78,7 +78,8 @@ def write_graph(model: nn.Module, graph: OnnxGraph, path: Path) -> None:
     traced_length, *checked_lengths = graph.lengths
     with torch.no_grad(), seeded("export"):
         program = _trace(model, graph, graph.example(_TRACED_BATCH, traced_length), path.name)
-        _simplify(program.model)
+        with _quietly():
+            _simplify(program.model)
         program.model.metadata_props.update({k: str(v) for k, v in graph.metadata.items()})
         for node in program.model.graph.all_nodes():
             node.metadata_props.clear()  # stack traces, with the paths of this installation
@@ -159,9 +160,11 @@ def _check(graph: OnnxGraph, path: Path) -> None:
         expected = _expected(graph, inputs)
         for number, (name, values) in enumerate(zip(graph.outputs, found, strict=True)):
             wanted = expected[number]
-            if wanted.dtype.kind != "f" and values.shape == wanted.shape:
-                values = np.where(_is_tied(graph, inputs, number), wanted, values)
-            if fault := _difference(values, wanted, graph.tolerance):
+            fault = _difference(values, wanted, graph.tolerance)
+            if fault and values.shape == wanted.shape:
+                is_excused = _is_within_rounding(graph, inputs, number, values, wanted)
+                fault = _difference(np.where(is_excused, wanted, values), wanted, graph.tolerance)
+            if fault:
                 raise DalsegnoError(f"the output {name} of {case} {fault}", remedy=_REMEDY)
 
 
@@ -170,13 +173,22 @@ def _expected(graph: OnnxGraph, inputs: Sequence[Tensor]) -> list[np.ndarray]:
     return [each.numpy() for each in ([outputs] if isinstance(outputs, Tensor) else outputs)]
 
 
-def _is_tied(graph: OnnxGraph, inputs: Sequence[Tensor], output: int) -> np.ndarray:
-    """Where the model's own choice hangs on rounding, as when silence is as near to every code."""
+def _is_within_rounding(
+    graph: OnnxGraph, inputs: Sequence[Tensor], output: int, found: np.ndarray, wanted: np.ndarray
+) -> np.ndarray:
+    """Where the model itself moves as far for a change of its input that no one could hear.
+
+    Silence can be as near to every code, and a normalization blows its rounding errors up.
+    """
+    noise = [_NUDGE * torch.randn_like(x) if x.is_floating_point() else 0 for x in inputs]
     above, below = (
-        _expected(graph, [x + nudge if x.is_floating_point() else x for x in inputs])[output]
-        for nudge in (_NUDGE, -_NUDGE)
+        _expected(graph, [x + sign * each for x, each in zip(inputs, noise, strict=True)])[output]
+        for sign in (1, -1)
     )
-    return above != below
+    if wanted.dtype.kind != "f":
+        return above != below
+    within_example = tuple(range(1, wanted.ndim))
+    return np.abs(found - wanted) <= np.abs(above - wanted).max(within_example, keepdims=True)
 
 
 def _difference(found: np.ndarray, expected: np.ndarray, tolerance: float) -> str | None:
