@@ -13,8 +13,8 @@ from dalsegno.families.speech.models.runtimes import whisper_cpp
 
 pytestmark = pytest.mark.slow
 
-CLIP = "test/1688/1688-142285-0003.flac"
-SAID = "i really liked that account of himself better than anything else he said"
+CLIP = "test/1688/1688-142285-0002.flac"
+SAID = "you don't mean that you thought me so silly"
 needs_whisper_cpp = pytest.mark.skipif(
     not shutil.which("whisper-cli"), reason="whisper.cpp's whisper-cli is not on the PATH"
 )
