@@ -32,6 +32,8 @@ _NEEDED_SHARES = {"letters": 0.05, "figures": 0.5}
 _LONGEST_GAP = SAMPLE_RATE * 3 // 20
 _JOINED_SHARE = 1 / 3
 _REPLAYED_SHARE = 0.25
+_WEIGHT_BESIDE_WORDS = 3.5
+"""Of the replay, beside clips short enough to join. These rehearse nothing of sentences."""
 _SHORTEST_REPLAY = 3 * SAMPLE_RATE
 
 
@@ -146,6 +148,7 @@ class CtcBatch(NamedTuple):
     """(rows, samples), with no fewer samples than the clips."""
     counts: dict[str, float]
     unjoined: ClipBatch
+    replay_weight: float
 
 
 class JoinedClips(ReplayingClips):
@@ -167,7 +170,8 @@ class JoinedClips(ReplayingClips):
             replayed = torch.from_numpy(np.stack(self.replay(waveforms, count, samples, rng)))
         replays = 0 if replayed is None else len(replayed)
         counts = {"tokens": float(sum(clips.target_lengths)), "replays": replays}
-        return CtcBatch(clips, replayed, counts, unjoined)
+        weight = _WEIGHT_BESIDE_WORDS if most > 1 else 1.0
+        return CtcBatch(clips, replayed, counts, unjoined, weight)
 
     def _joined(self, clips: Sequence[LabelledClip], rng: np.random.Generator) -> LabelledClip:
         gaps = [0, *rng.integers(_LONGEST_GAP, size=len(clips) - 1)]

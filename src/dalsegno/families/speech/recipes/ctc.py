@@ -99,7 +99,8 @@ class Ctc(Transcribing):
             return self._loss(self._log_probabilities(self.model, output), clips)
         output, encoded = self._run_both(clips, replayed)
         loss = self._loss(self._log_probabilities(self.model, output), clips)
-        return {**loss, **self._distance_from_start(replayed, encoded)}
+        weight = self.strength * batch.replay_weight
+        return {**loss, **self._distance_from_start(replayed, encoded, weight)}
 
     def decode(self, model: CtcRecognizer, batch: ClipBatch) -> tuple[list[str], Loss, float]:
         scores = self._log_probabilities(model, model.run(batch.waveforms, batch.lengths).output)
@@ -122,7 +123,7 @@ class Ctc(Transcribing):
         both = model.run(waveforms, [*clips.lengths, *[samples] * len(replayed)], masked)
         return both.output[:rows], Encoded([x[rows:] for x in both.states], both.output[rows:])
 
-    def _distance_from_start(self, replayed: Tensor, encoded: Encoded) -> Loss:
+    def _distance_from_start(self, replayed: Tensor, encoded: Encoded, weight: float) -> Loss:
         assert self.start is not None
         start, lengths = self.start.model, [replayed.shape[1]] * len(replayed)
         # Up to the first trained layer, both models compute the same.
@@ -140,10 +141,8 @@ class Ctc(Transcribing):
         )
         drifted = drift(encoded.states[len(known) + 1 :], theirs.states[len(known) + 1 :])
         return {
-            "replay_kl": Term(
-                diverged.mean(1).sum(), _DIVERGENCE_WEIGHT * self.strength, "replays"
-            ),
-            "replay_drift": Term(drifted, _DRIFT_WEIGHT * self.strength, "replays"),
+            "replay_kl": Term(diverged.mean(1).sum(), _DIVERGENCE_WEIGHT * weight, "replays"),
+            "replay_drift": Term(drifted, _DRIFT_WEIGHT * weight, "replays"),
         }
 
     def _log_probabilities(self, model: CtcRecognizer, output: Tensor) -> Tensor:
