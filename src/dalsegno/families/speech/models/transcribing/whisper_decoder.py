@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from dalsegno.families.speech.models.whisper import Whisper
 
 _HOTWORD_BONUS = 2.0
+"""For each token. At 3.5, whisper-tiny makes more errors than with no hotwords."""
 _HOTWORD_BEAMS = 4
 _BATCH_BYTES = {"cpu": 300 << 20, "cuda": 4 << 30}
 """For the keys and values of a batch's windows."""
