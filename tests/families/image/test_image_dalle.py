@@ -145,10 +145,9 @@ def test_two_stages_give_a_model_folder_that_stands_alone(train, tiny_run, cli, 
     shutil.rmtree(run)
     assert cli("image", "generate", model, "red circle", "--out", tmp_path / "out").status == 0
 
-    with pytest.raises(InputError, match=r"vqgan\.path=MODEL"):
-        train("lost", from_model=model)
+    found = train("found", from_model=model)  # by the copy that the model holds
     named = train("named", {"vqgan.path": model, "text.vocabulary_size": 256}, from_model=model)
-    for each in (model, inherited, named):
+    for each in (model, inherited, found, named):
         dalle = dalsegno.load(each)
         torch.testing.assert_close(dalle.vqgan.network.state_dict(), expected, rtol=0, atol=0)
         assert dalle.extra_files()["tokenizer.json"] == (model / "tokenizer.json").read_bytes()
