@@ -139,6 +139,6 @@ def test_a_name_never_starts_a_line_on_the_terminal(capsys):
 
 
 def test_no_control_character_reaches_subtitles_or_turns():
-    text = "\x1b[31mred\x9b\x00\nline"
+    text = "\x1b[31mred\x9b\x00\n\nline"  # a cue may have two lines, but an empty one ends it
     written = format_srt([Cue(0, 1, text)]) + format_rttm({text: [Turn(0, 1, text)]})
-    assert written.replace("\n", "").isprintable() and written.count("\n") == 5
+    assert written.replace("\n", "").isprintable() and written.count("\n") == 6

@@ -14,6 +14,7 @@ from tests.families.motion.characters import write_character
 WAV = "F:speech/ctc:*.flac"
 TALK = "F:diarization/segmentation:*.flac"
 RTTM = "F:diarization/segmentation:*.rttm"
+BVH = "F:motion/actor:*.bvh"
 
 NAMED_FILES = {
     "check": "speech/ctc --size tiny --data D:speech/ctc --manifest out/a.csv",
@@ -35,6 +36,7 @@ NUMBERED_FILES = {
     "image generate": "M:image/dalle square --count 1 --out out",
     "image reconstruct": "M:image/vqgan F:image/vqgan:*.png --out out",
     "motion generate": "M:motion/actor walk --no-gif --out out",
+    "motion inbetween": f"M:motion/actor {BVH} {BVH} --seconds 0.3 --no-gif --out out",
 }
 WHOLE_FOLDERS = {
     "demo": "--out out",
