@@ -380,7 +380,9 @@ def fit_unseeded(out):
     torch.seed()
     model = Centred()
     keys = {**KEYS, "checkpoint.every": 3, "data.workers": 1}
-    dalsegno.fit(model, Points(), squared_error, out=out, steps=8, batch_size=8, overrides=keys)
+    # Centring on the batch makes the loss depend on it, which `count` accepts.
+    options = {"steps": 8, "batch_size": 8, "count": lambda batch: len(batch[0])}
+    dalsegno.fit(model, Points(), squared_error, out=out, overrides=keys, **options)
     rank = torch.distributed.get_rank()
     safetensors.torch.save_file(model.state_dict(), out.parent / f"rank-{rank}.safetensors")
 
