@@ -5,16 +5,11 @@ What has not changed stays as the user's code builds it, so that amended setting
 its digest tells whether a new process built the same.
 """
 
-import json
-import zlib
-from collections import deque
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from pathlib import PurePath
 from types import FunctionType
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
@@ -23,39 +18,25 @@ from dalsegno.engine.contract.modules import changing_state
 from dalsegno.engine.contract.recipe import Recipe
 from dalsegno.engine.contract.source import Source
 from dalsegno.engine.exactness import generators
-from dalsegno.engine.exactness.probes import digest_value, digest_weights
+from dalsegno.engine.exactness.probes import digest_weights
 from dalsegno.engine.exactness.reach import (
     MOST_SAVED_VALUES,
     Place,
     Reach,
-    assign,
     by_id,
     kept_generators,
     offers_state,
 )
 from dalsegno.engine.exactness.references import References
+from dalsegno.engine.exactness.values import Look, look_of, put_back, size_of, state_of
 from dalsegno.engine.optim.given import BringsGroup
-from dalsegno.engine.save.plain_values import SCALARS, Encoder, NotPlain, pack, unpack
-from dalsegno.errors import InputError
+from dalsegno.engine.save.plain_values import pack, unpack
 from dalsegno.runs.checkpoint import Checkpoint
 
 _MOST_DATA_BYTES = 1 << 20
 """Anything larger that changes on a dataset is taken for a cache, and is not saved."""
-_MOST_DIGESTED_BYTES = 1 << 26
 _PREFIX = "attributes/"
 _FLAGS = ("training", "requires_grad")
-
-
-class Look(NamedTuple):
-    """Enough of a value to know it again."""
-
-    digest: str
-    members: str | None
-    """The digest without the order, for a sequence or a mapping."""
-    has_tensors: bool
-
-    def is_reordered(self, other: "Look") -> bool:
-        return self.members is not None and self.members == other.members
 
 
 class Differences(NamedTuple):
@@ -132,7 +113,7 @@ class Attributes:
             source.kept_generators = kept_generators(source, *recipe.modules())
         built = self._walk()
         self._as_built = built.places
-        self._looks = {name: _look(name, place) for name, place in built.places.items()}
+        self._looks = {name: look_of(name, place) for name, place in built.places.items()}
         self._references = References(built.links, recipe)
 
     def functions(self) -> list[FunctionType]:
@@ -181,7 +162,7 @@ class Attributes:
                 or (is_weight and id(found.holders[place.holder]) in optimized)
                 or self._has_changed(name, place)
             ):
-                if name in found.on_data and not is_weight and _size(place) > _MOST_DATA_BYTES:
+                if name in found.on_data and not is_weight and size_of(place) > _MOST_DATA_BYTES:
                     unsaved.append(name)
                 else:
                     changed[name] = self._entry(name, place)
@@ -216,7 +197,7 @@ class Attributes:
             try:
                 if "twin" in entry:
                     entry = {**entry, "state": weights[entry["twin"]].detach().clone()}
-                _restore(entry, found.holders[entry["holder"]], place)
+                put_back(entry, found.holders[entry["holder"]], place)
             except (LookupError, AttributeError, TypeError, ValueError):
                 lost.append(name)
             # A copy of the model that never moves on stays out of later checkpoints.
@@ -231,7 +212,7 @@ class Attributes:
             found.outermost_module(place)
             for name, place in found.places.items()
             if found.is_weight_in(place, only) and name not in captured["changed"]
-            if tuple(_look(name, place)) != tuple(captured["looks"].get(name, ()))
+            if tuple(look_of(name, place)) != tuple(captured["looks"].get(name, ()))
         )
         return list(dict.fromkeys(moved))
 
@@ -310,11 +291,11 @@ class Attributes:
     def _has_changed(self, name: str, place: Place) -> bool:
         if name in self._restored or offers_state(place.value):
             return True
-        return _look(name, place) != self._looks.get(name)
+        return look_of(name, place) != self._looks.get(name)
 
     def _entry(self, name: str, place: Place) -> dict[str, Any]:
         built = self._as_built.get(name)
-        entry = {"holder": place.holder, "key": place.key, "state": _state(name, place)}
+        entry = {"holder": place.holder, "key": place.key, "state": state_of(name, place)}
         is_same = built is not None and built.value is place.value
         entry["is_same_object"] = is_same or place.key == "data"  # which gives a new view each time
         if generators.is_generator(place.value):
@@ -349,99 +330,3 @@ def saved_attributes(
         if tensors := checkpoint.tensors("training", prefix):
             return unpack({name.removeprefix(prefix): tensors[name] for name in tensors}, device)
     return None
-
-
-def _state(name: str, place: Place) -> Any:
-    if generators.is_generator(place.value):
-        return generators.state_of(place.value)
-    if not offers_state(place.value):
-        return place.value
-    state = place.value.state_dict()
-    try:
-        Encoder().encode(state)
-    except NotPlain as error:
-        raise InputError(
-            f"the state_dict of {name} holds {error}, which cannot be saved without pickle",
-            remedy="Keep it to numbers, text, tensors, arrays, and lists and dicts of them.",
-        ) from error
-    return state
-
-
-@torch.no_grad()
-def _restore(entry: Mapping[str, Any], holder: Any, place: Place | None) -> None:
-    state, present = entry["state"], place.value if place else None
-    if entry["is_state_dict"]:
-        present.load_state_dict(state)  # type: ignore[union-attr]
-    elif "generator" in entry:
-        if not generators.is_generator(present):
-            kind, device = entry["generator"]
-            present = generators.new_generator(kind, state, device)
-            assign(holder, entry["key"], present)
-        generators.set_state(present, state)
-    elif isinstance(holder, tuple):  # if it is a new tuple, it came with its members
-        if not _refill(present, state) and digest_value(present) != digest_value(state):
-            raise TypeError
-    elif not (entry["is_same_object"] and _refill(present, state)):
-        assign(holder, entry["key"], state)
-
-
-def _refill(present: Any, state: Any) -> bool:
-    """Change the object itself if it can be, for others may hold it too."""
-    if type(present) is not type(state):
-        return False
-    if present is state:
-        return True
-    if isinstance(present, Tensor | np.ndarray):
-        if (present.shape, present.dtype) != (state.shape, state.dtype):
-            return False
-        if isinstance(present, Tensor) and present.device.type != state.device.type:
-            return False
-        present[...] = state
-    elif isinstance(present, dict | set):
-        present.clear()
-        present.update(state)
-    elif isinstance(present, list | deque):
-        present.clear()
-        present.extend(state)
-    else:
-        return False
-    return True
-
-
-def _size(place: Place) -> int:
-    encoder = Encoder()
-    with suppress(NotPlain):
-        encoder.encode(place.value)
-    return sum(tensor.nbytes for tensor in encoder.tensors)
-
-
-def _look(name: str, place: Place) -> Look:
-    if not place.is_plain:
-        return Look(str(len(place.value)) if hasattr(place.value, "__len__") else "", None, False)
-    value = _state(name, place)
-    if type(value) in SCALARS and not isinstance(value, str):
-        return Look(f"={value!r}", None, False)
-    if isinstance(value, str | PurePath):  # data that was moved is the same data
-        value = PurePath(value).name if PurePath(value).is_absolute() else str(value)
-    encoder = Encoder()
-    encoded = encoder.encode(value)
-    members = None
-    if isinstance(value, list | tuple | dict) and not encoder.tensors:
-        (parts,) = encoded.values()
-        if type(value) is dict:
-            encoded = sorted(parts, key=json.dumps)
-            parts = [part for item in parts for part in item]
-        members = _checksum(sorted(map(json.dumps, parts)), [])
-    is_generator = generators.is_generator(place.value)
-    return Look(
-        _checksum(encoded, encoder.tensors), members, bool(encoder.tensors) and not is_generator
-    )
-
-
-def _checksum(encoded: Any, tensors: list[Tensor]) -> str:
-    checksum = zlib.crc32(json.dumps(encoded).encode())
-    for tensor in tensors:
-        sample = tensor.reshape(-1)[:: tensor.nbytes // _MOST_DIGESTED_BYTES + 1]
-        checksum = zlib.crc32(str(tuple(tensor.shape)).encode(), checksum)
-        checksum = zlib.crc32(sample.cpu().contiguous().view(torch.uint8).numpy().data, checksum)
-    return f"{checksum:08x}"
