@@ -65,7 +65,7 @@ def test_permuted_actions_ruin_accuracy(evaluate, monkeypatch):
         lambda self, z, actions, valid: forward(self, z, (actions + 1) % 4, valid),
     )
     result = evaluate()
-    assert result["accuracy"] < 0.25  # which is chance
+    assert result["accuracy"] <= 0.15  # chance is 0.25
     assert result["real"]["accuracy"] >= 0.9
 
 
