@@ -3,6 +3,7 @@
 import io
 import logging
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import TextIO
@@ -11,6 +12,22 @@ from dalsegno.escaping import escape_controls, escape_message
 from dalsegno.urls import redact
 
 _package = logging.getLogger("dalsegno")
+
+_SECONDS_BETWEEN_LINES = 15
+
+
+class ProgressTimer:
+    """Spaces out the lines by which long work shows that it goes on."""
+
+    def __init__(self, *, due_at_once: bool = False) -> None:
+        self._printed_at = -float("inf") if due_at_once else time.monotonic()
+
+    def is_due(self) -> bool:
+        """Whether to print a line now. The next is then due a while later."""
+        if time.monotonic() - self._printed_at < _SECONDS_BETWEEN_LINES:
+            return False
+        self._printed_at = time.monotonic()
+        return True
 
 
 class _Printer(logging.Handler):

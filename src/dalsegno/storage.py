@@ -1,4 +1,4 @@
-"""Writes that survive a kill or a power cut, digests, and versioned JSON."""
+"""Writes that survive a kill or a power cut, retried reads, digests, and versioned JSON."""
 
 import errno
 import hashlib
@@ -9,7 +9,7 @@ import shutil
 import tempfile
 import time
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
@@ -25,13 +25,14 @@ Bytes = bytes | memoryview
 
 PARTIAL_SUFFIX = ".partial"
 READ_PAUSES: tuple[float, ...] = (0.1, 0.5, 2, 5)
+FINAL_ERRORS = (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError)
+"""No retry mends these."""
 
 _REMOVED_SUFFIX = f".removed{PARTIAL_SUFFIX}"
 _LONGEST_LINE = 1 << 16
 _CANNOT_SYNC = (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP)
 _FULL = (errno.ENOSPC, errno.EDQUOT)
 _PROBE_BYTES = 1 << 18
-_SETTLED_ERRORS = (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError)
 
 
 class Damaged(InputError):
@@ -42,25 +43,47 @@ class Unreadable(DalsegnoError):
     """The file system keeps failing. That says nothing about what the file holds."""
 
 
-def read_patiently(read: Callable[[Path], T], path: Path) -> T:
-    """`read(path)`, tried again after errors that pass, such as NFS's stale file handles."""
-    pauses = iter(READ_PAUSES)
+def retry(
+    read: Callable[[], T],
+    path: Path | str,
+    pauses: Sequence[float],
+    *,
+    is_final: Callable[[Exception], bool],
+    failure: type[DalsegnoError],
+    remedy: str,
+) -> T:
+    """`read()`, tried again after each pause. An error that `is_final` is raised as it is."""
+    waits = iter(pauses)
     while True:
         try:
-            return read(path)
-        except _SETTLED_ERRORS:
-            raise
-        except OSError as error:
-            reason, pause = error.strerror or error, next(pauses, None)
+            return read()
+        except Exception as error:  # each store's client has errors of its own
+            if is_final(error):
+                raise
+            reason, pause = describe_failure(error), next(waits, None)
             if pause is None:
-                raise Unreadable(
-                    f"it could not be read in {len(READ_PAUSES) + 1} tries: {reason}",
-                    path=path,
-                    remedy="Give the same command when the file system works again. If the file "
-                    "is lost for good, delete it.",
-                ) from error
+                cause = f"it could not be read in {len(pauses) + 1} tries ({reason})"
+                raise failure(cause, path=path, remedy=remedy) from error
             logger.warning("%s could not be read (%s). Trying again in %g s.", path, reason, pause)
             time.sleep(pause)
+
+
+def describe_failure(error: BaseException) -> str:
+    stated = getattr(error, "cause", None) or getattr(error, "strerror", None)
+    return stated or str(error) or type(error).__name__
+
+
+def read_patiently(read: Callable[[Path], T], path: Path) -> T:
+    """`read(path)`, tried again after errors that pass, such as NFS's stale file handles."""
+    return retry(
+        lambda: read(path),
+        path,
+        READ_PAUSES,
+        is_final=lambda error: isinstance(error, FINAL_ERRORS) or not isinstance(error, OSError),
+        failure=Unreadable,
+        remedy="Give the same command when the file system works again. If the file is lost for "
+        "good, delete it.",
+    )
 
 
 def cache_folder() -> Path:

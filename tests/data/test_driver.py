@@ -4,9 +4,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 import soundfile
+from hypothesis import given
+from hypothesis import strategies as st
 
+from dalsegno import messages
 from dalsegno.data.audio import AUDIO, Recording
-from dalsegno.driver import Driver, progress
+from dalsegno.driver import Driver
+from dalsegno.driver.batching import batches_by_length
 from dalsegno.driver.stems import _inside
 from dalsegno.errors import InputError
 from dalsegno.outputs import Outputs
@@ -91,7 +95,7 @@ def test_batches_hold_similar_lengths_within_the_budget(tmp_path, monkeypatch, c
         batches.append("".join(task.stem for task in tasks))
         return batches[-1]
 
-    monkeypatch.setattr(progress, "_SECONDS_BETWEEN_LINES", 0)
+    monkeypatch.setattr(messages, "_SECONDS_BETWEEN_LINES", 0)
     with caplog.at_level(logging.INFO):
         results = driver_of([tmp_path / "data"], tmp_path / "out").run_in_batches(
             work, length=lambda task: Recording(task.item).info.frames, budget=800
@@ -129,3 +133,18 @@ def test_an_output_of_another_recording_with_the_same_name_is_not_skipped(tmp_pa
     other = write_clips(tmp_path / "other", "a.wav", samples=900)
     with pytest.raises(InputError, match="from another input"):
         driver_of([other], tmp_path / "out", skip_existing=True)
+
+
+@given(
+    lengths=st.lists(st.integers(1, 9), max_size=20),
+    shortest_padded=st.integers(0, 10),
+    keep_order=st.booleans(),
+)
+def test_batches_hold_each_item_once_within_the_budget(lengths, shortest_padded, keep_order):
+    options = {"shortest_padded": shortest_padded, "keep_order": keep_order}
+    batches = list(batches_by_length(lengths, int, 8, **options))
+    in_order = lengths if keep_order else sorted(lengths, reverse=True)
+    assert [each for batch in batches for each in batch] == in_order
+    for batch in batches:
+        assert len(batch) == 1 or len(batch) * max(batch) <= 8
+        assert min(batch) == max(batch) or min(batch) >= shortest_padded

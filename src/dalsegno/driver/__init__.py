@@ -197,7 +197,7 @@ class Driver:
                 for task in window.values():
                     lengths |= self._attempt(lambda alone: map(length, alone), [task])
                 progress.advance(len(window) - len(lengths))
-                for numbers in batches_by_length(lengths, budget):
+                for numbers in batches_by_length(lengths, lengths.__getitem__, budget):
                     batch = [window[each] for each in numbers]
                     done = self._attempt(partial(self._staged, work), batch)
                     results |= done

@@ -9,7 +9,6 @@ import os
 import posixpath
 import re
 import stat
-import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import datetime
@@ -18,7 +17,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from dalsegno.cache import LIMIT_VARIABLE
 from dalsegno.errors import DalsegnoError, InputError, install_extra
-from dalsegno.storage import cache_folder
+from dalsegno.storage import FINAL_ERRORS, cache_folder, describe_failure, retry
 from dalsegno.urls import with_secrets
 
 logger = logging.getLogger(__name__)
@@ -36,7 +35,6 @@ _VERSION_KEYS = (
 _WEB = ("http://", "https://")
 _HUB = "hf://"
 _CHECK_KEYS = "Check the URL and your keys. A run stores no password or token: give the whole URL."
-_SETTLED_ERRORS = (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError)
 
 # fsspec drops its clients in a forked worker, where closing one would break the parent's sockets.
 _clients: dict[int, Any] = {}
@@ -176,27 +174,25 @@ def ask(url: str, request: Callable[[Any, str], Result]) -> Result:
     Errors that no retry mends, such as `FileNotFoundError`, are raised at once as they are.
     """
     store, path = connect(url)
-    pauses = iter(RETRY_PAUSES)
-    while True:
+
+    def attempt() -> Result:
         try:
             return request(store, path)
         except Exception as error:  # each store's client has errors of its own
             if (code := _http_status(error)) in (401, 403):
                 raise PermissionError(f"the server refuses access (HTTP {code})") from error
-            if _is_settled(error, url):
-                raise
-            reason = str(error) or type(error).__name__
             if "Credentials" in type(error).__name__:
-                raise unreadable(url, PermissionError(reason)) from error
-            pause = next(pauses, None)
-            if pause is None:
-                raise DataUnavailable(
-                    f"it could not be read in {len(RETRY_PAUSES) + 1} tries ({reason})",
-                    path=url,
-                    remedy="Run the same command again when the store can be reached.",
-                ) from error
-            logger.warning("%s could not be read (%s). Trying again in %g s.", url, reason, pause)
-            time.sleep(pause)
+                raise unreadable(url, PermissionError(describe_failure(error))) from error
+            raise
+
+    return retry(
+        attempt,
+        url,
+        RETRY_PAUSES,
+        is_final=lambda error: _is_final(error, url),
+        failure=DataUnavailable,
+        remedy="Run the same command again when the store can be reached.",
+    )
 
 
 def _http_status(error: Exception) -> int | None:
@@ -208,11 +204,11 @@ def _http_status(error: Exception) -> int | None:
     return None
 
 
-def _is_settled(error: Exception, url: str) -> bool:
+def _is_final(error: Exception, url: str) -> bool:
     if url.startswith("http") and isinstance(error, FileNotFoundError) and error.__cause__:
         # fsspec reports any failure to reach a web server as a missing file.
         return _http_status(error) in (404, 410)
-    return isinstance(error, (*_SETTLED_ERRORS, DalsegnoError))
+    return isinstance(error, (*FINAL_ERRORS, DalsegnoError))
 
 
 @cache

@@ -3,7 +3,6 @@
 import logging
 import re
 import threading
-import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
@@ -11,12 +10,19 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from dalsegno.engine.mirror.remote import Remote, checkpoint_folder, describe_failure
+from dalsegno.engine.mirror.remote import Remote, checkpoint_folder
 from dalsegno.errors import DalsegnoError, InputError
 from dalsegno.runs.checkpoint import CHECKSUMS_FILE, FROZEN_FILE, Checkpoint, DamagedCheckpoint
 from dalsegno.runs.folder import RunFolder
 from dalsegno.runs.record import RunRecord
-from dalsegno.storage import building_folder, digest_file, replacing, sync_file
+from dalsegno.storage import (
+    building_folder,
+    describe_failure,
+    digest_file,
+    replacing,
+    retry,
+    sync_file,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -141,20 +147,12 @@ def _is_whole(folder: RunFolder, step: int) -> bool:
 
 
 def _patiently(url: str, request: Callable[[], T]) -> T:
-    pauses = iter(RETRY_PAUSES)
-    while True:
-        try:
-            return request()
-        except DalsegnoError:
-            raise
-        except Exception as error:  # each store's client has errors of its own
-            reason, pause = describe_failure(error), next(pauses, None)
-            if pause is None:
-                raise MirrorUnavailable(
-                    f"the mirror cannot be fetched ({reason})",
-                    path=url,
-                    remedy="It may hold this run, so none was started afresh. Check the URL and "
-                    "your keys, then give the same command.",
-                ) from error
-            logger.warning("The mirror %s cannot be read (%s). Trying again.", url, reason)
-            time.sleep(pause)
+    return retry(
+        request,
+        url,
+        RETRY_PAUSES,
+        is_final=lambda error: isinstance(error, DalsegnoError),
+        failure=MirrorUnavailable,
+        remedy="This mirror may hold the run, so none was started afresh. Check the URL and your "
+        "keys, then give the same command.",
+    )

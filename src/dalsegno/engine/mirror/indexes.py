@@ -12,8 +12,8 @@ from typing import BinaryIO
 from dalsegno.cache import Entry
 from dalsegno.data.mapped import scratch_file
 from dalsegno.engine.mirror.fencing import Fence
-from dalsegno.engine.mirror.remote import CHUNK_BYTES, Remote, describe_failure
-from dalsegno.storage import digest_json
+from dalsegno.engine.mirror.remote import CHUNK_BYTES, Remote
+from dalsegno.storage import describe_failure, digest_json
 
 logger = logging.getLogger(__name__)
 

@@ -136,7 +136,3 @@ def require_apart(url: str, folder: Path) -> None:
                 path=url,
                 remedy="Put the mirror in a place that outlives this machine's disk.",
             )
-
-
-def describe_failure(error: BaseException) -> str:
-    return getattr(error, "cause", None) or str(error) or type(error).__name__

@@ -17,7 +17,6 @@ from dalsegno.engine.mirror.remote import (
     Remote,
     another_run,
     checkpoint_folder,
-    describe_failure,
 )
 from dalsegno.engine.save.model_folder import CONFIG_FILE
 from dalsegno.errors import DalsegnoError
@@ -34,7 +33,7 @@ from dalsegno.runs.folder import RunFolder
 from dalsegno.runs.migrate import FORMAT_VERSION
 from dalsegno.runs.progress import Progress
 from dalsegno.runs.record import RunRecord
-from dalsegno.storage import versioned_json
+from dalsegno.storage import describe_failure, versioned_json
 
 logger = logging.getLogger(__name__)
 

@@ -2,23 +2,21 @@
 
 import logging
 import sys
-import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 from pathlib import Path
 
 from rich.cells import cell_len
-from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 from rich.text import Text
 
+from dalsegno.driver.progress import progress_bar
 from dalsegno.escaping import escape_controls
+from dalsegno.messages import ProgressTimer
 from dalsegno.urls import redact
 
 logger = logging.getLogger(__name__)
 
-_SECONDS_BETWEEN_LINES = 10
 _COLUMNS = 100
 
 
@@ -27,23 +25,15 @@ class ProgressDisplay:
 
     def __init__(self, step: int, total_steps: int, *, visible: bool) -> None:
         self._total_steps = total_steps
-        self._printed_at = -float("inf")
+        self._timer = ProgressTimer(due_at_once=True)
         self._has_bar = visible and sys.stderr.isatty()
-        self._bar = Progress(
-            MofNCompleteColumn(),
-            BarColumn(),
-            TextColumn("{task.description}"),
-            console=Console(stderr=True),
-            transient=True,
-            redirect_stdout=False,
-            refresh_per_second=4,
-        )
+        self._bar = progress_bar("{task.description}")
         self._task = self._bar.add_task("", total=total_steps, completed=step)
         if self._has_bar:
             self._bar.start()
 
     def show(self, step: int, loss: float | None, rate: float, seconds_per_step: float) -> None:
-        is_line_due = time.monotonic() - self._printed_at >= _SECONDS_BETWEEN_LINES
+        is_line_due = self._timer.is_due()
         if not (self._has_bar or is_line_due):
             return
         left = timedelta(seconds=round((self._total_steps - step) * seconds_per_step))
@@ -51,7 +41,6 @@ class ProgressDisplay:
         text = f"loss {shown_loss}  {rate:.1f} examples/s  {left} left"
         self._bar.update(self._task, completed=step, description=text)
         if is_line_due:
-            self._printed_at = time.monotonic()
             extra = {"file_only": self._has_bar}
             logger.info("step %d/%d  %s", step, self._total_steps, text, extra=extra)
 

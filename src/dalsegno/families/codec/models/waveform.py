@@ -93,19 +93,17 @@ class WaveformCodec(BlockCodec):
     def _encode_all(self, clips: Sequence[OpenAudio], stages: int) -> list[Codes]:
         """Padding cannot reach a clip's frames in a causal codec, once the clip has started up."""
         frames = [-(-max(clip.original.length(self.sample_rate), 1) // self.hop) for clip in clips]
-        groups: dict[int | None, list[int]] = {}
-        for index, count in enumerate(frames):
-            may_be_padded = self.is_causal and count >= self.startup_frames
-            groups.setdefault(None if may_be_padded else count, []).append(index)
-        budget = self.batch_seconds * self.sample_rate / self.hop
         codes: dict[int, Codes] = {}
-        for group in groups.values():
-            for batch in batches_by_length({index: frames[index] for index in group}, budget):
-                chosen = [clips[index] for index in batch]
-                if len(batch) == 1 or max(frames[each] for each in batch) > self._block_frames:
-                    codes.update(zip(batch, super()._encode_all(chosen, stages), strict=True))
-                else:
-                    codes.update(zip(batch, self._encode_together(chosen, stages), strict=True))
+        for batch in batches_by_length(
+            range(len(clips)),
+            frames.__getitem__,
+            self.batch_seconds * self.sample_rate / self.hop,
+            shortest_padded=self.startup_frames if self.is_causal else np.inf,
+        ):
+            chosen = [clips[index] for index in batch]
+            is_alone = len(batch) == 1 or frames[batch[0]] > self._block_frames
+            encode = super()._encode_all if is_alone else self._encode_together
+            codes.update(zip(batch, encode(chosen, stages), strict=True))
         return [codes[index] for index in range(len(clips))]
 
     def _encode_together(self, clips: Sequence[OpenAudio], stages: int) -> Iterator[Codes]:

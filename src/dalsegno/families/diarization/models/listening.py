@@ -1,7 +1,6 @@
 """Runs a pipeline's two networks over a recording, and keeps what they say."""
 
 import logging
-import time
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 
@@ -25,13 +24,13 @@ from dalsegno.families.diarization.models.pieces import (
 )
 from dalsegno.families.diarization.models.segmenter import Segmenter
 from dalsegno.families.diarization.models.windows import BATCH_SECONDS, AudioInput
+from dalsegno.messages import ProgressTimer
 from dalsegno.nn.feature_cache import FeatureCache
 from dalsegno.storage import digest_bytes
 
 logger = logging.getLogger(__name__)
 
 _SHORTEST_LONE_SECONDS = 0.2
-_REPORT_EVERY_SECONDS = 30
 # An LSTM is faster on a large batch, which fits in memory if no large network sees it too.
 _LSTM_BATCH_SECONDS = 320
 # Change it with anything that changes what an analysis holds.
@@ -95,7 +94,7 @@ class Listener:
         """Waveforms, who speaks (windows, levels, frames, speakers), and the seconds so far."""
         segmenter, windows = self._segmenter, self._windows
         thresholds = torch.tensor(levels, device=segmenter.device)[:, None, None]
-        reported = time.monotonic()
+        timer = ProgressTimer()
         is_light = self._kind is PieceAnalysis and segmenter.config.network.encoder != "ssl"
         seconds = _LSTM_BATCH_SECONDS if is_light else BATCH_SECONDS
         for batch, samples in windows.batches(audio, seconds):
@@ -104,9 +103,8 @@ class Listener:
             if samples < windows.length:  # the rest of the window is padding
                 is_speaking[:, :, windows.frames.covering(0, samples / RATE).stop :] = False
             yield waveforms, is_speaking, samples / RATE
-            if time.monotonic() - reported > _REPORT_EVERY_SECONDS:
-                logger.info("Heard %.0f minutes so far.", samples / RATE / 60)
-                reported = time.monotonic()
+            if timer.is_due():
+                logger.info("Segmented %.0f minutes so far.", samples / RATE / 60)
 
     def _embed_pieces(
         self, audio: AudioInput, seconds: float, is_speaking: np.ndarray

@@ -10,6 +10,7 @@ from itertools import islice
 import numpy as np
 import torch
 
+from dalsegno.driver.batching import batches_by_length
 from dalsegno.families.diarization import RATE
 from dalsegno.families.diarization.models.embedder import SHORTEST_SAMPLES, BaseEmbedder
 from dalsegno.families.diarization.models.windows import AudioInput, Windows, blocks_of
@@ -83,11 +84,11 @@ def embed_each(embedder: BaseEmbedder, waveforms: Iterable[np.ndarray]) -> np.nd
         steps = np.rint([len(each) / _LENGTH_STEP for each in group]).astype(int)
         lengths = np.maximum(steps * _LENGTH_STEP, SHORTEST_SAMPLES)
         vectors = np.zeros((len(group), embedder.width), np.float32)
-        for length in np.unique(lengths):
-            rows = np.flatnonzero(lengths == length)
-            for part in np.array_split(rows, -(-len(rows) // max(_BATCH_SAMPLES // length, 1))):
-                batch = torch.from_numpy(np.stack([np.resize(group[row], length) for row in part]))
-                vectors[part] = embedder(batch.to(embedder.device)).cpu().numpy()
+        for rows in batches_by_length(
+            range(len(group)), lengths.item, _BATCH_SAMPLES, shortest_padded=np.inf
+        ):
+            batch = np.stack([np.resize(group[row], lengths[row]) for row in rows])
+            vectors[rows] = embedder(torch.from_numpy(batch).to(embedder.device)).cpu().numpy()
         found.append(vectors)
     return np.concatenate(found)
 

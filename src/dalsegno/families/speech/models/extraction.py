@@ -2,8 +2,7 @@
 
 import logging
 import os
-import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import groupby, pairwise
@@ -17,6 +16,7 @@ from torch import Tensor, nn
 from dalsegno.data.item import Item
 from dalsegno.data.kind import Kind
 from dalsegno.driver import Driver, Task
+from dalsegno.driver.batching import batches_by_length
 from dalsegno.driver.files import write_frames
 from dalsegno.errors import InputError
 from dalsegno.families.speech.data.utterances import (
@@ -29,6 +29,7 @@ from dalsegno.families.speech.data.utterances import (
 from dalsegno.families.speech.models.frames import FrameModel
 from dalsegno.families.speech.networks.features import SAMPLE_RATE
 from dalsegno.media.audio.streams import Audio, open_audio
+from dalsegno.messages import ProgressTimer
 from dalsegno.outputs import Outputs
 
 logger = logging.getLogger(__name__)
@@ -38,7 +39,6 @@ ResultT = TypeVar("ResultT")
 LONGEST_SEGMENT = 40 * SAMPLE_RATE
 """A longer recording is cut into near-equal segments, each encoded as an utterance of its own."""
 _BATCH_SAMPLES = {"cpu": 20 * SAMPLE_RATE, "cuda": 320 * SAMPLE_RATE}
-_REPORT_EVERY_SECONDS = 15
 
 
 class Segment(NamedTuple):
@@ -61,17 +61,21 @@ def encode_utterances(
 ) -> Iterator[tuple[int, Tensor]]:
     """An utterance's number with (frames, layers, width), for each of its segments in turn."""
     total, done = sum(map(sample_count, utterances)), 0
-    reported_at = time.monotonic()
-    for batch in _batches(segments(utterances, model.hop), model):
+    timer = ProgressTimer()
+    for batch in batches_by_length(
+        segments(utterances, model.hop),
+        lambda segment: _cost(model, segment.length),
+        _budget(model),
+        keep_order=True,
+    ):
         inputs = [read_samples(utterances[number], start, size) for number, start, size in batch]
         with evaluating(model), torch.no_grad():
             encoded = model.encode([each.to(model.device) for each in inputs])
         for segment, states in zip(batch, encoded, strict=True):
             yield segment.number, states.float().cpu()
         done += sum(segment.length for segment in batch)
-        if time.monotonic() - reported_at > _REPORT_EVERY_SECONDS:
+        if timer.is_due():
             logger.info("Encoded %.0f%% of %.0f s.", 100 * done / total, total / SAMPLE_RATE)
-            reported_at = time.monotonic()
 
 
 def extract(
@@ -171,18 +175,6 @@ def evaluating(model: nn.Module) -> Iterator[None]:
     finally:
         for module, was_training in modes.items():
             module.training = was_training
-
-
-def _batches(segments: Iterable[Segment], model: FrameModel) -> Iterator[list[Segment]]:
-    batch: list[Segment] = []
-    for segment in segments:
-        longest = max(each.length for each in [*batch, segment])
-        if batch and (len(batch) + 1) * _cost(model, longest) > _budget(model):
-            yield batch
-            batch = []
-        batch.append(segment)
-    if batch:
-        yield batch
 
 
 def _chosen_layers(layers: Sequence[int] | None, count: int) -> list[int]:
