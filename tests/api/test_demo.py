@@ -12,7 +12,10 @@ def test_the_demo_shows_every_family_and_really_resumes(cli, tmp_path, monkeypat
     monkeypatch.chdir(tmp_path)
     (tmp_path / "runs" / "demo").mkdir(parents=True)
 
-    result = cli("demo", "--json").json
+    finished = cli("demo", "--json")
+    warnings = [line for line in finished.err.splitlines() if line.startswith("warning")]
+    assert all("discriminator" in each for each in warnings), "four steps do not reach its start"
+    result = finished.json
     assert {run["preset"].partition("/")[0] for run in result["runs"]} == set(catalog.families())
     timings = read_rows(tmp_path / result["runs"][1]["run"] / "timing.jsonl")
     first_start, restart = (row["step"] for row in timings if "event" in row)

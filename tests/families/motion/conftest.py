@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 
 import dalsegno
@@ -20,6 +22,8 @@ def trained_actor(sample_data, tmp_path_factory):
         "log.every": 50,
         "evaluate.recognizer_steps": 40,
     }
-    data = sample_data("motion/actor")
+    data = tmp_path_factory.mktemp("clips")
+    for split in ("train", "test"):  # as in most folders of clips, validation is held out
+        shutil.copytree(sample_data("motion/actor") / split, data / split)
     dalsegno.train("motion/actor", size="tiny", data=data, out=out, overrides=overrides)
     return out

@@ -144,7 +144,7 @@ def test_the_splits_share_no_clip_and_all_has_the_right_actions(sample_data):
     everything = recipe.data("all")
     digests = sorted(clip.digest for part in parts for clip in part.corpus)
     assert digests == sorted(clip.digest for clip in everything.corpus)
-    assert everything.describe()["actions"] == dict.fromkeys(ACTIONS, 10)
+    assert everything.describe()["actions"] == dict.fromkeys(ACTIONS, 13)
 
 
 def test_the_memory_limit_and_the_datas_place_change_nothing(sample_data, tmp_path):

@@ -53,7 +53,7 @@ def test_the_recogniser_learns_from_all_clips_but_the_scored_ones(evaluate, monk
         with pytest.raises(LookupError) as caught:
             evaluate(split=split)
         (counts[split],) = caught.value.args
-    assert counts["val"] < counts["test"] == 7 * len(ACTIONS)
+    assert counts["val"] < counts["test"] == 10 * len(ACTIONS)
 
 
 def test_permuted_actions_ruin_accuracy(evaluate, monkeypatch):

@@ -9,7 +9,7 @@ from dalsegno.media.audio.synthetic_speech import Voice, random_vowels, speak
 
 _RATE = 16_000
 _SPEAKERS = 4
-_RECORDINGS_OF_A_SPEAKER = {"train": 4, "val": 1, "test": 1}
+_RECORDINGS_OF_A_SPEAKER = {"train": 4, "val": 3, "test": 1}
 
 
 def write_sample_data(folder: Path, preset: str) -> None:

@@ -9,7 +9,7 @@ from dalsegno.media.motion.poses import Motion, from_axis_angles
 from dalsegno.media.motion.skeletons import Joint, Skeleton
 
 ACTIONS = ("jump", "kick", "walk", "wave")
-_CLIPS = {"train": 7, "test": 3}
+_CLIPS = {"train": 7, "test": 3, "val": 3}
 _X, _Y, _Z = range(3)
 
 
