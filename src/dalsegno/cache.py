@@ -12,6 +12,7 @@ import math
 import os
 import shutil
 import stat
+import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -124,6 +125,20 @@ class Entry:
         except BaseException:
             _remove(partial)
             raise
+
+
+@contextmanager
+def using_empty_cache() -> Iterator[None]:
+    """For work that must neither depend on what is cached nor add to it."""
+    before = os.environ.get("DALSEGNO_CACHE")
+    with tempfile.TemporaryDirectory(prefix="dalsegno-") as folder:
+        os.environ["DALSEGNO_CACHE"] = folder
+        try:
+            yield
+        finally:
+            del os.environ["DALSEGNO_CACHE"]
+            if before is not None:
+                os.environ["DALSEGNO_CACHE"] = before
 
 
 def _root() -> Path:

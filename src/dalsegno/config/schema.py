@@ -1,6 +1,7 @@
 """The keys that every run has. A recipe adds its own by subclassing `RunConfig`."""
 
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -11,6 +12,8 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    ValidationError,
+    WrapValidator,
     model_validator,
 )
 
@@ -32,6 +35,14 @@ def _check_device(name: str) -> str:
     return name
 
 
+def _check_size(size: object, validate: Callable[[object], object]) -> object:
+    """One message, where pydantic has one for each member of a union."""
+    try:
+        return validate(size)
+    except ValidationError:
+        raise ValueError("it should be a whole number above 0, auto or null") from None
+
+
 def _check_mirror(place: str) -> str:
     # fsspec takes these for a pattern, and pruning would delete whatever matches.
     if place:
@@ -48,8 +59,10 @@ class TrainConfig(Section):
     """The length of the run in passes over the data. Setting it clears `steps`."""
     batch_size: int = Field(default=32, gt=0, le=2**20)
     """Examples in one step, over all processes and micro-batches."""
-    micro_batch_size: PositiveInt | None = None
-    """The most examples in one forward pass. By default a process's share of the batch."""
+    micro_batch_size: Annotated[
+        PositiveInt | Literal["auto"] | None, WrapValidator(_check_size)
+    ] = None
+    """The most examples in one pass. `auto`: the most that fit. `null`: a process's whole share."""
     seed: NonNegativeInt = 0
     """The key of all randomness in the run."""
     device: Annotated[str, AfterValidator(_check_device), FREE] = "auto"

@@ -12,9 +12,10 @@ from dalsegno.engine.contract.source import Source
 from dalsegno.engine.environment import default_threads, torch_settings
 from dalsegno.engine.exactness.rehearsal import rehearse_resume
 from dalsegno.engine.load.loading import load_model
-from dalsegno.engine.parallel.batch_layout import check_layout, default_micro_batch_size
+from dalsegno.engine.parallel.batch_layout import auto_sizes, check_layout, default_micro_batch_size
 from dalsegno.engine.parallel.cluster import Cluster
 from dalsegno.engine.prepare.job import Settings
+from dalsegno.engine.prepare.micro_batch_search import largest_that_fits
 from dalsegno.engine.prepare.preparation import Prepared, assemble, describe_source
 from dalsegno.engine.randomness import keyed_rng, seeded
 from dalsegno.engine.steps.failures import explaining_failures
@@ -51,6 +52,7 @@ def check_settings(
     micro_batch_size = default_micro_batch_size(train, train.processes)
     check_layout(train, micro_batch_size, train.processes)
     cluster = Cluster(train)
+    cluster.local_size = train.processes  # which would share the machine's memory
     threads = train.threads or default_threads(train.processes)
     with torch_settings(train, threads), seeded(train.seed), explaining_failures():
         origin = load_model(from_model) if from_model else None
@@ -72,7 +74,13 @@ def check_settings(
         if prepared.validation_data is not None:
             warn_if_small(prepared.validation_data)
         sizes = _count_parameters(prepared)
-        timing = _time_one_micro_batch(prepared, cluster) if len(problems) == found_by_index else {}
+        timing = {}
+        if len(problems) == found_by_index:
+            if train.micro_batch_size == "auto":
+                candidates = auto_sizes(train, train.processes)
+                micro_batch_size = largest_that_fits(prepared, cluster, candidates)
+                prepared.record.micro_batch_size = micro_batch_size
+            timing = _time_one_micro_batch(prepared, cluster)
 
     record, resume = prepared.record, {}
     if timing and (rehearse or prepared.attributes):

@@ -2,6 +2,7 @@
 
 import os
 import platform
+import resource
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from importlib import metadata
@@ -55,6 +56,32 @@ def native_precision(device: torch.device) -> Precision:
 def available_cores() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return cores or 1
+
+
+def memory_capacity(device: torch.device, local_processes: int) -> float:
+    """The bytes that one process could have on an idle machine."""
+    if device.type == "cuda":
+        allowed = torch.cuda.get_per_process_memory_fraction(device)
+        return allowed * torch.cuda.get_device_properties(device).total_memory
+    installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    own = (resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA))
+    shared = min([installed, *_cgroup_memory_limits()]) / local_processes
+    return min([shared, *(each for each in own if each != resource.RLIM_INFINITY)])
+
+
+def _cgroup_memory_limits(root: Path = Path("/")) -> Iterator[int]:
+    """Those of a container or a scheduler's job, in either version of cgroups."""
+    memberships = []
+    with suppress(OSError):
+        memberships = (root / "proc/self/cgroup").read_text().splitlines()
+    for line in memberships:
+        _, controllers, group = line.split(":", 2)
+        if not controllers or "memory" in controllers.split(","):
+            name = "memory.limit_in_bytes" if controllers else "memory.max"
+            inner = Path(group.lstrip("/"))
+            for folder in (inner, *inner.parents):
+                with suppress(OSError, ValueError):  # no such group here, or `max`
+                    yield int((root / "sys/fs/cgroup" / controllers / folder / name).read_text())
 
 
 def default_threads(local_processes: int) -> int:

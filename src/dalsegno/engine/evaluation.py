@@ -35,6 +35,8 @@ logger = logging.getLogger(__name__)
 
 # How the model was trained says nothing about this machine.
 _LOCAL_SETTINGS = {"device": "auto", "precision": "fp32", "threads": None}
+_AUTO_MICRO_BATCH_SIZE = 4
+"""The same on every machine, as a batch's masks and padding can move a score."""
 
 
 def evaluate_model(
@@ -75,6 +77,8 @@ def evaluate_model(
         for problem in source.problems:
             logger.warning("Left out %s", problem.summary)
         micro_batch_size = default_micro_batch_size(recipe.config.train, 1)
+        if recipe.config.train.micro_batch_size == "auto":
+            micro_batch_size = min(micro_batch_size, _AUTO_MICRO_BATCH_SIZE)
         scored = _score(recipe, source, micro_batch_size)
         seed_globals(recipe.config.train.seed, "evaluate")
         further = {**recipe.explain(scored.tally.columns), **recipe.evaluate(source)}

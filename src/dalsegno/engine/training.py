@@ -4,8 +4,10 @@ import gc
 import logging
 import os
 import signal
-from collections.abc import Callable
-from contextlib import ExitStack, closing
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -28,11 +30,13 @@ from dalsegno.engine.randomness import seeded
 from dalsegno.engine.save.checkpointing import CheckpointWriter
 from dalsegno.engine.save.model_folder import save_model
 from dalsegno.engine.steps.failures import (
+    MicroBatchTooLarge,
     diverged,
     explaining_failures,
     explaining_file_errors,
     first_not_finite,
     has_no_finite_loss,
+    is_out_of_memory,
 )
 from dalsegno.engine.steps.learner import Learner
 from dalsegno.engine.steps.loop import Loop
@@ -47,7 +51,7 @@ from dalsegno.engine.tracking.dashboards import import_wandb
 from dalsegno.engine.tracking.tracker import Tracker
 from dalsegno.engine.validate.intervals import paired_changes
 from dalsegno.engine.validate.validation import warn_if_small
-from dalsegno.errors import DalsegnoError
+from dalsegno.errors import DalsegnoError, Interrupted
 from dalsegno.messages import printing_messages
 from dalsegno.runs.checkpoint import Checkpoint, DamagedCheckpoint
 from dalsegno.runs.comparison import RETAINED
@@ -61,7 +65,26 @@ _LARGE_BYTES = 1 << 26
 
 
 def run_job(job: Job) -> None:
-    """Train here, or in the processes that the config asks for."""
+    """Train, and start again from the checkpoint whenever `auto` must shrink the micro-batch."""
+    began, launcher = time.monotonic(), outer_launcher()
+    while True:
+        try:
+            _attempt(job)
+            return
+        except MicroBatchTooLarge as error:
+            # Another launcher's processes are for it to restart, and `fit`'s live objects have
+            # moved on from the checkpoint.
+            if (launcher and launcher.world_size() > 1) or job.settings.build:
+                raise
+            with printing_messages(job.settings.config.log.level):
+                logger.warning("Going back to the last checkpoint: %s.", error.summary)
+        gc.collect()
+        torch.cuda.empty_cache()
+        job = replace(job, fresh=False, minutes_used=(time.monotonic() - began) / 60)
+
+
+def _attempt(job: Job) -> None:
+    """Here, or in the processes that the config asks for."""
     config = job.settings.config
     if config.log.wandb_project:
         import_wandb()
@@ -101,7 +124,7 @@ class _Training:
         self._resources = resources
         self._folder = RunFolder(job.out)
         self._run_log = resources.enter_context(capturing_run_log(self._config.log.level))
-        self._stop = StopRequest(self._config.train.max_minutes)
+        self._stop = StopRequest(self._config.train.max_minutes, job.minutes_used)
         self._mirror = Mirror(job, cluster, partial(self._stop.receive, signal.SIGTERM))
         self._starter = Starter(job, cluster, self._mirror, resources)
 
@@ -181,14 +204,30 @@ class _Training:
             stop,
             checks,
         )
-        if not record.started:
-            self._save_starting_point(loop, is_branch=checkpoint is not None)
-        else:
-            self._mirror.notify()
-        loop.run(pause_at_validation=self._job.pause_at_validation)
-        export = self._finish(loop) if loop.is_done else None
+        with self._noting_lack_of_memory(record.micro_batch_size):
+            if not record.started:
+                self._save_starting_point(loop, is_branch=checkpoint is not None)
+            else:
+                self._mirror.notify()
+            loop.run(pause_at_validation=self._job.pause_at_validation)
+            export = self._finish(loop) if loop.is_done else None
         number = max(cluster.gather(stop.signal)) if self._job.is_trial else 0
         return _Ending(export, loop.interrupted(number) if number else None)
+
+    @contextmanager
+    def _noting_lack_of_memory(self, size: int) -> Iterator[None]:
+        try:
+            yield
+        except (RuntimeError, MemoryError) as error:
+            can_shrink = self._config.train.micro_batch_size == "auto" and size > 1
+            if not (can_shrink and is_out_of_memory(error, self._cluster.device)):
+                raise
+            self._folder.note_too_large(size)
+            cause = f"memory ran out with micro-batches of {size}"
+            remedy = "The same command continues from the last checkpoint, with smaller ones."
+            if self._stop.signal:
+                raise Interrupted(cause, signal=self._stop.signal, remedy=remedy) from error
+            raise MicroBatchTooLarge(cause, remedy=remedy) from error
 
     def _claim_folder(self, record: RunRecord, step: int) -> None:
         self._starter.claim_folder(record, step)

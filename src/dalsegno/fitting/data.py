@@ -46,6 +46,9 @@ class TrainingSource(DatasetSource):
         lengths = None if self._lengths is None else self._lengths.take
         return ComputedPlan(order, len(self), batch_size, lengths)
 
+    def lengths(self, indices: np.ndarray) -> np.ndarray:
+        return super().lengths(indices) if self._lengths is None else self._lengths[indices]
+
     def _shuffle(self, seed: int) -> Order:
         count = len(self)
         shuffle = Permutation(count, seed)

@@ -35,6 +35,8 @@ from dalsegno.storage import (
 
 logger = logging.getLogger(__name__)
 
+_TOO_LARGE = ".out-of-memory-at-"
+
 
 @dataclass(frozen=True)
 class ScoredCheckpoint:
@@ -144,6 +146,15 @@ class RunFolder:
                 if FROZEN_FILE.fullmatch(path.name) and path.name not in needed:
                     path.unlink()
 
+    def note_too_large(self, micro_batch_size: int) -> None:
+        """An empty file for the next start. Any process may leave it, as the others are waiting."""
+        (self.path / f"{_TOO_LARGE}{micro_batch_size}").touch()
+
+    def too_large(self) -> int | None:
+        """The micro-batch size at which the last start ran out of memory."""
+        sizes = (path.name.removeprefix(_TOO_LARGE) for path in self.path.glob(f"{_TOO_LARGE}*"))
+        return min((int(each) for each in sizes if each.isdecimal()), default=None)
+
     def forget_run(self) -> None:
         """Delete the record and the checkpoints of a run that has never trained here."""
         remove_folder(self.checkpoints)
@@ -171,6 +182,8 @@ class RunFolder:
         """Clear the way for training on from `step`. Damaged checkpoints are set aside."""
         for folder in (self.path, self.checkpoints, self.samples):
             remove_partials(folder)
+        for note in self.path.glob(f"{_TOO_LARGE}*"):
+            note.unlink()
         for later in self.checkpoint_steps():
             if later > step:
                 aside = self.checkpoints / f"damaged-{checkpoint_name(later)}"

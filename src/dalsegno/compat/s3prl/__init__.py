@@ -142,5 +142,6 @@ def _devices(translation: Translation) -> None:
         # DataParallel splits each batch, so the batch stays what it is.
         gpus = max(visible_gpus(), 1)
         translation.set("train.processes", gpus)
-        if gpus > 1 and (micro_batch := translation.current("train.micro_batch_size")):
+        micro_batch = translation.current("train.micro_batch_size")
+        if gpus > 1 and isinstance(micro_batch, int):
             translation.set("train.micro_batch_size", max(micro_batch // gpus, 1))

@@ -4,6 +4,11 @@ from dalsegno.compat.foreign import Count, Number, Text, Whole
 from dalsegno.compat.translation import Translation
 
 _DATA = "pretrain_expert.datarc"
+_ACCUMULATED = {
+    **dict.fromkeys(("speech/mockingjay", "speech/mockingjay-large", "speech/tera"), 4),
+    "speech/distiller": 2,
+}
+"""s3prl's own `gradient_accumulate_steps`, for a command that gives half of its batch's shape."""
 _PLAIN = {"decay_vectors": True, "schedule.name": "constant", "schedule.warmup": 0}
 _OPTIMIZERS = {
     "AdamW_with_schedule": {
@@ -55,6 +60,8 @@ def _length_and_batch(translation: Translation) -> None:
     if size or count:
         batch = translation.current("train.batch_size")
         micro_batch = translation.current("train.micro_batch_size") or batch
+        if micro_batch == "auto":
+            micro_batch = batch // _ACCUMULATED.get(translation.current("preset"), 1)
         translation.set_batch(size or micro_batch, count or max(batch // micro_batch, 1), source)
 
 

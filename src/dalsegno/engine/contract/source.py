@@ -71,6 +71,10 @@ class Source(ABC):
         """
         return shuffled_plan(len(self), batch_size, rng)
 
+    def lengths(self, indices: np.ndarray) -> np.ndarray:
+        """How long these examples are, in any unit, or NaN. `auto` tries the longest for size."""
+        return np.full(len(indices), np.nan)
+
     def identify(self, index: int) -> ExampleInfo:
         """Intervals are taken over speakers or recordings, and `evaluate` names its rows so."""
         return ExampleInfo(str(index))

@@ -12,18 +12,31 @@ def _sharers(train: TrainConfig, processes: int) -> int:
 
 
 def default_micro_batch_size(train: TrainConfig, processes: int) -> int:
-    share = max(train.batch_size // processes, 1)
-    if train.micro_batch_size is None:
-        return share
+    """For `auto`, the most that it may choose."""
+    if not isinstance(train.micro_batch_size, int):
+        return max(train.batch_size // processes, 1)
     return min(train.micro_batch_size, max(train.batch_size // _sharers(train, processes), 1))
 
 
-def check_layout(train: TrainConfig, micro_batch_size: int, processes: int) -> None:
+def auto_sizes(train: TrainConfig, processes: int) -> list[int]:
+    """What `auto` chooses from, in halves down to 1. Coarse, so that it is seldom a close call."""
+    sizes = [default_micro_batch_size(train, processes)]
+    while sizes[-1] > 1:
+        smaller = range(-(-sizes[-1] // 2), 1, -1)
+        sizes.append(next((each for each in smaller if divides(train, each, processes)), 1))
+    return sizes
+
+
+def divides(train: TrainConfig, micro_batch_size: int, processes: int) -> bool:
     """Several processes need whole micro-batches, and the same number each."""
+    return processes == 1 or not train.batch_size % (micro_batch_size * _sharers(train, processes))
+
+
+def check_layout(train: TrainConfig, micro_batch_size: int, processes: int) -> None:
+    if divides(train, micro_batch_size, processes):
+        return
     sharers = _sharers(train, processes)
     unit = micro_batch_size * sharers
-    if processes == 1 or train.batch_size % unit == 0:
-        return
     if train.batch_size % sharers:
         unit = unit if train.micro_batch_size == micro_batch_size else sharers
     below = train.batch_size // unit * unit

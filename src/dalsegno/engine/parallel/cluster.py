@@ -1,5 +1,6 @@
 """The processes of a run, on Lightning Fabric, and the few ways in which they agree."""
 
+import copy
 import logging
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -70,6 +71,12 @@ class Cluster:
     @property
     def is_main(self) -> bool:
         return self.rank == 0
+
+    def alone(self) -> "Cluster":
+        """This process as if there were no others."""
+        alone = copy.copy(self)
+        alone.size, alone.rank = 1, 0
+        return alone
 
     def autocast(self) -> AbstractContextManager[object]:
         half = HALF_TYPES.get(self.precision)

@@ -1,10 +1,16 @@
 """Settles what a start inherits from the run that it continues, and what it changes."""
 
 import logging
+from typing import NamedTuple
 
 from dalsegno.config.schema import Precision, RunConfig
 from dalsegno.engine.environment import default_threads, native_precision
-from dalsegno.engine.parallel.batch_layout import check_layout, default_micro_batch_size
+from dalsegno.engine.parallel.batch_layout import (
+    auto_sizes,
+    check_layout,
+    default_micro_batch_size,
+    divides,
+)
 from dalsegno.engine.parallel.cluster import Cluster
 from dalsegno.errors import InputError
 from dalsegno.runs.changes import Changes
@@ -12,32 +18,51 @@ from dalsegno.runs.record import RunRecord, Timeline
 
 logger = logging.getLogger(__name__)
 
+MICRO_BATCH_KEY = "train.micro_batch_size"
+
+
+class Arithmetic(NamedTuple):
+    """What changes rounding, so that a run keeps its own."""
+
+    micro_batch_size: int
+    threads: int
+    changes: Changes
+    """Those that the user asks for."""
+    candidates: list[int]
+    """The sizes that `auto` has yet to choose from."""
+
 
 def settle_arithmetic(
-    config: RunConfig, cluster: Cluster, previous: RunRecord | None
-) -> tuple[int, int, Changes]:
-    """The micro-batch size and thread count, and the cluster's precision.
-
-    All three change rounding, so a run keeps its own.
-    """
+    config: RunConfig, cluster: Cluster, previous: RunRecord | None, too_large: int | None
+) -> Arithmetic:
+    """It sets the cluster's precision too. `too_large` is a size that has run out of memory."""
     train = config.train
     if train.precision == "auto":
         _settle_precision(cluster, previous.precision if previous else None)
-    micro_batch_size = default_micro_batch_size(train, cluster.size)
+    size = default_micro_batch_size(train, cluster.size)
+    candidates = []
+    if train.micro_batch_size == "auto":
+        sizes = auto_sizes(train, cluster.size)
+        candidates = [each for each in sizes if too_large is None or each < too_large] or [1]
     threads = train.threads or cluster.on_main(lambda: default_threads(cluster.local_size))
     changes: Changes = {}
     if previous is not None:
-        before = previous.config["train"]
+        before, stored = previous.config["train"], previous.micro_batch_size
         is_as_before = train.micro_batch_size in (None, before["micro_batch_size"])
         if is_as_before and train.batch_size == before["batch_size"]:
-            micro_batch_size = previous.micro_batch_size
+            size = stored
+            # `ordered` promises the same bits at any process count, which another size would break.
+            is_uneven = train.reduction == "fast" and not divides(train, stored, cluster.size)
+            if candidates and (stored == too_large or is_uneven):
+                size = next(each for each in candidates if each <= stored)
+            candidates = []
+        elif candidates or size != stored:
+            changes[MICRO_BATCH_KEY] = (stored, "auto" if candidates else size)
         threads = train.threads or previous.threads
-        if micro_batch_size != previous.micro_batch_size:
-            changes["train.micro_batch_size"] = (previous.micro_batch_size, micro_batch_size)
         if threads != previous.threads:
             changes["train.threads"] = (previous.threads, threads)
-    check_layout(train, micro_batch_size, cluster.size)
-    return micro_batch_size, threads, changes
+    check_layout(train, size, cluster.size)
+    return Arithmetic(size, threads, changes, candidates)
 
 
 def _settle_precision(cluster: Cluster, stored: Precision | None) -> None:

@@ -73,6 +73,8 @@ class Job:
     fresh: bool = False
     """Set the run in `out` aside once the new one is ready to start."""
     examine: Examine | None = None
+    minutes_used: float = 0.0
+    """Of `train.max_minutes`, by attempts that ran out of memory."""
 
 
 def resolve_job(

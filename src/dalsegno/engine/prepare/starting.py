@@ -7,7 +7,9 @@ from dalsegno.engine.environment import torch_settings
 from dalsegno.engine.mirror.mirror import Mirror
 from dalsegno.engine.parallel.cluster import Cluster
 from dalsegno.engine.prepare import continuity, preparation
+from dalsegno.engine.prepare.continuity import MICRO_BATCH_KEY
 from dalsegno.engine.prepare.job import Job
+from dalsegno.engine.prepare.micro_batch_search import largest_that_fits
 from dalsegno.engine.prepare.preparation import Prepared
 from dalsegno.engine.save.model_folder import verify_model
 from dalsegno.errors import InputError
@@ -15,7 +17,7 @@ from dalsegno.runs import changes as run_changes
 from dalsegno.runs.checkpoint import Checkpoint, DamagedCheckpoint
 from dalsegno.runs.folder import RunFolder
 from dalsegno.runs.lock import locked
-from dalsegno.runs.record import RunRecord
+from dalsegno.runs.record import Amendment, RunRecord
 from dalsegno.storage import Damaged
 
 logger = logging.getLogger(__name__)
@@ -42,8 +44,12 @@ class Starter:
                 return self._continue(previous)
         if self._job.branch is not None:
             return self._branch(Checkpoint.open(self._job.branch))
-        sizes = self._settle_arithmetic(None)[:2]
-        prepared = preparation.prepare_new(self._job, self._cluster, *sizes)
+        size, threads, _, candidates = self._settle_arithmetic(None)
+        prepared = preparation.prepare_new(self._job, self._cluster, size, threads)
+        if candidates:
+            prepared.record.micro_batch_size = largest_that_fits(
+                prepared, self._cluster, candidates
+            )
         if self._job.examine is not None:
             self._job.examine(prepared, self._cluster, None, None)
         return prepared, None
@@ -78,12 +84,11 @@ class Starter:
         self._resources.enter_context(locked(self._folder.path))
         self._is_locked = True
 
-    def _settle_arithmetic(
-        self, previous: RunRecord | None
-    ) -> tuple[int, int, run_changes.Changes]:
-        settled = continuity.settle_arithmetic(self._config, self._cluster, previous)
+    def _settle_arithmetic(self, previous: RunRecord | None) -> continuity.Arithmetic:
+        too_large = None if self._job.fresh else self._cluster.on_main(self._folder.too_large)
+        settled = continuity.settle_arithmetic(self._config, self._cluster, previous, too_large)
         self._resources.enter_context(
-            torch_settings(self._config.train, settled[1], self._cluster.device)
+            torch_settings(self._config.train, settled.threads, self._cluster.device)
         )
         return settled
 
@@ -143,17 +148,27 @@ class Starter:
         self, previous: RunRecord, step: int, *, amend: bool, keep_id: bool = True
     ) -> Prepared:
         changes = run_changes.config_changes(previous.config, self._config)
-        micro_batch_size, threads, arithmetic_changes = self._settle_arithmetic(previous)
+        size, threads, arithmetic_changes, candidates = self._settle_arithmetic(previous)
         changes.update(arithmetic_changes)
         if changes and not amend:  # before the data is read, which can take long
             raise run_changes.refusal(changes)
         prepared = preparation.assemble(
-            self._job.settings, previous.facts, self._cluster, micro_batch_size, threads
+            self._job.settings, previous.facts, self._cluster, size, threads
         )
+        record, stored = prepared.record, previous.micro_batch_size
+        if candidates:
+            record.micro_batch_size = size = largest_that_fits(prepared, self._cluster, candidates)
+            changes[MICRO_BATCH_KEY] = (stored, size)
         if self._job.examine is not None:
             checkpoint = self._cluster.on_main(lambda: self._checkpoint_if_whole(step))
             changes.update(self._job.examine(prepared, self._cluster, previous, checkpoint))
         preparation.carry_over(self._job, prepared, previous, step, changes, amend=amend)
+        has_work = previous.outcome is None or record.timeline.total_steps > step
+        if size != stored and MICRO_BATCH_KEY not in changes and has_work:
+            logger.warning("From step %d on, micro-batches hold %d, not %d.", step, size, stored)
+            record.amendments.append(
+                Amendment(step=step, changes={MICRO_BATCH_KEY: (stored, size)})
+            )
         if keep_id:
-            prepared.record.id = previous.id
+            record.id = previous.id
         return prepared

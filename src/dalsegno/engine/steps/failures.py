@@ -24,20 +24,33 @@ _LESS_MEMORY = (
     "Continue with --amend and a lower train.micro_batch_size, or with "
     "train.activation_checkpointing=true. The batch size stays the same."
 )
+# Torch has no exception classes for these.
+_FULL_HOST = ("DefaultCPUAllocator", "Storage size calculation overflowed", "bad_alloc")
+_FULL_DEVICE = ("out of memory", "_STATUS_ALLOC_FAILED")
+
+
+class MicroBatchTooLarge(DalsegnoError):
+    """A run with `train.micro_batch_size=auto` has noted that its next start must shrink."""
+
+
+def is_out_of_memory(error: BaseException, device: torch.device) -> bool:
+    """Whether the memory that ran out is that of `device`."""
+    if device.type == "cpu":
+        return isinstance(error, MemoryError) or any(each in str(error) for each in _FULL_HOST)
+    is_named = any(each in str(error) for each in _FULL_DEVICE)
+    return isinstance(error, torch.OutOfMemoryError) or is_named
 
 
 @contextmanager
 def explaining_failures() -> Iterator[None]:
     try:
         yield
-    except torch.OutOfMemoryError as error:
-        raise DalsegnoError("the device ran out of memory", remedy=_LESS_MEMORY) from error
-    except MemoryError as error:
-        raise _out_of_host_memory() from error
-    except RuntimeError as error:  # torch has no exception classes for these
+    except (RuntimeError, MemoryError) as error:
         message = str(error)
-        if "DefaultCPUAllocator" in message or "Storage size calculation overflowed" in message:
+        if is_out_of_memory(error, torch.device("cpu")):
             raise _out_of_host_memory() from error
+        if is_out_of_memory(error, torch.device("cuda")):
+            raise DalsegnoError("the device ran out of memory", remedy=_LESS_MEMORY) from error
         if "DataLoader worker" in message:
             raise DalsegnoError(
                 "a data worker was killed, most often by the system for want of memory",

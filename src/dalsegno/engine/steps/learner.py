@@ -28,6 +28,7 @@ from dalsegno.engine.optim.unstepped import note_gradients, warn_of_groups_witho
 from dalsegno.engine.parallel.choice import choose_strategy
 from dalsegno.engine.parallel.cluster import Cluster
 from dalsegno.engine.parallel.observations import ObservationExchange
+from dalsegno.engine.parallel.strategy import trainable
 from dalsegno.engine.randomness import seed_globals
 from dalsegno.engine.steps.passes import PhasePass, StepPasses
 from dalsegno.engine.steps.stream import MicroBatch
@@ -118,6 +119,15 @@ class Learner:
             if self._average is not None:
                 self._average.update(progress.step)
         return report
+
+    def allocate_state(self, step: int) -> None:
+        """Make the gradients and moments that this step would hold. It may move the weights."""
+        self._freezing.apply(step)
+        for group in self._groups.values():
+            for parameter in trainable(group.trainable()):
+                parameter.grad = None  # freed first
+                parameter.grad = torch.zeros_like(parameter)
+            group.step(0.0)
 
     def for_evaluation(self) -> AbstractContextManager[Recipe]:
         """The whole recipe with the weights that would be exported."""

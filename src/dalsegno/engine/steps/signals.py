@@ -42,10 +42,10 @@ def handling_stop_signals(handle: Callable[[int], None]) -> Iterator[None]:
 class StopRequest:
     """Remembers the first signal. A second Ctrl-C stops without waiting for the checkpoint."""
 
-    def __init__(self, max_minutes: float | None = None) -> None:
+    def __init__(self, max_minutes: float | None = None, minutes_used: float = 0.0) -> None:
         self.signal = 0
         self._received_at = 0.0
-        self._deadline = time.monotonic() + 60 * (max_minutes or math.inf)
+        self._deadline = time.monotonic() + 60 * ((max_minutes or math.inf) - minutes_used)
 
     @property
     def is_out_of_time(self) -> bool:

@@ -8,7 +8,7 @@ model:
   stages: 32
   codebook_size: 1024
 task: {feature_weight: 2}
-train: {steps: 400000, batch_size: 72, micro_batch_size: 9}
+train: {steps: 400000, batch_size: 72, micro_batch_size: auto}
 optim:
   discriminator:
     lr: 1.0e-4

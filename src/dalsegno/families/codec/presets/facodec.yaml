@@ -9,7 +9,7 @@ model:
   codebook_size: 1024
 teacher: {name: facebook/wav2vec2-xlsr-53-espeak-cv-ft}
 task: {phone_classes: 1024, speaker_classes: 20000}
-train: {steps: 670000, batch_size: 8, micro_batch_size: 4}
+train: {steps: 670000, batch_size: 8, micro_batch_size: auto}
 optim:
   discriminator:
     lr: 1.0e-4

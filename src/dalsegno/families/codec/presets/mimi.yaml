@@ -4,7 +4,7 @@ start_from: kyutai/mimi
 data: {crop_seconds: 2.0, workers: 4}
 task: {feature_weight: 2, quantizer_dropout: 0.5}
 discriminator: {warmup: 2000}
-train: {steps: 50000, batch_size: 32, micro_batch_size: 4, freeze: [network.encoder]}
+train: {steps: 50000, batch_size: 32, micro_batch_size: auto, freeze: [network.encoder]}
 optim:
   discriminator: {lr: 1.0e-4, betas: [0.8, 0.99], clip_norm: 10}
   generator:

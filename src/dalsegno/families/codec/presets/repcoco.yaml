@@ -4,7 +4,7 @@ data: {batch_frames: 18000}
 model: {features: [speech, chroma], latent_width: 1024, downsample: 4, codebook_size: 16384}
 teacher: {name: openai/whisper-medium, layer: null}
 augment: {mel_stretch: 0.15}
-train: {batch_size: 96, micro_batch_size: null}
+train: {batch_size: 96}
 
 sizes:
   # Whisper takes as long for any clip as for 30 s, and augmented features cannot be cached.

@@ -3,7 +3,7 @@ recipe: codec/tokenizer
 model: {layers: 12, width: 384, inner_width: 2048, codebook_size: 8192}
 teacher: {name: facebook/hubert-large-ll60k, layer: 18}
 # The published runs used bf16. On a GPU, add train.precision=bf16.
-train: {steps: 1000000, batch_size: 32, micro_batch_size: 8, seed: 114}
+train: {steps: 1000000, batch_size: 32, micro_batch_size: auto, seed: 114}
 optim:
   model:
     lr: 1.0e-4

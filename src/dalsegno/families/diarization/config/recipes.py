@@ -177,7 +177,8 @@ class EmbeddingRun(RunConfig):
     @model_validator(mode="after")
     def _check_batch_norm(self) -> Self:
         batch = self.train.batch_size
-        micro_batch = self.train.micro_batch_size or batch
+        stated = self.train.micro_batch_size
+        micro_batch = stated if isinstance(stated, int) else batch
         is_normed = self.model.batch_norm or self.model.trunk == "campplus"
         if is_normed and (micro_batch == 1 or batch % micro_batch == 1):
             cause = "model.batch_norm" if self.model.batch_norm else "CAM++"

@@ -3,7 +3,7 @@ recipe: diarization/segmentation
 data: {workers: 4}
 model: {encoder: sincnet, width: 128, layers: 4, dropout: 0.5}
 task: {chunk_seconds: 10, speakers_per_chunk: 3, speakers_per_frame: 2}
-train: {epochs: 1000, batch_size: 32}
+train: {epochs: 1000, batch_size: 32, micro_batch_size: auto}
 optim:
   model:
     name: adam
@@ -21,7 +21,7 @@ sizes:
       transforms:
         - {name: coloured_noise, probability: 0.15, snr_decibels: [10, 30], decay: [0, 2]}
         - {name: gain, probability: 1, decibels: [-15, 6]}
-    train: {steps: 1400, batch_size: 16}
+    train: {steps: 1400, batch_size: 16, micro_batch_size: null}
     optim:
       model: {name: adamw, lr: 3.0e-3, weight_decay: 0.01, clip_norm: 1, schedule: {warmup: 3%, period: null, period_growth: 1}}
     validate: {every: 25%, patience: null, samples_every: 100%}
@@ -34,7 +34,7 @@ sizes:
       transforms:
         - {name: mix, probability: 0.1}
         - {name: gain, decibels: [-6, 6]}
-    train: {steps: 24, batch_size: 8}
+    train: {steps: 24, batch_size: 8, micro_batch_size: null}
     optim:
       model: {lr: 1.0e-2, schedule: {name: constant}}
     validate: {every: 12, patience: null, samples_every: 100%}

@@ -3,7 +3,7 @@ recipe: diarization/detection
 data: {workers: 4}
 model: {encoder: sincnet, width: 128, layers: 2, dropout: 0.5}
 task: {target: speech, chunk_seconds: 3}
-train: {epochs: 1000, batch_size: 32}
+train: {epochs: 1000, batch_size: 32, micro_batch_size: auto}
 optim:
   model:
     name: adam
@@ -20,7 +20,7 @@ sizes:
       transforms:
         - {name: gain, probability: 1, decibels: [-6, 6]}
         - {name: coloured_noise, probability: 0.3, snr_decibels: [10, 40], decay: [0, 2]}
-    train: {steps: 300, batch_size: 16}
+    train: {steps: 300, batch_size: 16, micro_batch_size: null}
     optim:
       model: {name: adamw, lr: 2.0e-3, weight_decay: 0.05, clip_norm: 2, schedule: {warmup: 5%, period: null, period_growth: 1}}
     validate: {every: 25%, patience: null, samples_every: 50%}
@@ -32,7 +32,7 @@ sizes:
     augment:
       transforms:
         - {name: gain, decibels: [-6, 6]}
-    train: {steps: 24, batch_size: 8}
+    train: {steps: 24, batch_size: 8, micro_batch_size: null}
     optim:
       model: {lr: 1.0e-2, schedule: {name: constant}}
     validate: {every: 12, patience: null, samples_every: 100%}

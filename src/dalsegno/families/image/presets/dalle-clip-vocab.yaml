@@ -9,7 +9,6 @@ model:
 train:
   epochs: 200
   batch_size: 16
-  micro_batch_size: null
 optim:
   model:
     lr: 3.0e-4

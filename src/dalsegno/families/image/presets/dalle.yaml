@@ -14,7 +14,7 @@ data:
 train:
   epochs: 800
   batch_size: 16384
-  micro_batch_size: 16
+  micro_batch_size: auto
   precision: bf16
 optim:
   model:

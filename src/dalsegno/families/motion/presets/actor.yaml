@@ -6,6 +6,7 @@ data:
 train:
   epochs: 5000
   batch_size: 24
+  micro_batch_size: auto
 optim:
   model:
     name: adamw
@@ -44,6 +45,7 @@ sizes:
     train:
       steps: 3000
       batch_size: 12
+      micro_batch_size: null
     optim:
       model:
         lr: 3e-3
@@ -73,6 +75,7 @@ sizes:
     train:
       steps: 24
       batch_size: 8
+      micro_batch_size: null
     optim:
       model:
         lr: 1e-2

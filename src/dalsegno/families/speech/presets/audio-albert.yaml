@@ -3,4 +3,3 @@ base: speech/mockingjay
 model:
   features: {kind: log_mel, deltas: 0}
   share_layers: true
-train: {micro_batch_size: 32}

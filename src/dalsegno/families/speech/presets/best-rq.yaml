@@ -9,7 +9,7 @@ model:
   inner_width: 2048
   kernel: 31
 task: {codes: 8192, code_width: 16, mask_share: 0.6}
-train: {steps: 300000, batch_size: 64, micro_batch_size: 8}
+train: {steps: 300000, batch_size: 64, micro_batch_size: auto}
 optim:
   model:
     name: adamw

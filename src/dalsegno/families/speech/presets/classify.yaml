@@ -3,7 +3,7 @@ recipe: speech/classify
 start_from: microsoft/wavlm-base-plus
 data: {longest_seconds: 10, speeds: [0.9, 1.0, 1.1], workers: 4}
 encoder: {layer_drop: 0.05, convolution_gradient: 0, mask_share: 0.1}
-train: {steps: 10000, batch_size: 32, micro_batch_size: 4}
+train: {steps: 10000, batch_size: 32, micro_batch_size: auto}
 optim:
   model:
     name: adamw

@@ -5,7 +5,7 @@ model: {channels: 512, width: 768, layers: 2, heads: 12, inner_width: 3072}
 teacher: {name: facebook/hubert-base-ls960, layers: [4, 12]}
 task: {cosine_weight: 1.0}
 # The published run used fp16. On a GPU, add train.precision=bf16 or fp16.
-train: {steps: 200000, batch_size: 24, micro_batch_size: 12}
+train: {steps: 200000, batch_size: 24, micro_batch_size: auto}
 optim:
   model:
     name: adamw

@@ -5,7 +5,7 @@ data: {crop_seconds: 15.625, workers: 4}
 model: {width: 768, layers: 12, heads: 12, inner_width: 3072, channels: 512}
 encoder: {layer_drop: 0.05, convolution_gradient: 0.1, mask_share: 0.8, mask_span: 10}
 task: {units: 100, head_width: 256, convolution_penalty: 10}
-train: {steps: 250000, batch_size: 224, micro_batch_size: 4}
+train: {steps: 250000, batch_size: 224, micro_batch_size: auto}
 optim:
   model:
     name: adamw

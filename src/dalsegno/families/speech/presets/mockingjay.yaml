@@ -8,7 +8,7 @@ model:
   heads: 12
   inner_width: 3072
 task: {span_share: 0.15}
-train: {steps: 1000000, batch_size: 32, micro_batch_size: 8}
+train: {steps: 1000000, batch_size: 32, micro_batch_size: auto}
 optim:
   model:
     name: adamw

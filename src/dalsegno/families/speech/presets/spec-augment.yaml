@@ -6,7 +6,6 @@ task:
   widest_time_mask: 100
   frequency_masks: 2
   widest_frequency_mask: 9
-train: {micro_batch_size: 32}
 
 sizes:
   # The time masks shrink with the crops.
