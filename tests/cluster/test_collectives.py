@@ -45,12 +45,29 @@ def forbid_pickles_in_ordinary_steps():
     Learner.update = watched_update
 
 
+def count_host_collectives():
+    """A step of one phase has three: the counts, who has which gradient, and the losses."""
+    update, keep_largest, calls = Learner.update, Cluster.keep_largest, []
+
+    def watched_update(self, micro_batches, progress):
+        assert progress.step < 2 or len(calls) == 3
+        calls.clear()
+        return update(self, micro_batches, progress)
+
+    Learner.update = watched_update
+    Cluster.keep_largest = lambda *arguments: calls.append(keep_largest(*arguments))
+
+
 def check_table(cluster):
     rows = [{"b": float("inf"), "a": 0.1}, {}, {"a": -1e-300, ("c", 1): 2.0**60, "b": 0.0}]
     table = SlotTable(cluster)
     table.gather({0: {"a": 1.0, "old": 2.0}}, 1)
     gathered = table.gather({2 * cluster.rank: rows[2 * cluster.rank]}, 3)
     assert [list(row.items()) for row in gathered] == [list(row.items()) for row in rows]
+
+    table.own_requests = lambda: [15 * cluster.rank, True, False]
+    gathered = table.gather({4998 + cluster.rank: {"a": cluster.rank}}, 5000)  # too large to gather
+    assert (gathered[-3:], table.requests) == ([{}, {"a": 0}, {"a": 1}], [15, 1, 0])
 
 
 def check_observations(cluster):
@@ -118,13 +135,14 @@ def test_an_ordinary_step_pickles_nothing(tmp_path):
         (REGRESSION, "train.strategy=pipeline"),
     ]
     jobs = [job(tmp_path / key, key, *QUIET, config=config) for config, key in cases]
-    processes.run(forbid_pickles_in_ordinary_steps, *jobs, ranks=2)
+    counted = job(tmp_path / "counted", *QUIET, config=REGRESSION)
+    processes.run(forbid_pickles_in_ordinary_steps, *jobs, count_host_collectives, counted, ranks=2)
 
 
 @pytest.mark.slow
 def test_the_trace_shows_sums_that_start_within_the_backward_pass(tmp_path):
     settings = ["train.profile=true", "train.batch_size=4", "model.width=400", *QUIET]
-    processes.run(job(tmp_path / "run", *settings, config=REGRESSION), ranks=2)
+    processes.run(small_buckets, job(tmp_path / "run", *settings, config=REGRESSION), ranks=2)
     events = json.loads((tmp_path / "run" / "trace.json").read_text())["traceEvents"]
 
     def starts(name):

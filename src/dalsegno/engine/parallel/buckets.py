@@ -16,7 +16,7 @@ from dalsegno.errors import InputError
 
 # Changing one of these changes rounding.
 _WANTED_BUCKETS = 8
-_FEWEST_ELEMENTS = 1 << 17
+_FEWEST_ELEMENTS = 1 << 20  # below this, one more collective costs more than its overlap saves
 _MOST_ELEMENTS = 6 << 20
 
 

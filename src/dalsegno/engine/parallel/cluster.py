@@ -25,6 +25,8 @@ from dalsegno.errors import DalsegnoError, InputError
 T = TypeVar("T")
 
 HALF_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
+_MOST_GATHERED_BYTES = 1 << 16
+"""Up to here latency decides, and gloo gathers in half the messages that it reduces in."""
 
 
 class PeerLost(DalsegnoError):
@@ -114,7 +116,12 @@ class Cluster:
     def keep_largest(self, numbers: torch.Tensor) -> None:
         """Raise each element of a host tensor to its maximum over several processes."""
         try:
-            dist.all_reduce(numbers, dist.ReduceOp.MAX, group=self._host_group)
+            if numbers.nbytes * self.size > _MOST_GATHERED_BYTES:
+                dist.all_reduce(numbers, dist.ReduceOp.MAX, group=self._host_group)
+            else:
+                gathered = numbers.new_empty(self.size, len(numbers))
+                dist.all_gather(list(gathered), numbers, group=self._host_group)
+                torch.amax(gathered, 0, out=numbers)
         except RuntimeError as error:
             raise PeerLost from error
 

@@ -13,6 +13,7 @@ from dalsegno.engine.contract.source import Source
 from dalsegno.engine.contract.step import Step
 from dalsegno.engine.exactness.checks import ResumeChecks
 from dalsegno.engine.parallel.cluster import Cluster, PeerLost
+from dalsegno.engine.parallel.slot_table import BatchFailed
 from dalsegno.engine.randomness import seed_globals
 from dalsegno.engine.save.checkpointing import CheckpointWriter
 from dalsegno.engine.steps.failures import diverged
@@ -56,6 +57,8 @@ class Loop:
         self._timeline = self.record.timeline
         self._saved_at = time.monotonic()
         self._saved_step = self.progress.step
+        self._table = self.learner.strategy.table
+        self._table.own_requests = self._own_requests
 
     @property
     def is_done(self) -> bool:
@@ -79,9 +82,13 @@ class Loop:
                 resources.callback(profile.close)
             while not self.is_done:
                 began = time.perf_counter()
-                micro_batches = self._next_batch(batches)
-                waited = time.perf_counter() - began
-                report = self._take_step(micro_batches, self.progress)
+                try:
+                    micro_batches = self._next_batch(batches)
+                    waited = time.perf_counter() - began
+                    report = self._take_step(micro_batches, self.progress)
+                except BatchFailed as failure:
+                    with self._saving_on_failure():
+                        raise failure.error from None
                 seconds = time.perf_counter() - began
                 self.tracker.add_step(report, seconds, waited)
                 if profile is not None:
@@ -182,7 +189,7 @@ class Loop:
         """Take one more step and keep only its digest, for the next start to compare with."""
         self.wait_for_checkpoint()
         if not self.cluster.largest([step_seconds > _SLOWEST_PROBE_SECONDS])[0]:
-            with suppress(DalsegnoError):
+            with suppress(DalsegnoError, BatchFailed):
                 self._take_step(self._next_batch(batches), self.progress.model_copy(deep=True))
 
     def _tell_recipe(self, hook: Callable[[Step, Any], None], values: Mapping[str, Any]) -> None:
@@ -191,15 +198,10 @@ class Loop:
 
     def _next_batch(self, batches: Iterator[list[MicroBatch]]) -> list[MicroBatch]:
         """If any process cannot load its share, all save the last step and stop."""
-        micro_batches, failure = [], None
         try:
-            micro_batches = next(batches)
+            return next(batches)
         except DalsegnoError as error:
-            failure = error
-        with self._saving_on_failure():
-            if (failure := self.cluster.first_error(failure)) is not None:
-                raise failure
-        return micro_batches
+            self._table.fail(error)
 
     @contextmanager
     def _saving_on_failure(self, *, is_validation: bool = False) -> Iterator[None]:
@@ -229,13 +231,22 @@ class Loop:
         is_regular = is_due(config.checkpoint.every, step) and not self._skips_in_a_row()
         return is_among_best or is_snapshot or is_regular
 
-    def _agree_on_requests(self) -> tuple[int, bool, bool]:
-        """A signal to any process, whether time is up, and whether a clock asks to save."""
-        self.writer.raise_if_failed()
+    def _own_requests(self) -> list[int]:
+        """A signal, whether time is up, and whether a clock asks to save."""
         minutes = self._config.checkpoint.minutes
         is_overdue = minutes is not None and time.monotonic() - self._saved_at >= minutes * 60
-        requests = [self.stop.signal, self.stop.is_out_of_time, is_overdue]
-        number, is_out_of_time, is_due = self.cluster.largest(requests)
+        return [self.stop.signal, self.stop.is_out_of_time, is_overdue]
+
+    def _agree_on_requests(self) -> tuple[int, bool, bool]:
+        """Those of all processes came with the losses, unless a validation has made them old."""
+        self.writer.raise_if_failed()
+        requests = self._table.requests
+        intervals = (self._config.validation.every, self._config.validation.samples_every)
+        if not requests or any(
+            self._timeline.is_due(each, self.progress.step) for each in intervals
+        ):
+            requests = self.cluster.largest(self._own_requests())
+        number, is_out_of_time, is_due = requests
         return number, bool(is_out_of_time), bool(is_due) and not self._skips_in_a_row()
 
     def _skips_in_a_row(self) -> int:
