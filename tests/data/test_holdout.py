@@ -39,7 +39,7 @@ def generated(folder, rng, is_lazy):
     speakers = int(rng.choice([1, 2, 8]))
     files, rows = {}, ["path,start,end,speaker,split"]
     for number, source in enumerate(rng.choice(20, rng.choice([1, 2, 4, 12]))):
-        split = rng.choice(SPLITS, p=[0.7, 0.1, 0.2]) if number else "train"
+        split = rng.choice(SPLITS, p=[0.5, 0.25, 0.25]) if number else "train"
         stem = (
             f"{split if states_splits and form != 'list' else 'all'}/s{number % speakers}/{number}"
         )
@@ -57,7 +57,7 @@ def generated(folder, rng, is_lazy):
     return write(folder / "all.csv", "\n".join(rows)) if form == "list" else folder
 
 
-def heard(corpus):
+def samples_of(corpus):
     samples = (np.rint(Recording(item).read(RATE) * 2**15) for item in corpus)
     return set(np.concatenate([[], *samples]).tolist())
 
@@ -67,7 +67,7 @@ def rows_of(corpora):
 
 
 @pytest.mark.parametrize("seed", range(60))
-def test_no_sample_is_both_trained_on_and_held_out(tmp_path, seed):
+def test_no_sample_is_in_two_splits(tmp_path, seed):
     rng, is_lazy = np.random.default_rng(seed), seed % 2 == 1
     mix = [{"path": generated(tmp_path / name, rng, is_lazy)} for name in "abc"[: 1 + seed % 3]]
     data = DataConfig(mix=mix, lazy=is_lazy, holdout=rng.choice([0.05, 0.3]))
@@ -77,7 +77,8 @@ def test_no_sample_is_both_trained_on_and_held_out(tmp_path, seed):
     except InputError as error:  # a corpus may have nothing of its own
         assert "in train, but" in error.cause
         return
-    assert not heard(corpora["train"]) & (heard(corpora["val"]) | heard(corpora["test"]))
+    train, val, test = map(samples_of, corpora.values())
+    assert not (train & val or train & test or val & test)
     written = rows_of(corpora)
     assert written == rows_of({split: open_corpus(data, AUDIO, split) for split in SPLITS})
     listed = write(tmp_path / "manifest.csv", written)
@@ -176,6 +177,22 @@ def test_a_copy_of_a_held_out_file_is_left_out_and_counted(tmp_path, caplog, cop
     assert "b.wav is in both train and test" in caplog.text
 
 
+@pytest.mark.parametrize("lazy", [False, True])
+def test_a_test_item_does_not_validate(tmp_path, caplog, lazy):
+    make(tmp_path, "train/a.wav val/b.wav test/d.wav", {"val/c.wav": noise("test/d.wav")})
+    assert splits(tmp_path, lazy=lazy) == "a | b | d"
+    assert opened(tmp_path, "val", lazy=lazy).passed_over == {"in val, but also in test": 1}
+    assert "c.wav is in both val and test" in caplog.text
+    assert stems(opened(tmp_path / "val", "all", lazy=lazy)) == "b c"
+    shutil.rmtree(tmp_path / "train")  # now it can only be scored
+    assert stems(opened(tmp_path, "val", lazy=lazy)) == "b c"
+
+
+def test_the_holdout_validates_where_val_is_the_test_split(tmp_path):
+    make(tmp_path, "a.wav b.wav c.wav", {"val.txt": "c.wav", "test.txt": "c.wav"})
+    assert splits(tmp_path, holdout=0.05) in ("a | b | c", "b | a | c")
+
+
 def test_a_large_lazy_folder_still_knows_its_links(tmp_path, monkeypatch):
     monkeypatch.setattr(recordings, "MOST_FILES_COMPARED", 1)
     make(tmp_path, "train/a.wav test/c.wav")
@@ -193,6 +210,7 @@ def test_scoring_the_test_split_decodes_no_training_file(tmp_path):
 def test_second_data_keeps_apart_from_the_first(tmp_path):
     first = DataConfig(path=make(tmp_path / "first", "train/a.wav val/b.wav test/c.wav"))
     copies = {"train/x.wav": "val/b.wav", "train/y.wav": "test/c.wav", "val/z.wav": "train/a.wav"}
+    copies["val/w.wav"] = "test/c.wav"
     copies = {name: noise(source) for name, source in copies.items()}
     second = DataConfig(path=make(tmp_path / "second", "train/d.wav val/e.wav", copies))
     found = [open_corpus(second, AUDIO, split, apart_from=(first, AUDIO)) for split in SPLITS[:2]]

@@ -145,14 +145,15 @@ def open_corpus(
 
     With `sets`, training takes those lists or subfolders of the data's folder. With `apart_from`,
     `data` is a run's second data: it trains on nothing that the first holds out, and holds out
-    nothing that the first trains on.
+    nothing that the first trains on, and validates on nothing that the first tests on.
     """
     request = Request.of(data, kind, sets)
     corpus = _open(request, split, Problems(skip_bad=data.skip_bad), _weights(data))
     corpus.problems.settle()
     if apart_from is None or split == "all":
         return corpus
-    opposite: list[Split] = ["val", "test"] if split == "train" else ["train"]
+    opposite: list[Split] = [each for each in ("train", "val", "test") if each != split]
+    opposite = opposite[:1] if split == "test" else opposite
     first = Request.of(*apart_from)
     others = Manifest.joined(each.manifest for s in opposite for each in read_split(first, s))
     is_shared = Recordings([corpus.manifest, others]).shared(corpus.manifest, others, in_time=True)

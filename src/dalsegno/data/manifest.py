@@ -48,6 +48,7 @@ class Manifest(Sequence[Item]):
         self.batches = [batch for batch in batches if len(batch)]
         self._firsts = [0, *accumulate(map(len, self.batches))]
         self._columns: dict[int, dict[str, pa.Array]] = {}
+        self._last_read = 0
 
     @classmethod
     def collect(cls, batches: Iterable[Batch]) -> "Manifest":
@@ -82,21 +83,15 @@ class Manifest(Sequence[Item]):
             columns = self._columns[number] = dict(
                 zip(batch.schema.names, batch.columns, strict=True)
             )
-        at = row - self._firsts[number]
+        if number != self._last_read:  # one row can map megabytes of each column
+            mapped.release_pages()
+        at, self._last_read = row - self._firsts[number], number
         return _item_of({name: cells[at].as_py() for name, cells in columns.items()})
 
     def __iter__(self) -> Iterator[Item]:
         for batch in self.scan():
             for first in range(0, len(batch), 1024):
                 yield from map(_item_of, batch.slice(first, 1024).to_pylist())
-
-    def seconds_at(self, rows: np.ndarray) -> np.ndarray:
-        """For a few rows from all over. Each would keep megabytes of a mapped file in memory."""
-        seconds = []
-        for row in rows.tolist():
-            seconds.append(self._item(row).seconds)
-            mapped.release_pages()
-        return np.array(seconds, float)
 
     def scan(self) -> Iterator[Batch]:
         for batch in self.batches:

@@ -23,7 +23,7 @@ logger = logging.getLogger(__name__)
 FEWEST_ROWS = 10_000
 """Smaller data is read about as fast as it would be looked up."""
 
-_FORMAT_VERSION = 2
+_FORMAT_VERSION = 3
 
 
 @dataclass

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from dalsegno.storage import cache_folder
 
-_MOST_BYTES_IN_MEMORY = 16 << 20
+_MOST_BYTES_IN_MEMORY = 8 << 20
 _LENGTH = struct.Struct("<Q")
 
 _mappings: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
@@ -26,8 +26,6 @@ def collect(batches: Iterable[pa.RecordBatch]) -> list[pa.RecordBatch]:
         if (size := size + batch.nbytes) > _MOST_BYTES_IN_MEMORY:
             with scratch_file() as file:
                 write_batches(file, chain(held, batches))
-                held.clear()
-                pa.default_memory_pool().release_unused()
                 return map_batches(file)
     return held
 
@@ -41,13 +39,15 @@ def write_batches(file: IO[bytes], batches: Iterable[pa.RecordBatch]) -> None:
         content = stream.getvalue()
         file.write(_LENGTH.pack(content.size))
         file.write(content)
+        pa.default_memory_pool().release_unused()  # nothing but Arrow could use what it keeps
     file.flush()
 
 
 def map_batches(file: IO[bytes]) -> list[pa.RecordBatch]:
     """What `write_batches` wrote. The file may then be closed or deleted."""
     mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-    _mappings.add(mapping)
+    if len(mapping) > _MOST_BYTES_IN_MEMORY:
+        _mappings.add(mapping)
     content, batches, start = pa.py_buffer(mapping), [], 0
     while start < content.size:
         (length,) = _LENGTH.unpack_from(mapping, start)

@@ -129,10 +129,10 @@ class _Data:
         ]
 
     def split(self, split: Split) -> list[SplitRead]:
-        """Scoring a stated split needs no look at the training files."""
+        """Scoring the test split needs no look at the training files."""
         if split == "train":
             self._require_keys_used()
-        elif split != "val" or all("val" in each.splits for each in self.corpora):
+        elif split != "val":
             return [each.stated(split) for each in self.corpora]
         found = []
         for corpus, divided in zip(self.corpora, self._divided, strict=True):

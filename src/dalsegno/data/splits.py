@@ -1,7 +1,8 @@
 """Divides all the corpora of a run into train, val and test, in one call.
 
 Afterwards no training item shares a recording's content, or a stretch of its time, with a held-out
-item of any corpus. `recordings.py` says what counts as one recording.
+item of any corpus, and no validation item shares one with a test item: validation picks the model.
+`recordings.py` says what counts as one recording.
 """
 
 import hashlib
@@ -54,29 +55,31 @@ class _Holdout(NamedTuple):
 
 def divide(corpora: Sequence[Splits], share: float, kind: Kind) -> None:
     """Gives each corpus its `val`, and leaves in its `train` only what may be trained on."""
-    val = Manifest.joined(each.val for each in corpora if each.val)
     test = Manifest.joined(each.test for each in corpora)
-    recordings = Recordings([val, test, *(each.train for each in corpora)])
-    if (both := recordings.shared(val, test, in_time=True)).any():
-        corpora[0].warnings.append(f"{_some(val, both)} in both val and test.")
+    recordings = Recordings([test, *(x for each in corpora for x in (each.train, each.val) if x)])
+
+    def without(held_out: Manifest, corpus: Splits, items: Manifest, *names: str) -> Manifest:
+        is_shared = recordings.shared(items, held_out, in_time=True)
+        if count := int(is_shared.sum()):
+            corpus.left_out["in {}, but also in {}".format(*names)] += count
+            more = f"and {count - 1:,} more are" if count > 1 else "is"
+            corpus.warnings.append(
+                f"{items[int(is_shared.argmax())].blob} {more} in both {' and '.join(names)}, as "
+                f"the same file or as a copy, and left out of {names[0]}."
+            )
+        return items.where(~is_shared)
+
     for corpus in corpora:
-        _keep_out(corpus, val, "val", recordings)
-        _keep_out(corpus, test, "test", recordings)
+        if corpus.val and corpus.train:  # without training items, val picks no model
+            corpus.val = without(test, corpus, corpus.val, "val", "test") or None
+    val = Manifest.joined(each.val for each in corpora if each.val)
+    for corpus in corpora:
+        corpus.train = without(val, corpus, corpus.train, "train", "val")
+        corpus.train = without(test, corpus, corpus.train, "train", "test")
     for corpus in corpora:
         if corpus.val is None:
-            _validate_on(
-                _hold_out(corpus.train, share, kind, recordings), corpus, corpora, recordings
-            )
-
-
-def _keep_out(corpus: Splits, held_out: Manifest, split: str, recordings: Recordings) -> None:
-    is_shared = recordings.shared(corpus.train, held_out, in_time=True)
-    if is_shared.any():
-        corpus.warnings.append(
-            f"{_some(corpus.train, is_shared)} in both train and {split}, as the same file or as "
-            "a copy, and not trained on."
-        )
-    _leave_out(corpus, is_shared, f"in train, but also in {split}")
+            holdout = _hold_out(corpus.train, share, kind, recordings)
+            _validate_on(holdout, corpus, corpora, recordings)
 
 
 def _validate_on(
@@ -96,8 +99,9 @@ def _validate_on(
         )
     corpus.val = val
     for each, mask in masks.items():
-        moved = len(val) if each is corpus else 0
-        _leave_out(each, mask, "in train, but with the recording or speaker of val", moved)
+        lost = int(mask.sum()) - (len(val) if each is corpus else 0)
+        each.left_out += Counter({"in train, but with the recording or speaker of val": lost})
+        each.train = each.train.where(~mask)
 
 
 def _sharing(items: Manifest, val: Manifest, unit: _Unit, recordings: Recordings) -> np.ndarray:
@@ -108,16 +112,6 @@ def _sharing(items: Manifest, val: Manifest, unit: _Unit, recordings: Recordings
         )
         return is_shared if is_theirs.all() else is_shared | is_theirs
     return is_shared
-
-
-def _leave_out(corpus: Splits, mask: np.ndarray, reason: str, moved: int = 0) -> None:
-    corpus.left_out += Counter({reason: int(mask.sum()) - moved})
-    corpus.train = corpus.train.where(~mask)
-
-
-def _some(items: Manifest, mask: np.ndarray) -> str:
-    first, more = items[int(mask.argmax())].blob, int(mask.sum()) - 1
-    return f"{first} and {more:,} more are" if more else f"{first} is"
 
 
 def is_scorable(items: Manifest, kind: Kind) -> np.ndarray:

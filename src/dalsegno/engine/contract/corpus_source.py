@@ -109,7 +109,7 @@ class CorpusSource(Source):
         """How long these examples are at most: by default their items' seconds, or NaN."""
         rows = self._rows(indices)
         if self.is_lazy and self.budget is None:  # it may be too large to hold them all
-            return self.corpus.manifest.seconds_at(rows)
+            return np.array([self.corpus.manifest[row].seconds for row in rows.tolist()], float)
         return self._seconds[rows]
 
     def plan(self, epoch: int, batch_size: int, rng: np.random.Generator) -> Plan:
