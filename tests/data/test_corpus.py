@@ -11,7 +11,7 @@ import pytest
 from dalsegno import InputError
 from dalsegno.data import manifest, manifest_cache, mapped, opening
 from dalsegno.data.audio import AUDIO, Recording
-from dalsegno.data.lists import delimited
+from dalsegno.data.layouts import table
 from dalsegno.stores import DataUnavailable
 from tests.data.building import RATE, make, noise, opened, splits, stems, write
 from tests.shards import write_tar
@@ -63,7 +63,7 @@ def test_a_corpus_is_the_same_in_small_batches_on_disk(listed, monkeypatch, lazy
         return items, corpus.fingerprint("speaker", "digest"), corpus.label_values("text")
 
     whole = contents()
-    monkeypatch.setattr(delimited, "BATCH_ROWS", 4)
+    monkeypatch.setattr(table, "BATCH_ROWS", 4)
     monkeypatch.setattr(mapped, "_MOST_BYTES_IN_MEMORY", 0)
     assert contents() == whole
     monkeypatch.setattr(manifest, "_LONG_RUN", 0)

@@ -14,7 +14,8 @@ from dalsegno.config.data import DataConfig
 from dalsegno.data import recordings
 from dalsegno.data.audio import AUDIO, Recording
 from dalsegno.data.corpus import open_corpus
-from dalsegno.data.manifest import Item, Manifest
+from dalsegno.data.item import Item
+from dalsegno.data.manifest import Manifest
 from dalsegno.data.manifest_file import as_read, format_manifest
 from dalsegno.data.sharing import sharing_listings
 from dalsegno.data.splits import Splits, divide
@@ -173,7 +174,7 @@ def test_a_copy_of_a_held_out_file_is_left_out_and_counted(tmp_path, caplog, cop
     make(tmp_path, "train/a.wav test/c.wav")
     copy(tmp_path / "test/c.wav", tmp_path / "train/b.wav")
     corpus = opened(tmp_path, lazy=lazy)
-    assert (stems(corpus), corpus.passed_over) == ("a", {"in train, but also in test": 1})
+    assert (stems(corpus), corpus.skipped) == ("a", {"in train, but also in test": 1})
     assert "b.wav is in both train and test" in caplog.text
 
 
@@ -181,7 +182,7 @@ def test_a_copy_of_a_held_out_file_is_left_out_and_counted(tmp_path, caplog, cop
 def test_a_test_item_does_not_validate(tmp_path, caplog, lazy):
     make(tmp_path, "train/a.wav val/b.wav test/d.wav", {"val/c.wav": noise("test/d.wav")})
     assert splits(tmp_path, lazy=lazy) == "a | b | d"
-    assert opened(tmp_path, "val", lazy=lazy).passed_over == {"in val, but also in test": 1}
+    assert opened(tmp_path, "val", lazy=lazy).skipped == {"in val, but also in test": 1}
     assert "c.wav is in both val and test" in caplog.text
     assert stems(opened(tmp_path / "val", "all", lazy=lazy)) == "b c"
     shutil.rmtree(tmp_path / "train")  # now it can only be scored

@@ -10,19 +10,18 @@ import pyarrow.parquet as parquet
 import pytest
 
 from dalsegno import InputError
+from dalsegno.data.kind import Notes
 from dalsegno.data.shards import finding as shard_reader
 from dalsegno.data.shards.finding import find_shards, holds_media, read_shards
 from dalsegno.media.audio.files import AUDIO_SUFFIXES, read_audio
 from dalsegno.media.images.files import PICTURE_SUFFIXES
-from dalsegno.media.problems import Problems
 from dalsegno.stores.blob import Blob
 from tests.shards import flac, write_parquet, write_shard, write_tar
 
 
 def read(place, suffixes=AUDIO_SUFFIXES):
-    problems = Problems()
-    table, passed_over = read_shards(find_shards(str(place)), suffixes, problems)
-    return table.to_pylist(), passed_over, [problem.summary for problem in problems]
+    table = read_shards(find_shards(str(place)), suffixes, notes := Notes())
+    return table.to_pylist(), notes.skipped, [problem.summary for problem in notes.problems]
 
 
 def content_of(row):
@@ -38,8 +37,8 @@ def test_a_tar_reads_as_webdataset_reads_it(tmp_path, name):
             key = f"{'long é ' * 20}/{n}"
             writer.write({"__key__": key, "flac": flac(n), "json": labels, "txt": "hi\n", "cls": n})
     expected = list(webdataset.WebDataset(str(tmp_path / name), shardshuffle=False))
-    rows, passed_over, problems = read(tmp_path / name)
-    assert (len(rows), passed_over, problems) == (5, {}, [])
+    rows, skipped, problems = read(tmp_path / name)
+    assert (len(rows), skipped, problems) == (5, {}, [])
     for row, sample in zip(rows, expected, strict=True):
         assert (row["name"], row["shard"]) == (sample["__key__"] + ".flac", name)
         assert content_of(row) == sample["flac"]
@@ -67,13 +66,13 @@ def test_a_tar_made_by_hand_and_all_that_it_holds_is_accounted_for(tmp_path):
         link = tarfile.TarInfo("link.wav")
         link.type, link.linkname = tarfile.SYMTYPE, "talk.1.wav"
         tar.addfile(link)
-    rows, passed_over, [problem] = read(tmp_path)
+    rows, skipped, [problem] = read(tmp_path)
     assert [(row["name"], content_of(row), row["text"], row["speaker"]) for row in rows] == [
         ("talk.2.WAV", b"2", None, None),
         ("talk.1.wav", b"1", "one", None),
         ("x.mic.flac", b"3", None, "ann"),
     ]
-    assert list(passed_over.values()) == [1, 1, 1]
+    assert list(skipped.values()) == [1, 1, 1]
     assert "a.tar#bad.json: it is not a JSON object" in problem
 
 
@@ -82,9 +81,9 @@ def test_img2datasets_folder(tmp_path):
     write_tar(tmp_path / "00000.tar", {"000.jpg": b"cat", "000.json": json.dumps(fields)})
     parquet.write_table(pa.Table.from_pylist([fields]), tmp_path / "00000.parquet")
     (tmp_path / "00000_stats.json").write_text("{}")
-    [row], passed_over, problems = read(tmp_path, PICTURE_SUFFIXES)
+    [row], skipped, problems = read(tmp_path, PICTURE_SUFFIXES)
     assert (content_of(row), row["caption"], problems) == (b"cat", "a cat", [])
-    assert passed_over == {"a parquet file with no image column": 1}
+    assert skipped == {"a parquet file with no image column": 1}
     assert [holds_media(each) for each in find_shards(str(tmp_path)).values()] == [False, True]
 
 
@@ -130,8 +129,8 @@ def test_parquet_as_datasets_writes_it(tmp_path):
     }
     table = pa.table(columns, datasets.Features(features).arrow_schema)
     datasets.Dataset(table).to_parquet(tmp_path / "train-00000-of-00001.parquet", batch_size=3)
-    rows, passed_over, problems = read(tmp_path)
-    assert (passed_over, problems) == ({}, [])
+    rows, skipped, problems = read(tmp_path)
+    assert (skipped, problems) == ({}, [])
     assert [content_of(row) for row in rows] == [flac(n) for n in range(7)]
     assert [row["label"] for row in rows[:3]] == ["no", "yes", None]
     assert (rows[5]["name"], rows[5]["speaker_id"], rows[5]["captions"]) == (
@@ -160,8 +159,8 @@ def test_two_audio_columns_are_not_chosen_between_in_silence(tmp_path):
     write_parquet(tmp_path / "a.parquet", {"a": b"1"}, column="noisy", clean=other)
     assert "several audio columns: noisy, clean" in read(tmp_path / "a.parquet")[2][0]
     write_parquet(tmp_path / "b.parquet", {"a": b"1"}, clean_audio=other)
-    [row], passed_over, _ = read(tmp_path / "b.parquet")
-    assert (content_of(row), passed_over) == (b"1", {"the column `clean_audio` of a shard": 1})
+    [row], skipped, _ = read(tmp_path / "b.parquet")
+    assert (content_of(row), skipped) == (b"1", {"the column `clean_audio` of a shard": 1})
 
 
 @pytest.mark.parametrize("is_remote", [False, pytest.param(True, marks=pytest.mark.slow)])

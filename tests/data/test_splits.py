@@ -232,14 +232,14 @@ def test_a_packed_folder_keeps_its_splits_and_speakers(tmp_path):
     names = ["x/train/ann/a.wav", "x/train/bo/b.wav", "x/dev/cy/c.wav", "x/test/di/d.wav"]
     write_tar(tmp_path / "x.tar", {name: noise(name) for name in names})
     assert splits(tmp_path / "x.tar") == "a b | c | d"
-    assert opened(tmp_path / "x.tar").speakers() == ["ann", "bo"]
+    assert [item.speaker for item in opened(tmp_path / "x.tar")] == ["ann", "bo"]
 
 
 def test_an_item_in_two_splits_is_reported_and_not_trained_on(tmp_path, caplog):
     make(tmp_path, FLAT, {"train.txt": "w/a.wav\nw/b.wav", "test.txt": "./w/../w/b.wav"})
     corpus = opened(tmp_path)
     assert stems(corpus) == "a"
-    assert corpus.passed_over == {
+    assert corpus.skipped == {
         "in train, but also in test": 1,
         "not in test.txt or train.txt": 2,
     }
@@ -306,7 +306,7 @@ def test_every_file_is_used_or_counted(tmp_path):
     )
     corpus = opened(tmp_path)
     assert stems(corpus) == "a"
-    assert corpus.passed_over == {
+    assert corpus.skipped == {
         "not audio files (.md)": 1,
         "in no split's folder": 1,
         "not in train/metadata.csv": 1,
@@ -445,7 +445,7 @@ def test_a_folder_that_may_be_a_class_or_a_split_needs_a_key(tmp_path, others):
     make(tmp_path, f"{others} blood_test/d.wav")
     with pytest.raises(InputError, match=r"data\.splits=\{test: \[blood_test\]"):
         opened(tmp_path)
-    assert "blood_test" in opened(tmp_path, splits={"train": ["blood_test"]}).speakers()
+    assert opened(tmp_path, splits={"train": ["blood_test"]})[0].speaker == "blood_test"
     assert stems(opened(tmp_path, "test", splits={"test": ["blood_test"]})) == "d"
     assert len(read_corpus(tmp_path, AUDIO)) == len(others.split()) + 1
 
@@ -474,5 +474,5 @@ def test_runs_and_the_outputs_of_commands_are_no_data(tmp_path):
     Outputs("check").write(tmp_path / "m.csv", b"path,split\na.wav,test")
     corpus = opened(tmp_path)
     assert stems(corpus) == "a"
-    assert corpus.passed_over == {"folders of runs": 1, "written by dalsegno commands": 2}
+    assert corpus.skipped == {"folders of runs": 1, "written by dalsegno commands": 2}
     assert stems(opened(tmp_path / "decoded")) == "c"

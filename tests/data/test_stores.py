@@ -19,9 +19,9 @@ import pytest
 
 from dalsegno import DalsegnoError, InputError, stores
 from dalsegno.cache import Entry
+from dalsegno.data.kind import Notes
 from dalsegno.data.order.shards import Pieces, in_pieces
 from dalsegno.data.shards.finding import find_shards, read_shards
-from dalsegno.media.problems import Problems
 from dalsegno.stores import DataUnavailable
 from dalsegno.stores.blob import Blob
 from tests.shards import write_shard, write_tar
@@ -118,7 +118,7 @@ def hub(monkeypatch):
 
 
 def table_of(place):
-    return in_pieces(read_shards(find_shards(str(place)), [".wav"], Problems()).table)
+    return in_pieces(read_shards(find_shards(str(place)), [".wav"], Notes()))
 
 
 def blobs_of(place):

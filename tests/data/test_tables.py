@@ -6,15 +6,15 @@ from hypothesis import strategies as st
 
 from dalsegno import InputError
 from dalsegno.data.kind import Notes, Reading
-from dalsegno.data.layouts import read_place
+from dalsegno.data.layouts import read_layout
 from dalsegno.data.lists import lines
-from dalsegno.data.lists.rows import Place
+from dalsegno.data.lists.rows import DataPath
 from dalsegno.stores.blob import Blob
 from tests.data.building import PICTURES
 
 
 def read_table(path):
-    return read_place(Place(Blob(str(path)), Reading(PICTURES, Notes())))
+    return read_layout(DataPath(Blob(str(path)), Reading(PICTURES, Notes())))
 
 
 EXPECTED = [("a b.wav", "007", "1.5"), ("sub/é.wav", "NA", "2")]

@@ -7,16 +7,17 @@ from dataclasses import asdict, replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 
 from dalsegno.cache import Entry
 from dalsegno.data.corpus import Corpus, read_corpus, seconds_of
 from dalsegno.data.item import LISTED_RATE, Item
-from dalsegno.data.kind import Facts, Kind, stamp_of
-from dalsegno.data.manifest import Batch, column
-from dalsegno.data.survey import Part, cut
+from dalsegno.data.kind import Kind, stamp_of
+from dalsegno.data.manifest import RecordBatch, column
+from dalsegno.data.scanning import Segment, cut
+from dalsegno.data.sharing import writing_if_possible
 from dalsegno.errors import InputError
 from dalsegno.media.audio.files import (
     AUDIO_SUFFIXES,
@@ -37,11 +38,7 @@ _PIECE_SECONDS = 60
 _SLACK_SECONDS = 0.1  # lists round their durations, and lossy formats pad
 
 
-def _inspect(file: BinaryIO) -> Facts:
-    return asdict(inspect_audio(file))
-
-
-AUDIO = Kind("audio-4", "audio files", AUDIO_SUFFIXES, _inspect)
+AUDIO = Kind("audio-4", "audio files", AUDIO_SUFFIXES, lambda file: asdict(inspect_audio(file)))
 
 
 class Recording:
@@ -103,13 +100,13 @@ class Recording:
         if item.frames is not None and not is_packed_part:
             return item
         header = self._header()
-        part = Part(item.start, item.end, item.counts_frames, item.channel)
+        part = Segment(item.start, item.end, item.counts_frames, item.channel)
         if is_packed_part and abs((item.seconds or 0) - header.seconds) < _SLACK_SECONDS:
-            part = Part(None, None, None, item.channel)  # the times say where it was cut from
+            part = Segment(None, None, None, item.channel)  # the times say where it was cut from
         try:
             part, first, last = cut(part, asdict(header), str(item.blob))
         except InputError as error:
-            raise item.error(error.cause, error.remedy or "") from None
+            raise item.located(error) from None
         return replace(item, **part._asdict(), frames=last - first, rate=header.rate)
 
     def _require_length(self, seconds: float) -> None:
@@ -123,7 +120,7 @@ class Recording:
             return audio_header(file)
 
 
-def lengths_at(rate: int, batch: Batch) -> np.ndarray:
+def lengths_at(rate: int, batch: RecordBatch) -> np.ndarray:
     """Each item's number of samples after resampling, or 0 where it is not known."""
     frames = np.asarray(column(batch, "frames").fill_null(0))
     rates = np.asarray(column(batch, "rate").fill_null(1), np.int64)
@@ -140,28 +137,30 @@ def measured_seconds(corpus: Corpus) -> np.ndarray:
     entry = Entry("lengths", digest_json([corpus.fingerprint(), files, stamps]))
     if len(kept := entry.read() or b"") == seconds.nbytes:
         return np.frombuffer(kept)
-    logger.info(
-        "Reading the lengths of %s items, which their list does not give.", f"{len(rows):,}"
-    )
+    logger.info("Reading the lengths of %s items, which no list gives.", f"{len(rows):,}")
     for row in rows:
         with suppress(InputError):  # it is judged when it is used
             seconds[row] = Recording(corpus[row]).info.seconds
-    with suppress(OSError):
+    with writing_if_possible():
         entry.write(lambda file: file.write(seconds.tobytes())).close()
     return seconds
 
 
 def describe_audio(corpus: Corpus) -> dict[str, Any]:
     """Lazy data has hours only as far as its lists give them."""
-    seconds = sum(np.nansum(seconds_of(batch)) for batch in corpus.manifest.scan())
+    seconds = sum(np.nansum(seconds_of(batch)) for batch in corpus.manifest.iter_batches())
     hours = {"hours": round(float(seconds) / 3600, 4)} if seconds else {}
-    counts = {"recordings": corpus.recording_count(), "clips": len(corpus)}
+    recordings = sum(
+        len(x.distinct("file") if x.has("part_of") and not x.has("member") else x)
+        for x in (part.manifest for part in corpus.parts)
+    )
+    counts = {"recordings": recordings, "clips": len(corpus)}
     return {**counts, **hours, "speakers": len(corpus.manifest.distinct("speaker"))}
 
 
-def find_recordings(place: str | PathLike[str], problems: Problems) -> list[Recording]:
+def find_recordings(uri: str | PathLike[str], problems: Problems) -> list[Recording]:
     """The usable recordings of a folder or list. There is at least one."""
-    corpus = read_corpus(place, AUDIO)
+    corpus = read_corpus(uri, AUDIO)
     for problem in corpus.problems:
         problems.add(problem)
     return [Recording(item) for item in corpus]

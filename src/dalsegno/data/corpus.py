@@ -1,35 +1,32 @@
 """One split of a run's data: the items of one corpus, or of several with their weights."""
 
-import logging
 import re
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 from os import PathLike
-from typing import NamedTuple, overload
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dalsegno.config.data import DataConfig, as_place
+from dalsegno.config.data import DataConfig, MixedCorpus, as_place
+from dalsegno.data.item import Item
 from dalsegno.data.kind import Kind
-from dalsegno.data.manifest import Batch, Item, Manifest, column, label_column
+from dalsegno.data.manifest import ComputedSequence, Manifest, RecordBatch, column, label_column
 from dalsegno.data.manifest_cache import SplitRead
 from dalsegno.data.opening import Request, read_split
 from dalsegno.data.recordings import Recordings
-from dalsegno.data.sharing import shared
+from dalsegno.data.sharing import warn_once
 from dalsegno.data.split_names import Split
 from dalsegno.errors import InputError
 from dalsegno.media.problems import Problems
 from dalsegno.storage import digest_json
 
-logger = logging.getLogger(__name__)
 
-
-class Part(NamedTuple):
+class MixPart(NamedTuple):
     """One corpus of a mix."""
 
     name: str
@@ -40,29 +37,22 @@ class Part(NamedTuple):
     """Only lazy data has one. It stands for the content, which has not been read."""
 
 
-class Corpus(Sequence[Item]):
+class Corpus(ComputedSequence[Item]):
     def __init__(
-        self, kind: Kind, parts: list[Part], problems: Problems, passed_over: dict[str, int]
+        self, kind: Kind, parts: list[MixPart], problems: Problems, skipped: dict[str, int]
     ) -> None:
         self.kind = kind
         self.parts = parts
         self.problems = problems
-        self.passed_over = passed_over
+        self.skipped = skipped
         self.manifest = Manifest.joined(part.manifest for part in parts)
         self._opened_at = time.time_ns()
 
     def __len__(self) -> int:
         return len(self.manifest)
 
-    @overload
-    def __getitem__(self, row: int) -> Item: ...
-    @overload
-    def __getitem__(self, row: slice) -> list[Item]: ...
-    def __getitem__(self, row: int | slice) -> Item | list[Item]:
-        if isinstance(row, slice):
-            return [self[each] for each in range(len(self))[row]]
-        at = range(len(self))[row]
-        return self._marked(self.manifest[at], next(p for p in self.parts if at in p.rows))
+    def _at(self, row: int) -> Item:
+        return self._marked(self.manifest[row], next(x for x in self.parts if row in x.rows))
 
     def __iter__(self) -> Iterator[Item]:
         return (self._marked(item, part) for part in self.parts for item in part.manifest)
@@ -72,7 +62,7 @@ class Corpus(Sequence[Item]):
         return any(part.listing_digest for part in self.parts)
 
     def where(self, mask: Sequence[bool] | np.ndarray, reason: str) -> "Corpus":
-        """The items that `mask` keeps. The others are counted as passed over."""
+        """The items that `mask` keeps. The others are counted as skipped."""
         is_kept = np.asarray(mask, bool)
         if is_kept.all():
             return self
@@ -81,12 +71,9 @@ class Corpus(Sequence[Item]):
             own = is_kept[part.rows.start : part.rows.stop]
             rows = range(first, first := first + int(own.sum()))
             digest = part.listing_digest and digest_json([part.listing_digest, reason, len(rows)])
-            parts.append(Part(part.name, part.weight, rows, part.manifest.where(own), digest))
+            parts.append(MixPart(part.name, part.weight, rows, part.manifest.where(own), digest))
         left_out = Counter({reason: len(self) - first})
-        return Corpus(self.kind, parts, self.problems, dict(Counter(self.passed_over) + left_out))
-
-    def speakers(self) -> list[str]:
-        return sorted(self.manifest.distinct("speaker").to_pylist())
+        return Corpus(self.kind, parts, self.problems, dict(Counter(self.skipped) + left_out))
 
     def seconds(self) -> np.ndarray:
         """Each item's length, or NaN where it is not known."""
@@ -94,29 +81,18 @@ class Corpus(Sequence[Item]):
 
     def label_column(self, *columns: str) -> pa.ChunkedArray:
         """What `Item.label` gives for each item."""
-        return pa.chunked_array(
-            [label_column(each, columns) for each in self.manifest.scan()], pa.string()
-        )
+        chunks = [label_column(batch, columns) for batch in self.manifest.iter_batches()]
+        return pa.chunked_array(chunks, pa.string())
 
     def label_values(self, *columns: str) -> list[str]:
         """The different ones that are not empty, sorted."""
         values = self.manifest.distinct(lambda batch: label_column(batch, columns))
         return sorted(filter(None, values.to_pylist()))
 
-    def recording_count(self) -> int:
-        """The parts of one file count once."""
-        manifests = (part.manifest for part in self.parts)
-        return sum(
-            len(each.distinct("file"))
-            if each.has("part_of") and not each.has("member")
-            else len(each)
-            for each in manifests
-        )
-
     def fingerprint(self, *columns: str) -> str:
-        """A digest of the items' content, of these further columns, and of a mix's shares."""
+        """A digest of the items' content, of these further columns, and of a mix's ratios."""
 
-        def own(part: Part) -> str:
+        def own(part: MixPart) -> str:
             content = ("digest", "start", "end", "channel")
             return part.listing_digest or part.manifest.digest(*content, *columns)
 
@@ -125,11 +101,11 @@ class Corpus(Sequence[Item]):
         total = sum(part.weight for part in self.parts)
         return digest_json([[own(part), round(part.weight / total, 12)] for part in self.parts])
 
-    def _marked(self, item: Item, part: Part) -> Item:
+    def _marked(self, item: Item, part: MixPart) -> Item:
         return replace(item, lazy_since=self._opened_at) if part.listing_digest else item
 
 
-def seconds_of(batch: Batch) -> np.ndarray:
+def seconds_of(batch: RecordBatch) -> np.ndarray:
     return np.asarray(pc.divide(column(batch, "frames"), column(batch, "rate")))
 
 
@@ -147,77 +123,63 @@ def open_corpus(
     `data` is a run's second data: it trains on nothing that the first holds out, and holds out
     nothing that the first trains on, and validates on nothing that the first tests on.
     """
-    request = Request.of(data, kind, sets)
-    corpus = _open(request, split, Problems(skip_bad=data.skip_bad), _weights(data))
+    corpus = _open(Request(data, kind, sets), split)
     corpus.problems.settle()
     if apart_from is None or split == "all":
         return corpus
-    opposite: list[Split] = [each for each in ("train", "val", "test") if each != split]
-    opposite = opposite[:1] if split == "test" else opposite
-    first = Request.of(*apart_from)
+    opposite: list[Split] = ["val", "test"] if split == "train" else ["train"]
+    opposite += ["test"] if split == "val" else []
+    first = Request(*apart_from)
     others = Manifest.joined(each.manifest for s in opposite for each in read_split(first, s))
     is_shared = Recordings([corpus.manifest, others]).shared(corpus.manifest, others, in_time=True)
     return corpus.where(~is_shared, f"also in the main data's {' or '.join(opposite)}")
 
 
-def read_corpus(
-    place: str | PathLike[str],
-    kind: Kind,
-    *,
-    lazy: bool = False,
-    root: str | PathLike[str] | None = None,
-) -> Corpus:
-    """Everything under one place, whatever its split. There is at least one usable item."""
-    start = None if root is None else str(as_place(root))
-    request = Request(((str(as_place(place)), start),), kind, lazy, takes_unlisted=True)
-    return _open(request, "all", Problems(), [("all", 1, False)])
+def read_corpus(uri: str | PathLike[str], kind: Kind, *, lazy: bool = False) -> Corpus:
+    """Everything under one path, whatever its split. There is at least one usable item."""
+    data = DataConfig(path=as_place(uri), lazy=lazy)
+    return _open(Request(data, kind, takes_unlisted=True), "all")
 
 
-def _open(
-    request: Request, split: Split, problems: Problems, weights: list[tuple[str, float, bool]]
-) -> Corpus:
-    parts: list[Part] = []
-    passed_over = Counter[str]()
-    corpora = zip(request.places, weights, read_split(request, split), strict=True)
-    for (place, _), (name, weight, is_per_item), found in corpora:
+def _open(request: Request, split: Split) -> Corpus:
+    parts: list[MixPart] = []
+    data, splits = request.data, read_split(request, split)
+    problems, skipped = Problems(skip_bad=data.skip_bad), Counter[str]()
+    for corpus, name, found in zip(data.corpora, _names(data), splits, strict=True):
         for warning in found.warnings:
-            shared(("warning", warning), partial(logger.warning, "%s", warning))
+            warn_once(warning)
         for problem in found.problems:
             problems.add(problem)
         if not (count := len(found.manifest)) and split in ("train", "all"):
-            raise problems.as_error() if found.problems else _nothing_found(place, request, found)
+            nothing = _nothing_found(str(corpus.path), request.kind, found)
+            raise problems.as_error() if found.problems else nothing
         rows = range(first := parts[-1].rows.stop if parts else 0, first + count)
-        share = weight * count if is_per_item else weight
-        parts.append(Part(name, share, rows, found.manifest, found.fingerprint or None))
-        passed_over.update(found.passed_over)
-    return Corpus(request.kind, parts, problems, dict(passed_over))
+        weight = corpus.weight * (count if data.mix_weights == "repeats" else 1)
+        parts.append(MixPart(name, weight, rows, found.manifest, found.fingerprint or None))
+        skipped.update(found.skipped)
+    return Corpus(request.kind, parts, problems, dict(skipped))
 
 
-def _nothing_found(place: str, request: Request, found: SplitRead) -> InputError:
-    kind = request.kind
-    reasons = "; ".join(f"{count:,} {reason}" for reason, count in found.passed_over.items())
+def _nothing_found(uri: str, kind: Kind, found: SplitRead) -> InputError:
+    reasons = "; ".join(f"{count:,} {reason}" for reason, count in found.skipped.items())
     passed = f". Passed over: {reasons}" if reasons else ""
     if held := [split for split in found.splits if split != "train"]:
         return InputError(
             f"all of its {kind.noun} are held out, as {' and '.join(held)}{passed}",
-            path=place,
+            path=uri,
             remedy="Add training data. To train on a held-out folder, pass that folder itself.",
         )
     return InputError(
         f"it holds no {kind.noun}{passed}",
-        path=place,
+        path=uri,
         remedy=f"Name a folder, a list or shards of {', '.join(kind.suffixes[:10])} files.",
     )
 
 
-def _weights(data: DataConfig) -> list[tuple[str, float, bool]]:
-    """Each corpus's name, its weight, and whether that is for each of its items."""
-    corpora = data.corpora
-    ends = [str(corpus.path).rpartition("/")[2].partition(".")[0] for corpus in corpora]
-    names = [
-        corpus.name or re.sub(r"\W*[*?\[{].*", "", end) or "shards"
-        for corpus, end in zip(corpora, ends, strict=True)
-    ]
-    names = [name if names.count(name) == 1 else f"{name}-{at}" for at, name in enumerate(names, 1)]
-    is_per_item = data.mix_weights == "repeats"
-    return [(name, each.weight, is_per_item) for name, each in zip(names, corpora, strict=True)]
+def _names(data: DataConfig) -> list[str]:
+    def name_of(corpus: MixedCorpus) -> str:
+        stem = str(corpus.path).rpartition("/")[2].partition(".")[0]
+        return corpus.name or re.sub(r"\W*[*?\[{].*", "", stem) or "shards"
+
+    names = list(map(name_of, data.corpora))
+    return [name if names.count(name) == 1 else f"{name}-{at}" for at, name in enumerate(names, 1)]

@@ -3,7 +3,6 @@
 import os
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
-from functools import cached_property
 from pathlib import Path
 
 from dalsegno import stores
@@ -32,27 +31,26 @@ def find_files(folder: Path, suffixes: Collection[str]) -> dict[str, Path]:
 
     Suffixes match in any case. Links are followed, and each folder is visited once in each split.
     """
-    found, endings = Folder(str(folder), lambda _: None), tuple(suffixes)
+    found, endings = Folder(str(folder)), tuple(suffixes)
     names = (name for name in found.names if name.lower().endswith(endings))
     return {name: Path(found.blob(name).file) for name in names}
 
 
 class Folder:
-    """Every file under a place, except in runs. `visit` hears of each local folder first."""
+    """Every file under a path, except in runs. `visit` hears of each local folder first."""
 
-    def __init__(self, place: str, visit: Callable[[str], None]) -> None:
-        self.place = place
-        self.prefix = place.rstrip("/") + "/"
+    def __init__(self, uri: str, visit: Callable[[str], None] = lambda _: None) -> None:
+        self.uri = uri
+        self.prefix = uri.rstrip("/") + "/"
         self.runs = 0
         self._stamps: dict[str, int] = {}
         self._with_ledgers: set[str] = set()
-        found = self._list() if stores.is_url(place) else list(self._walk(visit))
-        self._spellings = {composed(name): name for name in found if not name.isascii()}
-        self.names = sorted(map(composed, found))
-        """Relative, and with accents composed."""
+        found = self._list() if stores.is_url(uri) else self._walk(visit)
+        self.names = dict(sorted((composed(name), name) for name in found))
+        """The relative names with their accents composed, and how each is spelt in the folder."""
 
     def blob(self, name: str) -> Blob:
-        spelling = self._spellings.get(name, name)
+        spelling = self.names[name]
         return Blob(self.prefix + spelling, self._stamps.get(spelling))
 
     def outputs(self) -> set[str]:
@@ -61,15 +59,8 @@ class Folder:
         recorded = (name for name in names if name[: name.rfind("/") + 1] in self._with_ledgers)
         return {name for name in recorded if is_result(Path(self.blob(name).file), ledger)}
 
-    def __contains__(self, name: str) -> bool:
-        return name in self._known
-
-    @cached_property
-    def _known(self) -> frozenset[str]:
-        return frozenset(self.names)
-
     def _list(self) -> list[str]:
-        objects = stores.list_objects(self.place)
+        objects = stores.list_objects(self.uri)
         paths = (name.rpartition("/") for name in objects)
         marks = Counter(folder for folder, _, name in paths if folder and name in _RUN_FILES)
         runs = tuple(f"{folder}/" for folder, count in marks.items() if count > 1)
@@ -82,7 +73,7 @@ class Folder:
     def _walk(self, visit: Callable[[str], None]) -> Iterator[str]:
         visited: set[tuple[str, str | None]] = set()
         pending: list[tuple[str, str | None, tuple[str, ...]]] = [
-            ("", None, tuple(map(str, Path(self.place).resolve().parents)))
+            ("", None, tuple(map(str, Path(self.uri).resolve().parents)))
         ]
         while pending:
             prefix, split, above = pending.pop()
@@ -96,7 +87,10 @@ class Folder:
             visit(here)
             try:
                 with os.scandir(here) as entries:
-                    is_folder = {entry.name: _is_folder(entry) for entry in entries}
+                    is_folder = {  # `is_dir` would raise for a loop of links
+                        x.name: os.path.isdir(x) if x.is_symlink() else x.is_dir()  # noqa: PTH112
+                        for x in entries
+                    }
             except OSError as error:
                 raise stores.unreadable(here.rstrip("/"), error) from error
             if LEDGER_FILE in is_folder:
@@ -107,10 +101,3 @@ class Folder:
                 (f"{prefix}{name}/", split or split_of_word(name), (*above, real))
                 for name in sorted(filter(is_folder.get, names), key=composed, reverse=True)
             ]
-
-
-def _is_folder(entry: os.DirEntry[str]) -> bool:
-    try:
-        return entry.is_dir()
-    except OSError:  # a loop of links
-        return False

@@ -51,7 +51,7 @@ class Item:
     """The list that decided on the item. A file that was found in a folder has none."""
     problem: InputError | None = None
     """Why it cannot be used."""
-    passed_over: str | None = None
+    skip_reason: str | None = None
     """Why it belongs to no split."""
     lazy_since: int | None = None
     """In lazy data, when the corpus was opened, in nanoseconds."""
@@ -85,13 +85,10 @@ class Item:
             return blob.open()
 
     def require_unchanged(self) -> None:
-        """For a local file that was surveyed. Anything else is checked when it is read."""
+        """For a local file that was scanned. Anything else is checked when it is read."""
         blob = self.blob
         if blob.stamp is not None and blob.member is None and not stores.is_url(blob.file):
-            try:
-                blob.check()
-            except stores.DataUnavailable:
-                self.open().close()
+            self.open().close()
 
     def content_key(self) -> str:
         """Names the item's content, wherever it lies. Lazy data may have to be read for it."""
@@ -103,6 +100,10 @@ class Item:
 
     def error(self, cause: str, remedy: str) -> InputError:
         return InputError(cause, path=self.listing or str(self.blob), line=self.line, remedy=remedy)
+
+    def located(self, problem: InputError) -> InputError:
+        """One that names no file is this item's."""
+        return problem if problem.path else self.error(problem.cause, problem.remedy or "")
 
     def refused(self, cause: str, remedy: str) -> "Item":
         return replace(self, problem=self.error(cause, remedy))

@@ -9,16 +9,14 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 
 from dalsegno import stores
+from dalsegno.config.data import DataConfig
 from dalsegno.data.item import Item
-from dalsegno.data.labels import Cleaner
 from dalsegno.data.split_names import SplitNames
 from dalsegno.media.problems import Problems
 from dalsegno.media.text import from_storable
 from dalsegno.stores.blob import Blob
 
-_WARNINGS_COMPARED = 20  # each block of a long list gives the same few
-
-Facts = Mapping[str, Any]
+Metadata = Mapping[str, Any]
 """Any of `frames`, `rate`, `channels`, `decoded`, and a `warning` about a usable file."""
 
 
@@ -26,7 +24,7 @@ Facts = Mapping[str, Any]
 class Notes:
     problems: Problems = field(default_factory=Problems)
     """Those that concern every split."""
-    passed_over: Counter[str] = field(default_factory=Counter)
+    skipped: Counter[str] = field(default_factory=Counter)
     warnings: list[str] = field(default_factory=list)
     stamps: dict[str, int | None] = field(default_factory=dict)
     """Each file and folder on which the result depends, as it was before it was read."""
@@ -35,25 +33,24 @@ class Notes:
     is_storable: bool = True
     """Whether the result holds for as long as those stamps do."""
 
-    def pass_over(self, reason: str, count: int | np.integer = 1) -> None:
+    def skip(self, reason: str, count: int | np.integer = 1) -> None:
         if count:
-            self.passed_over[reason] += int(count)
+            self.skipped[reason] += int(count)
 
     def warn(self, text: str) -> None:
-        if text not in self.warnings[-_WARNINGS_COMPARED:]:
-            self.warnings.append(text)
+        self.warnings.append(text)
 
-    def watch(self, place: str) -> None:
-        if place not in self.stamps:
-            self.stamps[place] = stamp_of(place)
+    def watch(self, uri: str) -> None:
+        if uri not in self.stamps:
+            self.stamps[uri] = stamp_of(uri)
 
 
-def stamp_of(place: str) -> int | None:
+def stamp_of(uri: str) -> int | None:
     """Changes when a file does, and when a local folder gains or loses an entry."""
-    if stores.is_url(place):
-        return found.stamp if (found := stores.status(place)) else None
+    if stores.is_url(uri):
+        return found.stamp if (found := stores.status(uri)) else None
     try:
-        status = os.stat(from_storable(place))  # noqa: PTH116 (a Path would cost as much again)
+        status = os.stat(from_storable(uri))  # noqa: PTH116 (a Path would cost as much again)
     except (OSError, ValueError):
         return None
     return stores.local_stamp(status)
@@ -67,6 +64,14 @@ class Sidecars(NamedTuple):
     """Gives the items those labels as columns. The files come by their relative names."""
 
 
+class Cleaner(NamedTuple):
+    columns: tuple[str, ...]
+    suspect: str
+    """A regular expression that every text which `clean` would change has a match of."""
+    clean: Callable[[str, Counter[str]], str]
+    """It counts what it removes."""
+
+
 @dataclass(frozen=True)
 class Kind:
     name: str
@@ -75,14 +80,14 @@ class Kind:
     """For messages, such as `audio files`."""
     suffixes: tuple[str, ...]
     """What counts as an item in a folder or a shard. A list may name any file."""
-    inspect: Callable[[BinaryIO], Facts]
+    inspect: Callable[[BinaryIO], Metadata]
     """Decodes a whole file, or raises `InputError`."""
     is_timed: bool = True
     """Whether a list's start, end and channel columns apply."""
     one_item_per_file: bool = False
     """Merge the rows that name one file, and sort the items by name."""
     own_layout: Callable[[str, Notes], Iterable[Item] | None] | None = None
-    """Reads a place in a layout that only this family has, or gives None."""
+    """Reads a path in a layout that only this family has, or gives None."""
     sidecars: Sidecars | None = None
     cleaner: Cleaner | None = None
     revise: Callable[[list[Item], Notes], Iterable[Item]] | None = None
@@ -103,10 +108,11 @@ class Reading:
 
     kind: Kind
     notes: Notes
-    is_lazy: bool = False
-    root: str | None = None
+    data: DataConfig = field(default_factory=DataConfig)
+    root: str = ""
     """The folder that the paths in lists start from, if not their own."""
-    layout: str | None = None
-    columns: Mapping[str, str | None] = field(default_factory=dict)
     splits: SplitNames = field(default_factory=SplitNames)
-    """These three are the keys of `data` that state what would be ambiguous."""
+
+    @property
+    def columns(self) -> Mapping[Any, str | None]:
+        return self.data.columns or {}

@@ -1,11 +1,8 @@
 """Keeps the manifest of a large split, so that a resumed run need not read its lists again."""
 
 import json
-import logging
-import struct
-from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import chain, islice
+from itertools import chain
 from typing import Any
 
 import pyarrow as pa
@@ -14,16 +11,15 @@ from dalsegno.cache import Entry
 from dalsegno.data import mapped
 from dalsegno.data.kind import stamp_of
 from dalsegno.data.manifest import BATCH_ROWS, Manifest, problem_of, problem_text
+from dalsegno.data.sharing import writing_if_possible
 from dalsegno.errors import InputError
 from dalsegno.media.text import storable
 from dalsegno.storage import digest_json
 
-logger = logging.getLogger(__name__)
-
 FEWEST_ROWS = 10_000
 """Smaller data is read about as fast as it would be looked up."""
 
-_FORMAT_VERSION = 3
+_FORMAT_VERSION = 4
 
 
 @dataclass
@@ -33,7 +29,7 @@ class SplitRead:
     manifest: Manifest
     is_lazy: bool
     problems: list[InputError] = field(default_factory=list)
-    passed_over: dict[str, int] = field(default_factory=dict)
+    skipped: dict[str, int] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     splits: list[str] = field(default_factory=list)
     """All that the corpus states."""
@@ -46,12 +42,12 @@ def load(key: Any) -> SplitRead | None:
     try:
         with _entry(key).open() as file:
             head, *batches = mapped.map_batches(file)
-    except (OSError, ValueError, struct.error, pa.ArrowException):
+    except (OSError, ValueError, pa.ArrowException):
         return None
     details = json.loads(head["details"][0].as_py())
     count = details.pop("stamp_batches")
     for batch in batches[:count]:
-        if list(map(stamp_of, batch["place"].to_pylist())) != batch["stamp"].to_pylist():
+        if list(map(stamp_of, batch["uri"].to_pylist())) != batch["stamp"].to_pylist():
             return None
         mapped.release_pages()
     details["problems"] = list(map(problem_of, details["problems"]))
@@ -61,21 +57,12 @@ def load(key: Any) -> SplitRead | None:
 def store(key: Any, split: SplitRead, stamps: dict[str, int | None]) -> None:
     details = {name: value for name, value in vars(split).items() if name != "manifest"}
     details["problems"] = list(map(problem_text, split.problems))
-    details["stamp_batches"] = -(-len(stamps) // BATCH_ROWS)
+    watched = {"uri": list(map(storable, stamps)), "stamp": list(stamps.values())}
+    details["stamp_batches"] = len(stamp_batches := pa.table(watched).to_batches(BATCH_ROWS))
     head = pa.record_batch({"details": pa.array([json.dumps(details)], pa.large_string())})
-    batches = chain([head], _stamp_batches(stamps), split.manifest.scan())
-    try:
+    batches = chain([head], stamp_batches, split.manifest.iter_batches())
+    with writing_if_possible():
         _entry(key).write(lambda file: mapped.write_batches(file, batches)).close()
-    except OSError as error:
-        logger.warning("The manifest cannot be cached (%s). See DALSEGNO_CACHE.", error)
-
-
-def _stamp_batches(stamps: dict[str, int | None]) -> Iterator[pa.RecordBatch]:
-    pairs = iter(stamps.items())
-    while chunk := dict(islice(pairs, BATCH_ROWS)):
-        yield pa.record_batch(
-            {"place": list(map(storable, chunk)), "stamp": pa.array(chunk.values(), pa.int64())}
-        )
 
 
 def _entry(key: Any) -> Entry:

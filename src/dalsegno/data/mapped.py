@@ -1,7 +1,6 @@
 """Arrow batches on disk, mapped into memory, so that a manifest of any size takes little of it."""
 
 import mmap
-import struct
 import tempfile
 import weakref
 from collections.abc import Iterable
@@ -13,7 +12,6 @@ import pyarrow as pa
 from dalsegno.storage import cache_folder
 
 _MOST_BYTES_IN_MEMORY = 8 << 20
-_LENGTH = struct.Struct("<Q")
 
 _mappings: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
 
@@ -31,14 +29,10 @@ def collect(batches: Iterable[pa.RecordBatch]) -> list[pa.RecordBatch]:
 
 
 def write_batches(file: IO[bytes], batches: Iterable[pa.RecordBatch]) -> None:
-    """Each is an Arrow stream of its own, after its length, as their columns may differ."""
+    """Each is an Arrow stream of its own, as their columns may differ."""
     for batch in batches:
-        stream = pa.BufferOutputStream()
-        with pa.ipc.new_stream(stream, batch.schema) as writer:
+        with pa.ipc.new_stream(file, batch.schema) as writer:
             writer.write_batch(batch)
-        content = stream.getvalue()
-        file.write(_LENGTH.pack(content.size))
-        file.write(content)
         pa.default_memory_pool().release_unused()  # nothing but Arrow could use what it keeps
     file.flush()
 
@@ -48,12 +42,9 @@ def map_batches(file: IO[bytes]) -> list[pa.RecordBatch]:
     mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
     if len(mapping) > _MOST_BYTES_IN_MEMORY:
         _mappings.add(mapping)
-    content, batches, start = pa.py_buffer(mapping), [], 0
-    while start < content.size:
-        (length,) = _LENGTH.unpack_from(mapping, start)
-        stream = pa.ipc.open_stream(content.slice(start + _LENGTH.size, length))
-        batches.append(stream.read_next_batch())
-        start += _LENGTH.size + length
+    reader, batches = pa.BufferReader(mapping), []
+    while reader.tell() < len(mapping):
+        batches += pa.ipc.open_stream(reader)
         release_pages()
     return batches
 

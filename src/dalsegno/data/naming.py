@@ -10,41 +10,24 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dalsegno.data.manifest import (
-    BATCH_ROWS,
-    SCHEMA,
-    Batch,
-    Item,
-    Manifest,
-    column,
-    labels_of,
-    may_hold,
-    with_columns,
-)
+from dalsegno.data.item import Item
+from dalsegno.data.manifest import BATCH_ROWS, Manifest, RecordBatch, column, matching, with_columns
 from dalsegno.media.text import composed, storable
 from dalsegno.urls import redact
 
-
-def shared_prefix(manifest: Manifest) -> str:
-    """The folder that holds the files of all usable items, with its final slash."""
-    ends: list[str] = []
-    for batch in manifest.scan():
-        files = batch["file"]
-        if "problem" in batch.schema.names:
-            files = files.filter(batch["problem"].is_null())
-        ends += filter(None, pc.min_max(files).as_py().values())
-    shared = posixpath.commonprefix(ends)
-    return shared[: shared.rfind("/") + 1]
+_JOINED = ("name", "split", "speaker", "listing", "line", "skip_reason")
 
 
 def named_below(manifest: Manifest, folder: str | None = None) -> Manifest:
     """By the path below `folder`, or else below the folder that all files share."""
     public = manifest.map(_without_secrets) if has_secrets(manifest) else manifest
-    prefix = shared_prefix(public)
+    usable = (x["file"].filter(column(x, "problem").is_null()) for x in public.iter_batches())
+    ends = [end for files in usable for end in pc.min_max(files).as_py().values() if end]
+    prefix = "".join(posixpath.commonprefix(ends).rpartition("/")[:2])
     if folder is not None and prefix.startswith(inside := storable(folder).rstrip("/") + "/"):
         prefix = inside
 
-    def name(batch: Batch) -> pa.Array:
+    def name(batch: RecordBatch) -> pa.Array:
         files = (batch if public is manifest else _without_secrets(batch))["file"]
         names = pc.utf8_slice_codeunits(files, len(prefix))
         if "member" in batch.schema.names:
@@ -59,14 +42,14 @@ def named_below(manifest: Manifest, folder: str | None = None) -> Manifest:
 
 def has_secrets(manifest: Manifest) -> bool:
     """The URLs in a list may, as each row may be signed."""
-    files = (batch["file"] for batch in manifest.scan() if may_hold(batch["file"], "@", "?"))
-    return any(pc.match_substring_regex(each, "^[^/]+://.*[@?]").true_count for each in files)
+    files = (batch["file"] for batch in manifest.iter_batches())
+    return any(matching(each, "^[^/]+://.*[@?]", "@", "?").any() for each in files)
 
 
-def _without_secrets(batch: Batch) -> Batch:
+def _without_secrets(batch: RecordBatch) -> RecordBatch:
     """A signature is renewed, so a query stays only where nothing else names the file."""
-    places = map(redact, batch["file"].to_pylist())
-    return with_columns(batch, file=[re.sub(r"(\.\w+)\?hidden-\w+$", r"\1", x) for x in places])
+    uris = map(redact, batch["file"].to_pylist())
+    return with_columns(batch, file=[re.sub(r"(\.\w+)\?hidden-\w+$", r"\1", x) for x in uris])
 
 
 def parents_of(paths: pa.Array) -> pa.Array:
@@ -76,18 +59,13 @@ def parents_of(paths: pa.Array) -> pa.Array:
     return pc.if_else(pc.equal(pc.list_value_length(halves), 2), parents, "")
 
 
-def first_folders(names: pa.Array) -> pa.Array:
-    found = pc.extract_regex(names, "^(?P<folder>[^/]+)/")
-    return pc.struct_field(found, "folder")
-
-
 def with_parts_named(manifest: Manifest) -> Manifest:
     """Adds `@start-end`, and `#channel` where the items do not all take the first."""
     names_channels = manifest.has("channel") and not manifest.among("channel", [0, None]).all()
     if not names_channels and not manifest.has("start"):
         return manifest
 
-    def name(batch: Batch) -> Batch:
+    def name(batch: RecordBatch) -> RecordBatch:
         parts = (column(batch, each).to_pylist() for each in ("start", "end", "counts_frames"))
         pieces = [batch["name"], pa.array(map(_span_text, *parts), pa.string())]
         if names_channels:
@@ -103,9 +81,8 @@ def with_parts_named(manifest: Manifest) -> Manifest:
 def _span_text(start: float | None, end: float | None, counts_frames: bool | None) -> str:
     if start is None:
         return ""
-    if end is None:
-        return f"@{start:.0f}-" if counts_frames else f"@{start:.3f}-"
-    return f"@{start:.0f}-{end:.0f}" if counts_frames else f"@{start:.3f}-{end:.3f}"
+    form = ".0f" if counts_frames else ".3f"
+    return f"@{start:{form}}-" if end is None else f"@{start:{form}}-{end:{form}}"
 
 
 def with_split(manifest: Manifest, mask: np.ndarray, split: str | None) -> Manifest:
@@ -116,7 +93,7 @@ def with_split(manifest: Manifest, mask: np.ndarray, split: str | None) -> Manif
 def in_split(rows: Manifest, split: str | None) -> Manifest:
     """A row of a training list stays held out if its own cell says so."""
 
-    def place(batch: Batch) -> Batch:
+    def place(batch: RecordBatch) -> RecordBatch:
         own = column(batch, "split")
         return with_columns(batch, split=own.fill_null(split) if split == "train" else split)
 
@@ -135,7 +112,7 @@ def join(
 ) -> Manifest:
     """The items, in their order and with their names, each replaced by the rows that name it.
 
-    If the list `decides` on some of the items, those without a row are passed over for `reason`,
+    If the list `decides` on some of the items, those without a row are skipped for `reason`,
     and its other rows are items too. Otherwise it only adds to items.
     """
     if not rows:
@@ -144,33 +121,25 @@ def join(
     listed, unlisted = np.flatnonzero(owners >= 0), np.setdiff1d(np.arange(len(items)), owners)
     pairs = np.hstack([[owners[listed], listed], [unlisted, np.full(len(unlisted), -1)]])
     pairs = pairs[:, np.argsort(pairs[0], kind="stable")]
-    names_speakers = rows.has("speaker") and rows.has("labels")
+    names_speakers = rows.has("speaker") and bool(rows.label_names())
 
-    def merged(item_numbers: np.ndarray, row_numbers: np.ndarray) -> Batch:
+    def merged(item_numbers: np.ndarray, row_numbers: np.ndarray) -> RecordBatch:
         item, row, has_row = items.take(item_numbers), rows.take(row_numbers), row_numbers >= 0
-        plain = (name for name in SCHEMA.names if name not in ("labels", "member"))
-        new = {name: pc.coalesce(row[name], item[name]) for name in plain}
+        names = dict.fromkeys([*item.schema.names, *row.schema.names])
+        item, row = ({name: column(x, name) for name in (*names, *_JOINED)} for x in (item, row))
+        new = {name: pc.coalesce(row[name], item[name]) for name in names if name != "member"}
         new |= {"name": item["name"], "split": most_held_out(row["split"], item["split"])}
         new["speaker"] = pc.if_else(has_row & names_speakers, row["speaker"], item["speaker"])
         if decides is None:
             new |= {"listing": item["listing"], "line": item["line"]}
         else:
-            left = pc.coalesce(item["passed_over"], pc.if_else(decides[item_numbers], reason, None))
-            new["passed_over"] = pc.if_else(has_row, None, left)
-        return with_columns(None, **new, labels=_both(item["labels"], row["labels"]))
+            left = pc.coalesce(item["skip_reason"], pc.if_else(decides[item_numbers], reason, None))
+            new["skip_reason"] = pc.if_else(has_row, None, left)
+        return with_columns(None, **new)
 
     starts = range(0, pairs.shape[1], BATCH_ROWS)
     joined = Manifest.collect(merged(*pairs[:, at : at + BATCH_ROWS]) for at in starts)
     return joined if decides is None else Manifest.joined([joined, rows.where(owners < 0)])
-
-
-def _both(*labels: pa.Array) -> pa.Array:
-    pair = pa.struct([pa.field("key", pa.string(), False), ("value", pa.string())])
-    lists = [each.cast(pa.list_(pair)) for each in labels]
-    flat = pa.concat_arrays([each.flatten() for each in lists])
-    lengths = (np.asarray(pc.list_value_length(each).fill_null(0)) for each in lists)
-    owners = np.concatenate([np.arange(len(each)).repeat(each) for each in lengths])
-    return labels_of(flat.field("key"), flat.field("value"), owners, len(lists[0]))
 
 
 def one_for_each_file(manifest: Manifest) -> Manifest:
@@ -184,10 +153,8 @@ def one_for_each_file(manifest: Manifest) -> Manifest:
         if not others or first.problem:
             return items
         names = dict.fromkeys(name for item in items for name in item.labels)
-        texts = {
-            name: [item.labels[name] for item in items if name in item.labels] for name in names
-        }
-        return [replace(first, labels={name: "\n".join(texts[name]) for name in names})]
+        texts = {n: "\n".join(x.labels[n] for x in items if n in x.labels) for n in names}
+        return [replace(first, labels=texts)]
 
     return Manifest.of(
         item for _, rows in groupby(sorted(manifest, key=key), key) for item in merged(rows)

@@ -6,7 +6,6 @@ or hold the same bytes, or decode to the same samples. Lazy data is never decode
 
 import math
 import os
-import re
 import stat
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
@@ -16,19 +15,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dalsegno.data.item import digest_stream
-from dalsegno.data.manifest import Batch, Manifest
+from dalsegno.data.item import Item
+from dalsegno.data.manifest import Manifest, RecordBatch
 from dalsegno.errors import InputError
 from dalsegno.media.text import from_storable
 from dalsegno.stores.blob import Blob
 
 MOST_FILES_COMPARED = 100_000
-"""In lazy data. With more, no file is opened, and those that only a list names get no look."""
+"""In lazy data. With more, no file is opened, and those that only a list names are not compared."""
 
 _SLACK_SECONDS = 0.011  # lists round their times
 _SAMPLE_BYTES = 4096
-_EXTENSION = r"\.[0-9]?[A-Za-z][A-Za-z0-9]{0,4}"
-_SIEVE_BITS = 23
+_EXTENSION = "^[0-9]?[A-Za-z][A-Za-z0-9]{0,4}$"
 
 
 class Recordings:
@@ -37,13 +35,13 @@ class Recordings:
     def __init__(self, manifests: Iterable[Manifest]) -> None:
         everything = Manifest.joined(manifests)
         links = [np.zeros((2, 0), np.int64), *_digests(everything), _lazy_copies(everything)]
-        places, contents = np.concatenate(links, axis=1)
+        uris, contents = np.concatenate(links, axis=1)
         ordered = np.sort(contents)
         is_copy = _find(ordered[1:][ordered[1:] == ordered[:-1]], contents) >= 0
-        places, contents = places[is_copy], contents[is_copy]
-        numbers = places[connected(places, contents)]
-        self._places, at = np.unique(places[numbers != places], return_index=True)
-        self._numbers = numbers[numbers != places][at]
+        uris, contents = uris[is_copy], contents[is_copy]
+        numbers = uris[connected(uris, contents)]
+        self._uris, at = np.unique(uris[numbers != uris], return_index=True)
+        self._numbers = numbers[numbers != uris][at]
 
     def of(self, manifest: Manifest) -> np.ndarray:
         return manifest.compute(self._of_batch, np.int64)
@@ -54,16 +52,7 @@ class Recordings:
             return np.zeros(len(items), bool)
         numbers = self.of(others)
         taken = np.unique(numbers)
-        sieve = np.zeros(1 << _SIEVE_BITS, bool)  # it spares most of the searches
-        sieve[taken & (len(sieve) - 1)] = True
-
-        def is_taken(batch: Batch) -> np.ndarray:
-            own = self._of_batch(batch)
-            found = sieve[own & (len(sieve) - 1)]
-            found[found] = _find(taken, own[found]) >= 0
-            return found
-
-        is_shared = items.compute(is_taken)
+        is_shared = items.compute(lambda batch: _find(taken, self._of_batch(batch)) >= 0)
         if not (in_time and is_shared.any() and items.has("part_of") and others.has("part_of")):
             return is_shared
         suspects = items.where(is_shared)
@@ -84,9 +73,9 @@ class Recordings:
         is_shared[is_shared] = list(map(overlaps, *bounds, _stretches(suspects).T))
         return is_shared
 
-    def _of_batch(self, batch: Batch) -> np.ndarray:
-        numbers = _places(batch)
-        at = _find(self._places, numbers)
+    def _of_batch(self, batch: RecordBatch) -> np.ndarray:
+        numbers = _uris(batch)
+        at = _find(self._uris, numbers)
         numbers[at >= 0] = self._numbers[at[at >= 0]]
         return numbers
 
@@ -122,34 +111,26 @@ def _stretches(manifest: Manifest) -> np.ndarray:
     return np.array([table[name].fill_null(blank).to_numpy() for name, blank in blanks.items()])
 
 
-def _places(batch: Batch) -> np.ndarray:
-    places = batch["file"]
+def _uris(batch: RecordBatch) -> np.ndarray:
+    uris = batch["file"]
     if "member" in batch.schema.names:
         names = pc.struct_field(batch["member"], "name")
-        places = pc.binary_join_element_wise(places, names, "#", null_handling="skip")
+        uris = pc.binary_join_element_wise(uris, names, "#", null_handling="skip")
     elif "digest" in batch.schema.names and "stamp" not in batch.schema.names:
-        places = batch["digest"]  # its layout found it among many clips in one file
+        uris = batch["digest"]  # its layout found it among many clips in one file
     if "part_of" in batch.schema.names:
-        encoded = places.dictionary_encode()
+        encoded = uris.dictionary_encode()
         return _without_extensions(encoded.dictionary)[encoded.indices.to_numpy()]
-    return _without_extensions(places)
+    return _without_extensions(uris)
 
 
-def _without_extensions(places: pa.Array) -> np.ndarray:
-    """Their hashes. Most have the extension of the first, which Arrow takes off quickly."""
-    hashes, rows = np.zeros(len(places), np.int64), np.arange(len(places))
-    while len(rows):
-        found = re.search(_EXTENSION + r"\Z", places[0].as_py())
-        if found is None:
-            stems = pc.binary_join_element_wise(places, "/", "")
-            is_done = pc.invert(pc.match_substring_regex(places, _EXTENSION + "$"))
-        else:
-            stems = pc.binary_slice(places.view(pa.binary()), 0, -len(found[0]))
-            is_done = pc.ends_with(places, found[0])
-        done = np.asarray(is_done)
-        hashes[rows[done]] = _hashes(stems.filter(is_done).to_numpy(zero_copy_only=False))
-        places, rows = places.filter(pc.invert(is_done)), rows[~done]
-    return hashes
+def _without_extensions(uris: pa.Array) -> np.ndarray:
+    """Their hashes. A regular expression over whole paths takes several times as long."""
+    dotted = pc.binary_join_element_wise("", uris, ".")  # so that each has two halves
+    halves = pc.split_pattern(dotted, ".", max_splits=1, reverse=True)
+    has_extension = pc.match_substring_regex(pc.list_element(halves, 1), _EXTENSION)
+    stems = pc.if_else(has_extension, pc.list_element(halves, 0), uris)
+    return _hashes(stems.to_numpy(zero_copy_only=False))
 
 
 def _hashes(values: Iterable[Hashable]) -> np.ndarray:
@@ -157,22 +138,21 @@ def _hashes(values: Iterable[Hashable]) -> np.ndarray:
 
 
 def _digests(manifest: Manifest) -> Iterator[np.ndarray]:
-    """(2, any): places, and hashes of what they hold."""
-    for batch in manifest.scan():
+    """(2, any): uris, and hashes of what they hold."""
+    for batch in manifest.iter_batches():
         for name in {"digest", "decoded"}.intersection(batch.schema.names):
             known = batch.filter(batch[name].is_valid())
-            pairs = np.stack([_places(known), _hashes(known[name].to_numpy(zero_copy_only=False))])
+            pairs = np.stack([_uris(known), _hashes(known[name].to_numpy(zero_copy_only=False))])
             yield pairs[:, np.diff(pairs, prepend=0).any(axis=0)]  # a file's parts come in runs
 
 
 def _lazy_copies(manifest: Manifest) -> np.ndarray:
-    """The same for local files that were not surveyed. Only those of equal size are read."""
+    """The same for local files that were not scanned. Only those of equal size are read."""
     lazy = Manifest(batch for batch in manifest.batches if "digest" not in batch.schema.names)
     files = lazy.distinct("file", MOST_FILES_COMPARED)
     if is_large := len(files) > MOST_FILES_COMPARED:
-        files = Manifest(b for b in lazy.batches if "listing" not in b.schema.names).distinct(
-            "file"
-        )
+        found = Manifest(batch for batch in lazy.batches if "listing" not in batch.schema.names)
+        files = found.distinct("file")
     sizes: dict[str, int] = {}
     links: list[tuple[str, Hashable]] = []
     for file in files.to_pylist():
@@ -184,11 +164,11 @@ def _lazy_copies(manifest: Manifest) -> np.ndarray:
         shards = (each["member"] for each in manifest.batches if "member" in each.schema.names)
         packed = {size for each in shards for size in each.field("size").to_pylist()}
         alike = _alike(_alike(list(sizes), sizes.get), lambda file: _sample(file, sizes[file]))
-        is_mixed = manifest.has("decoded")  # with surveyed files, whose sizes are not at hand
+        is_mixed = manifest.has("decoded")  # with scanned files, whose sizes are not at hand
         alike += [file for file, size in sizes.items() if size in packed or is_mixed]
         links += [(file, _digest(file)) for file in dict.fromkeys(alike)]
-    places = _without_extensions(pa.array([file for file, _ in links], pa.string()))
-    return np.stack([places, _hashes(key for _, key in links)])
+    uris = _without_extensions(pa.array([file for file, _ in links], pa.string()))
+    return np.stack([uris, _hashes(key for _, key in links)])
 
 
 def _alike(files: Sequence[str], key: Callable[[str], Hashable]) -> list[str]:
@@ -205,6 +185,6 @@ def _sample(file: str, size: int) -> int:
 
 
 def _digest(file: str) -> str:
-    with suppress(InputError), Blob(from_storable(file)).open() as opened:
-        return digest_stream(opened)
+    with suppress(InputError):
+        return Item(Blob(from_storable(file)), "").content_key()
     return file

@@ -1,10 +1,13 @@
 """Lets the splits that a command opens one after another come from one reading of the data."""
 
 import gc
+import logging
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeVar
+
+logger = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
 
@@ -33,3 +36,16 @@ def shared(key: Hashable, compute: Callable[[], Result]) -> Result:
     if key not in results:
         results[key] = compute()
     return results[key]
+
+
+def warn_once(text: str) -> None:
+    shared(("warning", text), lambda: logger.warning("%s", text))
+
+
+@contextmanager
+def writing_if_possible() -> Iterator[None]:
+    """For what the cache keeps only to save time."""
+    try:
+        yield
+    except OSError as error:
+        warn_once(f"The index cannot be saved ({error.strerror}). See DALSEGNO_CACHE.")

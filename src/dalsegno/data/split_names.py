@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import Literal
+from typing import Any, Literal
 
 from dalsegno.errors import InputError
 from dalsegno.media.text import composed
@@ -46,7 +46,7 @@ class SplitNames:
     """The splits of folders, lists, cells and speakers. `data.splits` overrules custom."""
 
     def __init__(
-        self, stated: Mapping[Split, Sequence[str]] | None = None, *, refuses_doubt: bool = False
+        self, stated: Mapping[Any, Sequence[str]] | None = None, *, refuses_doubt: bool = False
     ) -> None:
         self._decided = set(stated or ())
         self._stated = {
@@ -121,6 +121,12 @@ class SplitNames:
                         found[f"{folder}/{name}"] = split
         return found
 
+    def of_parents(self, parents: Collection[str]) -> dict[str, Split | None]:
+        """For the folders of the paths in a list or a tar. Empty if they are all of one split."""
+        folders = self.of_folders(parents)
+        splits = {parent: split_at(parent, folders) for parent in parents}
+        return splits if len({each or "train" for each in splits.values()}) > 1 else {}
+
     def _of_siblings(self, parent: str, names: set[str], *, has_files: bool) -> dict[str, Split]:
         """`Dev_Patel` is a speaker and `train_station` a class, unless the others say otherwise."""
         splits = split_among(names)
@@ -137,21 +143,16 @@ class SplitNames:
         if sure - held and (not parent or sure & held):  # training has a folder of its own
             sure |= held
         for name in sorted(held - sure) if self.refuses_doubt else ():
-            if splits[name] not in self._decided and (sure or not _may_be_a_person(name)):
+            may_be_a_person = set(_words(name)) & set(_WORDS) <= _FIRST_NAMES
+            if splits[name] not in self._decided and (sure or not may_be_a_person):
                 folder = f"{parent}/{name}".lstrip("/")
                 raise InputError(
                     f"the folder {folder} may be the {splits[name]} split, or a speaker or a class",
-                    remedy=either_split(splits[name], folder),
+                    remedy=f"Hold it out with 'data.splits={{{splits[name]}: [{folder}]}}', or "
+                    f"train on it with 'data.splits={{train: [{folder}]}}'.",
                 )
         is_class = parent and not sure & held and len(sure) < len(names)  # vehicles/train
         return {} if is_class else {name: splits[name] for name in sure}
-
-
-def either_split(split: str, name: str) -> str:
-    return (
-        f"Hold it out with 'data.splits={{{split}: [{name}]}}', or train on it with "
-        f"'data.splits={{train: [{name}]}}'."
-    )
 
 
 def split_of_word(word: str) -> Split | None:
@@ -223,8 +224,8 @@ def folder_of(name: str, folders: Collection[str]) -> str | None:
     return name or None
 
 
-def _may_be_a_person(name: str) -> bool:
-    return not is_sure(name) and set(_words(name)) & set(_WORDS) <= _FIRST_NAMES
+def split_at(name: str, folders: Mapping[str, Split]) -> Split | None:
+    return folders.get(folder_of(name, folders) or "")
 
 
 def _rest(name: str) -> list[str]:

@@ -19,7 +19,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dalsegno.data.kind import Kind
-from dalsegno.data.manifest import Batch, Manifest, column, label_column, translated
+from dalsegno.data.manifest import Manifest, RecordBatch, column, label_column, translated
 from dalsegno.data.recordings import Recordings, connected
 from dalsegno.data.split_names import Split
 
@@ -53,7 +53,7 @@ class _Holdout(NamedTuple):
     unit: _Unit = "recording"
 
 
-def divide(corpora: Sequence[Splits], share: float, kind: Kind) -> None:
+def divide(corpora: Sequence[Splits], ratio: float, kind: Kind) -> None:
     """Gives each corpus its `val`, and leaves in its `train` only what may be trained on."""
     test = Manifest.joined(each.test for each in corpora)
     recordings = Recordings([test, *(x for each in corpora for x in (each.train, each.val) if x)])
@@ -78,7 +78,7 @@ def divide(corpora: Sequence[Splits], share: float, kind: Kind) -> None:
         corpus.train = without(test, corpus, corpus.train, "train", "test")
     for corpus in corpora:
         if corpus.val is None:
-            holdout = _hold_out(corpus.train, share, kind, recordings)
+            holdout = _hold_out(corpus.train, ratio, kind, recordings)
             _validate_on(holdout, corpus, corpora, recordings)
 
 
@@ -107,9 +107,8 @@ def _validate_on(
 def _sharing(items: Manifest, val: Manifest, unit: _Unit, recordings: Recordings) -> np.ndarray:
     is_shared = recordings.shared(items, val, in_time=unit in ("stretch", "turn"))
     if unit == "speaker":
-        is_theirs = items.among(
-            "speaker", val.where(val.among("group", [None])).distinct("speaker")
-        )
+        speakers = val.where(val.among("group", [None])).distinct("speaker")
+        is_theirs = items.among("speaker", speakers)
         return is_shared if is_theirs.all() else is_shared | is_theirs
     return is_shared
 
@@ -121,67 +120,66 @@ def is_scorable(items: Manifest, kind: Kind) -> np.ndarray:
     return items.compute(lambda batch: pc.not_equal(label_column(batch, [name]), value))
 
 
-def _hold_out(items: Manifest, share: float, kind: Kind, recordings: Recordings) -> _Holdout:
+def _hold_out(items: Manifest, ratio: float, kind: Kind, recordings: Recordings) -> _Holdout:
     is_val = is_scorable(items, kind)
     pool = items.where(is_val)
     # Conversations have several speakers each, so their turns are divided once they are cut.
-    if not share or not pool or (kind.scores_speakers and not pool.has("speaker")):
+    if not ratio or not pool or (kind.scores_speakers and not pool.has("speaker")):
         return _Holdout(np.zeros(len(items), bool))
     if kind.scores_speakers:
-        chosen, unit = _two_voices(pool, share, recordings)
+        chosen, unit = _two_voices(pool, ratio, recordings)
     else:
-        choices = (way(pool, share, recordings) for way in (_speakers, _recordings))
-        spared = (_sparing_classes(each, pool, kind, recordings) for each in filter(None, choices))
-        chosen, unit = next(
-            (x for x in spared if x.is_val.any()), _Holdout(np.zeros(len(pool), bool))
-        )
+        for holdout in filter(None, (x(pool, ratio, recordings) for x in (_speakers, _recordings))):
+            chosen, unit = _sparing_classes(holdout, pool, kind, recordings)
+            if chosen.any():
+                break
     is_val[is_val.copy()] = chosen
     return _Holdout(is_val, unit)
 
 
-def _speakers(pool: Manifest, share: float, recordings: Recordings) -> _Holdout | None:
+def _speakers(pool: Manifest, ratio: float, recordings: Recordings) -> _Holdout | None:
     """None if there are too few, or they cannot be parted from the others' recordings."""
     if not _has_speakers(pool):
         return None
     draws = _draws(pool, _SPEAKERS)
     if not pool.has("part_of"):
-        return _Holdout(_chosen(draws, share), "speaker")
+        return _Holdout(_chosen(draws, ratio), "speaker")
     numbers = recordings.of(pool)
     circles = connected(draws, numbers)  # speakers who are recorded together go together
     sizes = np.unique(circles, return_counts=True)[1]
     if len(sizes) >= _FEWEST_RECORDINGS and sizes.max() <= len(pool) / 2:
-        return _Holdout(_chosen(draws[circles], share), "speaker")
-    chosen = _chosen(draws, share)
+        return _Holdout(_chosen(draws[circles], ratio), "speaker")
+    chosen = _chosen(draws, ratio)
     lost = np.isin(numbers[~chosen], numbers[chosen]).mean()
     return _Holdout(chosen, "speaker") if lost <= _MOST_LOST else None
 
 
-def _recordings(pool: Manifest, share: float, recordings: Recordings) -> _Holdout:
+def _recordings(pool: Manifest, ratio: float, recordings: Recordings) -> _Holdout:
     """Whole ones or, of too few that are cut into clips, the last clips of the longest."""
     draws = _draws(pool, _RECORDINGS)
     if not pool.has("part_of"):
-        return _Holdout(_chosen(draws, share))
+        return _Holdout(_chosen(draws, ratio))
     firsts, sizes = np.unique(recording := connected(recordings.of(pool)), return_counts=True)
     if len(firsts) < _FEWEST_RECORDINGS:
         is_longest = recording == firsts[sizes.argmax()]
         starts = pool.compute(lambda batch: column(batch, "start").fill_null(0), float)
-        count = math.ceil(min(share * len(pool), sizes.max() / 2))
+        count = math.ceil(min(ratio * len(pool), sizes.max() / 2))
         if (first := np.sort(starts[is_longest])[-count]) > starts[is_longest].min():
             return _Holdout(is_longest & (starts >= first), "stretch")
-    return _Holdout(_chosen(draws[recording], share))
+    return _Holdout(_chosen(draws[recording], ratio))
 
 
-def _two_voices(pool: Manifest, share: float, recordings: Recordings) -> _Holdout:
+def _two_voices(pool: Manifest, ratio: float, recordings: Recordings) -> _Holdout:
     """An error rate needs pairs of different speakers, so small data gives up more."""
     draws = _draws(pool, _SPEAKERS) if _has_speakers(pool) else None
     while True:
         if draws is None:
-            holdout = _recordings(pool, share, recordings)
+            holdout = _recordings(pool, ratio, recordings)
         else:
-            holdout = _Holdout(_chosen(draws, share), "turn")
-        if share >= 0.5 or len(pool.where(holdout.is_val).distinct("speaker")) > 1:
+            holdout = _Holdout(_chosen(draws, ratio), "turn")
+        if ratio >= 0.5 or len(pool.where(holdout.is_val).distinct("speaker")) > 1:
             return holdout
-        share += 0.01
+        ratio += 0.01
 
 
 def _sparing_classes(
@@ -201,13 +199,11 @@ def _sparing_classes(
 
 def _has_speakers(pool: Manifest) -> bool:
     names = partial(_names, columns=_SPEAKERS)
-    return (
-        pool.has("speaker", "group")
-        and len(pool.distinct(names, _FEWEST_SPEAKERS)) >= _FEWEST_SPEAKERS
-    )
+    found = pool.distinct(names, _FEWEST_SPEAKERS) if pool.has("speaker", "group") else ()
+    return len(found) >= _FEWEST_SPEAKERS
 
 
-def _names(batch: Batch, columns: Sequence[str]) -> pa.Array:
+def _names(batch: RecordBatch, columns: Sequence[str]) -> pa.Array:
     return pc.coalesce(*(batch[name] for name in columns if name in batch.schema.names))
 
 
@@ -220,13 +216,13 @@ def _draws(items: Manifest, columns: Sequence[str]) -> np.ndarray:
     return items.compute(lambda batch: translated(_names(batch, columns), draw), np.uint32)
 
 
-def _chosen(draws: np.ndarray, share: float) -> np.ndarray:
+def _chosen(draws: np.ndarray, ratio: float) -> np.ndarray:
     """The lowest draws: at least one, and none whose items would outweigh those that are left."""
-    most = min(max(0.5, 2 * share) * len(draws), len(draws) - 1)
+    most = min(max(0.5, 2 * ratio) * len(draws), len(draws) - 1)
     is_open = np.ones(len(draws), bool)
     while is_open.any():
         lowest = draws.min(where=is_open, initial=2**32 - 1)
-        chosen = is_open & (draws <= max(np.uint32(share * 2**32), lowest))
+        chosen = is_open & (draws <= max(np.uint32(ratio * 2**32), lowest))
         if chosen.sum() <= most:
             return chosen
         values, counts = np.unique(draws[chosen], return_counts=True)

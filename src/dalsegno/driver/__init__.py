@@ -12,7 +12,7 @@ from itertools import accumulate, chain, filterfalse, islice
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from dalsegno.data.corpus import Corpus, Part, read_corpus
+from dalsegno.data.corpus import Corpus, MixPart, read_corpus
 from dalsegno.data.item import Item
 from dalsegno.data.kind import Kind
 from dalsegno.data.manifest import Manifest, column
@@ -100,7 +100,7 @@ class Driver:
                 continue
             for found in corpus.problems:
                 self._note(found)
-            for reason, passed in corpus.passed_over.items():
+            for reason, passed in corpus.skipped.items():
                 logger.info("Passed over in %s: %s %s.", place, f"{passed:,}", reason)
         self._succeeded: list[int] = []
         self._unavailable_in_a_row = 0
@@ -166,16 +166,13 @@ class Driver:
         """The keys of `Task.columns` over all shards."""
         names: set[str] = set()
         for manifest in (corpus.manifest for corpus in self._corpora):
-            names.update(name for name in _STATED if manifest.has(name))
-            names.update(manifest.distinct(lambda batch: column(batch, "labels").keys).to_pylist())
+            names.update(filter(manifest.has, _STATED), manifest.label_names())
         return sorted(names)
 
     def skip(self, is_done: Callable[[Task], bool]) -> None:
-        before, self._pending = (
-            len(self),
-            [each.number for each in self.tasks() if not is_done(each)],
-        )
-        self.skipped += before - len(self)
+        pending = [each.number for each in self.tasks() if not is_done(each)]
+        self.skipped += len(self) - len(pending)
+        self._pending = pending
 
     def run(self, work: Callable[[Task], ResultT]) -> list[ResultT]:
         """The results of the items for which `work` raised no `InputError`."""
@@ -286,7 +283,7 @@ class Driver:
 
 
 def _corpus_of(items: Sequence[Item], kind: Kind) -> Corpus:
-    part = Part("all", 1, range(len(items)), Manifest.of(items), None)
+    part = MixPart("all", 1, range(len(items)), Manifest.of(items), None)
     return Corpus(kind, [part], Problems(), {})
 
 

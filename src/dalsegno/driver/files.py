@@ -1,19 +1,11 @@
-"""Names for the results of commands that convert files, and large arrays written in pieces."""
+"""Large arrays, written in pieces."""
 
-from collections import Counter
 from collections.abc import Iterable
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 import numpy as np
 
 from dalsegno.storage import replacing
-
-
-def output_stems(names: Iterable[str]) -> dict[str, str]:
-    """Each name without its extension, unless that tells it apart, as in `a.wav` and `a.flac`."""
-    stems = {name: str(PurePosixPath(name).with_suffix("")) for name in names}
-    uses = Counter(text.casefold() for name, stem in stems.items() for text in {name, stem})
-    return {name: stem if uses[stem.casefold()] == 1 else name for name, stem in stems.items()}
 
 
 def write_frames(path: Path, shape: tuple[int, ...], pieces: Iterable[np.ndarray]) -> None:

@@ -2,12 +2,13 @@
 
 import posixpath
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import count
+from pathlib import PurePosixPath
 
 from dalsegno.data.corpus import Corpus
 from dalsegno.data.manifest import column
-from dalsegno.driver.files import output_stems
 from dalsegno.media.text import composed
 
 _PART = re.compile(r"(@[0-9.]+-[0-9.]*)?(#[0-9]+)?$")
@@ -19,7 +20,10 @@ def unique_stems(corpora: Sequence[Corpus]) -> list[str | None]:
     if len(corpora) > 1:
         folders = _folders_of(corpora)
         items = [(f"{next(folders)}{name}", part, where) for name, part, where in items]
-    stems = output_stems({name for name, _, _ in items})
+    stems = {name: str(PurePosixPath(name).with_suffix("")) for name in {x[0] for x in items}}
+    # The extension stays where it tells files apart, as in `a.wav` and `a.flac`.
+    uses = Counter(text.casefold() for name, stem in stems.items() for text in {name, stem})
+    stems = {name: stem if uses[stem.casefold()] == 1 else name for name, stem in stems.items()}
     holders: dict[str, int] = {}
     result: list[str | None] = []
     for name, part, where in items:
@@ -34,7 +38,7 @@ def unique_stems(corpora: Sequence[Corpus]) -> list[str | None]:
 
 def _files_and_parts(corpus: Corpus) -> Iterator[tuple[str, str, int]]:
     """Each item's name without its `@start-end#channel`, that ending, and a hash of its place."""
-    for batch in corpus.manifest.scan():
+    for batch in corpus.manifest.iter_batches():
         names = ("name", "file", "member", "start", "end", "channel")
         for name, *where in zip(*(column(batch, each).to_pylist() for each in names), strict=True):
             end = len(name) if where[2:] == [None] * 3 else next(_PART.finditer(name)).start()

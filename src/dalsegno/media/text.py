@@ -1,7 +1,9 @@
 """Turns text files, and the paths and numbers written in them, into values."""
 
+import io
 import math
 import unicodedata
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import webencodings
@@ -28,16 +30,24 @@ def read_text(source: Readable) -> str:
 
 def decode_text(content: bytes, path: str | Path) -> str:
     """Like `read_text`, for bytes that came from `path`."""
+    return "".join(decode_blocks([content], path))
+
+
+def decode_blocks(blocks: Iterable[bytes], path: str | Path) -> Iterator[str]:
+    """The same for a text that is too long to hold."""
+    newlines, line = io.IncrementalNewlineDecoder(None, translate=True), 1
     try:
-        text: str = webencodings.decode(content, "utf-8", errors="strict")[0]
+        for text in map(newlines.decode, webencodings.iter_decode(blocks, "utf-8", "strict")[0]):
+            line += text.count("\n")
+            yield text
     except UnicodeDecodeError as error:
         raise InputError(
             "it is not UTF-8 or UTF-16 text",
             path=path,
-            line=error.object.count(b"\n", 0, error.start) + 1,
+            line=line + error.object.count(b"\n", 0, error.start),
             remedy="Save it as UTF-8.",
         ) from error
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    yield newlines.decode("", final=True)
 
 
 def composed(text: str) -> str:
@@ -70,15 +80,18 @@ def parse_number(text: str, *, what: str, path: Path, line: int) -> float:
     return number
 
 
+def path_spellings(text: str) -> list[str]:
+    """What a path in a list may be called here, if Windows or macOS wrote the list."""
+    if text.isascii() and "\\" not in text:
+        return [text]
+    slashed = (text, text.replace("\\", "/"))
+    return [text, *(unicodedata.normalize(form, x) for x in slashed for form in ("NFC", "NFD"))]
+
+
 def find_listed_file(text: str, *, path: Path, line: int | None) -> Path:
     """The file that a list at `path` names: relative to the list, or else to the current folder."""
-    spellings = dict.fromkeys(
-        unicodedata.normalize(form, slashed)
-        for slashed in (text, text.replace("\\", "/"))
-        for form in ("NFC", "NFD")
-    )
     for folder in (path.parent, Path.cwd()):
-        for spelling in (text, *spellings):
+        for spelling in path_spellings(text):
             try:
                 if (folder / spelling).is_file():
                     return folder / spelling

@@ -5,7 +5,7 @@ from importlib import import_module
 from typing import Protocol, cast
 
 from dalsegno.data.lists import manifest_of
-from dalsegno.data.lists.rows import Blocks, Place
+from dalsegno.data.lists.rows import Blocks, DataPath
 from dalsegno.data.manifest import Manifest
 from dalsegno.errors import InputError
 
@@ -30,9 +30,9 @@ NAMES = (
 class Layout(Protocol):
     """It may also have `FILE_NAMES`: patterns for the lists through which a folder is read."""
 
-    def matches(self, place: Place) -> bool: ...
+    def matches(self, source: DataPath) -> bool: ...
 
-    def read(self, place: Place) -> Blocks | Manifest:
+    def read(self, source: DataPath) -> Blocks | Manifest:
         """A list gives rows, whose columns have the names in `columns.py`."""
 
 
@@ -40,22 +40,24 @@ class NoLayout(InputError):
     """A table of something else, or a text of no known form."""
 
 
-def layout_of(place: Place) -> str | None:
+def layout_of(source: DataPath) -> str | None:
     """The one that `data.layout` names, if it matches, or else the first that does."""
-    names = sorted(NAMES, key=lambda name: name != place.reading.layout)
-    return next((name for name in names if _layout(name).matches(place)), None)
+    if (stated := source.reading.data.layout) not in (None, *NAMES):
+        raise InputError(f"data.layout is {stated!r}", remedy=f"Choose one of {', '.join(NAMES)}.")
+    names = sorted(NAMES, key=lambda name: name != stated)
+    return next((name for name in names if _layout(name).matches(source)), None)
 
 
-def read_place(place: Place) -> Manifest:
-    if (name := layout_of(place)) is None:
+def read_layout(source: DataPath) -> Manifest:
+    if (name := layout_of(source)) is None:
         raise NoLayout(
             "it has no header that names a column path, file, file_name, audio or image",
-            path=place.path,
+            path=source.path,
             remedy="Start it with a line of column names, or name the paths' in data.columns.",
         )
-    place.reading.notes.keys_used.add(f"data.layout.{name}")
-    found = _layout(name).read(place)
-    return found if isinstance(found, Manifest) else manifest_of(found, place)
+    source.reading.notes.keys_used.add(f"data.layout.{name}")
+    found = _layout(name).read(source)
+    return found if isinstance(found, Manifest) else manifest_of(found, source)
 
 
 def rank_of(file: str) -> int | None:

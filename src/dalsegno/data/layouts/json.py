@@ -15,7 +15,7 @@ from dalsegno.data.lists.rows import (
     MOST_COLUMNS,
     PLAIN_SUFFIXES,
     Blocks,
-    Place,
+    DataPath,
     Row,
     Rows,
     cell_text,
@@ -42,74 +42,70 @@ Entry = dict[str, Any]
 Numbered = Iterable[tuple[int | None, Any]]
 
 
-def matches(place: Place) -> bool:
+def matches(source: DataPath) -> bool:
     """WeNet calls its JSON lines `data.list`."""
-    if place.name.endswith(PLAIN_SUFFIXES):
-        return bool(place.head) and place.head[0].lstrip().startswith('{"')
-    return place.name.endswith((".json", ".jsonl", ".ndjson"))
+    if source.name.endswith(PLAIN_SUFFIXES):
+        return bool(source.head) and source.head[0].lstrip().startswith('{"')
+    return source.name.endswith((".json", ".jsonl", ".ndjson"))
 
 
-def read(place: Place) -> Blocks:
-    if not has_lines(place):
-        yield from rows(entries(place), place)
+def read(source: DataPath) -> Blocks:
+    if not has_lines(source):
+        yield from rows(entries(source), source)
         return
-    lines, first = read_lines(place.blob, LONGEST_JSON_LINE), 1
+    lines, first = read_lines(source.blob, LONGEST_JSON_LINE), 1
     while block := list(islice(lines, BATCH_ROWS)):
-        flat = _flat_rows(block, first, place.path_columns)
-        yield from [flat] if flat else rows(_parsed(block, first), place)
+        flat = _flat_rows(block, first, source)
+        yield from [flat] if flat else rows(_parsed(block, first), source)
         first += len(block)
 
 
-def has_lines(place: Place) -> bool:
+def has_lines(source: DataPath) -> bool:
     """NeMo calls its JSON lines `.json`."""
-    if not place.name.endswith(".json"):
+    if not source.name.endswith(".json"):
         return True
-    start = "".join(islice(read_blocks(place.blob), 4)).lstrip()
+    start = "".join(islice(read_blocks(source.blob), 4)).lstrip()
     first, _, rest = start.partition("\n")
-    return not start or (
-        first.startswith("{") and first.rstrip().endswith("}") and bool(rest.strip())
-    )
+    is_whole_object = first.startswith("{") and first.rstrip().endswith("}")
+    return not start or (is_whole_object and bool(rest.strip()))
 
 
-def entries(place: Place) -> Numbered:
-    if has_lines(place):
-        return _parsed(read_lines(place.blob, LONGEST_JSON_LINE), 1)
-    found = place.document
-    found = _entries_in(found, place) if isinstance(found, dict) else found
-    return ((None, _as_entry(each)) for each in (found if isinstance(found, list) else [found]))
+def entries(source: DataPath) -> Numbered:
+    if has_lines(source):
+        return _parsed(read_lines(source.blob, LONGEST_JSON_LINE), 1)
+    found = source.document
+    found = _entries_in(found, source) if isinstance(found, dict) else found
+    found = found if isinstance(found, list) else [found]
+    return ((None, {"path": each} if isinstance(each, str) else each) for each in found)
 
 
-def rows(numbered: Numbered, place: Place, flatten: Callable[[Entry], Entry] = dict) -> Blocks:
+def rows(numbered: Numbered, source: DataPath, flatten: Callable[[Entry], Entry] = dict) -> Blocks:
     def row(line: int | None, entry: Any) -> Row | InputError:
         try:
             if not isinstance(entry, dict):
                 raise InputError("it is not a JSON object", remedy="Write one {...} on each line.")
-            return Row(line, _cells(flatten(entry), place.path_columns))
+            return Row(line, _cells(flatten(entry), source.path_columns))
         except InputError as error:
             cause, remedy = error.cause, error.remedy
         except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
             cause = f"a field is missing or of the wrong type ({error})"
             remedy = "Compare it with a line that the toolkit wrote."
-        return InputError(cause, path=place.path, line=line, remedy=remedy)
+        return InputError(cause, line=line, remedy=remedy)
 
-    return in_blocks((row(*each) for each in numbered), place.path)
-
-
-def _as_entry(value: Any) -> Any:
-    return {"path": value} if isinstance(value, str) else value
+    return in_blocks((row(*each) for each in numbered), source.path)
 
 
-def _entries_in(document: Entry, place: Place) -> list[Any]:
+def _entries_in(document: Entry, source: DataPath) -> list[Any]:
     """The items of an object that has lists by split, one list, or an entry for each item."""
     lists = {key: value for key, value in document.items() if isinstance(value, list)}
-    stated = {key: split for key in lists if (split := place.reading.splits.stated(key))}
+    stated = {key: split for key in lists if (split := source.reading.splits.stated(key))}
     if splits := split_among(filter(is_sure, lists)) | stated:
         return [
             {**(each if isinstance(each, dict) else {"path": each}), "split": split}
             for key, split in splits.items()
             for each in lists[key]
         ]
-    is_entry = not document.keys().isdisjoint((*place.path_columns, "sources", "recording"))
+    is_entry = not document.keys().isdisjoint((*source.path_columns, "sources", "recording"))
     only = next(iter(lists.values())) if len(lists) == 1 and not is_entry else None
     if only is not None and all(isinstance(each, dict) for each in only):
         return only
@@ -129,7 +125,7 @@ def _parsed(lines: Iterable[str], first: int) -> Numbered:
                 yield line, None
 
 
-def _flat_rows(lines: list[str], first: int, path_columns: tuple[str, ...]) -> Rows | None:
+def _flat_rows(lines: list[str], first: int, source: DataPath) -> Rows | None:
     """Arrow parses ten times as fast, where every line is an object of texts and numbers."""
     try:
         options = pyarrow.json.ReadOptions(use_threads=False, block_size=LONGEST_JSON_LINE)
@@ -137,7 +133,7 @@ def _flat_rows(lines: list[str], first: int, path_columns: tuple[str, ...]) -> R
     except pa.ArrowException:
         return None
     columns = dict(zip(map(_column_name, table.column_names), table.columns, strict=True))
-    paths = [columns[name] for name in path_columns if name in columns]
+    paths = [columns[name] for name in source.path_columns if name in columns]
     is_flat = all(each.type in _FLAT_TYPES for each in table.columns)
     if not is_flat or len(table) != len(lines) or len(columns) > MOST_COLUMNS:
         return None
@@ -147,7 +143,7 @@ def _flat_rows(lines: list[str], first: int, path_columns: tuple[str, ...]) -> R
         name: text_column(on_one_line(each.cast(pa.string()).combine_chunks()))
         for name, each in columns.items()
     }
-    return Rows(pa.array(range(first, first + len(lines)), pa.int64()), cells)
+    return Rows(source.path, pa.array(range(first, first + len(lines)), pa.int64()), cells)
 
 
 def _cells(entry: Entry, path_columns: tuple[str, ...]) -> dict[str, str | None]:

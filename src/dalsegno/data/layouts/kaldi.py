@@ -5,8 +5,8 @@ import re
 import shlex
 from collections.abc import Iterator
 
-from dalsegno.data.lists.lines import read_lines
-from dalsegno.data.lists.rows import CONVERT, Blocks, Place, Row, in_blocks
+from dalsegno.data.lists.lines import content_lines
+from dalsegno.data.lists.rows import CONVERT, Blocks, DataPath, Row, in_blocks
 from dalsegno.errors import InputError
 from dalsegno.media.text import composed
 from dalsegno.stores.blob import Blob
@@ -22,24 +22,24 @@ Keyed = dict[str, tuple[int, str]]
 """For each line's first word, the line's number and its rest."""
 
 
-def matches(place: Place) -> bool:
-    return place.name.endswith(".scp")
+def matches(source: DataPath) -> bool:
+    return source.name.endswith(".scp")
 
 
-def read(place: Place) -> Blocks:
-    return in_blocks(_rows(place), place.path)
+def read(source: DataPath) -> Blocks:
+    return in_blocks(_rows(source), source.path)
 
 
-def _rows(place: Place) -> Iterator[Row | InputError]:
+def _rows(source: DataPath) -> Iterator[Row | InputError]:
     """A list of ids and paths. One called `wav.scp` also takes the folder's other files."""
-    folder, own_name = posixpath.split(place.path)
+    folder, own_name = posixpath.split(source.path)
     problems: list[InputError] = []
     others = {}
     for name in ("segments", *COLUMNS) if own_name == "wav.scp" else ():
-        if blob := place.beside(name):
+        if blob := source.beside(name):
             others[name] = _keyed_lines(blob, problems)
     segments = others.pop("segments", None)
-    recordings = _keyed_lines(place.blob, problems)
+    recordings = _keyed_lines(source.blob, problems)
     yield from problems
     for key, (line, text) in (recordings if segments is None else segments).items():
         cells: dict[str, str | None] = {"id": key}
@@ -47,7 +47,7 @@ def _rows(place: Place) -> Iterator[Row | InputError]:
             if segments is not None:
                 recording, cells = _segment(key, text, recordings, f"{folder}/segments", line)
                 line, text = recordings[recording]
-            cells = {**_source(text, place.path, line), **cells}
+            cells = {**_source(text, line), **cells}
         except InputError as problem:
             yield problem
             continue
@@ -58,15 +58,11 @@ def _rows(place: Place) -> Iterator[Row | InputError]:
 
 def _keyed_lines(blob: Blob, problems: list[InputError]) -> Keyed:
     lines: Keyed = {}
-    for line, text in enumerate(read_lines(blob), start=1):
-        if text.strip() and not text.lstrip().startswith("#"):
-            key, *rest = composed(text).strip().split(maxsplit=1)
-            if key in lines:
-                cause = f"the id {key!r} is already on line {lines[key][0]}"
-                remedy = "Delete one of them."
-                problems.append(InputError(cause, path=blob.file, line=line, remedy=remedy))
-            else:
-                lines[key] = (line, "".join(rest))
+    for line, text in content_lines(blob):
+        key, *rest = composed(text).strip().split(maxsplit=1)
+        if lines.setdefault(key, (line, "".join(rest)))[0] != line:
+            cause = f"the id {key!r} is already on line {lines[key][0]}"
+            problems.append(InputError(cause, path=blob.file, line=line, remedy="Delete one."))
     return lines
 
 
@@ -88,18 +84,12 @@ def _segment(
     return fields[0], {"id": key, **dict(zip(names, fields[1:], strict=False))}
 
 
-def _source(text: str, path: str, line: int) -> dict[str, str]:
-    if text.endswith("|") and (cells := _stock_pipe(text[:-1])):
-        return cells
-    if text.endswith("|") or text.startswith("|"):
-        cause, remedy = "it is a piped command, and commands in lists are never run", CONVERT
-    elif _ARCHIVE_OFFSET.search(text):
-        cause, remedy = "it points into a Kaldi archive", CONVERT
-    elif not text:
-        cause, remedy = "it has an id and no path", "Write each line as: id path."
-    else:
-        return {"path": text}
-    raise InputError(cause, path=path, line=line, remedy=remedy)
+def _source(text: str, line: int) -> dict[str, str]:
+    if _ARCHIVE_OFFSET.search(text):
+        raise InputError("it points into a Kaldi archive", line=line, remedy=CONVERT)
+    if not text:
+        raise InputError("it has an id and no path", line=line, remedy="Write it as: id path.")
+    return (_stock_pipe(text[:-1]) if text.endswith("|") else None) or {"path": text}
 
 
 def _stock_pipe(command: str) -> dict[str, str] | None:

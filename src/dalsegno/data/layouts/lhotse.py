@@ -8,7 +8,7 @@ from typing import Any
 from dalsegno import stores
 from dalsegno.data.layouts import json
 from dalsegno.data.layouts.json import Entry
-from dalsegno.data.lists.rows import CONVERT, Blocks, Place
+from dalsegno.data.lists.rows import CONVERT, Blocks, DataPath
 from dalsegno.errors import InputError
 
 FILE_NAMES = tuple(rf"(\w+_)?{name}.*\.jsonl?" for name in ("cuts", "supervisions", "recordings"))
@@ -16,23 +16,22 @@ FILE_NAMES = tuple(rf"(\w+_)?{name}.*\.jsonl?" for name in ("cuts", "supervision
 _ENTRIES_PROBED = 20
 
 
-def matches(place: Place) -> bool:
-    firsts = islice(json.entries(place), _ENTRIES_PROBED) if json.matches(place) else ()
+def matches(source: DataPath) -> bool:
+    firsts = islice(json.entries(source), _ENTRIES_PROBED) if json.matches(source) else ()
     return any(
         "sources" in entry or isinstance(entry.get("recording"), dict) or "recording_id" in entry
         for _, entry in firsts
-        if isinstance(entry, dict) and entry.keys().isdisjoint(place.path_columns)
+        if isinstance(entry, dict) and entry.keys().isdisjoint(source.path_columns)
     )
 
 
-def read(place: Place) -> Blocks:
+def read(source: DataPath) -> Blocks:
     @cache
     def recordings() -> dict[str, Entry]:
-        blob = place.beside(posixpath.basename(place.path).replace("supervisions", "recordings"))
-        is_other = blob is not None and blob.file != place.path
-        entries = (
-            json.entries(Place(blob, place.reading, place.within)) if blob and is_other else ()
-        )
+        blob = source.beside(posixpath.basename(source.path).replace("supervisions", "recordings"))
+        if blob is None or blob.file == source.path:
+            return {}
+        entries = json.entries(DataPath(blob, source.reading, source.within))
         return {entry.get("id", ""): entry for _, entry in entries if isinstance(entry, dict)}
 
     def fields(entry: Entry) -> Entry:
@@ -42,7 +41,7 @@ def read(place: Place) -> Blocks:
             return _cut_fields(entry)
         return _supervision_fields(entry, recordings()) if "recording_id" in entry else entry
 
-    return json.rows(json.entries(place), place, fields)
+    return json.rows(json.entries(source), source, fields)
 
 
 def _supervision_fields(supervision: Entry, recordings: dict[str, Entry]) -> Entry:
@@ -74,7 +73,7 @@ def _part(entry: Entry) -> Entry:
 
 
 def _source(recording: Entry, channel: Any) -> Entry:
-    """The file that holds the channel, or else the first, and the channel's place in it."""
+    """The file that holds the channel, or else the first, and the channel's index in it."""
     if recording.get("transforms"):
         raise InputError(
             "its recording has transforms, which would not be applied",
@@ -84,9 +83,7 @@ def _source(recording: Entry, channel: Any) -> Entry:
     sources = list(recording["sources"])
     holders = [each for each in sources if set(wanted) & set(each.get("channels", ()))]
     source, *_ = holders or sources
-    if source["type"] != "file" and not (
-        source["type"] == "url" and stores.is_url(source["source"])
-    ):
+    if source["type"] not in ("file", "url" if stores.is_url(source["source"]) else "file"):
         cause = f"its source is a {source['type']}, and only files are read; nothing is run"
         raise InputError(cause, remedy=CONVERT)
     channels = list(source.get("channels", ()))

@@ -4,41 +4,30 @@ import pyarrow as pa
 
 from dalsegno.data.columns import column_name
 from dalsegno.data.lists import rows
-from dalsegno.data.lists.rows import Blocks, Place, Rows
+from dalsegno.data.lists.rows import Blocks, DataPath, Rows
 from dalsegno.data.manifest import BATCH_ROWS
 from dalsegno.data.shards.expansion import require_modest_text
-from dalsegno.errors import InputError
+from dalsegno.data.shards.finding import naming_damage
 
 FILE_NAMES = (r"metadata(_\w+)?\.parquet",)
 
 _USUAL_ROW_BYTES = 1024  # a list is read in batches, so its rows may be any number
 
 
-def matches(place: Place) -> bool:
-    return place.name.endswith(".parquet")
+def matches(source: DataPath) -> bool:
+    return source.name.endswith(".parquet")
 
 
-def read(place: Place) -> Blocks:
+def read(source: DataPath) -> Blocks:
     import pyarrow.parquet  # most runs do without
 
-    try:
-        with place.blob.open() as file:
-            table = pyarrow.parquet.ParquetFile(file)
-            rows.require_few_columns(len(table.schema_arrow), place.path, None)
-            require_modest_text(
-                place.path,
-                table.metadata,
-                place.blob.open,
-                table.schema_arrow.names,
-                free_in_a_row=_USUAL_ROW_BYTES,
-            )
-            for batch in table.iter_batches(BATCH_ROWS, use_threads=False):
-                names = map(column_name, batch.schema.names)
-                cells = dict(zip(names, map(_as_text, batch.columns), strict=True))
-                yield Rows(pa.nulls(len(batch), pa.int64()), cells)
-    except (pa.ArrowException, OSError) as error:
-        cause = f"it cannot be read as parquet ({error})"
-        raise InputError(cause, path=place.path, remedy="Write the list again.") from error
+    with naming_damage(source.path), source.blob.open() as file:
+        table = pyarrow.parquet.ParquetFile(file)
+        rows.require_few_columns(len(names := table.schema_arrow.names), source.path, None)
+        require_modest_text(source.path, table.metadata, names, free_in_a_row=_USUAL_ROW_BYTES)
+        for batch in table.iter_batches(BATCH_ROWS, use_threads=False):
+            cells = {column_name(name): _as_text(batch[at]) for at, name in enumerate(names)}
+            yield Rows(source.path, pa.nulls(len(batch), pa.int64()), cells)
 
 
 def _as_text(values: pa.Array) -> pa.Array:

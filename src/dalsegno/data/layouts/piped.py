@@ -3,7 +3,7 @@
 import re
 from difflib import SequenceMatcher
 
-from dalsegno.data.lists.rows import FILE_NAME, Blocks, Place
+from dalsegno.data.lists.rows import FILE_NAME, Blocks, DataPath
 from dalsegno.errors import InputError
 
 _TIMES = re.compile(r"[\d:]+\.\d+\|[\d:]+\.\d+(\||$)")
@@ -13,13 +13,13 @@ _SECONDS = re.compile(r"\d+([.,]\d+)?")
 _FORMS = "path|text, path|speaker|text, path|text|speaker or path|speaker|language|text"
 
 
-def matches(place: Place) -> bool:
-    return bool(place.head) and all("|" in text for text in place.head)
+def matches(source: DataPath) -> bool:
+    return bool(source.head) and all("|" in text for text in source.head)
 
 
-def read(place: Place) -> Blocks:
-    bar = _BARE_BAR if _has_bars_in_text(place.head) else _BAR
-    names = _columns(list(map(bar.split, place.head)), place.path)
+def read(source: DataPath) -> Blocks:
+    bar = _BARE_BAR if _has_bars_in_text(source.head) else _BAR
+    names = _columns(list(map(bar.split, source.head)), source.path)
 
     def cells(text: str) -> dict[str, str] | None:
         found = bar.split(text)
@@ -27,7 +27,7 @@ def read(place: Place) -> Blocks:
         fits = len(found) == len(names) or (len(found) == 2 and names[1] == "text")
         return dict(zip(names, found, strict=False)) if fits else None
 
-    return place.by_line(cells, "|".join(names))
+    return source.by_line(cells, "|".join(names))
 
 
 def _has_bars_in_text(lines: list[str]) -> bool:
@@ -52,7 +52,7 @@ def _are_alike(rows: list[list[str]]) -> bool:
 
 def _columns(rows: list[list[str]], path: str) -> tuple[str, ...]:
     width = max(set(widths := [len(row) for row in rows]), key=widths.count)
-    columns = [[row[place].strip() for row in rows if len(row) == width] for place in range(width)]
+    columns = [[row[at].strip() for row in rows if len(row) == width] for at in range(width)]
     are_words = [not any(" " in cell for cell in cells) for cells in columns]
     if width == 2:
         return ("path", "text")

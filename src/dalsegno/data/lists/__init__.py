@@ -8,14 +8,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dalsegno.data.columns import ID_COLUMNS, PATH_COLUMNS
-from dalsegno.data.kind import Reading
-from dalsegno.data.lists.cells import Complaints, describe_rows, with_stated_columns
+from dalsegno.data.kind import Notes, Reading
+from dalsegno.data.lists.cells import apply_stated_columns, describe_rows
 from dalsegno.data.lists.locating import Locator
-from dalsegno.data.lists.rows import PLAIN_SUFFIXES, Blocks, Place, Rows
-from dalsegno.data.manifest import Batch, Manifest, may_hold, translated, with_columns
-from dalsegno.data.naming import first_folders, named_below, parents_of
+from dalsegno.data.lists.rows import CONVERT, PLAIN_SUFFIXES, Blocks, DataPath, Rows
+from dalsegno.data.manifest import Manifest, RecordBatch, matching, translated, with_columns
+from dalsegno.data.naming import named_below, parents_of
 from dalsegno.data.shards.finding import read_shards
-from dalsegno.data.split_names import ALL_WORDS, SplitNames, folder_of
+from dalsegno.data.split_names import ALL_WORDS, SplitNames
 from dalsegno.media.text import storable
 from dalsegno.stores.blob import BLOB_SCHEMA, Blob
 
@@ -23,54 +23,49 @@ _MEMBER = r"(?i)^(.*?\.(?:tar|tar\.gz|tgz|parquet))#"
 _SPLIT_IN_PATH = rf"(?i)({'|'.join(ALL_WORDS)}|h[eo]ld.out|\btr[\d/]).*/"
 
 
-def manifest_of(blocks: Blocks, place: Place) -> Manifest:
-    reading, kind = place.reading, place.reading.kind
-    locator = Locator(place.path, reading, place.within)
-    stated = (with_stated_columns(rows, reading) for rows in blocks)
-    items = Manifest.collect(_batch(rows, place.path, locator, reading) for rows in stated)
-    items = named_below(items, posixpath.dirname(place.path) if kind.one_item_per_file else None)
-    if place.name.endswith(PLAIN_SUFFIXES) and kind.is_timed and not items.has("labels"):
-        items = items.map(lambda batch: with_columns(batch, speaker=first_folders(batch["name"])))
-    return items if place.within or items.has("split") else _split_by_paths(items, reading.splits)
+def manifest_of(blocks: Blocks, source: DataPath) -> Manifest:
+    reading, kind = source.reading, source.reading.kind
+    locator = Locator(source.path, reading, source.within)
+    items = Manifest.collect(_batch(rows, locator, reading) for rows in blocks)
+    items = named_below(items, posixpath.dirname(source.path) if kind.one_item_per_file else None)
+    if source.name.endswith(PLAIN_SUFFIXES) and kind.is_timed and not items.label_names():
+        items = items.with_column("speaker", lambda x: translated(parents_of(x["name"]), _top))
+    return items if source.within or items.has("split") else _split_by_paths(items, reading.splits)
 
 
 def _split_by_paths(items: Manifest, splits: SplitNames) -> Manifest:
     """A list without a split column may still have paths such as `test/1.wav` among others."""
-
-    def split_of(parent: str) -> str | None:
-        return folders.get(folder_of(parent, folders) or "")
-
-    has_words = (pc.match_substring_regex(each["name"], _SPLIT_IN_PATH) for each in items.scan())
+    has_words = (
+        pc.match_substring_regex(each["name"], _SPLIT_IN_PATH) for each in items.iter_batches()
+    )
     if not (splits or any(each.true_count for each in has_words)):
         return items
-    parents = items.distinct(lambda batch: parents_of(batch["name"])).to_pylist()
-    folders = splits.of_folders(parents)
-    if len({split_of(parent) or "train" for parent in parents}) == 1:
+    found = splits.of_parents(items.distinct(lambda x: parents_of(x["name"])).to_pylist())
+    if not found:
         return items
-    return items.map(lambda b: with_columns(b, split=translated(parents_of(b["name"]), split_of)))
+    return items.with_column("split", lambda x: translated(parents_of(x["name"]), found.get))
 
 
-def _batch(rows: Rows, listing: str, locator: Locator, reading: Reading) -> Batch:
-    complaints = Complaints(rows, lambda row: (listing, rows.lines[row].as_py()))
+def _top(parent: str) -> str | None:
+    return parent.partition("/")[0] or None
+
+
+def _batch(rows: Rows, locator: Locator, reading: Reading) -> RecordBatch:
+    apply_stated_columns(rows, reading)
     names = _path_columns(rows, locator, reading)
     texts = rows.first_of(names) or pa.nulls(len(rows.lines), pa.string())
-    is_member = pc.match_substring_regex(texts, _MEMBER) if may_hold(texts, "#") else None
-    has_members = is_member is not None and is_member.true_count
-    files, causes = locator.locate(pc.if_else(is_member, None, texts) if has_members else texts)
-    for row in np.flatnonzero(texts.is_null()).tolist():
-        complaints.add(row, "it names no file", "Fill in its path, or delete the row.")
-    for row, cause in enumerate(causes):
-        if cause:
-            complaints.add(row, cause, locator.remedy(cause))
-    listing = storable(listing)
+    is_command, is_member = matching(texts, r"^\||\|$", "|"), matching(texts, _MEMBER, "#")
+    rows.refuse(texts.is_null(), lambda _: "it names no file", "Fill in its path, or delete it.")
+    rows.refuse(is_command, lambda _: "it is a piped command, and those are never run", CONVERT)
+    files = locator.locate(pc.if_else(is_command | is_member, None, texts), rows)
+    listing = storable(rows.path)
     listings = pa.DictionaryArray.from_arrays(np.zeros(len(files), np.int32), [listing])
     batch = with_columns(None, file=files.fill_null(listing), listing=listings, line=rows.lines)
-    if has_members:
-        batch = _with_members(batch, pc.if_else(is_member, texts, None), reading, complaints)
-    others = {name: cells for name, cells in rows.cells.items() if name not in names[:1]}
-    if names[:1] == ["wav"]:  # it marks SpeechBrain's lists
-        others = rows.cells
-    return describe_rows(batch, rows._replace(cells=others), reading, complaints)
+    if is_member.any():
+        batch = _with_members(batch, pc.if_else(is_member, texts, None), rows, reading)
+    if names and names[0] != "wav":  # which marks SpeechBrain's lists
+        del rows.cells[names[0]]
+    return describe_rows(batch, rows, reading)
 
 
 def _path_columns(rows: Rows, locator: Locator, reading: Reading) -> list[str]:
@@ -85,18 +80,16 @@ def _path_columns(rows: Rows, locator: Locator, reading: Reading) -> list[str]:
     return sorted(names, key=is_useless) if len(names) > 1 else names
 
 
-def _with_members(batch: Batch, texts: pa.Array, reading: Reading, complaints: Complaints) -> Batch:
+def _with_members(batch: RecordBatch, texts: pa.Array, rows: Rows, reading: Reading) -> RecordBatch:
     """For rows such as `/data/0.tar#a.flac`, which `check --manifest` writes."""
     found = map(re.compile(_MEMBER).match, texts.drop_null().to_pylist())
     shards = {each[1]: Blob(each[1]) for each in found if each}
     for shard in shards:
         reading.notes.watch(shard)
-    table = read_shards(shards, reading.kind.suffixes, reading.notes.problems).table
+    table = read_shards(shards, reading.kind.suffixes, Notes(reading.notes.problems))
     places = pc.binary_join_element_wise(table["file"], table["name"], "#").combine_chunks()
-    rows = pc.index_in(texts, places)
-    for row in np.flatnonzero(pc.and_(texts.is_valid(), rows.is_null())).tolist():
-        complaints.add(row, f"there is no {texts[row].as_py()!r:.200}", "Give its absolute path.")
-    taken = {
-        name: table[name].take(rows).combine_chunks() for name in (*BLOB_SCHEMA.names, "digest")
-    }
+    at = pc.index_in(texts, places)
+    is_absent, remedy = pc.and_(texts.is_valid(), at.is_null()), "Give its absolute path."
+    rows.refuse(is_absent, lambda row: f"there is no {texts[row].as_py()!r:.200}", remedy)
+    taken = {x: table[x].take(at).combine_chunks() for x in (*BLOB_SCHEMA.names, "digest")}
     return with_columns(batch, **taken | {"file": pc.coalesce(taken["file"], batch["file"])})

@@ -1,14 +1,16 @@
-"""What a layout is given, a place, and what that of a list gives: rows of text."""
+"""What a layout is given, and what that of a list gives: rows of text."""
 
 import io
 import json
 import posixpath
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import islice
+from itertools import islice, starmap
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -16,8 +18,8 @@ from dalsegno import stores
 from dalsegno.data.columns import PATH_COLUMNS, column_name
 from dalsegno.data.folders import Folder
 from dalsegno.data.kind import Reading
-from dalsegno.data.lists.lines import read_blocks, read_lines
-from dalsegno.data.manifest import BATCH_ROWS, problem_text
+from dalsegno.data.lists.lines import content_lines, read_blocks
+from dalsegno.data.manifest import BATCH_ROWS
 from dalsegno.errors import InputError
 from dalsegno.media.text import composed
 from dalsegno.stores.blob import Blob
@@ -38,12 +40,19 @@ class Row(NamedTuple):
     cells: Mapping[str, str | None]
 
 
-class Rows(NamedTuple):
-    """Many rows, by column. An empty cell is null."""
+@dataclass
+class Rows:
+    """Many rows of one list or of shards, by column. An empty cell is null."""
 
+    path: str
     lines: pa.Array
     cells: dict[str, pa.Array]
-    problems: pa.Array | None = None
+    problems: dict[int, InputError] = field(default_factory=dict)
+    """The first thing that is wrong with each row."""
+
+    def refuse(self, is_bad: np.ndarray, cause: Callable[[int], str], remedy: str) -> None:
+        for row in np.flatnonzero(is_bad).tolist():
+            self.problems.setdefault(row, InputError(cause(row), remedy=remedy))
 
     def first_of(self, columns: Iterable[str]) -> pa.Array | None:
         """Each row's first cell among these columns, if the list has any of them."""
@@ -54,7 +63,7 @@ class Rows(NamedTuple):
 Blocks = Iterator[Rows]
 
 
-class Place:
+class DataPath:
     """What `--data` names, or a list `within` that folder."""
 
     def __init__(self, blob: Blob, reading: Reading, within: Folder | None = None) -> None:
@@ -77,7 +86,8 @@ class Place:
     @cached_property
     def head(self) -> list[str]:
         """A list's first few lines that are neither blank nor comments."""
-        return [text for _, text in islice(self._lines(), _HEAD_LINES)] if self.is_list else []
+        lines = content_lines(self.blob) if self.is_list else ()
+        return [text for _, text in islice(lines, _HEAD_LINES)]
 
     @cached_property
     def document(self) -> Any:
@@ -96,8 +106,8 @@ class Place:
             raise InputError(cause, path=self.path, line=line, remedy=remedy) from error
 
     def beside(self, name: str) -> Blob | None:
-        self.reading.notes.watch(place := f"{posixpath.dirname(self.path)}/{name}")
-        return Blob(place) if stores.status(place) else None
+        self.reading.notes.watch(uri := f"{posixpath.dirname(self.path)}/{name}")
+        return Blob(uri) if stores.status(uri) else None
 
     def by_line(
         self, cells: Callable[[str], Mapping[str, str] | None], form: str, skip: int = 0
@@ -108,14 +118,9 @@ class Place:
             if (found := cells(text)) is not None:
                 return Row(line, found)
             cause = "it is not like the lines above it"
-            return InputError(cause, path=self.path, line=line, remedy=f"Write it as {form}.")
+            return InputError(cause, line=line, remedy=f"Write it as {form}.")
 
-        return in_blocks((row(*each) for each in islice(self._lines(), skip, None)), self.path)
-
-    def _lines(self) -> Iterator[tuple[int, str]]:
-        for line, text in enumerate(read_lines(self.blob), start=1):
-            if text.strip() and not text.lstrip().startswith("#"):
-                yield line, text.rstrip("\n")
+        return in_blocks(starmap(row, islice(content_lines(self.blob), skip, None)), self.path)
 
 
 def in_blocks(rows: Iterable[Row | InputError], path: str) -> Blocks:
@@ -124,11 +129,11 @@ def in_blocks(rows: Iterable[Row | InputError], path: str) -> Blocks:
         cells = [each.cells if isinstance(each, Row) else {} for each in block]
         names = dict.fromkeys(name for each in cells for name in each)
         require_few_columns(len(names), path, block[0].line)
-        problems = [None if isinstance(each, Row) else problem_text(each) for each in block]
         yield Rows(
+            path,
             pa.array([each.line for each in block], pa.int64()),
             {name: text_column([each.get(name) for each in cells]) for name in names},
-            pa.array(problems, pa.string()),
+            {row: each for row, each in enumerate(block) if isinstance(each, InputError)},
         )
 
 
@@ -141,10 +146,7 @@ def text_column(cells: Iterable[str | None] | pa.Array) -> pa.Array:
     texts = pc.utf8_trim_whitespace(texts)
     if pc.all(pc.string_is_ascii(texts)).as_py() is False:
         texts = pa.array([each and composed(each) for each in texts.to_pylist()], pa.string())
-    is_empty = pc.equal(pc.binary_length(texts), 0)
-    return (
-        pc.if_else(is_empty, pa.scalar(None, pa.string()), texts) if is_empty.true_count else texts
-    )
+    return pc.if_else(pc.equal(texts, ""), None, texts)
 
 
 def cell_text(value: Any) -> str | None:

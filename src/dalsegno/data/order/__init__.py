@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
+
+from dalsegno.data.manifest import ComputedSequence
 
 Order = Callable[[np.ndarray], np.ndarray]
 """From positions in an epoch to the examples that stand there."""
@@ -47,40 +48,38 @@ class Passes:
     """One shuffle after another, for a corpus that an epoch goes through more than once."""
 
     def __init__(self, count: int, shuffle: Callable[[int], Order], seed: int) -> None:
-        self._count, self._shuffle, self._seed = count, shuffle, seed
-        self._latest: tuple[int, Order] | None = None
+        self._count, self._shuffle, self._seed = count, lru_cache(1)(shuffle), seed
 
     def __call__(self, positions: np.ndarray) -> np.ndarray:
         passes, places = np.divmod(positions, self._count)
         examples = np.empty_like(positions)
         for number in np.unique(passes).tolist():
-            if self._latest is None or self._latest[0] != number:
-                self._latest = number, self._shuffle(self._seed + number)
-            examples[passes == number] = self._latest[1](places[passes == number])
+            order = self._shuffle(self._seed + number)
+            examples[passes == number] = order(places[passes == number])
         return examples
 
 
 class Mixture:
-    """Deals positions out by weight, so evenly that every batch has nearly the stated shares.
+    """Deals positions out by weight, so evenly that every batch has nearly the stated ratios.
 
-    The first corpus takes each position at which its running share passes a whole number. The
+    The first corpus takes each position at which its running ratio passes a whole number. The
     others divide the rest in the same way. `phase`, in [0, 1), shifts the pattern.
     """
 
     def __init__(self, weights: Sequence[float], phase: float = 0.0) -> None:
-        self._shares = [weight / sum(weights[first:]) for first, weight in enumerate(weights)]
+        self._ratios = [weight / sum(weights[first:]) for first, weight in enumerate(weights)]
         self._phase = phase
 
     def __call__(self, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each position's corpus, and how many of that corpus come before it."""
         corpora, ranks = np.full(len(positions), -1), np.array(positions, np.int64)
-        for corpus, share in enumerate(self._shares[:-1]):
-            before = np.floor(ranks * share + self._phase).astype(np.int64)
-            takes = np.floor((ranks + 1) * share + self._phase) > before
+        for corpus, ratio in enumerate(self._ratios[:-1]):
+            before = np.floor(ranks * ratio + self._phase).astype(np.int64)
+            takes = np.floor((ranks + 1) * ratio + self._phase) > before
             is_open = corpora < 0
             corpora[is_open & takes] = corpus
             ranks = np.where(is_open, np.where(takes, before, ranks - before), ranks)
-        return np.where(corpora < 0, len(self._shares) - 1, corpora), ranks
+        return np.where(corpora < 0, len(self._ratios) - 1, corpora), ranks
 
 
 def mixed(orders: Sequence[Order], mixture: Mixture) -> Order:
@@ -94,7 +93,7 @@ def mixed(orders: Sequence[Order], mixture: Mixture) -> Order:
     return order
 
 
-class ComputedPlan(Sequence[Any]):
+class ComputedPlan(ComputedSequence[list[int]]):
     """An epoch's batches, each computed when it is asked for.
 
     All are full, and what is left over is not used. With `takes_all` it is spread over them, and
@@ -121,12 +120,7 @@ class ComputedPlan(Sequence[Any]):
     def __len__(self) -> int:
         return self._count
 
-    def __getitem__(self, number: Any) -> Any:
-        if isinstance(number, slice):
-            return [self[each] for each in range(len(self))[number]]
-        return self._batch(range(len(self))[number])
-
-    def _batch(self, number: int) -> list[int]:
+    def _at(self, number: int) -> list[int]:
         run, within = divmod(number, _BATCHES_AT_ONCE)
         return self._run(run)[within].tolist()
 
@@ -152,7 +146,7 @@ class Interleaved(ComputedPlan):
         self._plans, self._turns = plans, Mixture(list(map(len, plans)), phase)
         self._count = sum(map(len, plans))
 
-    def _batch(self, number: int) -> list[int]:
+    def _at(self, number: int) -> list[int]:
         (plan,), (rank,) = self._turns(np.array([number]))
         return self._plans[plan][int(rank)]
 
@@ -162,11 +156,8 @@ def batch_sizes(lengths: np.ndarray, budget: float, batch_size: int) -> np.ndarr
 
     It follows from the lengths alone, so every epoch has as many batches.
     """
-    sizes = (
-        (budget // np.nan_to_num(lengths, nan=budget).clip(1e-9))
-        .clip(1, batch_size)
-        .astype(np.int32)
-    )
+    fitting = budget // np.nan_to_num(lengths, nan=budget).clip(1e-9)
+    sizes = fitting.clip(1, batch_size).astype(np.int32)
     values, counts = np.unique(sizes, return_counts=True)
     merged, waiting = np.arange(batch_size + 1, dtype=np.int32), 0
     for at in range(len(values) - 1, 0, -1):  # too few for a batch go with the next longer ones

@@ -1,8 +1,6 @@
 """Bounds the text that a compressed file may unpack to, as readers hold it in memory."""
 
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
-from functools import cached_property
+from collections.abc import Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -10,6 +8,7 @@ import pyarrow.compute as pc
 
 from dalsegno import stores
 from dalsegno.errors import InputError
+from dalsegno.stores.shard_files import open_shard
 
 _ALWAYS_ALLOWED = 32 << 20
 _MOST_TIMES_THE_FILE = 16
@@ -17,43 +16,30 @@ _VALUE_BYTES = 8
 
 
 class TextAllowance:
-    def __init__(self, place: str) -> None:
-        self._place, self._left = place, _ALWAYS_ALLOWED
-
-    def has_room_for(self, size: int) -> bool:
-        return size <= self._left or size <= self._left + self._by_file_size
+    def __init__(self, uri: str) -> None:
+        self._uri, found = uri, stores.status(uri)
+        self.left = _ALWAYS_ALLOWED + _MOST_TIMES_THE_FILE * (found.size if found else 0)
 
     def spend(self, size: int) -> None:
         """Call it before the text is read."""
-        if not self.has_room_for(size):
+        if size > self.left:
             raise InputError(
                 f"its texts unpack to more than {_ALWAYS_ALLOWED >> 20} MiB plus "
                 f"{_MOST_TIMES_THE_FILE} times the file's size, which is the limit",
-                path=self._place,
+                path=self._uri,
                 remedy="Keep only the text that training needs, or write it uncompressed.",
             )
-        self._left -= size
-
-    @cached_property
-    def _by_file_size(self) -> int:
-        """Asked for late, as it costs a store a request."""
-        found = stores.status(self._place)
-        return _MOST_TIMES_THE_FILE * (found.size if found else 0)
+        self.left -= size
 
 
 def require_modest_text(
-    place: str,
-    footer: Any,
-    open_file: Callable[[], AbstractContextManager[Any]],
-    columns: Sequence[str],
-    *,
-    free_in_a_row: int = 0,
+    uri: str, footer: Any, columns: Sequence[str], *, free_in_a_row: int = 0
 ) -> None:
     """For these top-level columns of a parquet file.
 
     A dictionary lets every row repeat one long text at no cost, so the footer's sizes are not all.
     """
-    allowance, prefixes = TextAllowance(place), tuple(f"{name}." for name in columns)
+    allowance, prefixes = TextAllowance(uri), tuple(f"{name}." for name in columns)
     coded: list[tuple[int, Any]] = []
     allowance.spend(-free_in_a_row * footer.num_rows)
     for group in range(footer.num_row_groups):
@@ -62,12 +48,12 @@ def require_modest_text(
                 allowance.spend(chunk.total_uncompressed_size + _VALUE_BYTES * chunk.num_values)
                 is_coded = chunk.physical_type == "BYTE_ARRAY" and chunk.has_dictionary_page
                 coded += [(group, chunk)] if is_coded else []
-    if allowance.has_room_for(sum(c.total_uncompressed_size * c.num_values for _, c in coded)):
+    if sum(x.total_uncompressed_size * x.num_values for _, x in coded) <= allowance.left:
         return
     import pyarrow.parquet as parquet
 
     leaves = sorted({chunk.path_in_schema for _, chunk in coded})
-    with open_file() as source:
+    with open_shard(uri) as source:
         file = parquet.ParquetFile(source, metadata=footer, read_dictionary=leaves)
         for group, chunk in coded:
             cells = file.read_row_group(group, [chunk.path_in_schema], use_threads=False).column(0)

@@ -6,25 +6,23 @@ import logging
 import math
 import posixpath
 import re
-import time
-from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO
 
 import pyarrow as pa
 from braceexpand import braceexpand
 
 from dalsegno import stores
 from dalsegno.cache import Entry
-from dalsegno.data.folders import find_files, is_clutter
-from dalsegno.data.shards.items import ShardItems, read_accounts
+from dalsegno.data.folders import Folder, is_clutter
+from dalsegno.data.kind import Notes
+from dalsegno.data.shards.items import ShardItems, take_notes
 from dalsegno.data.shards.parquet import media_columns, read_parquet
 from dalsegno.data.shards.tar import TAR_ERRORS, read_tar
 from dalsegno.errors import InputError
-from dalsegno.media.problems import Problems
+from dalsegno.messages import ProgressTimer
 from dalsegno.storage import digest_json
 from dalsegno.stores.blob import Blob
 from dalsegno.stores.shard_files import GZIPPED_SUFFIXES, open_parquet
@@ -33,10 +31,9 @@ logger = logging.getLogger(__name__)
 
 SHARD_SUFFIXES = (".tar", *GZIPPED_SUFFIXES, ".parquet")
 
-_FORMAT_VERSION = 4
+_FORMAT_VERSION = 5
 _MOST_SHARDS = 200_000
 _THREADS = 8
-_SECONDS_BETWEEN_NOTES = 30
 _WILDCARD = re.compile(r"[*?\[]")
 _RANGE = re.compile(r"\{(-?\d+)\.\.(-?\d+)")
 _PATTERN = re.compile(r"[*?\[{]")
@@ -46,79 +43,62 @@ remote_indexes: set[Entry] = set()
 """Of the shards in stores that this process has read, for a run's mirror to carry."""
 
 
-class ShardContents(NamedTuple):
-    table: pa.Table
-    """`name`, `shard`, `digest`, a blob's columns, and the items' own fields as text."""
-    passed_over: Counter[str]
-
-
 def is_shard(name: str) -> bool:
     return stores.has_suffix(name, *SHARD_SUFFIXES)
 
 
-def is_pattern(place: str) -> bool:
+def is_pattern(uri: str) -> bool:
     """Whether it is a glob or a range such as `shard-{000..099}.tar`, and not a file's own name."""
-    if not _PATTERN.search(stores.without_query(place)):
-        return False
-    return not (stores.is_folder(place) or stores.status(place))
+    has_marks = _PATTERN.search(stores.without_query(uri))
+    return bool(has_marks) and not (stores.is_folder(uri) or stores.status(uri))
 
 
-def find_shards(place: str) -> dict[str, Blob]:
+def find_shards(uri: str) -> dict[str, Blob]:
     """The shards that a file, folder or pattern names, by their sorted relative names."""
-    if is_pattern(place):
-        found = _expand(place)
-    elif stores.is_folder(place):
-        found = _under(place)
-    else:
-        name = posixpath.basename(stores.without_query(place))
-        found = {name: _stamped(place)} if is_shard(place) else {}
-    return dict(sorted(found.items()))
+    if is_pattern(uri):
+        return dict(sorted(_expand(uri).items()))
+    if stores.is_folder(uri):
+        folder = Folder(uri)
+        return {name: _stamped(folder.blob(name)) for name in folder.names if is_shard(name)}
+    return {posixpath.basename(stores.without_query(uri)): _stamped(Blob(uri))}
 
 
 def holds_media(shard: Blob) -> bool:
     """False for a parquet file that only lists things."""
     if not stores.has_suffix(shard.file, ".parquet"):
         return True
-    with _naming_damage(shard.file), open_parquet(shard.file, shard.stamp) as file:
+    with naming_damage(shard.file), open_parquet(shard.file, shard.stamp) as file:
         return bool(media_columns(file.schema_arrow))
 
 
-def read_shards(
-    shards: Mapping[str, Blob], suffixes: Collection[str], problems: Problems
-) -> ShardContents:
-    """The items that end in one of `suffixes`, in the order in which they lie."""
+def read_shards(shards: Mapping[str, Blob], suffixes: Collection[str], notes: Notes) -> pa.Table:
+    """The items that end in one of `suffixes`, in the order in which they lie.
+
+    The columns are `OWN_COLUMNS`, and the items' fields as text.
+    """
     tables = [ShardItems(Blob("")).table({}).append_column("shard", pa.array([], pa.string()))]
-    passed_over: Counter[str] = Counter()
     if unread := sum(not _index(shard, suffixes).path.exists() for shard in shards.values()):
         logger.info("Reading what %s shards hold. This is done once.", f"{unread:,}")
-    noted_at = time.monotonic()
-    pool = ThreadPoolExecutor(_THREADS)
+    timer, pool = ProgressTimer(), ThreadPoolExecutor(_THREADS)
     try:
         jobs = {name: pool.submit(_contents, shard, suffixes) for name, shard in shards.items()}
         for done, (name, job) in enumerate(jobs.items(), start=1):
-            with problems.noting():
-                table = job.result()
-                counts, found = read_accounts(table)
-                passed_over += counts
-                for problem in found:
-                    problems.add(problem)
+            with notes.problems.noting():
+                take_notes(table := job.result(), notes)
                 tables.append(table.append_column("shard", pa.repeat(name, len(table))))
-            if time.monotonic() - noted_at > _SECONDS_BETWEEN_NOTES:
+            if timer.is_due():
                 logger.info("Read %s of %s shards.", f"{done:,}", f"{len(jobs):,}")
-                noted_at = time.monotonic()
     finally:
         pool.shutdown(cancel_futures=True)
-    table = pa.concat_tables(tables, promote_options="default")
-    return ShardContents(table.replace_schema_metadata(), passed_over)
+    return pa.concat_tables(tables, promote_options="default").replace_schema_metadata()
 
 
 def _contents(shard: Blob, suffixes: Collection[str]) -> pa.Table:
-    if shard.stamp is None:
-        shard = _stamped(shard.file)
+    shard = _stamped(shard)
 
     def read(kept: BinaryIO) -> None:
         reader = read_parquet if stores.has_suffix(shard.file, ".parquet") else read_tar
-        with _naming_damage(shard.file):
+        with naming_damage(shard.file):
             table = reader(shard, suffixes)
         shard.check()
         with pa.ipc.new_file(kept, table.schema) as writer:
@@ -135,9 +115,8 @@ def _contents(shard: Blob, suffixes: Collection[str]) -> pa.Table:
 
 
 def _index(shard: Blob, suffixes: Collection[str]) -> Entry:
-    return Entry(
-        "shards", digest_json([_FORMAT_VERSION, shard.file, shard.stamp, sorted(suffixes)])
-    )
+    key = [_FORMAT_VERSION, shard.file, shard.stamp, sorted(suffixes)]
+    return Entry("shards", digest_json(key))
 
 
 def _mapped(file: BinaryIO) -> pa.Table:
@@ -146,42 +125,33 @@ def _mapped(file: BinaryIO) -> pa.Table:
 
 
 @contextmanager
-def _naming_damage(place: str) -> Iterator[None]:
+def naming_damage(uri: str) -> Iterator[None]:
     try:
         yield
     except (*TAR_ERRORS, gzip.BadGzipFile, pa.ArrowException, OSError) as error:
         # pyarrow reports damage as an OSError with no number.
         if getattr(error, "errno", None) or isinstance(error, FileNotFoundError | PermissionError):
-            raise stores.unreadable(place, error) from error  # type: ignore[arg-type]
+            raise stores.unreadable(uri, error) from error  # type: ignore[arg-type]
         raise InputError(
             f"it is damaged, or is not what its extension says ({str(error)[:200].strip()})",
-            path=place,
+            path=uri,
             remedy="Copy or download it again.",
         ) from error
 
 
-def _stamped(place: str) -> Blob:
-    found = stores.status(place)
-    if found is None:
-        raise InputError("there is no such shard", path=place, remedy="Check the path or range.")
-    return Blob(place, found.stamp)
-
-
-def _under(folder: str) -> dict[str, Blob]:
-    if not stores.is_url(folder):
-        paths = find_files(Path(folder), SHARD_SUFFIXES)
-        return {name: _stamped(str(path)) for name, path in paths.items()}
-    return {
-        name: Blob(stores.join(folder, name), found.stamp)
-        for name, found in stores.list_objects(folder).items()
-        if is_shard(name) and not any(map(is_clutter, name.split("/")))
-    }
+def _stamped(shard: Blob) -> Blob:
+    if shard.stamp is not None:
+        return shard
+    if (found := stores.status(shard.file)) is None:
+        raise InputError(
+            "there is no such shard", path=shard.file, remedy="Check the path or range."
+        )
+    return Blob(shard.file, found.stamp)
 
 
 def _expand(pattern: str) -> dict[str, Blob]:
     folder = _PATTERN.split(pattern)[0].rpartition("/")[0] + "/"
-    places = [place for each in _without_braces(pattern) for place in _matches(each)]
-    shards = [place for place in places if is_shard(place)]
+    shards = [Blob(x) for each in _without_braces(pattern) for x in _matches(each) if is_shard(x)]
     if not shards:
         remedy = f"A pattern must match files that end in {', '.join(SHARD_SUFFIXES)}."
         raise InputError("it matches no shard", path=pattern, remedy=remedy)

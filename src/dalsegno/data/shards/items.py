@@ -9,6 +9,8 @@ from typing import Any
 
 import pyarrow as pa
 
+from dalsegno.data.kind import Notes
+from dalsegno.data.manifest import problem_of, problem_text
 from dalsegno.errors import InputError
 from dalsegno.media.text import composed
 from dalsegno.stores.blob import BLOB_SCHEMA, Blob, Member, blob_table
@@ -22,7 +24,7 @@ class ShardItems:
 
     def __init__(self, shard: Blob) -> None:
         self.shard = shard
-        self.passed_over: Counter[str] = Counter()
+        self.skipped: Counter[str] = Counter()
         self.problems: list[InputError] = []
         self._members: list[Member] = []
         self._digests: list[str] = []
@@ -33,18 +35,13 @@ class ShardItems:
 
     def table(self, fields: Mapping[str, Any]) -> pa.Table:
         """The items beside their `fields`, which are columns of text. The accounts are metadata."""
-        blobs = blob_table(
-            [Blob(self.shard.file, self.shard.stamp, each) for each in self._members]
-        )
-        columns = dict(zip(blobs.column_names, blobs.columns, strict=True))
+        blobs = [Blob(self.shard.file, self.shard.stamp, each) for each in self._members]
+        columns = dict(zip(BLOB_SCHEMA.names, blob_table(blobs).columns, strict=True))
         columns["name"] = pa.array([each.name for each in self._members], pa.string())
         columns["digest"] = pa.array(self._digests, pa.string())
         for name, cells in fields.items():
             columns[f"original_{name}" if name in OWN_COLUMNS else name] = cells
-        accounts = {
-            "passed_over": self.passed_over,
-            "problems": [[each.cause, each.path, each.remedy] for each in self.problems],
-        }
+        accounts = [self.skipped, list(map(problem_text, self.problems))]
         return pa.table(columns, metadata={"accounts": json.dumps(accounts)})
 
     def require_few_fields(self, count: int) -> None:
@@ -56,11 +53,12 @@ class ShardItems:
             )
 
 
-def read_accounts(table: pa.Table) -> tuple[Counter[str], list[InputError]]:
-    """What a shard's table passed over, and its problems."""
-    accounts = json.loads(table.schema.metadata[b"accounts"])
-    problems = [InputError(cause, path=at, remedy=fix) for cause, at, fix in accounts["problems"]]
-    return Counter(accounts["passed_over"]), problems
+def take_notes(table: pa.Table, notes: Notes) -> None:
+    """Of what a shard's table skipped, and of its problems."""
+    counts, problems = json.loads(table.schema.metadata[b"accounts"])
+    notes.skipped.update(counts)
+    for text in problems:
+        notes.problems.add(problem_of(text))
 
 
 def digests(content: bytes) -> tuple[int, str]:

@@ -5,7 +5,6 @@ import posixpath
 import re
 from collections.abc import Collection
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -15,7 +14,7 @@ from dalsegno.data.shards.expansion import require_modest_text
 from dalsegno.data.shards.items import ShardItems, digests, inner_name
 from dalsegno.errors import InputError
 from dalsegno.stores.blob import Blob, Member
-from dalsegno.stores.shard_files import open_parquet, open_shard, read_cells
+from dalsegno.stores.shard_files import open_parquet, read_cells
 
 # What names a column of each of Hugging Face's types, in a file that does not state the type.
 _WORDS = {
@@ -53,17 +52,11 @@ def read_parquet(shard: Blob, suffixes: Collection[str]) -> pa.Table:
         if column is None:
             return items.table({})
         described = [each.name for each in schema if _is_label(each.type)]
-        again = partial(open_shard, shard.file)
-        require_modest_text(shard.file, file.metadata, again, [*described, f"{column}.path"])
+        require_modest_text(shard.file, file.metadata, [*described, f"{column}.path"])
         kept = _add_cells(items, file, column, _names(file, column))
-        labels = file.read(described, False)
+        labels = file.read(described, False).take(pa.array(kept, pa.int64()))
     features = _features(schema)
-    return items.table(
-        {
-            name: _as_text(labels[name], features.get(name, {})).take(pa.array(kept, pa.int64()))
-            for name in labels.column_names
-        }
-    )
+    return items.table({x: _as_text(labels[x], features.get(x, {})) for x in labels.column_names})
 
 
 def _choose_column(schema: pa.Schema, wanted: str, items: ShardItems) -> str | None:
@@ -71,7 +64,7 @@ def _choose_column(schema: pa.Schema, wanted: str, items: ShardItems) -> str | N
     fitting = [name for name, kind in columns.items() if kind == wanted]
     fitting = fitting or [name for name, kind in columns.items() if kind is None]
     if not fitting:
-        items.passed_over[f"a parquet file with no {wanted.lower()} column"] += 1
+        items.skipped[f"a parquet file with no {wanted.lower()} column"] += 1
         return None
     chosen = next((name for name in fitting if name.lower() == wanted.lower()), fitting[0])
     if len(fitting) > 1 and chosen.lower() != wanted.lower():
@@ -80,9 +73,7 @@ def _choose_column(schema: pa.Schema, wanted: str, items: ShardItems) -> str | N
             path=items.shard.file,
             remedy=f"Name the one to use `{wanted.lower()}`.",
         )
-    items.passed_over.update(
-        f"the column `{name}` of a shard" for name in fitting if name != chosen
-    )
+    items.skipped.update(f"the column `{x}` of a shard" for x in fitting if x != chosen)
     return chosen
 
 

@@ -68,7 +68,7 @@ def read_tar(shard: Blob, suffixes: Collection[str]) -> pa.Table:
         rows.append(row)
     _refuse_lists(shard, [*unused, *tables], [member.name for member, _ in found])
     if unused:
-        items.passed_over["text in a tar with nothing of its name beside it"] += len(unused)
+        items.skipped["text in a tar with nothing of its name beside it"] += len(unused)
     names = dict.fromkeys(name for row in rows for name in row)
     items.require_few_fields(len(names))
     return items.table({name: pa.array([row.get(name) for row in rows]) for name in names})
@@ -101,7 +101,7 @@ def _scan(
         if entry.isdir() or any(map(is_clutter, name.split("/"))):
             continue
         if not entry.isfile() or entry.issparse():
-            items.passed_over["a link or special file in a tar"] += 1
+            items.skipped["a link or special file in a tar"] += 1
         elif name in found or name in sidecars:
             raise InputError(
                 f"it holds {name} twice",
@@ -122,7 +122,7 @@ def _scan(
                 remedy="Keep an item under 2 GiB, and a text file under 16 MiB.",
             )
         else:
-            items.passed_over[f"a {suffix or 'bare'} file in a tar"] += 1
+            items.skipped[f"a {suffix or 'bare'} file in a tar"] += 1
             tables += [name] if suffix in _TABLE_SUFFIXES else []
     members = list(found.values())
     if has_suffix(items.shard.file, *GZIPPED_SUFFIXES):

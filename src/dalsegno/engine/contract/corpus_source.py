@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dalsegno.data.audio import measured_seconds
-from dalsegno.data.corpus import Corpus, Part
+from dalsegno.data.corpus import Corpus, MixPart
 from dalsegno.data.item import Item
 from dalsegno.data.manifest_file import as_read
 from dalsegno.data.order import (
@@ -56,7 +56,7 @@ class CorpusSource(Source):
     def __init__(self, corpus: Corpus, counts: np.ndarray | None = None) -> None:
         """`counts` says how many examples each item gives in an epoch; by default one."""
         self.corpus = corpus
-        self.problems, self.passed_over = corpus.problems, corpus.passed_over
+        self.problems, self.passed_over = corpus.problems, corpus.skipped
         self.is_lazy = corpus.is_lazy
         self.skips_bad = corpus.is_lazy and corpus.problems.skip_bad
         self._ends = (
@@ -154,7 +154,7 @@ class CorpusSource(Source):
                 pools[size].append(_Pool(number, examples, weight, self._pieces(part, examples)))
         return dict(pools)
 
-    def _pieces(self, part: Part, examples: range | np.ndarray) -> Pieces | None:
+    def _pieces(self, part: MixPart, examples: range | np.ndarray) -> Pieces | None:
         if not is_packed(part.manifest):
             return None
         counts = None
@@ -173,7 +173,7 @@ class CorpusSource(Source):
     def _rows(self, indices: np.ndarray) -> np.ndarray:
         return indices if self._ends is None else self._ends.searchsorted(indices, side="right")
 
-    def _examples(self, part: Part) -> range:
+    def _examples(self, part: MixPart) -> range:
         return range(self._first_example(part.rows.start), self._first_example(part.rows.stop))
 
     def _first_example(self, row: int) -> int:

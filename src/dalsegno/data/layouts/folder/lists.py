@@ -12,13 +12,22 @@ from functools import cache
 import numpy as np
 
 from dalsegno.data import layouts
+from dalsegno.data.item import Item
 from dalsegno.data.layouts.folder.files import FolderFiles, parent_of
 from dalsegno.data.layouts.folder.statements import states_splits
 from dalsegno.data.lists.cells import Ambiguous
 from dalsegno.data.lists.rows import LIST_SUFFIXES, PLAIN_SUFFIXES
-from dalsegno.data.manifest import Item, Manifest, translated, with_columns
+from dalsegno.data.manifest import Manifest, translated, with_columns
 from dalsegno.data.naming import in_split, join, parents_of
-from dalsegno.data.split_names import Split, folder_of, is_bare, split_among, split_of_file, stem_of
+from dalsegno.data.split_names import (
+    Split,
+    folder_of,
+    is_bare,
+    split_among,
+    split_at,
+    split_of_file,
+    stem_of,
+)
 from dalsegno.errors import InputError
 from dalsegno.media.text import composed
 
@@ -37,7 +46,7 @@ class FolderLists:
     def applied_to(self, items: Manifest) -> Manifest:
         files, splits = self._files, self._lists_of_splits()
         rest = [n for n in self._names if n not in splits]
-        rest = [name for name in rest if files.split_of(name) or not split_of_file(name)]
+        rest = [name for name in rest if split_at(name, files.splits) or not split_of_file(name)]
         known = self._known_lists(rest)
         for name in list(known):  # as in Kaldi's data/train/, whose audio lies elsewhere
             if (top := folder_of(name, files.splits)) and top not in files.filled_splits:
@@ -45,7 +54,7 @@ class FolderLists:
                 known.remove(name)
         adding = {name: split for name, split in splits.items() if files.has_folder(name, split)}
         items = self._with_splits_replaced(items, {n: splits[n] for n in splits if n not in adding})
-        is_described = items.has("listing") and items.has("labels")
+        is_described = items.has("listing") and items.label_names()
         for name, split in adding.items():
             items = join(items, self._rows(name, split))
         if not is_described:
@@ -60,7 +69,7 @@ class FolderLists:
         # `train: [test_tones.csv]` only makes a list ordinary.
         chosen = {n: s for n, s in stated.items() if s != "train" or split_of_file(n) in (None, s)}
         names = [name for name in self._names if name not in stated and split_of_file(name)]
-        names = [name for name in names if self._files.split_of(name) in (None, "train")]
+        names = [name for name in names if split_at(name, self._files.splits) in (None, "train")]
         splits, by_split = split_among(map(stem_of, names)), defaultdict(list)
         for name in sorted(names, key=self._preference):
             by_split[splits[stem_of(name)]].append(name)
@@ -74,7 +83,9 @@ class FolderLists:
         """`train.csv` comes before `train_small.csv`, and cuts before their recordings."""
         is_plain, rank = is_bare(stem_of(name)), layouts.rank_of(name)
         rank = -1 if is_plain else len(layouts.NAMES) if rank is None else rank
-        is_unwanted = bool(self._reading.layout) and self._layout(name) != self._reading.layout
+        is_unwanted = (
+            bool(self._reading.data.layout) and self._layout(name) != self._reading.data.layout
+        )
         suffix = name.lower().removesuffix(".gz").rpartition(".")[2]
         return rank, is_plain * name.count("/"), is_unwanted, (*_SUFFIX_ORDER, suffix).index(suffix)
 
@@ -87,7 +98,7 @@ class FolderLists:
                 by_folder[parent_of(name)].append(name)  # but not Kaldi's split4/1/wav.scp
         for rivals in (each for each in by_folder.values() if len(each) > 1):
             usable = {self._layout(name): name for name in reversed(rivals) if self._rows(name)}
-            wanted = [usable[name] for name in usable if name == self._reading.layout]
+            wanted = [usable[name] for name in usable if name == self._reading.data.layout]
             rivals[:] = wanted or sorted(usable.values())
             if len(rivals) > 1:
                 choices = " or ".join(f"data.layout={self._layout(name)}" for name in rivals)
@@ -107,15 +118,14 @@ class FolderLists:
             listed = listed.without_problems(self._reading.notes.problems)
         is_listed = items.among("file", listed.distinct("file"))
         left = items.where(is_replaced & ~is_listed)
-        left = left.map(lambda batch: with_columns(batch, passed_over=_not_in(lists)))
-        return Manifest.joined(
-            [listed, items.where(~is_replaced & ~(is_listed & is_unstated)), left]
-        )
+        left = left.map(lambda batch: with_columns(batch, skip_reason=_not_in(lists)))
+        kept = items.where(~is_replaced & ~(is_listed & is_unstated))
+        return Manifest.joined([listed, kept, left])
 
     def _with_tables(self, items: Manifest, names: Collection[str], *, decide: bool) -> Manifest:
         """All at once, as a data set may have one in each of many folders."""
         lists = {name: rows for name in names if (rows := self._rows(name))}
-        splits = {name: self._files.split_of(name) for name in lists}
+        splits = {name: split_at(name, self._files.splits) for name in lists}
         rows = Manifest.joined(in_split(lists[name], splits[name]) for name in lists)
         if not (rows and items and decide):
             return join(items, rows) if items else rows
@@ -143,7 +153,7 @@ class FolderLists:
         names = sorted(names, key=lambda name: name.count("/"))[:_MOST_FURTHER_LISTS]
         tables = {n: self._rows(n) for n in names if states_splits(self._files.folder.blob(n))}
         tables = {
-            n: held for n, t in tables.items() if (held := t.where(t.among("split", missing)))
+            n: held for n, x in tables.items() if (held := x.where(x.among("split", missing)))
         }
         if len(tables) > 1 and len(missing) > 1:
             raise self._ambiguous(tables)
@@ -157,15 +167,15 @@ class FolderLists:
 
     def _read(self, name: str, split: Split | None = None) -> Manifest:
         """Empty for a log or a result. A list with a split's bare name must be right."""
-        place, must_be_right = self._files.place(name), bool(split) and is_bare(stem_of(name))
+        source, must_be_right = self._files.source(name), bool(split) and is_bare(stem_of(name))
         try:
-            rows = layouts.read_place(place)
+            rows = layouts.read_layout(source)
         except Ambiguous:
             raise
         except InputError as problem:
             is_other = isinstance(problem, layouts.NoLayout) or name.endswith((".json", ".txt"))
             if split and (must_be_right or not is_other):
-                return Manifest.of([Item(place.blob, name, split, problem=problem)])
+                return Manifest.of([Item(source.blob, name, split, problem=problem)])
             if not is_other and (layouts.rank_of(name) is not None or "UTF" not in problem.cause):
                 self._reading.notes.problems.add(problem)
             elif not isinstance(problem, layouts.NoLayout):
@@ -179,12 +189,12 @@ class FolderLists:
 
     def _layout(self, name: str) -> str | None:
         with suppress(InputError):
-            return layouts.layout_of(self._files.place(name))
+            return layouts.layout_of(self._files.source(name))
         return None
 
     def _ambiguous(self, names: Iterable[str], remedy: str = "Pass one as --data.") -> InputError:
         cause = f"both {' and '.join(sorted(names)[:2])} say how its files are to be used"
-        return InputError(cause, path=self._files.folder.place, remedy=remedy)
+        return InputError(cause, path=self._files.folder.uri, remedy=remedy)
 
     def _below(self, items: Manifest, folders: Iterable[str]) -> np.ndarray:
         """Which items lie in these relative folders."""

@@ -9,7 +9,6 @@ import re
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from itertools import islice
-from typing import Any
 
 import numpy as np
 
@@ -17,16 +16,9 @@ from dalsegno.data import split_names
 from dalsegno.data.layouts.folder.files import FolderFiles, parent_of
 from dalsegno.data.lists.lines import read_blocks
 from dalsegno.data.lists.rows import LIST_SUFFIXES
-from dalsegno.data.manifest import Batch, Manifest, column
+from dalsegno.data.manifest import Manifest, column, translated
 from dalsegno.data.naming import with_split
-from dalsegno.data.split_names import (
-    Split,
-    is_bare,
-    is_sure,
-    mentions_splitting,
-    split_of_word,
-    stem_of,
-)
+from dalsegno.data.split_names import Split, is_bare, is_sure, split_of_word, stem_of
 from dalsegno.errors import InputError
 from dalsegno.media.text import composed
 from dalsegno.stores.blob import Blob
@@ -76,18 +68,19 @@ def _with_statement(
     blob, split, title = files.folder.blob(name), stated or _split_of(name), _title(name)
     files.reading.notes.watch(blob.file)
     lines = _held_out_lines(blob, is_all=bool(split))
-    stems, firsts = _named(lines, files.reading.kind.suffixes)
     if not (lines or split):
         return items
+    stems, firsts = _named(lines, files.reading.kind.suffixes)
     is_of_speakers = bool(split and _OF_SPEAKERS.search(title))
     speakers = set() if stems else {*firsts, *lines}
-    by_speaker = _having(items, _parts if is_of_speakers else _speakers, speakers)
+    by_speaker = items.among("speaker", list(speakers))
+    by_speaker |= _having(items, _speakers, speakers if is_of_speakers else set())
     is_held_out, is_unstated = items.among("split", ["val", "test"]), items.among("split", [None])
     placed = items.where(is_held_out & _having(items, _stems, stems | firsts))
-    by_stem = _having(items, _stems, (stems | firsts) - {_stem(item.name) for item in placed})
+    by_stem = _having(items, _stems, (stems | firsts) - {_stems(x.name)[0] for x in placed})
     # A list of training items outweighs the other ways to divide them that may lie beside it.
     by_stem &= is_unstated | bool(stated) | items.compute(lambda b: column(b, "listing").is_null())
-    is_named = (by_speaker | by_stem) & ~is_held_out & items.among("passed_over", [None])
+    is_named = (by_speaker | by_stem) & ~is_held_out & items.among("skip_reason", [None])
 
     if is_named.any():
         known = set(items.where(by_speaker).distinct("speaker").to_pylist())
@@ -95,9 +88,8 @@ def _with_statement(
         # Speakers who are in a held-out folder too may be in both on purpose.
         if split and (stated or (is_plain and not (by_speaker & is_held_out).any())):
             return with_split(items, is_named, split)
-        cause = (
-            f"it seems to hold out {items[int(is_named.argmax())].blob}, in a form that is not read"
-        )
+        first = items[int(is_named.argmax())]
+        cause = f"it seems to hold out {first.blob}, in a form that is not read"
     elif stated or is_of_speakers or (split and is_bare(title) and is_unstated.any()):
         if items.among("split", [split]).any():
             return items
@@ -109,11 +101,9 @@ def _with_statement(
         "list the items in test.txt and val.txt. Then, or if this file holds nothing out, pass it "
         f"over with 'data.splits={{train: [{name}]}}'."
     )
-    own = (each for each in files.reading.notes.problems if each.path == blob.file)
-    if (fault := next(own, None)) is not None:
-        raise InputError(
-            fault.cause, path=fault.path, line=fault.line, remedy=f"{fault.remedy} {remedy}"
-        )
+    for fault in (each for each in files.reading.notes.problems if each.path == blob.file):
+        remedy = f"{fault.remedy} {remedy}"
+        raise InputError(fault.cause, path=fault.path, line=fault.line, remedy=remedy)
     raise InputError(cause, path=blob.file, remedy=remedy)
 
 
@@ -133,7 +123,7 @@ def _title(name: str) -> str:
 
 
 def _is_about_splits(name: str) -> bool:
-    return mentions_splitting(_title(name))
+    return split_names.mentions_splitting(_title(name))
 
 
 def _split_of(name: str) -> Split | None:
@@ -169,29 +159,18 @@ def _named(lines: list[str], suffixes: tuple[str, ...]) -> tuple[set[str], set[s
     return stems - {""}, firsts - {""}
 
 
-def _stem(name: str) -> str:
-    return stem_of(name) or name
+def _stems(name: str) -> list[str]:
+    return [stem_of(name) or name]
 
 
-def _stems(name: str, _speaker: str | None) -> list[str]:
-    return [_stem(name)]
-
-
-def _speakers(_name: str, speaker: str | None) -> list[str | None]:
-    return [speaker]
-
-
-def _parts(name: str, speaker: str | None) -> list[str | None]:
+def _speakers(name: str) -> list[str]:
     """A speaker may also be a folder at any depth, or the start of a file's name."""
     *folders, base = name.split("/")
-    return [speaker, *folders, re.split(r"[-_.]", base)[0]]
+    return [*folders, re.split(r"[-_.]", base)[0]]
 
 
-def _having(
-    items: Manifest, names_of: Callable[..., Iterable[Any]], wanted: set[str]
-) -> np.ndarray:
-    def has(batch: Batch) -> list[bool]:
-        found = map(names_of, batch["name"].to_pylist(), column(batch, "speaker").to_pylist())
-        return [not wanted.isdisjoint(each) for each in found]
-
-    return items.compute(has) if wanted else np.zeros(len(items), bool)
+def _having(items: Manifest, parts: Callable[[str], list[str]], wanted: set[str]) -> np.ndarray:
+    """Which items have a name of which one of the `parts` is wanted."""
+    if not wanted:
+        return np.zeros(len(items), bool)
+    return items.compute(lambda x: translated(x["name"], lambda n: not wanted.isdisjoint(parts(n))))

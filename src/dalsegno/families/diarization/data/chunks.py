@@ -76,7 +76,7 @@ class ChunkSource(Source):
             config.data, split, needs_speakers=target == "speakers"
         )
         problems = self.problems = corpus.problems
-        self.passed_over, self.is_lazy = corpus.passed_over, corpus.is_lazy
+        self.passed_over, self.is_lazy = corpus.skipped, corpus.is_lazy
         self.skips_bad = corpus.is_lazy and config.data.skip_bad
         self._corpus = corpus
         self._turns = [_TurnIndex(self._named_turns(each)) for each in self._files]

@@ -34,7 +34,7 @@ class Entry:
         """A recording with an unreadable line is left out: the gap would be taken for silence."""
         parts = (self.labels, self.regions, *self.fields.values())
         if any(isinstance(part, Labels) and part.is_damaged for part in parts):
-            return replace(item, passed_over="with a label line that cannot be read")
+            return replace(item, skip_reason="with a label line that cannot be read")
         return with_column(item, ENTRY_COLUMN, _AS_JSON.dump_json(self).decode())
 
 

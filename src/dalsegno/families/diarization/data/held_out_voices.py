@@ -48,7 +48,7 @@ class HeldOutVoices(Source):
             read_own_trials(corpus, split),
         )
         self._all, self._kind = utterances, corpus.kind
-        self.passed_over = dict(corpus.passed_over)
+        self.passed_over = dict(corpus.skipped)
         self._part_names = [part.name for part in corpus.parts]
         if utterances and config.evaluate.trials is not None:
             trials = read_trials(config.evaluate.trials, problems)

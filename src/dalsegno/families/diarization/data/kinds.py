@@ -112,11 +112,11 @@ def _pair(
             labelled = attach_labels(_audio_under(root, notes), files, notes)
             reason = "in data.audio_root, but not labelled"
             return [
-                each if _is_settled(each) else replace(each, passed_over=reason)
+                each if _is_settled(each) else replace(each, skip_reason=reason)
                 for each in labelled
             ]
         return [_with_turns(item) for item in attach_labels(items, files, notes)] if items else []
-    notes.pass_over("label files, which only an RTTM file makes count", len(files) - len(trials))
+    notes.skip("label files, which only an RTTM file makes count", len(files) - len(trials))
     for file in trials:
         folder = file.removesuffix(_TRIALS_FILE)
         items = [
@@ -156,7 +156,7 @@ def _require_turns(items: list[Item], notes: Notes) -> list[Item]:
 
 
 def _is_settled(item: Item) -> bool:
-    return bool(item.label(ENTRY_COLUMN) or item.problem or item.passed_over)
+    return bool(item.label(ENTRY_COLUMN) or item.problem or item.skip_reason)
 
 
 def _with_turns(item: Item) -> Item:

@@ -33,7 +33,7 @@ def attach_labels(items: Sequence[Item], files: Mapping[str, Blob], notes: Notes
     root = composed(blob.file).removesuffix(name)
     recordings = _whole_recordings([item for item in items if item.problem is None], root, notes)
     found = _LabelFiles(recordings, files, notes)
-    listed = {item.split for item in items if item.listing and not item.passed_over}
+    listed = {item.split for item in items if item.listing and not item.skip_reason}
     labelled = []
     for path, (item, part_regions) in recordings.items():
         item = _placed(item, found.splits.get(path, set()), listed, notes)
@@ -65,7 +65,7 @@ def _whole_recordings(
             refused = first.refused(cause, "Cut it into a file for each, with labels of its own.")
             found[Path(file)] = (refused, None)
         elif item.start is not None and (_names_speaker(item) or item.counts_frames):
-            notes.pass_over("listed utterances, whose recordings are used whole")
+            notes.skip("listed utterances, whose recordings are used whole")
         elif item.start is not None:
             regions = regions or Labels(Path(item.listing or file), item.line)
             regions.turns.append(Turn(item.start, item.end or annotations.LATEST_SECONDS, ""))
@@ -83,14 +83,14 @@ def _placed(item: Item, stated: set[Split], listed: set[str | None], notes: Note
     if not stated:
         return item
     claims = sorted({*stated, *filter(None, [item.split])}, key=lambda split: split == "train")
-    is_decided = item.listing is not None and item.split is not None and not item.passed_over
+    is_decided = item.listing is not None and item.split is not None and not item.skip_reason
     split = item.split if is_decided else claims[0]
     if len(claims) > 1:
         notes.warn(f"{item.blob} is in both {claims[0]} and {claims[1]}. It is used in {split}.")
     return (
         item
-        if split in listed and item.passed_over
-        else replace(item, split=split, passed_over=None)
+        if split in listed and item.skip_reason
+        else replace(item, split=split, skip_reason=None)
     )
 
 
@@ -142,7 +142,7 @@ class _LabelFiles:
     def _read_track(self, name: str, blob: Blob, path: Path) -> None:
         """`NAME.lab` holds the turns where no RTTM does, and `NAME.FIELD.lab` holds a field."""
         if path.suffix.lower() == ".txt" and not annotations.is_label_track(blob.read_bytes()):
-            self._notes.pass_over("text files that are no label tracks")
+            self._notes.skip("text files that are no label tracks")
             return
         stem = recording_id(path.stem)
         owner, _, field = stem.rpartition(".")
@@ -150,7 +150,7 @@ class _LabelFiles:
             values = read_blob(annotations.read_lab, blob, self._problems)
             self.fields.setdefault(self.audio.find(owner, path, None), {})[field] = values
         elif (audio := self.audio.find(stem, path, None)) in self.turns:
-            self._notes.pass_over("label tracks of recordings that another file labels")
+            self._notes.skip("label tracks of recordings that another file labels")
         else:
             self._add_turns(audio, read_blob(annotations.read_lab, blob, self._problems), name)
 

@@ -1,16 +1,14 @@
 """Stretches of one speaker, from single-speaker items or from labelled conversations."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 from dalsegno.data.audio import Recording
 from dalsegno.data.corpus import Corpus
 from dalsegno.data.item import Item
 from dalsegno.data.manifest import Manifest
-from dalsegno.data.sharing import shared
+from dalsegno.data.sharing import warn_once
 from dalsegno.data.splits import Split, Splits, divide
 from dalsegno.errors import InputError
 from dalsegno.families.diarization import RATE
@@ -24,8 +22,6 @@ from dalsegno.media.turns import spans
 from dalsegno.media.turns.annotations import Trial, read_trials
 from dalsegno.storage import digest_json
 from dalsegno.stores.blob import Blob
-
-logger = logging.getLogger(__name__)
 
 TOO_SHORT = "no longer than task.min_turn_seconds"
 
@@ -167,7 +163,7 @@ def _divided(
         corpora.append(Splits(Manifest.of(items), Manifest() if is_settled else None))
     divide(corpora, config.holdout, training.kind)
     for warning in (warning for each in corpora for warning in each.warnings):
-        shared(("warning", warning), partial(logger.warning, "%s", warning))
+        warn_once(warning)
     return {
         split: [
             [utterances[item.line] for item in getattr(divided, split)]

@@ -109,7 +109,7 @@ class BalancedVoices(_Crops):
     """An index stands for a speaker at one speed. The turn and the crop are drawn."""
 
     def __init__(self, config: EmbeddingRun, corpus: Corpus, classes: Sequence[str] | None) -> None:
-        self.problems, self.passed_over = corpus.problems, dict(corpus.passed_over)
+        self.problems, self.passed_over = corpus.problems, dict(corpus.skipped)
         utterances = read_utterances(config.data, corpus, "train")
         usable = long_enough(
             utterances, config.task.min_turn_seconds, corpus.problems, self.passed_over

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from dalsegno import stores
 from dalsegno.data.columns import CAPTION_COLUMNS
+from dalsegno.data.item import Item
 from dalsegno.data.kind import Notes
-from dalsegno.data.manifest import Item
-from dalsegno.data.split_names import SplitNames, folder_of
+from dalsegno.data.split_names import SplitNames, split_at
 from dalsegno.errors import InputError
 from dalsegno.media.text import composed, decode_text
 from dalsegno.stores.blob import Blob
@@ -42,10 +42,7 @@ def with_caption_files(items: list[Item], texts: dict[str, Blob], notes: Notes) 
     """The pictures, with the lines of each one's text file as its `caption` label."""
     folders = SplitNames().of_folders(texts)
     files = [_file(item.blob, item.split, row) for row, item in enumerate(items)]
-    files += [
-        _file(blob, folders.get(folder_of(name, folders) or ""), None)
-        for name, blob in texts.items()
-    ]
+    files += [_file(blob, split_at(name, folders), None) for name, blob in texts.items()]
     groups, alone = _by_stem(files)
     strays = [file for file in alone if file.row is None]
     # So many text files are captions whose names went wrong, as in cat.png.txt.
@@ -102,7 +99,7 @@ def _account_for_texts(alone: list[_File], are_captions: bool, notes: Notes) -> 
                 InputError("no picture has its stem", path=file.blob.file, remedy=remedy)
             )
         else:
-            notes.pass_over("text files that belong to no picture")
+            notes.skip("text files that belong to no picture")
 
 
 def _duplicate(group: list[_File]) -> InputError:

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.utils.data import default_collate
 
 from dalsegno.data.corpus import Corpus
-from dalsegno.data.manifest import Item
+from dalsegno.data.item import Item
 from dalsegno.engine.contract.corpus_source import CorpusSource
 from dalsegno.engine.randomness import keyed_rng
 from dalsegno.families.image.config.dalle import TrainDalleConfig

@@ -8,8 +8,8 @@ from functools import partial
 from dalsegno import stores
 from dalsegno.data.columns import CAPTION_COLUMNS
 from dalsegno.data.corpus import Corpus, open_corpus
+from dalsegno.data.item import Item
 from dalsegno.data.kind import Notes, Sidecars
-from dalsegno.data.manifest import Item
 from dalsegno.data.splits import Split
 from dalsegno.errors import InputError
 from dalsegno.families.image.config.common import PictureData
@@ -67,7 +67,7 @@ def _with_captions(column: str | None, items: list[Item], notes: Notes) -> Itera
         notes.warn("There are no captions, so these pictures are learned without prompts.")
         items = [replace(item, labels={_UNCAPTIONED: "yes"}) for item in items]
     for item in items:
-        is_settled = item.problem or item.passed_over or captions_of(item, column)
+        is_settled = item.problem or item.skip_reason or captions_of(item, column)
         yield item if is_settled else replace(item, problem=uncaptioned(item, column))
 
 
@@ -75,7 +75,7 @@ def _with_class_folders(items: list[Item], notes: Notes) -> list[Item]:
     """`animals/sea_lion/1.png` gets `sea lion`, if `animals` is all that there is."""
     folders = [item.name.split("/")[:-1] for item in items]
     classes = [
-        each for item, each in zip(items, folders, strict=True) if each and not item.passed_over
+        each for item, each in zip(items, folders, strict=True) if each and not item.skip_reason
     ]
     shared = len(posixpath.commonprefix(classes))
     captions = [_as_words(each[shared:]) for each in folders]

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from dalsegno.data.corpus import Corpus
+from dalsegno.data.item import Item
 from dalsegno.data.kind import Kind
-from dalsegno.data.manifest import Item
 from dalsegno.engine.contract.corpus_source import CorpusSource
 from dalsegno.families.image.config.vqgan import AugmentConfig
 from dalsegno.media.images.files import PICTURE_SUFFIXES, Crop, inspect_picture, read_picture

@@ -7,7 +7,7 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
-from dalsegno.data.manifest import Item
+from dalsegno.data.item import Item
 from dalsegno.engine.contract.corpus_source import CorpusSource
 from dalsegno.engine.randomness import keyed_rng
 from dalsegno.errors import InputError

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tokenizers import Tokenizer
 
-from dalsegno.data.manifest import Item
+from dalsegno.data.item import Item
 from dalsegno.engine.contract.modules import fingerprint_weights
 from dalsegno.engine.contract.recipe import Facts
 from dalsegno.engine.load.loading import is_stored_model, own_provenance

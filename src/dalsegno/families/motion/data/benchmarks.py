@@ -80,7 +80,7 @@ def read_benchmark(path: str, notes: Notes) -> list[PackedClip]:
     for number, values in enumerate(zip(*columns.values(), strict=True)):
         with notes.problems.noting():
             clips.append(read_clip(path, number, dict(zip(columns, values, strict=True))))
-    notes.pass_over("side views of a moving camera", clips.count(None))
+    notes.skip("side views of a moving camera", clips.count(None))
     return [clip for clip in clips if clip is not None]
 
 

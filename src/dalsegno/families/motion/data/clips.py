@@ -6,10 +6,10 @@ from typing import Any, BinaryIO
 
 from dalsegno.data.corpus import Corpus, open_corpus
 from dalsegno.data.item import Item
-from dalsegno.data.kind import Facts, Kind, Notes
+from dalsegno.data.kind import Kind, Metadata, Notes
+from dalsegno.data.scanning import Segment, cut
 from dalsegno.data.sharing import shared
 from dalsegno.data.splits import Split
-from dalsegno.data.survey import Part, cut
 from dalsegno.errors import InputError
 from dalsegno.families.motion.config.actor import Body, MotionDataConfig
 from dalsegno.families.motion.data.benchmarks import PackedClip, find_benchmark, read_benchmark
@@ -50,7 +50,7 @@ class ClipList:
     def _settings(self) -> list[Any]:
         return []
 
-    def _inspect(self, file: BinaryIO) -> Facts:
+    def _inspect(self, file: BinaryIO) -> Metadata:
         return {}
 
     def _read_benchmark(self, place: str, notes: Notes) -> Iterator[Item] | None:
@@ -89,17 +89,17 @@ class ClipReader(ClipList):
             # Times count from the file's first frame, even where that is dropped.
             facts = {"frames": len(motion) + dropped, "rate": motion.frame_rate}
             try:
-                part = Part(item.start, item.end, item.counts_frames, None)
+                part = Segment(item.start, item.end, item.counts_frames, None)
                 _, first, last = cut(part, facts, item.blob.file)
             except InputError as error:
-                raise item.error(error.cause, error.remedy or "") from error
+                raise item.located(error) from error
             motion = motion[max(first - dropped, 0) : max(last - dropped, 1)]
         return motion.resampled(self.frame_rate)
 
     def _settings(self) -> list[Any]:
         return [self.body.model_dump(), self.data.drop_rest_frame, self.data.other_up_axis]
 
-    def _inspect(self, file: BinaryIO) -> Facts:
+    def _inspect(self, file: BinaryIO) -> Metadata:
         motion, _, warning = self._read_file(file)
         return {"frames": len(motion), "rate": motion.frame_rate, "warning": warning}
 

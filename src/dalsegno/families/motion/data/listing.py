@@ -34,10 +34,10 @@ def with_actions(items: list[Item], data: MotionDataConfig) -> Iterator[Item]:
     labelled_lists = {item.listing for item in items if item.label(*ACTION_COLUMNS)}
     by_folder = []
     for item in items:
-        if item.problem or item.passed_over:
+        if item.problem or item.skip_reason:
             yield item
         elif item.listing is None and (reason := _why_no_clip(item, files, data)):
-            yield replace(item, passed_over=reason)
+            yield replace(item, skip_reason=reason)
         elif action := item.label(*ACTION_COLUMNS):
             yield _labelled(item, action)
         elif item.listing is not None and item.listing in labelled_lists:

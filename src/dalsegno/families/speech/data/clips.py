@@ -15,7 +15,7 @@ from torch.nn.utils.rnn import pad_sequence
 from dalsegno.augmentation import Augmenter, Clip
 from dalsegno.data.audio import Recording, describe_audio
 from dalsegno.data.corpus import Corpus
-from dalsegno.data.manifest import Item
+from dalsegno.data.item import Item
 from dalsegno.data.splits import Split
 from dalsegno.engine.contract.corpus_source import CorpusSource
 from dalsegno.errors import InputError

@@ -6,9 +6,8 @@ from functools import partial
 
 from dalsegno.data.audio import AUDIO
 from dalsegno.data.columns import TRANSCRIPT_COLUMNS
-from dalsegno.data.kind import Notes
-from dalsegno.data.labels import Cleaner
-from dalsegno.data.manifest import Item
+from dalsegno.data.item import Item
+from dalsegno.data.kind import Cleaner, Notes
 from dalsegno.data.sidecars import Sidecar, beside_each
 from dalsegno.media.transcripts.formats import TIMED_SUFFIXES
 from dalsegno.media.transcripts.languages import language_in_name
@@ -77,7 +76,7 @@ def _transcribed(item: Item, sidecar: Sidecar, notes: Notes, as_text: bool) -> I
     path = str(sidecar.blob)
     transcript = read_transcript(sidecar.blob.read_bytes(), path)
     for kind, count in transcript.removed.items():
-        notes.pass_over(kind, count)
+        notes.skip(kind, count)
     language = transcript.language or language_in_name(sidecar.tags)
 
     def saying(text: str, lines: Sequence[str] = ()) -> Item:

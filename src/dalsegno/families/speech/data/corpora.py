@@ -14,9 +14,8 @@ import pyarrow.compute as pc
 from dalsegno.data.audio import AUDIO
 from dalsegno.data.columns import LABEL_COLUMNS, SPEAKER_COLUMNS, TRANSCRIPT_COLUMNS, column_name
 from dalsegno.data.corpus import Corpus, open_corpus
-from dalsegno.data.kind import Kind, Notes
-from dalsegno.data.labels import Cleaner
-from dalsegno.data.manifest import Item
+from dalsegno.data.item import Item
+from dalsegno.data.kind import Cleaner, Kind, Notes
 from dalsegno.data.splits import Split
 from dalsegno.errors import InputError
 from dalsegno.families.speech.config.tuning import ClassDataConfig, TranscriptDataConfig

@@ -66,4 +66,4 @@ def _segmented(
             labels = {**item.labels, LINE_LENGTHS: "", column_name(columns[0]): text}
             unused -= len(text.split())
             yield replace(whole_file(item), start=start, end=end, labels=labels)
-        notes.pass_over("words that were not found in their recordings", max(unused, 0))
+        notes.skip("words that were not found in their recordings", max(unused, 0))

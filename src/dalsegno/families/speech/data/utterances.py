@@ -12,7 +12,7 @@ from torch import Tensor
 
 from dalsegno.data.audio import AUDIO, Recording
 from dalsegno.data.item import Item
-from dalsegno.data.kind import Facts, Kind
+from dalsegno.data.kind import Kind, Metadata
 from dalsegno.errors import InputError
 from dalsegno.families.speech.networks.features import HOP, SAMPLE_RATE
 
@@ -78,7 +78,7 @@ def _is_array(name: str) -> bool:
     return name.lower().endswith(".npy")
 
 
-def _inspect(feature_width: int | None, file: BinaryIO) -> Facts:
+def _inspect(feature_width: int | None, file: BinaryIO) -> Metadata:
     if not _is_array(file.name):
         return AUDIO.inspect(file)
     array = _features(file, feature_width)

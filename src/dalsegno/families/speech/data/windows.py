@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from dalsegno.data.manifest import Item
+from dalsegno.data.item import Item
 from dalsegno.families.speech.config.tuning import WhisperRunConfig
 from dalsegno.families.speech.data.clips import ClipBatch, LabelledClip, Targets, batch_of_clips
 from dalsegno.families.speech.data.replay import ReplayingClips

@@ -15,7 +15,7 @@ from dalsegno.cache import Entry
 from dalsegno.data.audio import Recording
 from dalsegno.data.corpus import open_corpus
 from dalsegno.data.item import Item
-from dalsegno.data.manifest import Batch, column, translated
+from dalsegno.data.manifest import RecordBatch, column, translated
 from dalsegno.driver.progress import ItemProgress
 from dalsegno.engine.contract.model import Model
 from dalsegno.engine.environment import training_device
@@ -137,7 +137,7 @@ def _candidates(config: TranscriptConfig, columns: tuple[str, ...]) -> list[list
     return found
 
 
-def _has_transcript_file(batch: Batch) -> pa.Array:
+def _has_transcript_file(batch: RecordBatch) -> pa.Array:
     listings = column(batch, "listing").cast(pa.string()).fill_null("")
     return translated(listings, lambda name: name.lower().endswith(TRANSCRIPT_SUFFIXES))
 

@@ -98,7 +98,7 @@ def prepare_corpus(
             Counter(row.clip.fault for row in rejected) + Counter({_UNREADABLE: len(problems)})
         ),
         "corrected": corrections,
-        "passed_over": corpus.passed_over,
+        "passed_over": corpus.skipped,
     }
     contents = _listed(kept), _listed(rejected), format_report(summary, kept, rejected, problems)
     with outputs.writing(paths) as staged:
