@@ -1,6 +1,5 @@
 """No command replaces a user's file. A new command fails here until it has a line below."""
 
-import inspect
 import shutil
 
 import numpy as np
@@ -61,7 +60,8 @@ def commands(app=None, prefix=""):
         if app[name].default_command is None:
             yield from commands(app[name], f"{prefix}{name} ")
         else:
-            yield prefix + name, inspect.signature(app[name].default_command).parameters
+            arguments = app[name].assemble_argument_collection(parse_docstring=False)
+            yield prefix + name, {each.field_info.name for each in arguments}
 
 
 def test_every_command_is_in_one_of_the_tables():

@@ -6,16 +6,8 @@ from typing import Any
 
 from cyclopts import App
 
-from dalsegno.cli.common import (
-    Device,
-    Json,
-    Overwrite,
-    Place,
-    Shard,
-    SkipExisting,
-    print_json,
-    wrote,
-)
+from dalsegno.cli.common import Device, Job, Json, Place, print_json, wrote
+from dalsegno.outputs import NEW_JOB
 
 app = App(
     name="codec",
@@ -36,9 +28,7 @@ def encode(
     tokens: bool = False,
     collapse: bool = False,
     parquet: bool = False,
-    overwrite: Overwrite = False,
-    skip_existing: SkipExisting = False,
-    shard: Shard = None,
+    job: Job = NEW_JOB,
     device: Device = "auto",
     as_json: Json = False,
 ) -> None:
@@ -66,9 +56,7 @@ def encode(
         tokens=tokens,
         collapse=collapse,
         parquet=parquet,
-        overwrite=overwrite,
-        skip_existing=skip_existing,
-        shard=shard,
+        job=job,
     )
     size = f"at {result['bitrate']:g} bit/s, {result['bytes']:,} bytes"
     _report(result, out, f"codes {size}", as_json)
@@ -82,9 +70,7 @@ def decode(
     *,
     out: Path,
     voice: Path | None = None,
-    overwrite: Overwrite = False,
-    skip_existing: SkipExisting = False,
-    shard: Shard = None,
+    job: Job = NEW_JOB,
     device: Device = "auto",
     as_json: Json = False,
 ) -> None:
@@ -100,15 +86,7 @@ def decode(
     """
     from dalsegno.families.codec.infer.files import decode_files, load_codec
 
-    result = decode_files(
-        load_codec(model, device),
-        codes,
-        out,
-        voice,
-        overwrite=overwrite,
-        skip_existing=skip_existing,
-        shard=shard,
-    )
+    result = decode_files(load_codec(model, device), codes, out, voice, job=job)
     content = "audio"
     if result["output"] == "features":
         kinds = [f"{name} in columns {a} to {b - 1}" for name, (a, b) in result["columns"].items()]
@@ -124,9 +102,7 @@ def convert(
     *,
     voice: Path,
     out: Path,
-    overwrite: Overwrite = False,
-    skip_existing: SkipExisting = False,
-    shard: Shard = None,
+    job: Job = NEW_JOB,
     device: Device = "auto",
     as_json: Json = False,
 ) -> None:
@@ -142,15 +118,7 @@ def convert(
     """
     from dalsegno.families.codec.infer.files import convert_files, load_codec
 
-    result = convert_files(
-        load_codec(model, device),
-        audio,
-        voice,
-        out,
-        overwrite=overwrite,
-        skip_existing=skip_existing,
-        shard=shard,
-    )
+    result = convert_files(load_codec(model, device), audio, voice, out, job=job)
     _report(result, out, f"audio in the voice of {voice.name}", as_json)
 
 

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 from cyclopts import Parameter
 
 from dalsegno.escaping import escape_name
+from dalsegno.outputs import JobOptions
 
 Size = Literal["full", "small", "tiny"]
 Split = Literal["train", "val", "test", "all"]
@@ -19,12 +20,7 @@ Device = Annotated[Literal["auto", "cpu", "cuda", "mps"], Parameter(help="Where 
 Place = str
 """Whatever `--data` takes. It is no `Path`, which would spoil a URL."""
 Overwrite = Annotated[bool, Parameter(help="Replace files that are already there, but no input.")]
-SkipExisting = Annotated[
-    bool, Parameter(help="Leave out what is written already, to continue a job that was stopped.")
-]
-Shard = Annotated[
-    str | None, Parameter(help="I/N: do only part I of N, counting from 0, as one of N jobs.")
-]
+Job = Annotated[JobOptions, Parameter(name="*")]
 
 
 def wrote(result: Mapping[str, Any], out: Path) -> str:

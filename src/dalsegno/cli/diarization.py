@@ -10,16 +10,16 @@ from cyclopts import App, Parameter
 
 from dalsegno.cli.common import (
     Device,
+    Job,
     Json,
     Overwrite,
     Place,
-    Shard,
-    SkipExisting,
     Split,
     print_json,
     print_result,
     print_table,
 )
+from dalsegno.outputs import NEW_JOB
 
 app = App(
     name="diarization",
@@ -66,9 +66,7 @@ def run(
     words: Path | None = None,
     vectors: bool = False,
     picture: bool = False,
-    overwrite: Overwrite = False,
-    skip_existing: SkipExisting = False,
-    shard: Shard = None,
+    job: Job = NEW_JOB,
     device: Device = "auto",
     as_json: Json = False,
 ) -> None:
@@ -121,15 +119,13 @@ def run(
             min_turn_seconds=min_turn_seconds,
         ),
         picture=picture,
-        overwrite=overwrite,
+        job=job,
         device=device,
         settings=thresholds,
         known=known,
         words=words,
         vectors=vectors,
         by_channel=channels,
-        skip_existing=skip_existing,
-        shard=shard,
         open_model=open_model,
     )
     if as_json:

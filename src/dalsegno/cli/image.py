@@ -5,17 +5,9 @@ from typing import Any
 
 from cyclopts import App
 
-from dalsegno.cli.common import (
-    Device,
-    Json,
-    Overwrite,
-    Place,
-    Shard,
-    SkipExisting,
-    print_json,
-    print_table,
-)
+from dalsegno.cli.common import Device, Job, Json, Place, print_json, print_table
 from dalsegno.errors import InputError
+from dalsegno.outputs import NEW_JOB, require_folder
 
 app = App(
     name="image",
@@ -73,7 +65,6 @@ def generate(
     from dalsegno.engine.load.loading import load_model_of_kind
     from dalsegno.families.image.infer.outputs import save_generated
     from dalsegno.families.image.models.dalle import Dalle
-    from dalsegno.outputs import require_folder
 
     require_folder(out)
     dalle = load_model_of_kind(model, Dalle, device)
@@ -103,9 +94,7 @@ def reconstruct(
     /,
     *pictures: Place,
     out: Path,
-    overwrite: Overwrite = False,
-    skip_existing: SkipExisting = False,
-    shard: Shard = None,
+    job: Job = NEW_JOB,
     device: Device = "auto",
     as_json: Json = False,
 ) -> None:
@@ -125,9 +114,7 @@ def reconstruct(
     from dalsegno.families.image.models.dalle import load_vqgan
 
     vqgan = load_vqgan(model).to(choose_device(device))
-    result = save_reconstructions(
-        out, vqgan, pictures, overwrite=overwrite, skip_existing=skip_existing, shard=shard
-    )
+    result = save_reconstructions(out, vqgan, pictures, job=job)
     _print_pictures(result, as_json)
 
 

@@ -1,5 +1,6 @@
 """The commands of the speech family."""
 
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -7,17 +8,17 @@ from cyclopts import App, Parameter
 
 from dalsegno.cli.common import (
     Device,
+    Job,
     Json,
     Overwrite,
     Place,
-    Shard,
-    SkipExisting,
     format_value,
     print_json,
     print_table,
     wrote,
 )
 from dalsegno.errors import InputError
+from dalsegno.outputs import NEW_JOB
 
 if TYPE_CHECKING:
     from dalsegno.families.speech.models.base import SpeechModel
@@ -45,9 +46,7 @@ def transcribe(
     lm: Path | None = None,
     diarize: Path | None = None,
     voice_filter: Annotated[bool, Parameter(negative="--no-voice-filter")] = True,
-    overwrite: Overwrite = False,
-    skip_existing: SkipExisting = False,
-    shard: Shard = None,
+    job: Job = NEW_JOB,
     device: Device = "auto",
     as_json: Json = False,
 ) -> None:
@@ -99,9 +98,7 @@ def transcribe(
         diarizer=diarizer,
         options=options,
         inputs=[hotwords, lm],
-        overwrite=overwrite,
-        skip_existing=skip_existing,
-        shard=shard,
+        job=job,
     )
     if as_json:
         print_json(result)
@@ -117,9 +114,7 @@ def align(
     out: Path,
     language: str | None = None,
     precision: Literal["int8", "fp32"] | None = None,
-    overwrite: Overwrite = False,
-    skip_existing: SkipExisting = False,
-    shard: Shard = None,
+    job: Job = NEW_JOB,
     device: Device = "auto",
     as_json: Json = False,
 ) -> None:
@@ -142,9 +137,7 @@ def align(
         out.expanduser(),
         options={"language": language},
         precision=precision,
-        overwrite=overwrite,
-        skip_existing=skip_existing,
-        shard=shard,
+        job=job,
     )
     if as_json:
         print_json(result)
@@ -210,9 +203,7 @@ def classify(
     /,
     *audio: Place,
     out: Path | None = None,
-    overwrite: Overwrite = False,
-    skip_existing: SkipExisting = False,
-    shard: Shard = None,
+    job: Job = NEW_JOB,
     device: Device = "auto",
     as_json: Json = False,
 ) -> None:
@@ -231,9 +222,7 @@ def classify(
 
     classifier = load_model_of_kind(model, Classifier, device)
     out = out and out.expanduser()
-    result = label_files(
-        classifier, audio, out, overwrite=overwrite, skip_existing=skip_existing, shard=shard
-    )
+    result = label_files(classifier, audio, out, job=job)
     if as_json:
         print_json(result)
     elif out is None:
@@ -250,9 +239,7 @@ def extract(
     *audio: Place,
     out: Path,
     layers: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None,
-    overwrite: Overwrite = False,
-    skip_existing: SkipExisting = False,
-    shard: Shard = None,
+    job: Job = NEW_JOB,
     device: Device = "auto",
     as_json: Json = False,
 ) -> None:
@@ -267,14 +254,7 @@ def extract(
         layers: The layers to keep, such as 0,3, or -1 for the last. All by default.
     """
     chosen = None if layers is None else _layer_numbers(layers)
-    result = _load(model, device).extract(
-        *audio,
-        out=out,
-        layers=chosen,
-        overwrite=overwrite,
-        skip_existing=skip_existing,
-        shard=shard,
-    )
+    result = _load(model, device).extract(*audio, out=out, layers=chosen, **asdict(job))
     if as_json:
         print_json(result)
         return

@@ -1,7 +1,7 @@
 """The files that commands write: the one rule for them, the record of who wrote them, and CSV."""
 
 from dalsegno.outputs.ledger import Ledger, Writer
-from dalsegno.outputs.rule import Outputs, require_folder
+from dalsegno.outputs.rule import NEW_JOB, JobOptions, Outputs, require_folder
 from dalsegno.outputs.spreadsheet import format_csv
 
-__all__ = ["Ledger", "Outputs", "Writer", "format_csv", "require_folder"]
+__all__ = ["NEW_JOB", "JobOptions", "Ledger", "Outputs", "Writer", "format_csv", "require_folder"]

@@ -5,6 +5,7 @@ import os
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -165,6 +166,31 @@ class Outputs:
             path=path,
             remedy="Choose another --out, or pass --overwrite to replace the others.",
         )
+
+
+@dataclass(frozen=True, kw_only=True)
+class JobOptions:
+    """What every command that works through many files takes.
+
+    Attributes:
+        overwrite: Replace files that are already there, but no input.
+        skip_existing: Leave out what is written already, to continue a job that was stopped.
+        shard: I/N: do only part I of N, counting from 0, as one of N jobs.
+    """
+
+    overwrite: bool = False
+    skip_existing: bool = False
+    shard: str | None = None
+
+    def outputs(
+        self, command: str, settings: Mapping[str, Any], *inputs: str | os.PathLike[str] | None
+    ) -> Outputs:
+        options = {"overwrite": self.overwrite, "skip_existing": self.skip_existing}
+        return Outputs(command, settings, inputs=inputs, **options)
+
+
+NEW_JOB = JobOptions()
+"""All items, and no file replaced."""
 
 
 def require_folder(out: Path) -> None:

@@ -24,7 +24,7 @@ from dalsegno.families.codec.models.facodec import FaCodec
 from dalsegno.families.codec.models.tokenizer import Tokenizer
 from dalsegno.media.audio.files import AUDIO_SUFFIXES, inspect_audio
 from dalsegno.media.audio.streams import OpenAudio
-from dalsegno.outputs import Outputs, require_folder
+from dalsegno.outputs import NEW_JOB, JobOptions, require_folder
 from dalsegno.storage import digest_file
 from dalsegno.stores import is_folder
 
@@ -51,35 +51,31 @@ def encode_files(
     tokens: bool = False,
     collapse: bool = False,
     parquet: bool = False,
-    overwrite: bool = False,
-    skip_existing: bool = False,
-    shard: str | None = None,
+    job: JobOptions = NEW_JOB,
 ) -> dict[str, Any]:
     stages = model.stages_within(bitrate)
-    outputs = Outputs(
+    outputs = job.outputs(
         "codec encode",
         {"model": model.fingerprint, "bitrate": model.bitrate(stages), "collapse": collapse},
-        overwrite=overwrite,
-        skip_existing=skip_existing,
-        inputs=[model.location],
+        model.location,
     )
     table = None
     if parquet or out.suffix.lower() == TABLE_SUFFIX:
-        driver = Driver([source], AUDIO, lambda stem: [], outputs, shard=shard)
+        driver = Driver([source], AUDIO, lambda stem: [], outputs, shard=job.shard)
         if out.suffix.lower() != TABLE_SUFFIX or out.is_dir():
             require_folder(out)
-        elif shard is not None:
+        elif job.shard is not None:
             remedy = "Name a folder as --out, and pass --parquet."
             raise InputError("several jobs cannot write one file", path=out, remedy=remedy)
         else:
             outputs.protect([out], driver.input_files())
         settings = _table_settings(model, stages, collapse)
-        table = TableWriter(out, settings, driver, overwrite=overwrite)
+        table = TableWriter(out, settings, driver, overwrite=job.overwrite)
     else:
         suffix = TOKEN_SUFFIX if tokens or collapse else CODE_SUFFIX
         if _is_one_to_one(source, out):
             _check_code_file_name(out, suffix)
-        driver = Driver([source], AUDIO, _files_of(source, out, suffix), outputs, shard=shard)
+        driver = Driver([source], AUDIO, _files_of(source, out, suffix), outputs, shard=job.shard)
 
     def encode(tasks: Sequence[Task]) -> list[float]:
         encoded = model.encode([_open(task, model) for task in tasks], bitrate=bitrate)
@@ -105,14 +101,7 @@ def encode_files(
 
 
 def decode_files(
-    model: Codec,
-    source: Place,
-    out: Path,
-    voice: Path | None = None,
-    *,
-    overwrite: bool = False,
-    skip_existing: bool = False,
-    shard: str | None = None,
+    model: Codec, source: Place, out: Path, voice: Path | None = None, *, job: JobOptions = NEW_JOB
 ) -> dict[str, Any]:
     timbre = None if voice is None else _with_voices(model).timbre(voice)
     suffix = TOKEN_SUFFIX if isinstance(model, Tokenizer) else ".wav"
@@ -130,17 +119,16 @@ def decode_files(
         write_decoded(model, codes, task.outputs[0])
         return model.original_of(codes).seconds
 
-    outputs = Outputs(
+    outputs = job.outputs(
         "codec decode",
         {"model": model.identity(), "voice": voice and digest_file(voice)[:16]},
-        overwrite=overwrite,
-        skip_existing=skip_existing,
-        inputs=[model.location, voice],
+        model.location,
+        voice,
     )
     if _is_one_to_one(source, out):
         check_decoded_name(model, out)
     files_of, items = _files_of(source, out, suffix), table.items if table else ()
-    driver = Driver([source], _CODES, files_of, outputs, shard=shard, items=items)
+    driver = Driver([source], _CODES, files_of, outputs, shard=job.shard, items=items)
     result = _finished(driver, driver.run(decode))
     if not isinstance(model, Tokenizer):
         return {**result, "output": "audio"}
@@ -150,14 +138,7 @@ def decode_files(
 
 
 def convert_files(
-    model: Codec,
-    source: Place,
-    voice: Path,
-    out: Path,
-    *,
-    overwrite: bool = False,
-    skip_existing: bool = False,
-    shard: str | None = None,
+    model: Codec, source: Place, voice: Path, out: Path, *, job: JobOptions = NEW_JOB
 ) -> dict[str, Any]:
     facodec = _with_voices(model)
     timbre = facodec.timbre(voice)
@@ -167,16 +148,15 @@ def convert_files(
         write_decoded(facodec, codes, task.outputs[0])
         return model.original_of(codes).seconds
 
-    outputs = Outputs(
+    outputs = job.outputs(
         "codec convert",
         {"model": model.identity(), "voice": digest_file(voice)[:16]},
-        overwrite=overwrite,
-        skip_existing=skip_existing,
-        inputs=[model.location, voice],
+        model.location,
+        voice,
     )
     if _is_one_to_one(source, out):
         check_decoded_name(model, out)
-    driver = Driver([source], AUDIO, _files_of(source, out, ".wav"), outputs, shard=shard)
+    driver = Driver([source], AUDIO, _files_of(source, out, ".wav"), outputs, shard=job.shard)
     return _finished(driver, driver.run(convert))
 
 

@@ -37,7 +37,7 @@ from dalsegno.media.turns import spans
 from dalsegno.media.turns.annotations import Turn, format_rttm, recording_id
 from dalsegno.media.turns.subtitles import cues_of, format_srt
 from dalsegno.media.turns.words import attribute, format_text
-from dalsegno.outputs import Outputs
+from dalsegno.outputs import JobOptions
 from dalsegno.storage import digest_json, require_unused
 
 logger = logging.getLogger(__name__)
@@ -54,15 +54,13 @@ def run_files(
     speaker_options: Mapping[str, Any],
     detection_options: Mapping[str, Any],
     picture: bool,
-    overwrite: bool,
+    job: JobOptions,
     device: str,
     settings: Overrides = (),
     known: Path | None = None,
     words: Path | None = None,
     vectors: bool = False,
     by_channel: bool = False,
-    skip_existing: bool = False,
-    shard: str | None = None,
     open_model: Opener = load_model,
 ) -> dict[str, Any]:
     """Write an RTTM file for each recording under `out`, or all in `out` if it ends in .rttm."""
@@ -84,12 +82,12 @@ def run_files(
 
     voices = known and digest_json(sorted(each.name for each in known.rglob("[!.]*")))[:16]
     options = {**speaker_options, **detection_options, **({"channels": True} if by_channel else {})}
-    outputs = Outputs(
+    outputs = job.outputs(
         "diarization run",
         {"model": loaded.identity(), "known": voices, **options},
-        overwrite=overwrite,
-        skip_existing=skip_existing,
-        inputs=[model, embedding, known],
+        model,
+        embedding,
+        known,
     )
     wanted = {"rttm": not is_one_file, "png": picture, "npz": vectors, "txt": words, "srt": words}
     with sharing_listings():
@@ -99,7 +97,7 @@ def run_files(
             AUDIO,
             lambda stem: [folder / f"{ids[stem]}.{kind}" for kind in wanted if wanted[kind]],
             outputs,
-            shard=shard,
+            shard=job.shard,
         )
     if is_one_file:
         driver.claim(out)

@@ -17,7 +17,7 @@ from dalsegno.families.image.models.dalle import Generated
 from dalsegno.families.image.models.vqgan import Vqgan
 from dalsegno.media.images.files import contact_sheet, write_picture
 from dalsegno.media.samples import safe_file_name
-from dalsegno.outputs import Outputs, require_folder
+from dalsegno.outputs import NEW_JOB, JobOptions, require_folder
 
 _MOST_ON_A_SHEET = 32
 
@@ -41,18 +41,12 @@ def save_generated(
 
 
 def save_reconstructions(
-    out: Path,
-    vqgan: Vqgan,
-    inputs: Sequence[str | Path],
-    *,
-    overwrite: bool = False,
-    skip_existing: bool = False,
-    shard: str | None = None,
+    out: Path, vqgan: Vqgan, inputs: Sequence[str | Path], *, job: JobOptions
 ) -> dict[str, Any]:
     """Each of `inputs` is a picture, or anything that `--data` takes."""
     require_folder(out)
     # The parts of one job must agree on each picture's number.
-    first = 0 if overwrite or skip_existing or shard else _first_free_number(out)
+    first = _first_free_number(out) if job == NEW_JOB else 0
     sheet: list[tuple[str, list[np.ndarray]]] = []
 
     def destination(stem: str) -> list[Path]:
@@ -69,13 +63,8 @@ def save_reconstructions(
         source = str(task.item.blob)
         return {"file": str(task.destinations[0]), "input": source, "psnr": float(psnr(error))}
 
-    outputs = Outputs(
-        "image reconstruct",
-        {"model": vqgan.identity()},
-        overwrite=overwrite,
-        skip_existing=skip_existing,
-    )
-    driver = Driver(inputs, PICTURES, destination, outputs, shard=shard, numbered=True)
+    outputs = job.outputs("image reconstruct", {"model": vqgan.identity()})
+    driver = Driver(inputs, PICTURES, destination, outputs, shard=job.shard, numbered=True)
     listed = driver.run(reconstruct)
     sheet_file = _save_sheet(out, sheet) if sheet else None
     driver.finish()

@@ -16,7 +16,7 @@ from dalsegno.families.speech.models.transcribing.transcriber import Precision
 from dalsegno.families.speech.models.transcript import Word, text_of
 from dalsegno.media.turns.subtitles import cues_of, format_srt
 from dalsegno.media.turns.words import Remark, Said
-from dalsegno.outputs import Outputs
+from dalsegno.outputs import JobOptions
 from dalsegno.storage import versioned_json
 
 logger = logging.getLogger(__name__)
@@ -31,9 +31,7 @@ def align_files(
     *,
     options: Mapping[str, Any],
     precision: Precision | None,
-    overwrite: bool,
-    skip_existing: bool,
-    shard: str | None,
+    job: JobOptions,
 ) -> dict[str, Any]:
     """`options` is what the caller has set on the model, for the record."""
 
@@ -57,19 +55,13 @@ def align_files(
         return len(words), unspoken
 
     settings = {"model": model.identity(), "precision": precision, **options}
-    outputs = Outputs(
-        "speech align",
-        settings,
-        overwrite=overwrite,
-        skip_existing=skip_existing,
-        inputs=[model.location],
-    )
+    outputs = job.outputs("speech align", settings, model.location)
     driver = Driver(
         places,
         WITH_TEXT,
         lambda stem: [out / f"{stem}.srt", out / f"{stem}.json"],
         outputs,
-        shard=shard,
+        shard=job.shard,
     )
     decoder = RecordingDecoder(model, [task.item for task in driver.tasks()], precision=precision)
     counts = driver.run(work)

@@ -14,7 +14,7 @@ from dalsegno.driver import Driver, Task
 from dalsegno.families.speech.models.classifier import Classifier
 from dalsegno.families.speech.models.extraction import evaluating, run_in_batches
 from dalsegno.families.speech.networks.features import SAMPLE_RATE
-from dalsegno.outputs import Outputs, format_csv
+from dalsegno.outputs import JobOptions, format_csv
 from dalsegno.storage import versioned_json
 
 _FORMAT_VERSION = 1
@@ -25,9 +25,7 @@ def label_files(
     places: Sequence[str | os.PathLike[str]],
     out: Path | None,
     *,
-    overwrite: bool,
-    skip_existing: bool,
-    shard: str | None,
+    job: JobOptions,
 ) -> dict[str, Any]:
     """`out` is a `.csv` file, or a folder for `NAME.json` files."""
 
@@ -46,19 +44,13 @@ def label_files(
 
     table = out if out is not None and out.suffix.lower() == ".csv" else None
     folder = None if table else out
-    outputs = Outputs(
-        "speech classify",
-        {"model": model.identity()},
-        overwrite=overwrite,
-        skip_existing=skip_existing,
-        inputs=[model.location],
-    )
+    outputs = job.outputs("speech classify", {"model": model.identity()}, model.location)
     driver = Driver(
         places,
         AUDIO,
         lambda stem: [folder / f"{stem}.json"] if folder else [],
         outputs,
-        shard=shard,
+        shard=job.shard,
     )
     if table is not None:
         driver.claim(table)

@@ -14,7 +14,7 @@ from dalsegno.families.speech.networks.features import SAMPLE_RATE
 from dalsegno.media.turns.annotations import Turn
 from dalsegno.media.turns.subtitles import cues_of, format_srt, format_vtt
 from dalsegno.media.turns.words import Remark, Said, attribute, format_text
-from dalsegno.outputs import Outputs
+from dalsegno.outputs import JobOptions
 from dalsegno.storage import versioned_json
 
 _FORMAT_VERSION = 1
@@ -39,9 +39,7 @@ def transcribe_files(
     diarizer: Diarizer | None,
     options: Mapping[str, Any],
     inputs: Sequence[Path | None],
-    overwrite: bool,
-    skip_existing: bool,
-    shard: str | None,
+    job: JobOptions,
 ) -> dict[str, Any]:
     """`options` and `inputs` are the settings and the files that `transcriber` was made with."""
 
@@ -54,19 +52,19 @@ def transcribe_files(
             _write(task, transcript, turns)
         return [transcript.duration for transcript in transcripts]
 
-    outputs = Outputs(
+    outputs = job.outputs(
         "speech transcribe",
         {"model": model.identity(), **options},
-        overwrite=overwrite,
-        skip_existing=skip_existing,
-        inputs=[model.location, diarizer.location if diarizer else None, *inputs],
+        model.location,
+        diarizer.location if diarizer else None,
+        *inputs,
     )
     driver = Driver(
         places,
         AUDIO,
         lambda stem: [out / (stem + each) for each in _SUFFIXES],
         outputs,
-        shard=shard,
+        shard=job.shard,
     )
     seconds = driver.run_in_batches(
         work,

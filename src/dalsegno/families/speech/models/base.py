@@ -20,6 +20,7 @@ from dalsegno.families.speech.models.probe.start import starting_model
 from dalsegno.families.speech.networks.features import SAMPLE_RATE
 from dalsegno.media.audio.streams import Audio
 from dalsegno.nn.layer_drop import LayerDrop
+from dalsegno.outputs import JobOptions
 
 PathLike = str | os.PathLike[str]
 
@@ -98,9 +99,8 @@ class SpeechModel(FrameModel):
 
         >>> encoder.extract("recordings", out="features", layers=[6])["files"]
         """
-        return extraction.extract(
-            self, audio, as_path(out), layers, skip_existing, shard, overwrite
-        )
+        job = JobOptions(overwrite=overwrite, skip_existing=skip_existing, shard=shard)
+        return extraction.extract(self, audio, as_path(out), layers, job)
 
     def probe(
         self,

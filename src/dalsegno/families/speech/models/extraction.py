@@ -30,7 +30,7 @@ from dalsegno.families.speech.models.frames import FrameModel
 from dalsegno.families.speech.networks.features import SAMPLE_RATE
 from dalsegno.media.audio.streams import Audio, open_audio
 from dalsegno.messages import ProgressTimer
-from dalsegno.outputs import Outputs
+from dalsegno.outputs import JobOptions
 
 logger = logging.getLogger(__name__)
 
@@ -83,9 +83,7 @@ def extract(
     places: Sequence[str | os.PathLike[str]],
     out: Path,
     layers: Sequence[int] | None,
-    skip_existing: bool,
-    shard: str | None,
-    overwrite: bool,
+    job: JobOptions,
 ) -> dict[str, Any]:
     chosen = _chosen_layers(layers, len(model.state_widths))
     width, kind = model.state_widths[0], utterance_kind(model.feature_width)
@@ -102,14 +100,10 @@ def extract(
 
     if not places:
         raise InputError("no audio was given", remedy="Name audio files, folders or lists.")
-    outputs = Outputs(
-        "speech extract",
-        {"model": model.identity(), "choice of layers": chosen},
-        overwrite=overwrite,
-        skip_existing=skip_existing,
-        inputs=[model.location],
+    outputs = job.outputs(
+        "speech extract", {"model": model.identity(), "choice of layers": chosen}, model.location
     )
-    driver = Driver(places, kind, lambda stem: [out / f"{stem}.npy"], outputs, shard=shard)
+    driver = Driver(places, kind, lambda stem: [out / f"{stem}.npy"], outputs, shard=job.shard)
     lengths = run_in_batches(driver, model, work)
     driver.finish()
     return {
