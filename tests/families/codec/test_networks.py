@@ -13,9 +13,9 @@ from dalsegno.families.codec.models.dac import Dac
 from dalsegno.families.codec.models.facodec import FaCodec
 from dalsegno.families.codec.networks.discriminators import Discriminators
 from dalsegno.families.codec.networks.factors import LogMel, log_energy
-from dalsegno.families.codec.networks.hearing import stretch_mel
 from dalsegno.families.codec.networks.losses import MelDistance, si_sdr
 from dalsegno.families.codec.networks.predictors import AliasFreeSnake, Factors, Predictors
+from dalsegno.families.codec.networks.teacher_states import stretch_mel
 from dalsegno.families.codec.networks.tokenizer import FeatureAutoencoder
 from dalsegno.runs.record import Timeline
 from tests.families.codec.builders import config_of, model_of, parameter_count, speech

@@ -203,7 +203,9 @@ def test_a_file_and_its_waveform_give_the_same_turns(tuned, talks):
 
 @pytest.mark.slow
 def test_a_shorter_window_is_used(tuned, talks, tmp_path, monkeypatch):
-    (analysis,) = dalsegno.load(tuned).analyse(talks / "test/test-0.flac", [0.5], 1.0)
+    pipeline = dalsegno.load(tuned)
+    pipeline.set_thresholds(["thresholds.window_seconds=1"])
+    analysis = pipeline.listen(talks / "test/test-0.flac")
     assert analysis.is_speaking.shape == (29, 35, 3)  # steps of a quarter of a second
 
     heard, forward = set(), Segmenter.forward

@@ -30,7 +30,7 @@ def tune(monkeypatch):
             return np.stack([wrong, np.full(len(wrong), 100)], axis=1)
 
         monkeypatch.setattr(tuning, "Trials", lambda *_, **__: SimpleNamespace(seconds=seconds))
-        monkeypatch.setattr(tuning, "Listener", lambda *_: None)
+        monkeypatch.setattr(tuning, "Analyser", lambda *_: None)
         monkeypatch.setattr(tuning, "analyse", lambda *_: {})
         config = PipelineConfig.model_construct(
             segmenter=SimpleNamespace(chunk_seconds=1), thresholds=Thresholds(**start)

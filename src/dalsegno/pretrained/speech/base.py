@@ -111,7 +111,7 @@ def describe_encoder(folder: Path, settings: Mapping[str, Any], name: str) -> Hu
             files=networks.read_files(folder, networks.PREPROCESSOR_FILES),
         )
         if (rate := config.preprocessing.get("sampling_rate", SAMPLE_RATE)) != SAMPLE_RATE:
-            raise InputError(f"it listens at {rate} Hz", path=name, remedy=remedy)
+            raise InputError(f"it takes audio at {rate} Hz", path=name, remedy=remedy)
         if own.get("add_adapter"):
             raise InputError("its config.json sets add_adapter", path=name, remedy=remedy)
         if not config.preprocessing:
@@ -139,10 +139,10 @@ def read_encoder(
     if inside is not None:
         outer = HuggingFaceConfig(architecture=inside, settings=dict(settings))
     whole = networks.read_network(folder, outer, name, may_lack=r"masked_spec_embed|^decoder\.")
-    return config, whole.get_submodule(encoder_place(whole, config)), whole
+    return config, whole.get_submodule(encoder_name(whole, config)), whole
 
 
-def encoder_place(whole: nn.Module, encoder: HuggingFaceConfig) -> str:
+def encoder_name(whole: nn.Module, encoder: HuggingFaceConfig) -> str:
     """The encoder's name in a network that may have a head."""
     wanted = networks.network_class(encoder.architecture)
     return next(name for name, each in whole.named_modules() if isinstance(each, wanted))

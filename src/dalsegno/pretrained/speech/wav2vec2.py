@@ -45,7 +45,7 @@ class Wav2Vec2(Architecture):
         valid = None
         if lengths is None:
             convolved = self._convolve(waveforms)
-        else:  # one at a time, as a Base model's group norm would hear the padding
+        else:  # one at a time, as a Base model's group norm would count the padding
             rows = zip(waveforms, lengths, strict=True)
             alone = [self._convolve(row[None, :length])[0] for row, length in rows]
             convolved = pad_sequence(alone, batch_first=True)

@@ -19,8 +19,8 @@ class SpeechStates(NamedTuple):
     """What a teacher makes of a batch of waveforms.
 
     >>> teacher = build_teacher(describe_teacher(UNTRAINED, last_state=1))
-    >>> heard: SpeechStates = teacher(torch.randn(2, 16_000))
-    >>> len(heard.states), heard.logits
+    >>> output: SpeechStates = teacher(torch.randn(2, 16_000))
+    >>> len(output.states), output.logits
     (2, None)
     """
 

@@ -76,7 +76,6 @@ class WhisperTeacher(PublicTeacher):
     def __init__(self, layout: Layout) -> None:
         super().__init__(layout)
         self.window = Teacher.window
-        self.heard_samples = self.architecture.window_samples
 
     def forward(self, waveforms: Tensor, lengths: Tensor | None = None) -> SpeechStates:
         frames = waveforms.shape[1] // self.hop

@@ -49,7 +49,7 @@ class Clip:
         return [self.recording.digest, self.start_seconds, self.seconds]
 
     @property
-    def lot(self) -> float:
+    def fraction(self) -> float:
         """A number in [0, 1) that stays with the clip, for choosing a stable share of them."""
         return int(digest_json(self.key)[:8], 16) / 16**8
 
@@ -83,9 +83,9 @@ def draw_start(length: int, wanted: int, rng: np.random.Generator) -> int:
 def stable_choice(clips: Sequence[Clip], count: int | None) -> list[Clip]:
     if count is None or len(clips) <= count:
         return list(clips)
-    if clips[0].recording.item.lazy_since:  # a lot would need every file's content
+    if clips[0].recording.item.lazy_since:  # `fraction` would need every file's content
         return [clips[number * len(clips) // count] for number in range(count)]
-    return sorted(clips, key=lambda clip: clip.lot)[:count]
+    return sorted(clips, key=lambda clip: clip.fraction)[:count]
 
 
 class Clips(Sequence[Clip]):

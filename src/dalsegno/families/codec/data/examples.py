@@ -205,7 +205,7 @@ class FeatureCrop(NamedTuple):
     features: Tensor | None = None
     """The crop, if the loader found the clip in the cache."""
     augmented: np.ndarray | None = None
-    """The whole clip as the teacher is to hear it, if there are transforms."""
+    """The whole clip as the teacher's input, if there are transforms."""
 
 
 class TokenizerSource(ClipSource):

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from dalsegno.engine.contract.loss import Tally
 from dalsegno.families.codec.data.clips import Clip
-from dalsegno.families.codec.evaluate.listeners import Listeners
+from dalsegno.families.codec.evaluate.downstream import Downstream
 from dalsegno.families.codec.models.codec import Codec
 from dalsegno.families.codec.models.codes import CODE_SUFFIX, Codes
 from dalsegno.families.codec.models.facodec import FaCodec
@@ -58,7 +58,7 @@ def summarize_files(model: Codec, tally: Tally) -> dict[str, float]:
 
 
 def score_clips(
-    model: WaveformCodec, clips: Sequence[Clip], stages: int, listeners: Listeners | None
+    model: WaveformCodec, clips: Sequence[Clip], stages: int, downstream: Downstream | None
 ) -> Tally:
     """Over the band that each clip has. If the model has more than `stages`, with all too."""
     tally, rate, mel_distance = Tally(), model.sample_rate, MelDistance(model.sample_rate)
@@ -71,21 +71,23 @@ def score_clips(
             versions["_all_stages"] = model.decode(codes)
         wanted = torch.from_numpy(original)[None]
         for suffix, decoded in versions.items():
-            heard = within_band(torch.from_numpy(decoded)[None], wanted, edge, rate)
-            stoi = intelligibility(heard[0].numpy(), original, rate)
+            in_band = within_band(torch.from_numpy(decoded)[None], wanted, edge, rate)
+            stoi = intelligibility(in_band[0].numpy(), original, rate)
             treble = _treble_decibels(decoded, original, float(edge), rate)
-            tally.add_scores(f"mel_distance{suffix}", mel_distance.by_example(heard, wanted, edge))
+            tally.add_scores(
+                f"mel_distance{suffix}", mel_distance.by_example(in_band, wanted, edge)
+            )
             _add_if_known(tally, f"stoi{suffix}", stoi, "max")
             _add_if_known(tally, f"treble_error{suffix}", treble and abs(treble), "min")
             tally.add_mean(f"treble_decibels{suffix}", treble or 0, treble is not None)
             if not suffix:
-                tally.add_scores("si_sdr", si_sdr(heard, wanted), better="max")
+                tally.add_scores("si_sdr", si_sdr(in_band, wanted), better="max")
                 tally.add_sum("too_short_for_stoi", torch.tensor(stoi is None))
         tally.add_column("bandwidth", [round(float(edge))])
-        if listeners is not None:  # they hear what a file at the clip's own rate would hold
+        if downstream is not None:  # it is given what a file at the clip's own rate would hold
             own_rate = min(clip.recording.info.rate, rate)
             narrowed = resample(resample(versions[""], rate, own_rate), own_rate, rate)
-            listeners.score(tally, clip, narrowed, original)
+            downstream.score(tally, clip, narrowed, original)
     return tally
 
 
@@ -173,8 +175,8 @@ def score_conversions(model: FaCodec, clips: Sequence[Clip]) -> Metrics:
     rate, log_mel = model.sample_rate, LogMel(model.config)
     voices, originals, timbres, codes, unchanged = [], [], [], [], []
     for first, *others in islice(by_speaker.values(), _MOST_SPEAKERS):
-        heard = [clip.read(rate) for clip in others[:_MOST_CLIPS_OF_A_SPEAKER] or [first]]
-        voices.append(_measure_voice(np.concatenate(heard), log_mel, rate))
+        audio = [clip.read(rate) for clip in others[:_MOST_CLIPS_OF_A_SPEAKER] or [first]]
+        voices.append(_measure_voice(np.concatenate(audio), log_mel, rate))
         originals.append(first.read(rate))
         timbres.append(model.timbre(originals[-1]))
         codes.append(model.encode(originals[-1], bitrate=model.bitrate(model.fewest_stages)))

@@ -227,14 +227,14 @@ class TableWriter:
         with self._writing(path) as writer:
             for first in range(0, len(addresses), _GROUP_ROWS):
                 block = addresses[first : first + _GROUP_ROWS]
-                places: dict[tuple[Path, int], list[int]] = defaultdict(list)
-                for place, address in enumerate(block):
-                    places[address.path, address.group].append(place)
+                positions: dict[tuple[Path, int], list[int]] = defaultdict(list)
+                for at, address in enumerate(block):
+                    positions[address.path, address.group].append(at)
                 pieces = [
-                    read_group(*group).take([block[place].offset for place in own])
-                    for group, own in places.items()
+                    read_group(*group).take([block[at].offset for at in own])
+                    for group, own in positions.items()
                 ]
-                order = np.argsort(np.concatenate(list(places.values())))
+                order = np.argsort(np.concatenate(list(positions.values())))
                 writer.write_table(pa.concat_tables(pieces).take(order), _GROUP_ROWS)
 
     @contextmanager

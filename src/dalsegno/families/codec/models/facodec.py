@@ -64,9 +64,9 @@ class FaCodec(NativeCodec):
         parts = self._quantize(self._with_margins(waveform), stage_counts=stage_counts)
         prosody, content, residual = (part.values for part in parts)
         timbre = self.timbre_encoder(voice_mel, voice_lengths)
-        heard = residual if has_residual is None else residual * has_residual[:, None, None]
+        kept = residual if has_residual is None else residual * has_residual[:, None, None]
         # Only the predictors shape prosody and content, or reconstruction would mix them up again.
-        voiced = self._in_voice(prosody.detach() + content.detach() + heard, timbre)
+        voiced = self._in_voice(prosody.detach() + content.detach() + kept, timbre)
         return Reconstruction(
             self.decoder(voiced)[:, : waveform.shape[1]],
             torch.cat([part.codes for part in parts], dim=-1),

@@ -41,5 +41,5 @@ class NativeCodec(WaveformCodec):
         return (SpectralDecoder if self._is_spectral else WaveformDecoder)(self.config)
 
     def _latents(self, block: Tensor, memory: Memory | None = None) -> Tensor:
-        unheard = self.margin - self.encoder.lookahead
-        return self.encoder(trimmed(block, self.margin, unheard), memory)
+        unused = self.margin - self.encoder.lookahead
+        return self.encoder(trimmed(block, self.margin, unused), memory)

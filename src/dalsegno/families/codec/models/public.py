@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from dalsegno.errors import InputError
 from dalsegno.families.codec.models.waveform import Reconstruction, WaveformCodec
 from dalsegno.families.codec.networks.causal import Memory
-from dalsegno.families.codec.networks.public import PARTS, Parts
+from dalsegno.families.codec.networks.public import LAYERS, CodecLayers
 from dalsegno.families.codec.networks.quantizer import ABSENT
 from dalsegno.media.audio.streams import windows
 from dalsegno.pretrained.holder import HuggingFaceModel
@@ -35,11 +35,11 @@ class PublicCodec(HuggingFaceModel, WaveformCodec):
         settings = self.network.config
         _require_tokens_alone(settings)
         self.network.quantizer.requires_grad_(False)
-        self._parts: Parts = PARTS[config.architecture](self.network)
+        self._layers: CodecLayers = LAYERS[config.architecture](self.network)
         self.sample_rate, self.codebook_size = settings.sampling_rate, settings.codebook_size
-        self.hop, self.stages = self._parts.hop, self._parts.stages
-        self.fewest_stages = self._parts.fewest_stages
-        self.is_causal, self.startup_frames = self._parts.is_causal, self._parts.startup_frames
+        self.hop, self.stages = self._layers.hop, self._layers.stages
+        self.fewest_stages = self._layers.fewest_stages
+        self.is_causal, self.startup_frames = self._layers.is_causal, self._layers.startup_frames
 
     @classmethod
     def architecture_for(cls, settings: Mapping[str, Any]) -> str:
@@ -47,27 +47,27 @@ class PublicCodec(HuggingFaceModel, WaveformCodec):
 
     def forward(self, waveform: Tensor, stages: int, stage_counts: Tensor) -> Reconstruction:
         """`waveform` is (batch, samples). Each example keeps `stage_counts` of the `stages`."""
-        latents = self._parts.encode(self._with_margins(waveform))
+        latents = self._layers.encode(self._with_margins(waveform))
         with torch.no_grad(), torch.autocast(latents.device.type, enabled=False):
-            codes = self._parts.quantize(latents.float(), stages)
+            codes = self._layers.quantize(latents.float(), stages)
         counts = stage_counts.clamp(min=self.fewest_stages)[:, None, None]
         kept = torch.where(torch.arange(stages, device=codes.device) < counts, codes, ABSENT)
-        values, commitment = self._parts.straight_through(latents, kept)
-        decoded = self._parts.decode(values)[:, : waveform.shape[1]].float()
+        values, commitment = self._layers.straight_through(latents, kept)
+        decoded = self._layers.decode(values)[:, : waveform.shape[1]].float()
         return Reconstruction(decoded, codes, commitment, torch.zeros_like(commitment))
 
     def blocks(self) -> Sequence[nn.Module]:
-        return self._parts.blocks()
+        return self._layers.blocks()
 
     def _identifying_weights(self) -> Mapping[str, Tensor]:
         weights = self.network.state_dict()
         return {name: each for name, each in weights.items() if not name.startswith("decoder.")}
 
     def _encode_block(self, block: Tensor, stages: int, memory: Memory | None) -> Tensor:
-        return self._parts.quantize(self._parts.encode(block, memory), stages)
+        return self._layers.quantize(self._layers.encode(block, memory), stages)
 
     def _decode_block(self, tokens: Tensor, timbre: Tensor | None, memory: Memory | None) -> Tensor:
-        return self._parts.decode(self._parts.embed(tokens), memory)
+        return self._layers.decode(self._layers.embed(tokens), memory)
 
     def _encode(
         self, pieces: Iterator[np.ndarray], stages: int
@@ -92,7 +92,7 @@ class PublicCodec(HuggingFaceModel, WaveformCodec):
 
     def _overlap(self) -> tuple[int, int]:
         """The frames in a window of a codec that is not causal, and the context on each side."""
-        reach = self._parts.reach
+        reach = self._layers.reach
         return (_UNBOUNDED, 0) if reach is None else (self._block_frames, reach)
 
 

@@ -11,7 +11,7 @@ from dalsegno.engine.contract.modules import Frozen
 from dalsegno.families.codec.config.tokenizer import StoredTokenizerConfig
 from dalsegno.families.codec.models.codec import Codec
 from dalsegno.families.codec.models.codes import Codes
-from dalsegno.families.codec.networks.hearing import hear, stretched_states
+from dalsegno.families.codec.networks.teacher_states import run_teacher, stretched_states
 from dalsegno.families.codec.networks.tokenizer import FeatureAutoencoder
 from dalsegno.media.audio.chroma import chroma
 from dalsegno.media.audio.files import AudioInfo, resample
@@ -97,7 +97,7 @@ class Tokenizer(Codec):
     def clip_features(self, waveform: np.ndarray, mel_height: int | None = None) -> Tensor:
         """One clip's features in float16, which is how they are cached.
 
-        `mel_height` stretches what a Whisper teacher hears, for augmentation.
+        `mel_height` stretches a Whisper teacher's input, for augmentation.
         """
         frames = -(-len(waveform) // self.frame_hop)
         waveform = np.pad(waveform, (0, frames * self.frame_hop - len(waveform)))
@@ -107,11 +107,11 @@ class Tokenizer(Codec):
             parts["chroma"] = torch.from_numpy(bins[:frames]).to(self.device)
         if self.teacher is not None:
             teacher = self.teacher.network
-            heard = self._as_batch(resample(waveform, self.sample_rate, teacher.sample_rate))
+            batch = self._as_batch(resample(waveform, self.sample_rate, teacher.sample_rate))
             if mel_height is None:
-                states = hear(teacher, heard).states
+                states = run_teacher(teacher, batch).states
             else:
-                states = stretched_states(teacher, heard, mel_height)
+                states = stretched_states(teacher, batch, mel_height)
             parts["speech"] = _with_rows(states[-1][0].float(), frames)
         largest = torch.finfo(torch.float16).max
         return torch.cat([parts[name] for name in self.columns], -1).clamp(-largest, largest).half()

@@ -18,7 +18,7 @@ from dalsegno.families.codec.networks.seanet import run_layers
 _DAC_UNITS_REACH = 3 * (1 + 3 + 9)
 
 
-class Parts:
+class CodecLayers:
     """A view of a network. It owns no weights."""
 
     hop: int
@@ -61,7 +61,7 @@ class _Stack(NamedTuple):
     first_stage: int
 
 
-class _Seanet(Parts):
+class _Seanet(CodecLayers):
     """What Mimi and EnCodec have in common."""
 
     def __init__(self, network: Any) -> None:
@@ -127,7 +127,7 @@ class Encodec(_Seanet):
         self.hop = network.config.hop_length
 
     def encode(self, waveform: Tensor, memory: Memory | None = None) -> Tensor:
-        return _hear(self.network.encoder.layers, waveform[:, None], memory)
+        return _run_encoder(self.network.encoder.layers, waveform[:, None], memory)
 
     def decode(self, latents: Tensor, memory: Memory | None = None) -> Tensor:
         return run_layers(self.network.decoder.layers, latents, memory)[:, 0]
@@ -154,9 +154,9 @@ class Mimi(_Seanet):
 
     def encode(self, waveform: Tensor, memory: Memory | None = None) -> Tensor:
         encoder = self.network.encoder
-        x = _hear(encoder.encoder_seanet.layers, waveform[:, None], memory)
+        x = _run_encoder(encoder.encoder_seanet.layers, waveform[:, None], memory)
         x = _attend(encoder.encoder_transformer, x, memory)
-        return _hear([encoder.downsample], x, memory)
+        return _run_encoder([encoder.downsample], x, memory)
 
     def decode(self, latents: Tensor, memory: Memory | None = None) -> Tensor:
         decoder = self.network.decoder
@@ -190,7 +190,7 @@ class Mimi(_Seanet):
         return nn.functional.embedding(codes, codebook.embed_sum) / usage[..., None]
 
 
-class Dac(Parts):
+class Dac(CodecLayers):
     def __init__(self, network: Any) -> None:
         super().__init__(network)
         strides = network.config.downsampling_ratios
@@ -240,10 +240,10 @@ class Dac(Parts):
         return list(self.network.decoder.block)
 
 
-PARTS: dict[str, type[Parts]] = {"MimiModel": Mimi, "EncodecModel": Encodec, "DacModel": Dac}
+LAYERS: dict[str, type[CodecLayers]] = {"MimiModel": Mimi, "EncodecModel": Encodec, "DacModel": Dac}
 
 
-def _hear(layers: Sequence[nn.Module], x: Tensor, memory: Memory | None) -> Tensor:
+def _run_encoder(layers: Sequence[nn.Module], x: Tensor, memory: Memory | None) -> Tensor:
     """A clip alone rounds as it does in the library, so that no code on a boundary differs."""
     is_alone = not torch.compiler.is_exporting() and x.shape[0] == 1
     return run_layers(layers, x, memory, stock_kernels=is_alone)

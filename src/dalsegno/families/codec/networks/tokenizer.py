@@ -171,8 +171,8 @@ def _convolve(conv: nn.Module, x: Tensor, valid: Tensor | None) -> Tensor:
 def _start_as_identity(conv: nn.Conv1d | nn.ConvTranspose1d) -> None:
     """With a stride, it averages two frames or repeats one, where GELU is nearly linear."""
     taps = slice(int(conv.padding[0]), int(conv.padding[0]) + conv.stride[0])
-    share = 1 / conv.stride[0] if isinstance(conv, nn.Conv1d) else 1
-    conv.weight.zero_()[..., taps] = share * torch.eye(*conv.weight.shape[:2])[..., None]
+    gain = 1 / conv.stride[0] if isinstance(conv, nn.Conv1d) else 1
+    conv.weight.zero_()[..., taps] = gain * torch.eye(*conv.weight.shape[:2])[..., None]
     if conv.bias is not None:
         conv.bias.fill_(0.5 if conv.stride[0] > 1 else 0)
 

@@ -11,7 +11,7 @@ from dalsegno.families.codec.models.waveform import Reconstruction
 from dalsegno.families.codec.recipes.waveform import NativeRecipe
 
 
-class DacRecipe(NativeRecipe):
+class DacRecipe(NativeRecipe[DacBatch]):
     config: DacConfig
 
     def __init__(self, config: DacConfig, facts: Facts) -> None:

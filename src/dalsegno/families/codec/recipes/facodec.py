@@ -21,8 +21,8 @@ from dalsegno.families.codec.evaluate.scores import score_conversions
 from dalsegno.families.codec.models.facodec import FaCodec
 from dalsegno.families.codec.models.waveform import Reconstruction
 from dalsegno.families.codec.networks.factors import log_energy
-from dalsegno.families.codec.networks.hearing import hear
 from dalsegno.families.codec.networks.predictors import Predictors
+from dalsegno.families.codec.networks.teacher_states import run_teacher
 from dalsegno.families.codec.recipes.waveform import NativeRecipe
 from dalsegno.media.samples import Audio, Sample
 from dalsegno.nn.feature_cache import FeatureCache
@@ -32,7 +32,7 @@ from dalsegno.runs.record import Metrics
 logger = logging.getLogger(__name__)
 
 
-class FaCodecRecipe(NativeRecipe):
+class FaCodecRecipe(NativeRecipe[FaCodecBatch]):
     config: FaCodecConfig
     model: FaCodec
 
@@ -117,7 +117,7 @@ class FaCodecRecipe(NativeRecipe):
         return FeatureCache(settings, self.model.device, gigabytes=self.config.data.cache_gigabytes)
 
     def _is_labelled(self, clip: Clip) -> bool:
-        return clip.lot < self.config.teacher.labelled_share
+        return clip.fraction < self.config.teacher.labelled_share
 
     def _phone_targets(self, batch: FaCodecBatch) -> Tensor:
         """(batch, frames): the teacher's likeliest class at each of the codec's frames."""
@@ -128,10 +128,10 @@ class FaCodecRecipe(NativeRecipe):
                 cached = batch.cached_phones[row]
                 labels = self._phones(clip) if cached is None else torch.from_numpy(cached)
                 frames = batch.first_frames[row] + torch.arange(self.config.crop_frames)
-                heard = (
+                own = (
                     frames * (model.hop * teacher.sample_rate) // (model.sample_rate * teacher.hop)
                 )
-                targets[row] = labels[heard.clamp(max=len(labels) - 1)]
+                targets[row] = labels[own.clamp(max=len(labels) - 1)]
         return targets.to(model.device, non_blocking=True)
 
     def _phones(self, clip: Clip) -> Tensor:
@@ -139,7 +139,7 @@ class FaCodecRecipe(NativeRecipe):
 
         def label() -> dict[str, Tensor]:
             waveform = torch.from_numpy(clip.read(teacher.sample_rate))[None].to(self.model.device)
-            logits = hear(teacher, waveform).logits
+            logits = run_teacher(teacher, waveform).logits
             assert logits is not None
             return {"phones": logits[0].argmax(-1).int()}
 

@@ -1,6 +1,6 @@
 """Holds a tuned codec's decoder to its start, on sounds that the training data lacks.
 
-It needs no other data. The codebooks were fitted to all that the codec once heard, so random
+It needs no other data. The codebooks were fitted to all that the codec was trained on, so random
 tokens decode to a babble with every voice and the whole band in it.
 """
 

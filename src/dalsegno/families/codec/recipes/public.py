@@ -43,7 +43,7 @@ _TINY_MIMI: dict[str, Any] = {
 }
 
 
-class PublicCodecRecipe(WaveformRecipe):
+class PublicCodecRecipe(WaveformRecipe[DacBatch]):
     config: PublicConfig
     model: PublicCodec
 
@@ -54,9 +54,9 @@ class PublicCodecRecipe(WaveformRecipe):
         super().__init__(config, facts, model)
         self.keeps_tokens = keeps_tokens
         wanted = config.task.stages or model.stages
-        self.heard_stages = max(min(wanted, model.stages), model.fewest_stages)
+        self.scored_stages = max(min(wanted, model.stages), model.fewest_stages)
         is_held = self.start is not None and config.retain.strength > 0
-        self.most_stages = model.stages if is_held else self.heard_stages
+        self.most_stages = model.stages if is_held else self.scored_stages
         for name, buffer in model.network.quantizer.named_buffers():
             if name.endswith("embed_sum"):  # the library starts all of Mimi's codes at zero
                 torch.nn.init.normal_(buffer, std=0.3)
@@ -77,12 +77,12 @@ class PublicCodecRecipe(WaveformRecipe):
                 _ENCODER,
             )
         model = self.model
-        stages = (self.heard_stages, self.most_stages)
+        stages = (self.scored_stages, self.most_stages)
         return DacSource(self.config, split, model.sample_rate, model.hop, stages, corpus).or_none()
 
     def reconstruct(self, batch: DacBatch, step: Step) -> Reconstruction:
         """What follows a clip that is shorter than its crop is cut off, as `decode` does."""
-        stages = self.most_stages if self.training else self.heard_stages
+        stages = self.most_stages if self.training else self.scored_stages
         result = step.shared(self.model, batch.waveform, stages, batch.stage_counts)
         return result._replace(waveform=result.waveform * is_before_end(batch.waveform))
 
@@ -93,7 +93,7 @@ class PublicCodecRecipe(WaveformRecipe):
 
     @property
     def scored_bitrate(self) -> float:
-        return self.config.evaluate.bitrate or self.model.bitrate(self.heard_stages)
+        return self.config.evaluate.bitrate or self.model.bitrate(self.scored_stages)
 
     def unfreezing_order(self) -> Sequence[str]:
         return ["network.decoder", _ENCODER]

@@ -18,7 +18,7 @@ from dalsegno.families.codec.data.clips import Clip, stable_choice
 from dalsegno.families.codec.data.examples import FeatureCrop, TokenizerSource
 from dalsegno.families.codec.evaluate.scores import score_tokenizer
 from dalsegno.families.codec.models.tokenizer import Tokenizer
-from dalsegno.families.codec.networks.hearing import require_whisper
+from dalsegno.families.codec.networks.teacher_states import require_whisper
 from dalsegno.media.samples import Picture, Sample, heat_map
 from dalsegno.nn.feature_cache import FeatureCache
 from dalsegno.nn.quantizers import code_histogram, codebook_health, health_terms
@@ -40,8 +40,8 @@ class TokenizerRecipe(Recipe):
 
     def __init__(self, config: TokenizerConfig, facts: Facts) -> None:
         super().__init__(config, facts)
-        heard = {"teacher": facts["teacher"], "clip_seconds": config.data.clip_seconds}
-        self.model = Tokenizer(StoredTokenizerConfig(**config.model.model_dump(), **heard))
+        stored = {"teacher": facts["teacher"], "clip_seconds": config.data.clip_seconds}
+        self.model = Tokenizer(StoredTokenizerConfig(**config.model.model_dump(), **stored))
         self.mel_bands = 0
         if config.augment.mel_stretch and self.model.teacher is not None:
             whisper = require_whisper(self.model.teacher.network)

@@ -4,7 +4,7 @@ import logging
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 import torch
@@ -20,8 +20,8 @@ from dalsegno.engine.contract.step import Step
 from dalsegno.errors import InputError
 from dalsegno.families.codec.config.waveform import AudioRunConfig, WaveformRunConfig
 from dalsegno.families.codec.data.clips import Clip
-from dalsegno.families.codec.data.examples import CropSource, open_retained
-from dalsegno.families.codec.evaluate.listeners import Listeners
+from dalsegno.families.codec.data.examples import CropSource, DacBatch, FaCodecBatch, open_retained
+from dalsegno.families.codec.evaluate.downstream import Downstream
 from dalsegno.families.codec.evaluate.scores import score_clips, summarize_files
 from dalsegno.families.codec.models.waveform import Reconstruction, WaveformCodec
 from dalsegno.families.codec.networks.discriminators import Discriminators
@@ -40,7 +40,10 @@ _HOLD_WEIGHT = 1.5
 _TRAINING_KEYS = {"kmeans", "orthogonal_start", "revive_after", "prosody_dropout", "timbre_dropout"}
 
 
-class WaveformRecipe(Recipe):
+BatchT = TypeVar("BatchT", DacBatch, FaCodecBatch)
+
+
+class WaveformRecipe(Recipe, Generic[BatchT]):
     config: AudioRunConfig
     model: WaveformCodec
     monitor = Monitor(metric="mel", direction="min")
@@ -67,11 +70,11 @@ class WaveformRecipe(Recipe):
             )
         return source
 
-    def reconstruct(self, batch: Any, step: Step) -> Reconstruction:
+    def reconstruct(self, batch: BatchT, step: Step) -> Reconstruction:
         """The generator's pass, through `step.shared`."""
         raise NotImplementedError
 
-    def own_terms(self, batch: Any, result: Reconstruction, step: Step) -> Loss:
+    def own_terms(self, batch: BatchT, result: Reconstruction, step: Step) -> Loss:
         """What this codec adds to the generator's loss in training."""
         return {}
 
@@ -96,10 +99,10 @@ class WaveformRecipe(Recipe):
         is_adversarial = step.reached(self.config.discriminator.start)
         return ("discriminator", "generator") if is_adversarial else ("generator",)
 
-    def counts(self, batch: Any) -> dict[str, float]:
+    def counts(self, batch: BatchT) -> dict[str, float]:
         return {"frames": batch.waveform.numel() // self.model.hop}
 
-    def forward(self, batch: Any, phase: str, step: Step) -> Loss:
+    def forward(self, batch: BatchT, phase: str, step: Step) -> Loss:
         task = self.config.task
         result = self.reconstruct(batch, step)
         pair = (self._within_band(batch, result), batch.waveform)
@@ -119,7 +122,7 @@ class WaveformRecipe(Recipe):
             terms["feature_matching"] = Term(features, task.feature_weight)
         return terms
 
-    def validate(self, batch: Any, step: Step) -> Tally:
+    def validate(self, batch: BatchT, step: Step) -> Tally:
         """Without the discriminators and predictors, which a model folder does not hold.
 
         A tuned codec is scored on whole clips too, since the mel distance of crops can fall while
@@ -134,9 +137,9 @@ class WaveformRecipe(Recipe):
         tally.add_sum("codes", code_histogram(result.codes, self.model.codebook_size))
         if step.is_evaluation or self.start is not None:
             stages = self.model.stages_within(self.scored_bitrate)
-            listeners = self._listeners if step.is_evaluation else None
+            downstream = self._downstream if step.is_evaluation else None
             with torch.autocast(self.model.device.type, enabled=False):
-                tally.merge(score_clips(self.model, batch.clips, stages, listeners))
+                tally.merge(score_clips(self.model, batch.clips, stages, downstream))
         return tally
 
     def summarize(self, tally: Tally) -> dict[str, float]:
@@ -147,7 +150,7 @@ class WaveformRecipe(Recipe):
             metrics |= summarize_files(self.model, tally)
         return metrics
 
-    def samples(self, batch: Any) -> Iterator[Sample]:
+    def samples(self, batch: BatchT) -> Iterator[Sample]:
         for clip, waveform in self.excerpts(batch.clips):
             decoded = self.model.decode(self.model.encode(waveform, bitrate=self.scored_bitrate))
             yield Audio(f"original {clip.name}", waveform, self.model.sample_rate)
@@ -164,19 +167,19 @@ class WaveformRecipe(Recipe):
     def blocks(self) -> Sequence[nn.Module]:
         return self.model.blocks()
 
-    def spectrum_errors(self, batch: Any, decoded: Tensor, original: Tensor) -> Tensor:
+    def spectrum_errors(self, batch: BatchT, decoded: Tensor, original: Tensor) -> Tensor:
         """(batch, frames, 3, bins) squared errors in real part, imaginary part and magnitude."""
         return (decoded - original).square()
 
     @cached_property
-    def _listeners(self) -> Listeners:
-        return Listeners(self.config.evaluate, self.model.sample_rate, self.model.device)
+    def _downstream(self) -> Downstream:
+        return Downstream(self.config.evaluate, self.model.sample_rate, self.model.device)
 
-    def _within_band(self, batch: Any, result: Reconstruction) -> Tensor:
+    def _within_band(self, batch: BatchT, result: Reconstruction) -> Tensor:
         rate = self.model.sample_rate
         return within_band(result.waveform, batch.waveform, batch.bandwidths, rate)
 
-    def _unscored_band_terms(self, batch: Any, outside: Tensor) -> Loss:
+    def _unscored_band_terms(self, batch: BatchT, outside: Tensor) -> Loss:
         """What no clip judges stays as it was. A new codec has no past, and keeps it quiet."""
         weight, examples = self.config.task.mel_weight, len(batch.waveform)
         if self.start is None:
@@ -187,7 +190,7 @@ class WaveformRecipe(Recipe):
         drift = self.mel_distance(*decode_babble(self.model, self.start.model, like))
         return {"drift": Term(drift * examples / len(like), _HOLD_WEIGHT * strength * weight)}
 
-    def _reconstruction_terms(self, batch: Any, result: Reconstruction) -> dict[str, Term]:
+    def _reconstruction_terms(self, batch: BatchT, result: Reconstruction) -> dict[str, Term]:
         task = self.config.task
         mel = self.mel_distance(result.waveform, batch.waveform, batch.bandwidths)
         terms = {"mel": Term(mel, task.mel_weight), **self.quantizer_terms(result)}
@@ -203,7 +206,7 @@ class WaveformRecipe(Recipe):
         return terms
 
 
-class NativeRecipe(WaveformRecipe):
+class NativeRecipe(WaveformRecipe[BatchT]):
     """For our own codecs, whose codebooks learn."""
 
     config: WaveformRunConfig
@@ -221,7 +224,7 @@ class NativeRecipe(WaveformRecipe):
             )
         return {"is_tuned": own == theirs}
 
-    def own_terms(self, batch: Any, result: Reconstruction, step: Step) -> Loss:
+    def own_terms(self, batch: BatchT, result: Reconstruction, step: Step) -> Loss:
         return health_terms(self.model, step.counts["examples"])
 
     def quantizer_terms(self, result: Reconstruction) -> Loss:

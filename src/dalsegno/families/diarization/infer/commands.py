@@ -25,10 +25,10 @@ from dalsegno.families.diarization.data.conversations import held_out_conversati
 from dalsegno.families.diarization.infer import channels, transcripts
 from dalsegno.families.diarization.infer.ids import recording_ids
 from dalsegno.families.diarization.infer.tuning import tune
+from dalsegno.families.diarization.models.analyser import Analyser
 from dalsegno.families.diarization.models.analysis import Diarization
 from dalsegno.families.diarization.models.clustering.agglomerative import SpeakerCount, units
 from dalsegno.families.diarization.models.embedder import BaseEmbedder
-from dalsegno.families.diarization.models.listening import Listener
 from dalsegno.families.diarization.models.pipeline import Pipeline, with_known_names
 from dalsegno.families.diarization.models.segmenter import Segmenter
 from dalsegno.media.problems import Problems
@@ -243,12 +243,12 @@ def _diarizer(
 ) -> Callable[[Recording], Diarization]:
     # Checked now, or it would count as a fault of every file.
     SpeakerCount.of(*map(options.get, ("speakers", "min_speakers", "max_speakers")))
-    listener = Listener(pipeline.segmenter, pipeline.embedder, pipeline.config.thresholds)
+    analyser = Analyser(pipeline.segmenter, pipeline.embedder, pipeline.config.thresholds)
     voices = _known_voices(known, pipeline) if known else {}
 
     def diarize(recording: Recording) -> Diarization:
         channels.warn_if_apart(recording)
-        return pipeline.diarize(listener.recall(recording), known=voices, **options)
+        return pipeline.diarize(analyser.cached(recording), known=voices, **options)
 
     return diarize
 
@@ -283,7 +283,7 @@ def _channel_diarizer(
 
 def _known_voices(folder: Path, pipeline: Pipeline) -> dict[str, np.ndarray]:
     """A name's vector is the mean over its recordings of whoever speaks most in each."""
-    listener = Listener(pipeline.segmenter, pipeline.embedder, pipeline.config.thresholds)
+    analyser = Analyser(pipeline.segmenter, pipeline.embedder, pipeline.config.thresholds)
     remedy = "Give --known a folder with a subfolder of audio for each name."
     places = sorted(folder.iterdir()) if folder.is_dir() else []
     voices: dict[str, list[np.ndarray]] = {}
@@ -292,7 +292,7 @@ def _known_voices(folder: Path, pipeline: Pipeline) -> dict[str, np.ndarray]:
             continue
         vectors = []
         for recording in find_recordings(place, problems := Problems()):
-            found = pipeline.diarize(listener.recall(recording))
+            found = pipeline.diarize(analyser.cached(recording))
             talk = {
                 label: spans.total(times) for label, times in spans.by_label(found.turns).items()
             }

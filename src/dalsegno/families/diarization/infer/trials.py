@@ -11,10 +11,10 @@ import numpy as np
 
 from dalsegno.families.diarization.config.thresholds import Thresholds
 from dalsegno.families.diarization.data.conversations import Conversation
+from dalsegno.families.diarization.models.analyser import Analyser
 from dalsegno.families.diarization.models.analysis import Assignment, BaseAnalysis
 from dalsegno.families.diarization.models.clustering.agglomerative import SpeakerCount
 from dalsegno.families.diarization.models.clustering.plda import Plda
-from dalsegno.families.diarization.models.listening import Listener
 from dalsegno.media.turns.der import Errors, count_errors
 from dalsegno.storage import digest_bytes
 
@@ -27,11 +27,11 @@ Analyses = dict[float, BaseAnalysis]
 _HOPELESS_EXTRA_CLUSTERS = 100
 
 
-def analyse(listener: Listener, file: Conversation, levels: Sequence[float]) -> Analyses:
+def analyse(analyser: Analyser, file: Conversation, levels: Sequence[float]) -> Analyses:
     logger.info("Analysing %s.", file.name)
     if len(levels) == 1:
-        return {levels[0]: listener.recall(file.recording)}
-    return dict(zip(levels, listener.analyse(file.recording, levels), strict=True))
+        return {levels[0]: analyser.cached(file.recording)}
+    return dict(zip(levels, analyser.analyse(file.recording, levels), strict=True))
 
 
 class Trials:

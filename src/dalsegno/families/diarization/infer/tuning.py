@@ -20,9 +20,9 @@ from dalsegno.engine.validate.intervals import estimate, paired_change
 from dalsegno.families.diarization.config.thresholds import Linkage, Thresholds
 from dalsegno.families.diarization.data.conversations import Conversation
 from dalsegno.families.diarization.infer.trials import Analyses, Trials, analyse
+from dalsegno.families.diarization.models.analyser import Analyser
 from dalsegno.families.diarization.models.analysis import BaseAnalysis
 from dalsegno.families.diarization.models.clustering.plda import Plda
-from dalsegno.families.diarization.models.listening import Listener
 from dalsegno.families.diarization.models.pipeline import Pipeline
 from dalsegno.runs.comparison import Change
 
@@ -42,10 +42,10 @@ _GAIN_FOR_DEFAULTS = 0.05
 _NOT_CLUSTERING = {"window_seconds", "window_hops", "segmentation", "known_speaker"}
 _FEWEST_FOR_A_SPREAD = 4
 _STANDARD_ERRORS = 2
-_FEWEST_CASTS = 5
-_PURE_SHARE = 0.8
+_FEWEST_GROUPS = 5
+_PURE_RATIO = 0.8
 # A segmenter that confuses speakers blurs each embedding, and fewer meet in a shorter window.
-_SHORT_WINDOW_SHARE = 0.4
+_SHORT_WINDOW_RATIO = 0.4
 _SHORTEST_WINDOW_SECONDS = 1.0
 # A cut is judged with its neighbours, so that a lucky dip or a cliff's edge does not win.
 _SMOOTHING = np.array([1, 2, 3, 2, 1]) / 9
@@ -70,37 +70,37 @@ def tune(
     before = pipeline.config.thresholds
     levels = [before.segmentation, *(_LEVELS if pipeline.segmenter.powerset is None else ())]
     levels = list(dict.fromkeys(levels))
-    casts = _Casts(conversations)
+    groups = _SpeakerGroups(conversations)
     make_trials = partial(Trials, conversations, collar=collar, skip_overlap=skip_overlap)
     own_pldas = [pipeline.plda] * len(conversations)
 
-    def listen(window: float | None) -> list[Analyses]:
+    def analyse_all(window: float | None) -> list[Analyses]:
         settings = before.changed(window_seconds=window)
-        listener = Listener(pipeline.segmenter, pipeline.embedder, settings)
-        return [analyse(listener, each, levels) for each in conversations]
+        analyser = Analyser(pipeline.segmenter, pipeline.embedder, settings)
+        return [analyse(analyser, each, levels) for each in conversations]
 
-    analyses = listen(before.window_seconds)
+    analyses = analyse_all(before.window_seconds)
     trials = make_trials(analyses, own_pldas)
     start = _Choice("starting", before, pipeline.plda, trials.seconds(before))
-    best = unfitted = _with_defaults_if_better(start, trials, casts)
-    for window in _windows(pipeline) if casts.can_be_parted else ():
+    best = unfitted = _with_defaults_if_better(start, trials, groups)
+    for window in _windows(pipeline) if groups.can_be_parted else ():
         if window != before.window_seconds:
-            analyses = listen(window)
+            analyses = analyse_all(window)
             trials = make_trials(analyses, own_pldas)
         options = [(trials, pipeline.plda)]
         if before.method == "vbx" and pipeline.plda is None:
-            heard = [each[levels[0]] for each in analyses]
-            options += [(make_trials(analyses, own), plda) for own, plda in _pldas(heard, casts)]
+            usual = [each[levels[0]] for each in analyses]
+            options += [(make_trials(analyses, own), plda) for own, plda in _pldas(usual, groups)]
         for option, plda in options:
             search = _Search(option, unfitted.thresholds.changed(window_seconds=window), levels)
-            seconds = casts.cross_validate(search, option, unfitted.seconds)
-            if casts.is_clear_gain(best.seconds, seconds):
+            seconds = groups.cross_validate(search, option, unfitted.seconds)
+            if groups.is_clear_gain(best.seconds, seconds):
                 best = _Choice("fitted", search(np.arange(len(conversations))), plda, seconds)
 
     pipeline.config = pipeline.config.model_copy(update={"thresholds": best.thresholds})
     pipeline.set_plda(best.plda)
-    change = casts.compare(start.seconds, best.seconds)
-    logger.info("%s", _conclusion(best.origin, change, casts))
+    change = groups.compare(start.seconds, best.seconds)
+    logger.info("%s", _conclusion(best.origin, change, groups))
     return {
         "files": len(conversations),
         "settings": best.origin,
@@ -113,12 +113,12 @@ def tune(
     }
 
 
-def _conclusion(origin: str, change: Change, casts: "_Casts") -> str:
+def _conclusion(origin: str, change: Change, groups: "_SpeakerGroups") -> str:
     if origin == "fitted":
         return f"DER, with settings fitted to other recordings: {change.summary}."
     if origin == "default":
         return f"The default settings replace the starting ones. DER: {change.summary}."
-    if not casts.can_be_parted:
+    if not groups.can_be_parted:
         return (
             "The starting settings stay: to judge others, it needs recordings that share no "
             "speaker with each other."
@@ -127,19 +127,19 @@ def _conclusion(origin: str, change: Change, casts: "_Casts") -> str:
 
 
 def _windows(pipeline: Pipeline) -> list[float | None]:
-    shorter = round(_SHORT_WINDOW_SHARE * pipeline.config.segmenter.chunk_seconds, 2)
+    shorter = round(_SHORT_WINDOW_RATIO * pipeline.config.segmenter.chunk_seconds, 2)
     others = [None, shorter if shorter >= _SHORTEST_WINDOW_SECONDS else None]
     return list(dict.fromkeys([pipeline.config.thresholds.window_seconds, *others]))
 
 
-def _with_defaults_if_better(start: _Choice, trials: Trials, casts: "_Casts") -> _Choice:
+def _with_defaults_if_better(start: _Choice, trials: Trials, groups: "_SpeakerGroups") -> _Choice:
     defaults = Thresholds(**start.thresholds.model_dump(include=_NOT_CLUSTERING))
     if defaults.embed != start.thresholds.embed:  # the analyses are of another kind
         return start
     seconds = trials.seconds(defaults)
     is_large = _der(start.seconds) - _der(seconds) >= _GAIN_FOR_DEFAULTS
     is_general = is_large and (seconds[:, 0] <= start.seconds[:, 0]).all()
-    if is_general or casts.is_clear_gain(start.seconds, seconds):
+    if is_general or groups.is_clear_gain(start.seconds, seconds):
         return _Choice("default", defaults, start.plda, seconds)
     return start
 
@@ -149,7 +149,7 @@ def _der(seconds: np.ndarray) -> float:
     return float(errors / max(speech, 1e-9))
 
 
-class _Casts:
+class _SpeakerGroups:
     """Which conversations have a speaker in common, and so cannot judge each other's settings."""
 
     def __init__(self, conversations: Sequence[Conversation]) -> None:
@@ -163,9 +163,9 @@ class _Casts:
             | np.eye(len(names), dtype=bool)
             for names in (labels, known)
         )
-        count, casts = connected_components(self._same_label)
+        count, groups = connected_components(self._same_label)
         files = np.arange(len(conversations))
-        self._units = casts if count >= _FEWEST_CASTS else files
+        self._units = groups if count >= _FEWEST_GROUPS else files
         self.can_be_parted = not self._same_person.all()
 
     def strangers_to(self, files: np.ndarray) -> np.ndarray:
@@ -202,16 +202,18 @@ class _Casts:
         return change.verdict == "better" and change.before - change.after > _SMALLEST_GAIN
 
 
-def _pldas(heard: Sequence[BaseAnalysis], casts: _Casts) -> Iterator[tuple[list[Plda], Plda]]:
+def _pldas(
+    analyses: Sequence[BaseAnalysis], groups: _SpeakerGroups
+) -> Iterator[tuple[list[Plda], Plda]]:
     """One for each conversation that was fitted to other speakers, and one from all of them."""
-    voices = [_labelled_vectors(*pair) for pair in zip(casts.conversations, heard, strict=True)]
+    voices = [_labelled_vectors(*pair) for pair in zip(groups.conversations, analyses, strict=True)]
     own: dict[int, Plda] = {}
-    for half in casts.halves():
-        if (plda := _fit_plda([voices[file] for file in casts.strangers_to(half)])) is None:
+    for half in groups.halves():
+        if (plda := _fit_plda([voices[file] for file in groups.strangers_to(half)])) is None:
             return
         own |= dict.fromkeys(half.tolist(), plda)
     if (whole := _fit_plda(voices)) is not None:
-        yield [own[file] for file in range(len(heard))], whole
+        yield [own[file] for file in range(len(analyses))], whole
 
 
 def _labelled_vectors(file: Conversation, analysis: BaseAnalysis) -> list[tuple[str, np.ndarray]]:
@@ -220,11 +222,11 @@ def _labelled_vectors(file: Conversation, analysis: BaseAnalysis) -> list[tuple[
     if not (labels and frames):
         return []
     truth = analysis.windows.frames.activity(file.turns, labels, max(map(np.max, frames)) + 1)
-    shares = np.stack([truth[each].mean(0) for each in frames])
+    ratios = np.stack([truth[each].mean(0) for each in frames])
     return [
-        (file.speaker(labels[share.argmax()]), vector)
-        for share, vector in zip(shares, analysis.voices.vectors, strict=True)
-        if 2 * share.max() - share.sum() >= _PURE_SHARE
+        (file.speaker(labels[ratio.argmax()]), vector)
+        for ratio, vector in zip(ratios, analysis.voices.vectors, strict=True)
+        if 2 * ratio.max() - ratio.sum() >= _PURE_RATIO
     ]
 
 

@@ -16,7 +16,7 @@ from dalsegno.families.diarization.models.clustering.agglomerative import (
     assign,
     units,
 )
-from dalsegno.families.diarization.models.clustering.counting import Hearing, Voices
+from dalsegno.families.diarization.models.clustering.counting import LocalSpeakers, Voices
 from dalsegno.families.diarization.models.clustering.plda import Plda
 from dalsegno.families.diarization.models.pieces import NOBODY
 from dalsegno.families.diarization.models.windows import Windows
@@ -24,7 +24,7 @@ from dalsegno.media.turns import spans
 from dalsegno.media.turns.annotations import Span, Turn
 
 # An embedding of less lone speech than this share of a window is too noisy to shape a cluster.
-_RELIABLE_SHARE = 0.2
+_RELIABLE_RATIO = 0.2
 
 
 class Diarization(NamedTuple):
@@ -91,10 +91,12 @@ class BaseAnalysis(ABC):
         )
         return Diarization(spans.as_turns(found), dict(zip(found, vectors, strict=True)))
 
-    def _agglomerated(self, linkage: Linkage) -> Dendrogram:
-        if linkage not in self._dendrograms:
+    def _agglomerated(self, thresholds: Thresholds, count: SpeakerCount) -> np.ndarray:
+        """The centroids, (clusters, width)."""
+        if (linkage := thresholds.linkage) not in self._dendrograms:
             self._dendrograms[linkage] = Dendrogram(self.voices.vectors, linkage)
-        return self._dendrograms[linkage]
+        cut = thresholds.clustering, thresholds.min_cluster_size
+        return self._dendrograms[linkage].centroids(*cut, count)
 
     def _most_voted(
         self, clusters: np.ndarray, counts: np.ndarray, certain: np.ndarray
@@ -167,10 +169,7 @@ class Analysis(BaseAnalysis):
         if thresholds.method == "vbx":
             centroids = self.voices.centroids(self.voices.cluster(thresholds, count, plda))
         else:
-            dendrogram = self._agglomerated(thresholds.linkage)
-            centroids = dendrogram.centroids(
-                thresholds.clustering, thresholds.min_cluster_size, count
-            )
+            centroids = self._agglomerated(thresholds, count)
         clusters = assign(
             self.embeddings, self._is_active, centroids, one_to_one=thresholds.one_to_one
         )
@@ -182,7 +181,7 @@ class Analysis(BaseAnalysis):
 
     @cached_property
     def _is_reliable(self) -> np.ndarray:
-        is_reliable = self._is_active & (self._is_alone.mean(1) >= _RELIABLE_SHARE)
+        is_reliable = self._is_active & (self._is_alone.mean(1) >= _RELIABLE_RATIO)
         return is_reliable if is_reliable.any() else self._is_active
 
 
@@ -198,7 +197,7 @@ class PieceAnalysis(BaseAnalysis):
     @cached_property
     def voices(self) -> Voices:
         seconds = np.bincount(self.pieces[self.pieces != NOBODY]) * self._frame_seconds
-        return Voices(self.vectors, seconds, self._hearing)
+        return Voices(self.vectors, seconds, self._local)
 
     def frames_of_voices(self) -> list[np.ndarray]:
         frames = np.flatnonzero(self.pieces != NOBODY)
@@ -213,20 +212,16 @@ class PieceAnalysis(BaseAnalysis):
         if thresholds.method == "vbx":
             labels = self.voices.cluster(thresholds, count, plda)
         else:
-            dendrogram = self._agglomerated(thresholds.linkage)
-            centroids = dendrogram.centroids(
-                thresholds.clustering, thresholds.min_cluster_size, count
-            )
-            labels = np.unique((self.vectors @ units(centroids).T).argmax(1), return_inverse=True)[
-                1
-            ]
-        shares = self._hearing.by_speaker @ np.eye(labels.max() + 1)[labels]
-        clusters = np.where(shares.any(1), shares.argmax(1), NOBODY).reshape(is_active.shape)
+            centroids = self._agglomerated(thresholds, count)
+            nearest = (self.vectors @ units(centroids).T).argmax(1)
+            labels = np.unique(nearest, return_inverse=True)[1]
+        seconds = self._local.by_speaker @ np.eye(labels.max() + 1)[labels]
+        clusters = np.where(seconds.any(1), seconds.argmax(1), NOBODY).reshape(is_active.shape)
         certain = np.append(labels, NOBODY)[self.pieces]
-        self._guess_unheard(clusters, is_active, certain)
+        self._guess_unembedded(clusters, is_active, certain)
         return Assignment(clusters, self.voices.centroids(labels), certain)
 
-    def _guess_unheard(
+    def _guess_unembedded(
         self, clusters: np.ndarray, is_active: np.ndarray, certain: np.ndarray
     ) -> None:
         """One who is never alone in a window is taken for the nearest in time who is not in it."""
@@ -241,13 +236,13 @@ class PieceAnalysis(BaseAnalysis):
             clusters[window, speaker] = owners[distances.argmin()]
 
     @cached_property
-    def _hearing(self) -> Hearing:
+    def _local(self) -> LocalSpeakers:
         count, _, speakers = self.is_speaking.shape
         window, frame, speaker = np.nonzero(self._is_alone)
         piece = self.pieces[np.array(self._offsets)[window] + frame]
         window, speaker, piece = (each[piece != NOBODY] for each in (window, speaker, piece))
         seconds = np.full(len(piece), self._frame_seconds)
-        return Hearing(
+        return LocalSpeakers(
             csr_array(
                 (seconds, (window * speakers + speaker, piece)),
                 (count * speakers, len(self.vectors)),

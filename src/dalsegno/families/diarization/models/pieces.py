@@ -1,6 +1,6 @@
 """Cuts a recording's speech into short pieces of one voice, so that each second is embedded once.
 
-A network that normalises or attends over its whole input, as CAM++ does, hears everyone in a
+A network that normalises or attends over its whole input, as CAM++ does, takes in everyone in a
 window however its pooling is masked. A piece holds one speaker's own frames and nothing else.
 """
 
@@ -71,7 +71,7 @@ def read_pieces(audio: AudioInput, pieces: np.ndarray, windows: Windows) -> Iter
 
 
 def samples_of(numbers: np.ndarray, frames: Frames) -> np.ndarray:
-    """The places of the samples in the middle of these frames, which join up where frames do."""
+    """The indices of the samples in the middle of these frames, which join up where frames do."""
     step, field = frames
     return (numbers[:, None] * step + (field - step) // 2 + np.arange(step)).ravel()
 

@@ -21,6 +21,7 @@ from dalsegno.families.diarization.config.data import CorpusConfig
 from dalsegno.families.diarization.config.recipes import EmbedderNetwork
 from dalsegno.families.diarization.config.thresholds import Thresholds
 from dalsegno.families.diarization.data.conversations import held_out_conversations
+from dalsegno.families.diarization.models.analyser import Analyser
 from dalsegno.families.diarization.models.analysis import BaseAnalysis, Diarization
 from dalsegno.families.diarization.models.clustering.agglomerative import SpeakerCount
 from dalsegno.families.diarization.models.clustering.plda import Plda, PldaShape
@@ -30,7 +31,6 @@ from dalsegno.families.diarization.models.foreign import (
     OnnxEmbedder,
     PretrainedEmbedder,
 )
-from dalsegno.families.diarization.models.listening import Listener
 from dalsegno.families.diarization.models.segmenter import Segmenter, SegmenterConfig
 from dalsegno.families.diarization.models.windows import AudioInput, at_our_rate
 from dalsegno.media.turns.annotations import Turn
@@ -180,15 +180,9 @@ class Pipeline(Model):
 
     def listen(self, audio: AudioInput, *, rate: int = RATE) -> BaseAnalysis:
         """What the two networks say of a recording."""
-        return self.analyse(at_our_rate(audio, rate), [self.config.thresholds.segmentation])[0]
-
-    def analyse(
-        self, audio: AudioInput, levels: Sequence[float], window_seconds: float | None = None
-    ) -> list[BaseAnalysis]:
-        """One analysis for each segmentation threshold, from one pass of the segmenter."""
         thresholds = self.config.thresholds
-        thresholds = thresholds.changed(window_seconds=window_seconds or thresholds.window_seconds)
-        return Listener(self.segmenter, self.embedder, thresholds).analyse(audio, levels)
+        analyser = Analyser(self.segmenter, self.embedder, thresholds)
+        return analyser.analyse(at_our_rate(audio, rate), [thresholds.segmentation])[0]
 
     def evaluate(self, data: Path, split: Split | None, overrides: Overrides) -> Metrics:
         own: dict[str, Any] = {
@@ -198,13 +192,13 @@ class Pipeline(Model):
         config = build_config(_Evaluation, [Layer(own), override_layer(overrides, _Evaluation)])
         split, conversations = held_out_conversations(config.data, split, usual="test")
         self.to(choose_device())
-        listener = Listener(self.segmenter, self.embedder, config.thresholds)
+        analyser = Analyser(self.segmenter, self.embedder, config.thresholds)
         scoring, errors, counted_right = config.evaluate, [], 0
         for each in conversations:
             speakers = len({turn.label for turn in each.turns})
             known = speakers if scoring.known_speakers and speakers else None
             count = SpeakerCount.of(known, None, None)
-            found = _diarize(listener.recall(each.recording), config.thresholds, count, self.plda)
+            found = _diarize(analyser.cached(each.recording), config.thresholds, count, self.plda)
             counted_right += len(found.vectors) == speakers
             errors.append(
                 count_errors(

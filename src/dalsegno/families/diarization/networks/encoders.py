@@ -35,8 +35,8 @@ class SincFilters(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         limits = spectral.hz_to_mel(torch.tensor([30.0, RATE / 2 - 2 * self._MIN_HERTZ]).double())
-        share = torch.linspace(0, 1, self.PAIRS + 1, dtype=torch.float64, device=limits.device)
-        edges = spectral.mel_to_hz(torch.lerp(limits[0], limits[1], share))[:, None]
+        ratios = torch.linspace(0, 1, self.PAIRS + 1, dtype=torch.float64, device=limits.device)
+        edges = spectral.mel_to_hz(torch.lerp(limits[0], limits[1], ratios))[:, None]
         self.low_hertz = nn.Parameter(edges[:-1].float())
         self.band_hertz = nn.Parameter(edges.diff(dim=0).float())
         half = self.TAPS // 2

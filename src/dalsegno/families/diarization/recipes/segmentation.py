@@ -27,7 +27,7 @@ from dalsegno.families.diarization.recipes.frames import (
 from dalsegno.media.turns import spans
 from dalsegno.media.turns.der import Errors
 
-_COVERED_SHARE = 0.97
+_COVERED_RATIO = 0.97
 
 
 class Segmentation(FrameRecipe):
@@ -108,6 +108,6 @@ def usual_speaker_count(conversations: Sequence[Conversation], seconds: float) -
         counts.append(count)
     windows = np.concatenate(counts)
     for speakers in range(2, MOST_CHUNK_SPEAKERS):
-        if (windows > speakers).sum() < (1 - _COVERED_SHARE) * max(len(windows), 1):
+        if (windows > speakers).sum() < (1 - _COVERED_RATIO) * max(len(windows), 1):
             return speakers
     return MOST_CHUNK_SPEAKERS

@@ -20,7 +20,7 @@ from dalsegno.pretrained import lora
 from dalsegno.pretrained.holder import HuggingFaceModel
 from dalsegno.pretrained.library import without_initial_weights
 from dalsegno.pretrained.networks import HuggingFaceConfig
-from dalsegno.pretrained.speech.base import encoder_place, kind_of
+from dalsegno.pretrained.speech.base import encoder_name, kind_of
 
 AnyEncoderConfig = EncoderConfig | HuggingFaceConfig
 
@@ -108,7 +108,7 @@ class HeadedModel(SpeechModel):
             files={**own.files, **files},
         )
         whole = HuggingFaceModel.rebuild(config, {})
-        whole.network.set_submodule(encoder_place(whole.network, own), encoder.network)
+        whole.network.set_submodule(encoder_name(whole.network, own), encoder.network)
         for name, tensor in weights.items():
             parameter = whole.network.get_parameter(name).detach()
             parameter.copy_(tensor.view_as(parameter))

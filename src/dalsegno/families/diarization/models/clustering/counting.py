@@ -37,11 +37,11 @@ _HALF_TRUSTED_PAIRS = 8.0
 _STRANGERS_COSINE = 0.1
 # Those of one speaker must stay this alike, or what is taken away is the voice itself.
 _OWN_COSINE = 0.3
-_FEWEST_STRANGERS_SHARE = 0.1
+_FEWEST_STRANGERS_RATIO = 0.1
 _SPLIT_ITERATIONS = 10
 
 
-class Hearing(NamedTuple):
+class LocalSpeakers(NamedTuple):
     """Which vectors the segmenter took for one voice."""
 
     by_speaker: csr_array
@@ -79,9 +79,9 @@ class Voices:
     """A recording's vectors in time order, and the seconds of speech that each stands for."""
 
     def __init__(
-        self, vectors: np.ndarray, seconds: np.ndarray, hearing: Hearing | None = None
+        self, vectors: np.ndarray, seconds: np.ndarray, local: LocalSpeakers | None = None
     ) -> None:
-        self.vectors, self.seconds, self._hearing = vectors, seconds, hearing
+        self.vectors, self.seconds, self._local = vectors, seconds, local
         self._starts = np.cumsum(seconds) - seconds
         self._dendrograms: dict[Linkage, Dendrogram] = {}
         self._latest: tuple[object, np.ndarray] | None = None
@@ -110,15 +110,15 @@ class Voices:
     def _units(self) -> np.ndarray:
         """Unit vectors, less as much of their mean as a shared channel or the model puts in all."""
         points = units(self.vectors.astype(float))
-        if self._hearing is None:
+        if self._local is None:
             return points
-        pairs = same, apart = self._hearing.products(np.ones((len(points), 1)))
-        if min(same, apart) <= _FEWEST_STRANGERS_SHARE * (same + apart):
+        pairs = same, apart = self._local.products(np.ones((len(points), 1)))
+        if min(same, apart) <= _FEWEST_STRANGERS_RATIO * (same + apart):
             return points
         mean, best = np.average(points, axis=0, weights=self.seconds), points
-        for share in 1 - np.geomspace(1, 0.01, 50):
-            centred = units(points - share * mean)
-            own, strangers = self._hearing.products(centred) / pairs
+        for ratio in 1 - np.geomspace(1, 0.01, 50):
+            centred = units(points - ratio * mean)
+            own, strangers = self._local.products(centred) / pairs
             if own < _OWN_COSINE:
                 break
             best = centred
@@ -161,8 +161,8 @@ class Voices:
             busiest = np.array([self._busiest(rows) for rows in _rows_by_label(labels)])
             is_brief = (busiest < thresholds.min_speaker_seconds) | (seconds < fewest)
             centroids = units(self._sums(labels))
-            heard = np.minimum(seconds, np.minimum(_MOST_STRETCHES * busiest, _STRETCH_SECONDS))
-            likeness = self._likeness(labels, centroids, heard)
+            trusted = np.minimum(seconds, np.minimum(_MOST_STRETCHES * busiest, _STRETCH_SECONDS))
+            likeness = self._likeness(labels, centroids, trusted)
             if likeness.max() >= same_speaker:
                 first, second = np.unravel_index(likeness.argmax(), likeness.shape)
                 labels = np.where(labels == first, second, labels)
@@ -178,13 +178,13 @@ class Voices:
 
     def _reassigned(self, labels: np.ndarray) -> np.ndarray:
         """Each vector goes to the speaker whose other vectors it is most like."""
-        if self._hearing is None or not labels.max():
+        if self._local is None or not labels.max():
             return labels
         members, sums = _members(labels), self._sums(labels)
         cosines = self._units @ units(sums).T
         others = units(sums[labels] - self.seconds[:, None] * self._units)
         cosines[np.arange(len(labels)), labels] = (self._units * others).sum(1)
-        view = _view(*self._hearing.pairs_of_vectors(members))
+        view = _view(*self._local.pairs_of_vectors(members))
         return _renumbered((cosines + _WEIGHT_OF_SAME * view).argmax(1))
 
     def _busiest(self, rows: np.ndarray) -> float:
@@ -197,8 +197,8 @@ class Voices:
     ) -> np.ndarray:
         """The clusters' corrected cosines, moved by the segmenter's view."""
         likeness = _corrected_cosines(centroids, seconds)
-        if self._hearing is not None:
-            view = _view(*self._hearing.pairs(_members(labels)))
+        if self._local is not None:
+            view = _view(*self._local.pairs(_members(labels)))
             likeness += view * np.where(view > 0, _WEIGHT_OF_SAME, _WEIGHT_OF_APART)
         np.fill_diagonal(likeness, -np.inf)
         return likeness
@@ -252,7 +252,7 @@ class Voices:
 
 
 def _view(same: np.ndarray, apart: np.ndarray) -> np.ndarray:
-    """From 1, where the segmenter surely heard one voice, to -1 for two."""
+    """From 1, where the segmenter surely found one voice, to -1 for two."""
     return (same - apart) / (same + apart + _HALF_TRUSTED_PAIRS)
 
 

@@ -38,9 +38,9 @@ def refine(
     priors, bound = np.full(len(clusters), 1 / len(clusters)), -np.inf
     for _ in range(_MOST_ITERATIONS):
         # Each speaker's place is a Gaussian with these means and variances: (speakers, width).
-        shares = (posteriors * evidence / fb).T
-        variances = 1 / (1 + shares.sum(1, keepdims=True) * between)
-        means = variances * (shares @ scaled)
+        counts = (posteriors * evidence / fb).T
+        variances = 1 / (1 + counts.sum(1, keepdims=True) * between)
+        means = variances * (counts @ scaled)
         fits = evidence * (scaled @ means.T - (variances + means**2) @ between / 2)
         posteriors, priors, likelihood = _forward_backward(fits, priors, stays)
         is_alive = priors > _SMALLEST_PRIOR

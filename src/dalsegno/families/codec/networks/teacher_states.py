@@ -1,4 +1,4 @@
-"""How a teacher listens to one clip."""
+"""A teacher's forward pass over one clip."""
 
 import torch
 from torch import Tensor, nn
@@ -9,7 +9,7 @@ from dalsegno.pretrained.teachers import SpeechStates, Teacher, WhisperTeacher
 _FILL_NOISE = 0.1
 
 
-def hear(teacher: Teacher, waveform: Tensor) -> SpeechStates:
+def run_teacher(teacher: Teacher, waveform: Tensor) -> SpeechStates:
     """(1, samples), padded so that every hop begun, however short the clip, gets a frame."""
     padding = -waveform.shape[1] % teacher.hop
     if not isinstance(teacher, WhisperTeacher):  # its frames are centred

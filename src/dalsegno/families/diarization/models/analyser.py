@@ -39,7 +39,7 @@ _CACHE_VERSION = 1
 _CACHE_GIGABYTES = 20
 
 
-class Listener:
+class Analyser:
     def __init__(
         self, segmenter: Segmenter, embedder: BaseEmbedder, thresholds: Thresholds
     ) -> None:
@@ -63,7 +63,7 @@ class Listener:
         pairs = zip(by_level, np.concatenate(embeddings).swapaxes(0, 1), strict=True)
         return [Analysis(self._windows, seconds, *pair) for pair in pairs]
 
-    def recall(self, recording: Recording) -> BaseAnalysis:
+    def cached(self, recording: Recording) -> BaseAnalysis:
         """The analysis from the disk cache, which knows audio and weights by their content."""
         arrays = [
             "is_speaking",
@@ -125,19 +125,19 @@ class Listener:
         masks = torch.where(is_alone.sum(-2, keepdim=True) >= fewest, is_alone, is_speaking).mT
         embeddings = waveforms.new_zeros(*masks.shape[:3], embedder.width)
         if isinstance(embedder, Embedder) and embedder.config.trunk != "campplus":
-            heard = masks.flatten(1).any(1)
-            if heard.any():  # one pass of the trunk, pooled for each speaker
-                found = embedder(waveforms[heard], masks[heard].flatten(1, 2))
-                embeddings[heard] = found.unflatten(1, masks.shape[1:3])
+            is_active = masks.flatten(1).any(1)
+            if is_active.any():  # one pass of the trunk, pooled for each speaker
+                found = embedder(waveforms[is_active], masks[is_active].flatten(1, 2))
+                embeddings[is_active] = found.unflatten(1, masks.shape[1:3])
             return embeddings
-        heard, audio = masks.any(-1), waveforms.cpu().numpy()
+        is_active, audio = masks.any(-1), waveforms.cpu().numpy()
         own = (
             audio[window].take(samples_of(np.flatnonzero(mask), frames), mode="clip")
             for window, mask in zip(
-                heard.nonzero()[:, 0].tolist(), masks[heard].cpu().numpy(), strict=True
+                is_active.nonzero()[:, 0].tolist(), masks[is_active].cpu().numpy(), strict=True
             )
         )
-        embeddings[heard] = torch.from_numpy(embed_each(embedder, own)).to(embeddings)
+        embeddings[is_active] = torch.from_numpy(embed_each(embedder, own)).to(embeddings)
         return embeddings
 
 

@@ -26,7 +26,7 @@ class _Embedder(Protocol):
     def embed(self, audio: np.ndarray, *, rate: int) -> np.ndarray: ...
 
 
-class Listeners:
+class Downstream:
     """Both belong to other families, so they are known only by their methods."""
 
     def __init__(self, config: WaveformEvaluateConfig, rate: int, device: torch.device) -> None:
@@ -42,17 +42,17 @@ class Listeners:
     def _score_words(
         self, tally: Tally, clip: Clip, decoded: np.ndarray, original: np.ndarray
     ) -> None:
-        """A clip with no transcript of its own takes what is heard in the original."""
-        heard, before = (
+        """A clip with no transcript of its own takes the recogniser's text of the original."""
+        after, before = (
             self._recognizer.transcribe(each, rate=self._rate).text for each in (decoded, original)
         )
         transcript = clip.recording.item.label(*TRANSCRIPT_COLUMNS) if clip.is_whole else ""
-        edits, words = _word_errors(transcript or before, heard)
+        edits, words = _word_errors(transcript or before, after)
         tally.add_scores("wer", [edits], [words])
         if transcript:
             tally.add_mean("wer_of_original", *_word_errors(transcript, before))
         tally.add_column("reference", [transcript or before])
-        tally.add_column("hypothesis", [heard])
+        tally.add_column("hypothesis", [after])
 
     @cached_property
     def _recognizer(self) -> _Recognizer:
@@ -73,6 +73,6 @@ class Listeners:
 def _word_errors(reference: str, hypothesis: str) -> tuple[int, int]:
     """Edits, and the reference's words."""
     jiwer = import_extra("jiwer", extra="pretrained", purpose="Scoring transcripts")
-    said, heard = (scored_words(normalized(text)) for text in (reference, hypothesis))
-    found = jiwer.process_words(" ".join(said), " ".join(heard))
+    said, written = (scored_words(normalized(text)) for text in (reference, hypothesis))
+    found = jiwer.process_words(" ".join(said), " ".join(written))
     return found.substitutions + found.deletions + found.insertions, len(said)
