@@ -1,4 +1,13 @@
-"""Models that s3prl and pyannote.audio saved give their outputs. See docs/importing.md."""
+"""Models that s3prl and pyannote.audio saved give their outputs.
+
+They need torchaudio, which is tied to one torch, so they run in the benchmarks' environment:
+
+    export DALSEGNO_PEER_PYTHON=$(python -m benchmarks.peer_environment)
+
+The distiller's training code has no package, so its file is written as s3prl's loader expects it.
+With s3prl 0.4.18 and pyannote.audio 4.2.0 on torch 2.9.1, the largest differences were 2.6e-5 for
+s3prl, 1.7e-6 for the segmentation models and 5.5e-5 for the embeddings.
+"""
 
 import os
 import subprocess

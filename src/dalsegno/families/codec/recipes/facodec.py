@@ -147,6 +147,7 @@ class FaCodecRecipe(NativeRecipe[FaCodecBatch]):
 
 
 def focal(cross_entropy: Tensor) -> Tensor:
+    """Given each example's own mean, so that accumulation does not change the loss."""
     return (1 - (-cross_entropy).exp()).square() * cross_entropy
 
 
