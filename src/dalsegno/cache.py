@@ -28,10 +28,10 @@ LIMIT_VARIABLE = "DALSEGNO_CACHE_GB"
 
 _DEFAULT_GIGABYTES = "30"
 _BULK = ("pieces", "features")
-# What is not bulk is spared for as long as it takes at most this share of the limit.
-_SPARED_SHARE = 0.5
+# What is not bulk is spared for as long as it takes at most this part of the limit.
+_SPARED_RATIO = 0.5
 # Making room frees a little more than is needed, so that the folder is seldom listed.
-_KEPT_SHARE = 0.9
+_KEPT_RATIO = 0.9
 _BLOCK_BYTES = 4096
 _ABANDONED_SECONDS = 3600
 # A folder's files are opened one by one, so it stays for this long after it was handed out.
@@ -167,7 +167,7 @@ def _make_room(size: int) -> None:
         recorded = os.pread(ledger, 8, 0)
         total = int.from_bytes(recorded) + size
         if total > limit or not recorded:
-            total = _evict(limit * _KEPT_SHARE - size, limit * _SPARED_SHARE) + size
+            total = _evict(limit * _KEPT_RATIO - size, limit * _SPARED_RATIO) + size
         os.pwrite(ledger, total.to_bytes(8), 0)
 
 

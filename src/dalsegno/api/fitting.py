@@ -10,6 +10,7 @@ from dalsegno.errors import InputError
 from dalsegno.messages import printing_messages
 
 if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
     from torch import nn
     from torch.optim import Optimizer
     from torch.optim.lr_scheduler import LRScheduler
@@ -17,16 +18,16 @@ if TYPE_CHECKING:
     from dalsegno.config.layers import Overrides
     from dalsegno.engine.contract.dataset import Collate
     from dalsegno.fitting.config import SchedulerEvery
-    from dalsegno.fitting.parts import CountFunction, LossFunction, MetricsFunction
+    from dalsegno.fitting.objects import CountFunction, LossFunction, MapDataset, MetricsFunction
 
 
 def fit(
     model: nn.Module,
-    dataset: Any,
+    dataset: MapDataset,
     loss: LossFunction,
     *,
     out: PathLike,
-    val: Any = None,
+    val: MapDataset | None = None,
     epochs: int | None = None,
     steps: int | None = None,
     batch_size: int = 32,
@@ -37,8 +38,8 @@ def fit(
     callbacks: Sequence[Any] = (),
     metrics: MetricsFunction | None = None,
     count: CountFunction | None = None,
-    weights: Any = None,
-    lengths: Any = None,
+    weights: ArrayLike | None = None,
+    lengths: ArrayLike | None = None,
     overrides: Overrides = (),
     amend: bool = False,
     fresh: bool = False,
@@ -62,7 +63,7 @@ def fit(
     """
     from dalsegno.fitting.arguments import job_of, require_one, require_usable
     from dalsegno.fitting.config import describe_given, remember_given
-    from dalsegno.fitting.parts import Parts
+    from dalsegno.fitting.objects import UserObjects
     from dalsegno.fitting.running import report_changes, run_in_place
 
     if epochs is not None and steps is not None:
@@ -71,7 +72,7 @@ def fit(
     require_one("scheduler", scheduler)
     if optimizer is None and scheduler is not None:
         optimizer = scheduler.optimizer
-    parts = Parts(
+    parts = UserObjects(
         model,
         dataset,
         loss,

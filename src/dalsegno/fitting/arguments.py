@@ -17,7 +17,7 @@ from dalsegno.engine.contract.dataset import require_map_style
 from dalsegno.engine.prepare.job import Job, resolve_job
 from dalsegno.errors import InputError
 from dalsegno.fitting.config import FitConfig, SchedulerEvery
-from dalsegno.fitting.parts import Parts
+from dalsegno.fitting.objects import UserObjects
 from dalsegno.fitting.public_models import is_pretrained
 
 logger = logging.getLogger(__name__)
@@ -25,7 +25,7 @@ logger = logging.getLogger(__name__)
 _EVERY_EPOCH = "1 epoch"
 
 
-def require_usable(parts: Parts) -> None:
+def require_usable(parts: UserObjects) -> None:
     if not isinstance(parts.model, nn.Module) or next(parts.model.parameters(), None) is None:
         raise InputError(
             f"the model is a {type(parts.model).__name__} with no parameters",
@@ -68,7 +68,7 @@ def require_one(kind: str, given: Any) -> None:
 
 
 def job_of(
-    parts: Parts,
+    parts: UserObjects,
     given: dict[str, Any],
     train: dict[str, Any],
     *,
@@ -91,9 +91,8 @@ def job_of(
     assert isinstance(config, FitConfig)
     _require_fitting_keys(config, parts, scheduler_every)
     typed = override_layer(overrides, FitConfig).values.get("monitor", {})
-    is_settled = (
-        "direction" in config.monitor.model_fields_set and not amend
-    )  # by a run that goes on
+    # A run that goes on has stored its direction.
+    is_settled = "direction" in config.monitor.model_fields_set and not amend
     if "loss" not in typed.get("metric", "loss") and "direction" not in typed and not is_settled:
         raise InputError(
             f"it is not said whether a higher {config.monitor.metric} is better",
@@ -108,7 +107,7 @@ def job_of(
     return job
 
 
-def _defaults_for(config: FitConfig, parts: Parts) -> dict[str, Any]:
+def _defaults_for(config: FitConfig, parts: UserObjects) -> dict[str, Any]:
     """Those that follow from other keys. A run that goes on has every key set already."""
     monitor, validation = config.monitor, config.validation
     defaults: dict[str, Any] = {}
@@ -121,7 +120,7 @@ def _defaults_for(config: FitConfig, parts: Parts) -> dict[str, Any]:
     return defaults
 
 
-def _require_usable_optimizer(parts: Parts) -> None:
+def _require_usable_optimizer(parts: UserObjects) -> None:
     optimizer = parts.optimizer
     if not isinstance(optimizer, Optimizer):
         raise InputError(
@@ -151,7 +150,7 @@ def _require_usable_optimizer(parts: Parts) -> None:
         logger.warning("The optimizer does not train %s%s.", ", ".join(left[:3]), more)
 
 
-def _require_cadence(parts: Parts, every: SchedulerEvery | None, *, is_plateau: bool) -> None:
+def _require_cadence(parts: UserObjects, every: SchedulerEvery | None, *, is_plateau: bool) -> None:
     choices = ", ".join(map(repr, get_args(SchedulerEvery)))
     if parts.scheduler is None:
         if every is not None:
@@ -174,7 +173,9 @@ def _require_cadence(parts: Parts, every: SchedulerEvery | None, *, is_plateau: 
         )
 
 
-def _require_fitting_keys(config: FitConfig, parts: Parts, every: SchedulerEvery | None) -> None:
+def _require_fitting_keys(
+    config: FitConfig, parts: UserObjects, every: SchedulerEvery | None
+) -> None:
     if config.train.processes > 1 or config.train.strategy != "replicate":
         raise InputError(
             "fit trains your objects in place, so it can neither start processes nor shard them",

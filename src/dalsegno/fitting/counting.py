@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from dalsegno.errors import InputError
-from dalsegno.fitting.parts import CountFunction
+from dalsegno.fitting.objects import CountFunction
 
 Counted = Literal["examples", "labels", "next labels", "given"]
 """`next labels` leaves out each row's first, which a causal language model does not predict."""

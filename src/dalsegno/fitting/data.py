@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch.utils.data import Subset
 
 from dalsegno.config.schema import RunConfig
@@ -19,7 +20,7 @@ from dalsegno.engine.parallel.cluster import Cluster
 from dalsegno.engine.randomness import seed_globals
 from dalsegno.engine.steps.stream import load_steps, validation_orders
 from dalsegno.errors import InputError
-from dalsegno.fitting.parts import Parts
+from dalsegno.fitting.objects import UserObjects
 from dalsegno.storage import digest_json
 
 _MOST_COMPARED = 5000
@@ -27,7 +28,7 @@ _MOST_COMPARED = 5000
 
 
 class TrainingSource(DatasetSource):
-    def __init__(self, parts: Parts) -> None:
+    def __init__(self, parts: UserObjects) -> None:
         super().__init__(parts.dataset, parts.collate)
         self._weights = _per_item("weights", parts.weights, len(self))
         self._lengths = _per_item("lengths", parts.lengths, len(self))
@@ -55,18 +56,18 @@ class TrainingSource(DatasetSource):
         if self._weights is None:
             return shuffle
         # One draw from each of `count` equal slices of the total weight. So an epoch has nearly
-        # the stated shares, which independent draws would miss by chance.
+        # the stated proportions, which independent draws would miss by chance.
         ends, offsets = np.cumsum(self._weights), Permutation(count, seed ^ 1 << 62)
 
         def order(positions: np.ndarray) -> np.ndarray:
-            shares = (shuffle(positions) + (offsets(positions) + 0.5) / count) / count
-            return np.searchsorted(ends, shares * ends[-1])
+            quantiles = (shuffle(positions) + (offsets(positions) + 0.5) / count) / count
+            return np.searchsorted(ends, quantiles * ends[-1])
 
         return order
 
 
 @dataclass(frozen=True)
-class Batches:
+class ValidationBatches:
     """The validation set's batches, on the run's device. They are loaded anew for each pass."""
 
     source: DatasetSource
@@ -139,7 +140,7 @@ def _origins(dataset: Any) -> Iterator[tuple[int, int]]:
     return ((id(dataset), index) for index in indices.tolist())
 
 
-def _per_item(name: str, given: Any, count: int) -> np.ndarray | None:
+def _per_item(name: str, given: ArrayLike | None, count: int) -> np.ndarray | None:
     if given is None:
         return None
     remedy = f"Pass {name}= as a list, array or tensor with one number for each training item."

@@ -128,9 +128,7 @@ def _try_again(
         if not (names := _unlike(before, now, tolerance)):
             return {} if abs(now[LOSS]) > 1e-6 else None  # any model may reach a loss of 0
         again = cluster.gather(trials.training_values(record.micro_batch_size))[0]
-        unsteady = (
-            names if again is None else _unlike(now, again, 0)
-        )  # such as a time that is logged
+        unsteady = names if again is None else _unlike(now, again, 0)  # such as a logged time
         if (
             LOSS in unsteady
             or cluster.gather(lost or unsavable(captured) or captured["unsaved"])[0]

@@ -23,8 +23,8 @@ from dalsegno.engine.parallel.cluster import Cluster
 from dalsegno.errors import InputError
 from dalsegno.fitting.config import FitConfig
 from dalsegno.fitting.counting import Counted, count_of
-from dalsegno.fitting.data import Batches, TrainingSource
-from dalsegno.fitting.parts import Parts
+from dalsegno.fitting.data import TrainingSource, ValidationBatches
+from dalsegno.fitting.objects import UserObjects
 from dalsegno.runs.record import Metrics, Monitor, Stored
 
 
@@ -66,7 +66,7 @@ class Setting:
 class Fitting(Recipe):
     config: FitConfig
 
-    def __init__(self, config: FitConfig, parts: Parts) -> None:
+    def __init__(self, config: FitConfig, parts: UserObjects) -> None:
         super().__init__(config, {"module": type(parts.model).__qualname__})
         self.model: Any = parts.model
         self.monitor = Monitor(**config.monitor.model_dump())
@@ -122,7 +122,7 @@ class Fitting(Recipe):
         source, cluster = self._sources["val"], self.setting.cluster
         if self.parts.metrics is None or source is None or cluster is None:
             return tally.means()
-        batches = Batches(source, self.config, self.setting.micro_batch_size, cluster)
+        batches = ValidationBatches(source, self.config, self.setting.micro_batch_size, cluster)
         with torch.set_grad_enabled(self.setting.scoring.needs_gradients):
             scores = _named_scores(self.parts.metrics(self.model, batches))
         # Every process must come to the same decisions.

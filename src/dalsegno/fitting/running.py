@@ -22,7 +22,7 @@ from dalsegno.engine.training import run_job
 from dalsegno.errors import InputError, Interrupted
 from dalsegno.fitting.config import FitConfig
 from dalsegno.fitting.examining import CHANGE_REMEDY, examine
-from dalsegno.fitting.parts import Parts
+from dalsegno.fitting.objects import UserObjects
 from dalsegno.fitting.recipe import Fitting, device_of
 from dalsegno.runs.checkpoint import Checkpoint
 from dalsegno.runs.folder import RunFolder
@@ -30,7 +30,7 @@ from dalsegno.runs.folder import RunFolder
 logger = logging.getLogger(__name__)
 
 
-def run_in_place(job: Job, parts: Parts) -> None:
+def run_in_place(job: Job, parts: UserObjects) -> None:
     folder, model = RunFolder(job.out), parts.model
     device, was_training = device_of(model), model.training
     finished_at = None if job.fresh else _final_step(folder)

@@ -77,16 +77,17 @@ class Trials:
         self, items: Sequence[Any], *key: int | str, training: bool = False, gradients: bool = False
     ) -> Pass | None:
         """In fp32, as far as the weights are."""
-        recipe, kinds = self._recipe, ("labels", "next labels", "given")
+        recipe = self._recipe
+        kinds: tuple[Counted, ...] = ("labels", "next labels", "given")
 
         def compute() -> Pass:
             seed_globals("trial", *key)
             reseed(kept_generators(recipe), "trial", *key)
             batch = self._training.collate_items(copy.deepcopy(list(items)))
-            counts: dict[Any, float] = {"examples": len(items)}
+            counts: dict[Counted, float] = {"examples": len(items)}
             for kind in kinds:
                 given = recipe.parts.count if kind == "given" else None
-                if (count := count_of(batch, kind, given)) is not None:  # type: ignore[arg-type]
+                if (count := count_of(batch, kind, given)) is not None:
                     counts[kind] = count
             stepped: list[Any] = []
             with (

@@ -18,6 +18,7 @@ import torch
 from torch import Tensor
 
 from dalsegno.errors import InputError
+from dalsegno.media.opening import opened
 from dalsegno.media.pickles import PERSISTENT, Builder, Opaque, load_pickle
 
 _NAMES_IN_A_FOLDER = ("model.safetensors", "pytorch_model.bin", "avg_model.pt")
@@ -68,13 +69,7 @@ def find_weights_file(path: Path) -> Path:
 @contextmanager
 def open_weights_file(path: Path) -> Iterator[Any]:
     """The file's content, told by its first bytes, with a `StoredTensor` for each tensor."""
-    try:
-        file = path.open("rb")
-    except OSError as error:
-        raise InputError(
-            f"it cannot be read: {error.strerror}", path=path, remedy="Check the path."
-        ) from error
-    with file:
+    with opened(path) as file:
         start = file.read(64)
         file.seek(0)
         with reporting_damage(path):

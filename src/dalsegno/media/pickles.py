@@ -15,6 +15,7 @@ from typing import IO, Any, Self
 import numpy as np
 
 from dalsegno.errors import InputError
+from dalsegno.media.opening import opened
 
 _PLAIN_TYPE = re.compile(r"[biufcSUO]\d*")
 
@@ -60,13 +61,8 @@ PERSISTENT = "persistent"
 
 def read_pickle(path: Path, *, keep_unknown: bool = False) -> Any:
     """Plain values and NumPy arrays. Anything else is refused, or kept as an `Opaque`."""
-    try:
-        with path.open("rb") as file:
-            return load_pickle(file, path, keep_unknown=keep_unknown)
-    except OSError as error:
-        raise InputError(
-            f"it cannot be read: {error.strerror}", path=path, remedy="Check the path."
-        ) from error
+    with opened(path) as file:
+        return load_pickle(file, path, keep_unknown=keep_unknown)
 
 
 def load_pickle(

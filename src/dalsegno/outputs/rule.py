@@ -68,7 +68,7 @@ class Outputs:
                 existing[inode] = path
         if not existing:
             return
-        for given in (each for places in (self._inputs, inputs) for each in places):
+        for given in (each for group in (self._inputs, inputs) for each in group):
             inode = _inode(given)
             found = existing.get(inode)
             if found is None and (self.overwrite or not self.skip_existing):

@@ -4,7 +4,7 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from dalsegno.config.presets import preset_layer
 from dalsegno.engine.contract.model import Model, Provenance
@@ -14,12 +14,15 @@ from dalsegno.pretrained.library import quiet_transformers, reading, without_ini
 from dalsegno.pretrained.networks import HuggingFaceConfig
 from dalsegno.runs.record import Origin, Timeline
 
+if TYPE_CHECKING:
+    from transformers import PreTrainedModel
+
 
 class HuggingFaceModel(Model):
     """A transformers model, held unchanged as `network`. Subclasses add their family's methods."""
 
     config: HuggingFaceConfig
-    network: Any
+    network: "PreTrainedModel"
 
     preset: ClassVar[str | None] = None
     """The preset whose task `evaluate` scores a public model on."""
@@ -38,7 +41,7 @@ class HuggingFaceModel(Model):
     )
     """The files that are kept in `config.files`."""
 
-    def __init__(self, config: HuggingFaceConfig, network: Any = None) -> None:
+    def __init__(self, config: HuggingFaceConfig, network: "PreTrainedModel | None" = None) -> None:
         """Without `network`, one is built with random weights. Nothing is downloaded."""
         super().__init__(config)
         self.network = networks.build_network(config) if network is None else network

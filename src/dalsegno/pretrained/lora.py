@@ -1,8 +1,7 @@
 """Low-rank adapters in any network's linear layers, through peft."""
 
 import copy
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import torch
@@ -45,20 +44,6 @@ def add_adapters(network: nn.Module, config: LoraConfig, choices: Sequence[str])
         layer.lora_A["default"].weight.detach().uniform_(-bound, bound)
         layer.lora_B["default"].weight.detach().zero_()
         layer.cast_input_dtype_enabled = False  # under autocast it would only be cast back
-
-
-@contextmanager
-def disabled(model: nn.Module) -> Iterator[None]:
-    """For a pass without gradients, in which the model computes as if it had no adapters."""
-    # peft's own switch also changes which weights are trainable.
-    scales = [(layer.scaling, dict(layer.scaling)) for layer in _adapted(model).values()]
-    for live, saved in scales:
-        live.update(dict.fromkeys(saved, 0.0))
-    try:
-        yield
-    finally:
-        for live, saved in scales:
-            live.update(saved)
 
 
 def sharing_copy(model: ModuleT, shared: Callable[[nn.Parameter], bool]) -> ModuleT:

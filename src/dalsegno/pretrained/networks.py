@@ -6,7 +6,7 @@ import json
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import torch
 
@@ -15,6 +15,9 @@ from dalsegno.config.section import Section
 from dalsegno.engine.load import public_models
 from dalsegno.errors import InputError
 from dalsegno.pretrained.library import import_transformers, quiet_transformers, reading
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedModel
 
 PREPROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
 INCOMPLETE = "Name a complete model, as `save_pretrained` writes it."
@@ -95,7 +98,7 @@ def architecture_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def network_class(architecture: str) -> Any:
+def network_class(architecture: str) -> "type[PreTrainedModel]":
     transformers = import_transformers()
     module = importlib.import_module(_UNEXPORTED.get(architecture, "transformers"))
     found = getattr(module, architecture, None)
@@ -123,13 +126,15 @@ def bare_config(settings: Mapping[str, Any], *tables: str) -> HuggingFaceConfig:
     raise ValueError(f"transformers has no bare {own['model_type']} model")
 
 
-def build_network(config: HuggingFaceConfig) -> Any:
+def build_network(config: HuggingFaceConfig) -> "PreTrainedModel":
     """With random weights. Nothing is downloaded."""
     with quiet_transformers():
         return network_class(config.architecture)(network_settings(config))
 
 
-def read_network(folder: Path, config: HuggingFaceConfig, name: str, *, may_lack: str) -> Any:
+def read_network(
+    folder: Path, config: HuggingFaceConfig, name: str, *, may_lack: str
+) -> "PreTrainedModel":
     """In fp32. `may_lack` is a pattern for the names of weights that go unused."""
     with reading(name, INCOMPLETE):
         network, report = network_class(config.architecture).from_pretrained(

@@ -12,7 +12,6 @@ from torch.nn.utils.rnn import pad_sequence
 
 import dalsegno
 from dalsegno import InputError
-from dalsegno.pretrained import lora
 from tests.helpers import model_weights
 
 transformers = pytest.importorskip("transformers")
@@ -165,8 +164,6 @@ def test_lora_and_the_top_layers_train_alone_in_any_architecture(public, tune, c
     assert changed and all("layers.1." in name and name.endswith("weight") for name in changed)
     np.testing.assert_allclose(merged.features(path), model.features(path), atol=1e-4)
     assert not np.allclose(model.features(path), start.features(path), atol=1e-5, rtol=0)
-    with lora.disabled(model):
-        np.testing.assert_allclose(model.features(path), start.features(path), atol=2e-6)
 
 
 @pytest.mark.parametrize(

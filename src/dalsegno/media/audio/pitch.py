@@ -5,16 +5,15 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy import fft
 
 _WINDOW_SECONDS = 0.025
+_LOWEST_HERTZ, _HIGHEST_HERTZ = 60, 1000
 # How aperiodic a frame may be: at the period that is chosen outright, and to count as voiced.
 _CLEAR_TROUGH = 0.15
 _VOICED = 0.35
 
 
-def track_pitch(
-    waveform: np.ndarray, rate: int, hop: int, *, lowest: float = 60, highest: float = 1000
-) -> np.ndarray:
+def track_pitch(waveform: np.ndarray, rate: int, hop: int) -> np.ndarray:
     """Hertz, or 0 where unvoiced, in a frame centred on every `hop`th sample."""
-    shortest, longest = max(int(rate / highest), 2), int(np.ceil(rate / lowest))
+    shortest, longest = max(int(rate / _HIGHEST_HERTZ), 2), int(np.ceil(rate / _LOWEST_HERTZ))
     window = round(_WINDOW_SECONDS * rate)
     length = window + longest + 1
     # The samples that are compared lie around the centre when the period is a middling one.

@@ -66,7 +66,7 @@ def open_audio(audio: Any, given_rate: int | None, rate: int) -> OpenAudio:
     else:
         samples = as_waveform(audio, shortest=1)
         info = AudioInfo(len(samples), given_rate or rate)
-        pieces = iter([resample(samples, info.rate, rate)])
+        pieces = iter([resample(samples.copy(), info.rate, rate)])
     return OpenAudio(info, exactly(pieces, max(info.length(rate), 1)))
 
 
@@ -76,9 +76,9 @@ def as_waveform(audio: Any, shortest: int = 0) -> np.ndarray:
     if not is_waveform or not np.isfinite(samples).all():
         raise InputError(
             f"an array of {samples.dtype} with shape {samples.shape} is no waveform",
-            remedy="Pass a file, or one dimension of finite floats in [-1, 1].",
+            remedy="Pass a file, or one channel of finite floats in [-1, 1].",
         )
-    return samples.astype(np.float32)
+    return samples.astype(np.float32, copy=False)
 
 
 def exactly(pieces: Iterable[np.ndarray], length: int) -> Iterator[np.ndarray]:

@@ -5,7 +5,7 @@ import logging
 import pkgutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from torch import Tensor, nn
 
@@ -16,6 +16,9 @@ from dalsegno.pretrained import networks
 from dalsegno.pretrained.library import reading
 from dalsegno.pretrained.networks import HuggingFaceConfig
 from dalsegno.pretrained.speech import KINDS, Kind, encoder_settings
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedModel
 
 logger = logging.getLogger(__name__)
 
@@ -48,7 +51,7 @@ class Architecture:
     window_samples: int | None = None
     """If it pads every clip to whole windows: their size."""
 
-    def __init__(self, network: Any, preprocessing: Mapping[str, Any]) -> None:
+    def __init__(self, network: "PreTrainedModel", preprocessing: Mapping[str, Any]) -> None:
         self.network = network
         self.front_end: nn.Module = nn.Identity()
         self.state_widths = [network.config.hidden_size] * (len(self.layers()) + 1)
@@ -130,7 +133,7 @@ def with_preprocessor(config: HuggingFaceConfig, stated: Mapping[str, Any]) -> H
 
 def read_encoder(
     folder: Path, settings: Mapping[str, Any], name: str, *, inside: str | None = None
-) -> tuple[HuggingFaceConfig, Any, Any]:
+) -> tuple[HuggingFaceConfig, "PreTrainedModel", "PreTrainedModel"]:
     """The encoder's config, the encoder, and the network of the class that it was read `inside`."""
     config = describe_encoder(folder, settings, name)
     if inside is None and settings.get("architectures") != [config.architecture]:

@@ -19,6 +19,7 @@ from numpy.lib.format import read_array_header_1_0, read_array_header_2_0
 
 from dalsegno.errors import InputError
 from dalsegno.media.audio.files import AudioInfo
+from dalsegno.media.opening import opened
 from dalsegno.storage import parse_versioned_json, versioned_json, write_atomically
 
 CODE_SUFFIX = ".dsc"
@@ -78,9 +79,7 @@ class Codes:
         >>> tokens = Codes.load("talk.dsc").tokens
         """
         path = Path(path)
-        if not path.is_file():
-            raise InputError("there is no such file", path=path, remedy="Check the path.")
-        with path.open("rb") as file:
+        with opened(path) as file:
             return cls.read(file, path)
 
     @classmethod

@@ -25,6 +25,7 @@ from dalsegno.families.diarization.data.utterances import (
 from dalsegno.media.audio.files import write_audio
 from dalsegno.media.turns import spans
 from dalsegno.media.turns.annotations import Span, Turn, format_rttm
+from dalsegno.messages import ProgressTimer
 from dalsegno.storage import building_folder, require_unused
 
 logger = logging.getLogger(__name__)
@@ -93,6 +94,7 @@ def simulate(
             "another --split.",
         )
     seconds = speech = overlap = 0.0
+    timer = ProgressTimer()
     with building_folder(out) as folder:
         for number in range(settings.count):
             rng = np.random.default_rng([settings.seed, number])
@@ -103,7 +105,7 @@ def simulate(
             seconds += len(waveform) / RATE
             speech += spans.total(spans.covered(turns))
             overlap += spans.total(spans.overlapped(turns))
-            if (number + 1) % 100 == 0:
+            if timer.is_due():
                 logger.info("Made %d of %d conversations.", number + 1, settings.count)
     _read_piece.cache_clear()
     return {

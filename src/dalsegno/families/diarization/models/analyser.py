@@ -5,12 +5,10 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
-import safetensors.torch
 import torch
 from torch import Tensor
 
 from dalsegno.data.audio import Recording
-from dalsegno.engine import Model
 from dalsegno.errors import InputError
 from dalsegno.families.diarization import RATE
 from dalsegno.families.diarization.config.thresholds import Thresholds
@@ -26,7 +24,6 @@ from dalsegno.families.diarization.models.segmenter import Segmenter
 from dalsegno.families.diarization.models.windows import BATCH_SECONDS, AudioInput
 from dalsegno.messages import ProgressTimer
 from dalsegno.nn.feature_cache import FeatureCache
-from dalsegno.storage import digest_bytes
 
 logger = logging.getLogger(__name__)
 
@@ -83,7 +80,7 @@ class Analyser:
 
     @cached_property
     def _cache(self) -> FeatureCache:
-        models = [_digest(self._segmenter), _digest(self._embedder)]
+        models = [self._segmenter.identity(), self._embedder.identity()]
         options = [self._windows, self._thresholds.embed, self._thresholds.segmentation]
         settings = ["diarization", _CACHE_VERSION, models, options]
         return FeatureCache(settings, self._segmenter.device, gigabytes=_CACHE_GIGABYTES)
@@ -139,9 +136,3 @@ class Analyser:
         )
         embeddings[is_active] = torch.from_numpy(embed_each(embedder, own)).to(embeddings)
         return embeddings
-
-
-def _digest(model: Model) -> list[str]:
-    weights = {name: each.cpu().contiguous().clone() for name, each in model.state_dict().items()}
-    parts = [model.config.model_dump_json().encode(), safetensors.torch.save(weights)]
-    return [digest_bytes(part) for part in (*parts, *model.extra_files().values())]

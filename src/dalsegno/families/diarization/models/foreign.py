@@ -12,6 +12,7 @@ from dalsegno.config import Section
 from dalsegno.errors import InputError, import_extra
 from dalsegno.families.diarization import RATE
 from dalsegno.families.diarization.models.embedder import ENCODERS, BaseEmbedder
+from dalsegno.media.opening import opened
 from dalsegno.pretrained.holder import HuggingFaceModel
 from dalsegno.pretrained.networks import HuggingFaceConfig
 
@@ -50,11 +51,8 @@ class OnnxEmbedder(BaseEmbedder):
     @classmethod
     def read(cls, path: Path, encoder: str | None = None) -> Self:
         """The filterbank is told from the file's metadata or its input's name, unless given."""
-        try:
-            graph = path.read_bytes()
-        except OSError as error:
-            cause = f"it cannot be read: {error.strerror}"
-            raise InputError(cause, path=path, remedy="Check the path.") from error
+        with opened(path) as file:
+            graph = file.read()
         settings = _input_settings(_open_session(graph, path), path)
         if encoder is not None and settings["encoder"] != "waveform":
             settings["encoder"] = encoder

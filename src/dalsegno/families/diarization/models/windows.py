@@ -11,10 +11,10 @@ from torch import Tensor
 
 from dalsegno.data.audio import Recording
 from dalsegno.engine.export import OnnxGraph
-from dalsegno.errors import InputError
 from dalsegno.families.diarization import RATE
 from dalsegno.families.diarization.networks.frames import Frames
 from dalsegno.media.audio.files import resample, stream_audio
+from dalsegno.media.audio.streams import as_waveform
 
 AudioInput = str | os.PathLike[str] | Recording | np.ndarray
 """A file, an item of a corpus, or a mono waveform."""
@@ -72,7 +72,7 @@ def at_our_rate(audio: AudioInput, rate: int) -> AudioInput:
     """A file states its own rate."""
     if rate == RATE or isinstance(audio, str | os.PathLike | Recording):
         return audio
-    return resample(_checked(audio), rate, RATE)
+    return resample(as_waveform(audio, shortest=1), rate, RATE)
 
 
 def blocks_of(audio: AudioInput) -> Iterator[np.ndarray]:
@@ -81,7 +81,7 @@ def blocks_of(audio: AudioInput) -> Iterator[np.ndarray]:
     elif isinstance(audio, Recording):
         yield from audio.stream(RATE)
     else:
-        yield _checked(audio)
+        yield as_waveform(audio, shortest=1)
 
 
 def waveform_graph(function: Callable[[Tensor], Any], *outputs: str, **metadata: Any) -> OnnxGraph:
@@ -94,14 +94,3 @@ def waveform_graph(function: Callable[[Tensor], Any], *outputs: str, **metadata:
         lengths=(5 * RATE, 12_003, 71_777),
         metadata={"sample_rate": RATE, **metadata},
     )
-
-
-def _checked(audio: object) -> np.ndarray:
-    waveform = np.asarray(audio)
-    is_usable = waveform.ndim == 1 and waveform.size and waveform.dtype.kind == "f"
-    if not (is_usable and np.isfinite(waveform).all()):
-        raise InputError(
-            f"the waveform is {waveform.dtype} of shape {waveform.shape}, or is not finite",
-            remedy="Pass a path, or one channel of floats in [-1, 1].",
-        )
-    return waveform.astype(np.float32, copy=False)

@@ -16,9 +16,9 @@ class Frames(NamedTuple):
     step: int
     field: int
 
-    def after(self, kernel: int, stride: int = 1, dilation: int = 1) -> "Frames":
+    def after(self, kernel: int, stride: int = 1) -> "Frames":
         """The frames of an unpadded convolution or pooling over these."""
-        return Frames(self.step * stride, self.field + (kernel - 1) * dilation * self.step)
+        return Frames(self.step * stride, self.field + (kernel - 1) * self.step)
 
     def count(self, samples: int) -> int:
         return max((samples - self.field) // self.step + 1, 0)

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
+from numpy.typing import ArrayLike
 from torch import Tensor, nn
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
@@ -15,17 +16,23 @@ MetricsFunction = Callable[[Any, Iterable[Any]], Mapping[str, Any]]
 CountFunction = Callable[[Any], Any]
 
 
+class MapDataset(Protocol):
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, index: int, /) -> Any: ...
+
+
 @dataclass(frozen=True)
-class Parts:
+class UserObjects:
     model: nn.Module
-    dataset: Any
+    dataset: MapDataset
     loss: LossFunction
-    val: Any
+    val: MapDataset | None
     optimizer: Optimizer | None
     scheduler: LRScheduler | None
     collate: Collate | None
     callbacks: Sequence[Any]
     metrics: MetricsFunction | None
     count: CountFunction | None
-    weights: Any
-    lengths: Any
+    weights: ArrayLike | None
+    lengths: ArrayLike | None
