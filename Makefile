@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PYTEST := $(BIN)/pytest -n auto --maxprocesses 4 --dist loadgroup
 
-.PHONY: demo test test-slow test-all lint docs bench install
+.PHONY: demo test test-slow test-all lint docs bench gpu-check install
 
 demo: $(VENV)/.installed
 	$(BIN)/dalsegno demo
@@ -27,6 +27,9 @@ docs: $(VENV)/.installed-dev
 
 bench:
 	$(PYTHON) -m benchmarks
+
+gpu-check: $(VENV)/.installed
+	$(BIN)/python -m benchmarks.gpu_check
 
 install: $(VENV)/.installed
 

@@ -2,14 +2,13 @@
 
 import argparse
 import json
-import subprocess
 import sys
 from pathlib import Path
 from typing import Any
 
 from benchmarks.cases import CASES
 from benchmarks.comparison import BenchmarkError, Comparison
-from benchmarks.peer_environment import ROOT, peer_python
+from benchmarks.peer_environment import peer_python
 
 _COLUMNS = ("case", "peer", "peer's time", "our time", "ratio", "target", "peak MB", "MFU")
 _ROW = "{:<9} {:<15} {:>15} {:>15} {:>6} {:>6} {:>12} {:>5}"
@@ -35,11 +34,6 @@ def main() -> None:
             f"MFU is against the fp32 matrix rate: {rates[0]} to {rates[-1]} GFLOP/s.",
             file=table,
         )
-    if options.device == "cuda":
-        command = [python, "-m", "benchmarks.accelerator"]
-        output = subprocess.run(command, cwd=ROOT, check=True, stdout=subprocess.PIPE).stdout
-        report["accelerator"] = json.loads(output)
-        print(json.dumps(report["accelerator"], indent=2), file=table)
     if options.json:
         print(json.dumps(report))
 

@@ -3,32 +3,45 @@
 import resource
 import sys
 from collections.abc import Callable
+from contextlib import ExitStack
 from typing import Any
 
 import torch
 from torch.nn import functional
-from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.work import Bench
 
+_FUSED_ATTENTION = ("flash", "efficient", "cudnn")
 
-def count_operations(step: Callable[[], object]) -> int:
+
+def count_operations(step: Callable[[], object], *, is_recurrent: bool = True) -> int:
     """The multiplications and additions in a step's matrix products and convolutions."""
     formulas = {
         torch.ops.aten.addmm_: _in_place_product,
         torch.ops.aten.convolution_backward: _convolution_gradients,
     }
-    counter = FlopCounterMode(display=False, custom_mapping=formulas)
-    # The counter cannot see into fused recurrent and attention kernels.
-    with (
-        torch.backends.mkldnn.flags(enabled=False, allow_tf32=None),
-        torch.backends.cudnn.flags(enabled=False),
-        sdpa_kernel(SDPBackend.MATH),
-        counter,
-    ):
-        step()
+    for name in (*(f"{each}_attention" for each in _FUSED_ATTENTION), "flash_attention_for_cpu"):
+        formulas[getattr(torch.ops.aten, f"_scaled_dot_product_{name}")] = _attention
+        formulas[getattr(torch.ops.aten, f"_scaled_dot_product_{name}_backward")] = (
+            _attention_gradients
+        )
+    with ExitStack() as settings:
+        if is_recurrent:  # the counter cannot see into these libraries' recurrent kernels
+            settings.enter_context(torch.backends.mkldnn.flags(enabled=False, allow_tf32=None))
+            settings.enter_context(torch.backends.cudnn.flags(enabled=False))
+        with FlopCounterMode(display=False, custom_mapping=formulas) as counter:
+            step()
     return counter.get_total_flops()
+
+
+def _attention(query: torch.Size, key: torch.Size, value: torch.Size, *_: Any, **__: Any) -> int:
+    return 2 * query[:-1].numel() * key[-2] * (query[-1] + value[-1])
+
+
+def _attention_gradients(_output: torch.Size, *shapes: Any, **_: Any) -> int:
+    """Without the scores that the kernel computes again, which the model does not need."""
+    return 2 * _attention(*shapes)
 
 
 def _in_place_product(_sum: torch.Size, left: torch.Size, right: torch.Size, **_: Any) -> int:

@@ -1,16 +1,23 @@
 """The benchmarks still run, and count correctly. Nothing here is timed."""
 
 import json
+import os
+import signal
 import subprocess
 import sys
+import time
 from importlib import import_module
 
 import pytest
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from benchmarks import accelerator, limits
+from benchmarks import limits
 from benchmarks.cases import CASES, image, speech
 from benchmarks.comparison import BenchmarkError, Comparison
+from benchmarks.gpu_check import resume
+from benchmarks.gpu_check.isolation import Check, run_checks
+from benchmarks.gpu_check.starting_models import WRITERS
 from benchmarks.peer_environment import ROOT
 from benchmarks.work import Bench, count_parameters
 from dalsegno.families.speech.networks.recurrent import run_gru
@@ -87,13 +94,67 @@ def test_a_depthwise_convolutions_two_gradients_each_cost_its_forward_pass():
     assert limits.count_operations(lambda: layer(x).sum().backward()) == 3 * 2 * (2 * 8 * 10) * 3
 
 
-@pytest.mark.slow
-def test_the_resume_check_tells_a_faithful_run_from_a_drifting_one(tmp_path, monkeypatch):
-    def check(name):
-        return accelerator.resumes_exactly(CPU, tmp_path / name, "motion/actor", "tiny", None, {})
+def test_fused_attention_counts_as_its_plain_products_do():
+    query, key = (torch.randn(2, 3, length, 8, requires_grad=True) for length in (5, 7))
 
-    assert check("faithful")
+    def step():
+        torch.nn.functional.scaled_dot_product_attention(query, key, key).sum().backward()
+
+    with sdpa_kernel(SDPBackend.MATH):
+        plain = limits.count_operations(step)
+    assert limits.count_operations(step) == plain == 3 * 2 * 2 * (2 * 3 * 5 * 7 * 8)
+
+
+@pytest.mark.slow
+def test_the_gpu_check_rehearses_on_a_cpu_and_goes_past_a_failure(tmp_path):
+    command = [sys.executable, "-m", "benchmarks.gpu_check", "--out", tmp_path / "report.json"]
+    command += ["--device=cpu", "--size=tiny", "--minutes=30", "--resume", "no/such", "codec/dac"]
+    assert subprocess.run(command, cwd=ROOT).returncode == 1
+    report = json.loads((tmp_path / "report.json").read_text())
+    assert report["finished"] and "no/such" in report["resume"]["no/such"]["error"]
+    assert report["resume"]["codec/dac"] == {"steps": 20, "resumed_at": 10, "exact": True}
+    assert len(report["speed"]) == 5
+    for result in report["speed"].values():
+        assert "error" not in result, result
+        assert 0 < result["mfu"] < 1 and result["peak_megabytes"] > 0
+        assert result["host_waits"] == 0 and result["cost_of_determinism"] > -1
+
+
+def crash():
+    yield {"reached": True}
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def hang():
+    time.sleep(600)
+    yield {}
+
+
+@pytest.mark.slow
+def test_a_check_that_crashes_or_hangs_keeps_its_figures_and_ends():
+    crashed, hung = Check(crash, {}), Check(hang, {})
+    run_checks([crashed], 1, 300, lambda: None)
+    run_checks([hung], 1, 0.5, lambda: None)
+    assert crashed.result == {"reached": True, "error": "its process ended with -9"}
+    assert "cut off" in hung.result["error"]
+
+
+@pytest.mark.slow
+def test_the_resume_check_notices_a_run_that_drifts(tmp_path, monkeypatch):
+    arguments = ("speech/apc", "cpu", tmp_path)
+    list(resume.train_unbroken(*arguments))
     monkeypatch.setattr(
         "dalsegno.engine.steps.learner.Learner.load_training_state", lambda *_: None
     )
-    assert not check("drifting")
+    assert next(resume.continue_from_middle(*arguments))["exact"] is False
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("preset", "published"),
+    [("speech/ctc", 608_799_745), ("speech/whisper", 241_734_912), ("codec/mimi", 79_308_609)],
+)
+def test_the_random_starting_models_have_the_published_sizes(preset, published, tmp_path):
+    with torch.device("meta"):
+        network = WRITERS[preset](tmp_path, False)
+    assert sum(each.numel() for each in network.parameters()) == published

@@ -1,0 +1,1 @@
+"""What only a GPU shows, in one command and one JSON file: `make gpu-check`."""
