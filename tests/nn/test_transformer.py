@@ -60,6 +60,15 @@ def test_the_path_for_dropout_equals_the_fused_kernel(scores_in_cache, monkeypat
     torch.testing.assert_close(*gradients)
 
 
+def test_the_path_for_bf16_equals_the_fused_kernel(monkeypatch):
+    monkeypatch.setattr("dalsegno.nn.transformer._outruns_fused_kernel", lambda _: True)
+    torch.manual_seed(0)
+    inputs = [torch.randn(2, 3, 500, 8) for _ in range(3)]
+    exact = nn.functional.scaled_dot_product_attention(*inputs, scale=0.5)
+    ours = attend(*(each.bfloat16() for each in inputs), None, 0, scale=0.5)
+    assert (ours - exact).norm() < 0.02 * exact.norm()
+
+
 def test_attention_dropout_drops_probabilities():
     torch.manual_seed(0)
     same = torch.zeros(1, 1, 200, 4)

@@ -1,7 +1,5 @@
 """Linear layers in 8-bit integers, for inference on x86 processors, through oneDNN."""
 
-from typing import Any
-
 import torch
 from torch import Tensor, nn
 
@@ -50,18 +48,25 @@ class Int8Pointwise(Int8Linear):
         return super().forward(x.mT.contiguous()).mT
 
 
+def linear_layers(root: nn.Module) -> dict[str, nn.Linear | nn.Conv1d]:
+    """With the convolutions of width 1, and without those that are too small to matter."""
+    return {
+        name: each
+        for name, each in root.named_modules()
+        if isinstance(each, nn.Linear | nn.Conv1d)
+        and "weight" in each._parameters  # a weight norm computes it
+        and (isinstance(each, nn.Linear) or _is_pointwise(each))
+        and min(each.weight.shape[:2]) >= _NARROWEST
+    }
+
+
 def to_int8(root: nn.Module, *, keep: tuple[str, ...] = ()) -> None:
     """Replace the linear layers under `root` in place, but for those with a name in `keep`."""
-    module: Any
-    for name, module in list(root.named_modules()):
-        is_pointwise = type(module) is nn.Conv1d and (
-            (module.kernel_size, module.stride, module.padding, module.groups)
-            == ((1,), (1,), (0,), 1)
-        )
-        if (
-            (type(module) is nn.Linear or is_pointwise)
-            and name.rpartition(".")[2] not in keep
-            and min(module.weight.shape[:2]) >= _NARROWEST
-        ):
-            kind = Int8Pointwise if is_pointwise else Int8Linear
-            root.set_submodule(name, kind(module.weight.flatten(1), module.bias))
+    for name, layer in linear_layers(root).items():
+        if name.rpartition(".")[2] not in keep:
+            kind = Int8Linear if isinstance(layer, nn.Linear) else Int8Pointwise
+            root.set_submodule(name, kind(layer.weight.flatten(1), layer.bias))
+
+
+def _is_pointwise(layer: nn.Conv1d) -> bool:
+    return (layer.kernel_size, layer.stride, layer.padding, layer.groups) == ((1,), (1,), (0,), 1)

@@ -26,20 +26,25 @@ def sinusoids(length: int, width: int, device: torch.device | None = None) -> Te
 
 
 def attend(
-    query: Tensor, key: Tensor, value: Tensor, allowed: Tensor | None, dropout_probability: float
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    allowed: Tensor | None,
+    dropout_probability: float,
+    scale: float | None = None,
 ) -> Tensor:
     """Attention over (batch, heads, time, head width). `allowed` broadcasts to the scores."""
-    if dropout_probability == 0 or query.device.type != "cpu":
-        return nn.functional.scaled_dot_product_attention(
-            query, key, value, attn_mask=allowed, dropout_p=dropout_probability
-        )
     # With dropout, torch leaves its fused CPU kernel for a path that is slower than this one.
+    if not (query.is_cpu and (dropout_probability or _outruns_fused_kernel(query))):
+        return nn.functional.scaled_dot_product_attention(
+            query, key, value, attn_mask=allowed, dropout_p=dropout_probability, scale=scale
+        )
     batch, heads, time, width = query.shape
     bias = None if allowed is None else torch.where(allowed, 0.0, -torch.inf).to(query.dtype)
-    query = query * width**-0.5
+    query = query * (scale or width**-0.5)
     head_scores = time * key.shape[2]
     if torch.compiler.is_compiling() or batch * heads * head_scores <= _SCORES_IN_CACHE:
-        return _attend_with_dropout(query, key, value, bias, dropout_probability)
+        return _attend_unfused(query, key, value, bias, dropout_probability)
 
     def split(x: Tensor) -> Sequence[Tensor]:
         """A few heads at a time, so that their scores stay in the cache between passes."""
@@ -48,11 +53,18 @@ def attend(
 
     biases = repeat(None) if bias is None else split(bias)
     pieces = zip(split(query), split(key), split(value), biases, strict=False)
-    attended = [_attend_with_dropout(*piece, dropout_probability) for piece in pieces]
+    attended = [_attend_unfused(*piece, dropout_probability) for piece in pieces]
     return torch.cat(attended).unflatten(0, (batch, heads))
 
 
-def _attend_with_dropout(
+def _outruns_fused_kernel(query: Tensor) -> bool:
+    """Of a processor's bf16 instructions, that kernel uses only AMX."""
+    if query.dtype != torch.bfloat16 or torch.compiler.is_compiling():
+        return False
+    return torch.cpu._is_avx512_bf16_supported() and not torch.cpu._is_amx_tile_supported()
+
+
+def _attend_unfused(
     query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, probability: float
 ) -> Tensor:
     scores = query @ key.mT

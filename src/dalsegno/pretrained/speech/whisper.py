@@ -1,5 +1,6 @@
 """Whisper's encoder. It hears 30 s at a time: shorter audio is padded, and longer audio cut up."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -9,8 +10,11 @@ from torch import Tensor, nn
 
 from dalsegno.nn.framing import Encoded, Framing
 from dalsegno.nn.spectral import mel_filters, spectrogram
-from dalsegno.nn.transformer import length_mask
+from dalsegno.nn.transformer import attend, length_mask
+from dalsegno.pretrained.library import import_transformers
 from dalsegno.pretrained.speech.base import SAMPLE_RATE, Architecture, PassOptions, call_layer
+
+_ATTENTION = "dalsegno"
 
 
 class WhisperLogMel(nn.Module):
@@ -50,6 +54,10 @@ class Whisper(Architecture):
         log_mel = WhisperLogMel(network.config.num_mel_bins, network.config.max_source_positions)
         self.front_end, self.window_samples = log_mel, log_mel.window_samples
         network.embed_positions.requires_grad_(False)  # sinusoids
+        import_transformers().AttentionInterface.register(_ATTENTION, _attention)
+        for layer in network.layers:
+            layer.self_attn.config = copy.copy(network.config)  # the decoder has the same one
+            layer.self_attn.config._attn_implementation = _ATTENTION
 
     @classmethod
     def preprocessing(cls, settings: Any, stated: Mapping[str, Any]) -> dict[str, Any]:
@@ -100,3 +108,10 @@ class Whisper(Architecture):
 
     def drop_closing_norm(self) -> None:
         self.network.layer_norm = nn.Identity()
+
+
+def _attention(
+    _layer: nn.Module, *inputs: Any, dropout: float, scaling: float, **_: Any
+) -> tuple[Tensor, None]:
+    query, key, value, allowed = inputs
+    return attend(query, key, value, allowed, dropout, scaling).transpose(1, 2), None

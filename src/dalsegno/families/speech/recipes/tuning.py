@@ -19,6 +19,7 @@ from dalsegno.families.speech.models.headed import (
     encoder_class,
 )
 from dalsegno.families.speech.models.untrained import untrained_hubert
+from dalsegno.nn.frozen import round_frozen_weights_once
 from dalsegno.nn.layer_drop import LayerDrop
 
 logger = logging.getLogger(__name__)
@@ -53,12 +54,17 @@ class Tuning(Recipe):
     def prepare_backbone(self) -> None:
         """Apply the `encoder` keys, once the model is built."""
         keys, backbone = self.config.encoder, self.backbone
-        backbone.layer_drop = LayerDrop(keys.layer_drop, self.config.train.strategy == "fsdp")
+        is_sharded = self.config.train.strategy == "fsdp"
+        backbone.layer_drop = LayerDrop(keys.layer_drop, is_sharded)
         backbone.convolution_gradient = keys.convolution_gradient
         if not keys.convolution_gradient and (convolutions := backbone.convolutions()) is not None:
             convolutions.requires_grad_(False)
         if frozen := int(keys.frozen_share * len(backbone.layers())):
             self._freeze_through(backbone.layers()[frozen - 1])
+        if not is_sharded:  # a rounded copy would be whole in every process
+            round_frozen_weights_once(self.model)
+            for layer in backbone.layers()[:frozen]:
+                round_frozen_weights_once(layer, allows_int8=True)
         if isinstance(backbone, SpeechEncoder):
             backbone.head.requires_grad_(False)
         for name, parameter in backbone.named_parameters():
