@@ -23,6 +23,7 @@ from dalsegno.families.speech.models.recognizer import Recognizer
 from dalsegno.families.speech.models.runtimes import faster_whisper, whisper_cpp
 from dalsegno.families.speech.models.transcribing.transcriber import Search
 from dalsegno.families.speech.models.transcribing.whisper_decoder import WhisperDecoder
+from dalsegno.families.speech.models.transcribing.whisper_search import loop_length
 from dalsegno.pretrained import lora
 from dalsegno.pretrained.holder import HuggingFaceModel, public_provenance
 from dalsegno.pretrained.library import quiet_transformers, reading
@@ -166,8 +167,12 @@ class Whisper(PretrainedEncoder, Recognizer):
     def continuations(
         self, heard: Tensor, prompts: Tensor, most_tokens: int | None = None
     ) -> list[list[int]]:
-        """The tokens of the text after each prompt."""
-        text, generation = self.text, self.config.generation
+        """The tokens of the text after each prompt. Loops are cut, as `transcribe` cuts them."""
+        text, generation, first = self.text, self.config.generation, prompts.shape[1]
+
+        def has_looped(rows: Tensor, *_: Any, **__: Any) -> Tensor:
+            return rows.new_tensor([loop_length(row) for row in rows[:, first:].tolist()]) > 0
+
         with quiet_transformers() as transformers:
             settings = transformers.GenerationConfig(
                 **self._decoding(most_tokens),
@@ -183,8 +188,10 @@ class Whisper(PretrainedEncoder, Recognizer):
                 encoder_outputs=transformers.modeling_outputs.BaseModelOutput(heard),
                 decoder_input_ids=prompts,
                 generation_config=settings,
+                stopping_criteria=transformers.StoppingCriteriaList([has_looped]),
             )
-        return [[each for each in row if each < text.end] for row in rows.tolist()]
+        written = ([each for each in row if each < text.end] for row in rows.tolist())
+        return [row[: len(row) - loop_length(row)] for row in written]
 
     def decoder(self, search: Search) -> WhisperDecoder:
         return WhisperDecoder(self, search)
