@@ -35,7 +35,10 @@ class Bench:
     def recognized(self, motion, action):
         """The share of its two-second windows."""
         parts = [motion[start : start + 60] for start in range(0, max(len(motion) - 45, 1), 15)]
-        poses = [Poses(*(torch.tensor(x).float() for x in (at.rotations, at.root))) for at in parts]
+        poses = [
+            Poses(*(torch.tensor(x.copy()).float() for x in (at.rotations, at.root)))
+            for at in parts
+        ]
         batch = self.clips.collate([Window(each, 0) for each in poses])
         found = self.judge(movement_of(batch, self.clips.codec))[0].argmax(1)
         return float((found == self.actor.actions.index(action)).float().mean())
@@ -46,7 +49,7 @@ class Bench:
             cycles = self.actor.generate_loop(action, count=count, seed=self.seed)
             for name, motions in (("plain", plain), ("loop", cycles)):
                 for motion in motions:
-                    postures = motion.positions() - motion.root[:, None] * [1, 0, 1]
+                    postures = postures_of(motion)
                     steps = np.diff(postures, axis=0)
                     jolts = np.diff(steps, axis=0)
                     yield (
@@ -56,7 +59,7 @@ class Bench:
                             "step": longest(steps),
                             "closing_step_ratio": longest(steps[[0, -1]]) / longest(steps[1:-1]),
                             "seam_jolt_ratio": longest(steps[0] - steps[-1]) / longest(jolts),
-                            "swing": np.sqrt(postures.var(axis=0).sum(-1).mean()),
+                            "swing": swing(motion),
                             "recognized": self.recognized(motion, action),
                         },
                     )
@@ -89,12 +92,13 @@ class Bench:
             (made,) = self.actor.inbetween(before, after, 1, seed=self.seed)
             slerp = concatenated([before[-1:], after[:1]]).retimed(31)
             row = {"real_recognized": self.recognized(real, action), "real_slide": foot_slide(real)}
+            row["real_swing"] = swing(real)
             for name, motion in (("slerp", slerp), ("model", made)):
                 apart = (motion.positions() - real.positions())[1:-1]
                 row[name] = np.linalg.norm(apart, axis=-1).mean()
                 row[f"{name}_around_root"] = np.linalg.norm(apart - apart[:, :1], axis=-1).mean()
                 row[f"{name}_recognized"] = self.recognized(motion, action)
-                row[f"{name}_slide"] = foot_slide(motion)
+                row[f"{name}_slide"], row[f"{name}_swing"] = foot_slide(motion), swing(motion)
             yield from ((name, row) for name in ("gaps", f"{action} gaps"))
 
     def real(self):
@@ -112,6 +116,15 @@ class Bench:
             columns = {key: [row[key] for row in rows] for key in rows[0]}
             cells = (f"{k} {np.nanmean(v):.3f} ({np.nanmax(v):.3f})" for k, v in columns.items())
             print(f"{name}, {len(rows)}: {', '.join(cells)}", flush=True)
+
+
+def postures_of(motion):
+    return motion.positions() - motion.root[:, None] * [1, 0, 1]
+
+
+def swing(motion):
+    """How far the joints move about their mean place in the body, as RMS."""
+    return np.sqrt(postures_of(motion).var(axis=0).sum(-1).mean())
 
 
 def longest(vectors):

@@ -7,6 +7,7 @@ import dalsegno
 from dalsegno.errors import InputError
 from dalsegno.families.motion.models.feet import foot_slide
 from dalsegno.families.motion.models.routes import Route, parse_path
+from dalsegno.families.motion.models.sequences import concatenated
 from dalsegno.families.motion.sample_data import perform
 from dalsegno.media.motion.bvh import read_bvh, write_bvh
 from dalsegno.media.motion.gltf import read_character
@@ -90,3 +91,11 @@ def test_an_inbetween_joins_two_files_in_their_own_terms(trained_actor, cli, tmp
     assert centimetres[0] < 1e-3 and centimetres.max() < (20 if metres_off else 6)
     assert metres_off or centimetres[-1] < 1e-3
     np.testing.assert_allclose(made.rotations[-1, 1:], real.rotations[-1, 1:], atol=1e-6)
+
+
+def test_an_inbetween_is_nearer_to_the_take_than_slerp(actor):
+    (take,) = actor.generate("walk", seed=11)
+    (made,) = actor.inbetween(take[:4], take[12:], 0.3)
+    real, slerp = take[3:13].positions(), concatenated([take[3:4], take[12:13]]).retimed(10)
+    ours, plain = (np.linalg.norm(x.positions() - real, axis=-1).mean() for x in (made, slerp))
+    assert ours < 0.75 * plain

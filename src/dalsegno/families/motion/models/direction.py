@@ -1,13 +1,16 @@
 """Loops, paths and in-betweens. The model makes each, and what it still misses is eased in."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
+import roma
 import torch
+from scipy.interpolate import CubicSpline
 from torch import Tensor
 
 from dalsegno.errors import InputError
-from dalsegno.families.motion.config.actor import MAX_FRAMES
+from dalsegno.families.motion.config.actor import MAX_FRAMES, ActorConfig
 from dalsegno.families.motion.models.feet import find_legs, with_feet_locked
 from dalsegno.families.motion.models.routes import Route, track
 from dalsegno.families.motion.models.search import CodeSearch, alignment, misfit
@@ -16,6 +19,8 @@ from dalsegno.media.motion.poses import Motion, from_axis_angles, to_axis_angles
 
 _LEVEL = np.array([1.0, 0, 1])
 _CONTEXT_FRAMES = 4  # of a motion that another must continue
+_GAP_CONTEXT_FRAMES = 15
+_BLENDED = 12
 _COASTING_SECONDS = 0.1
 _LONGEST_DETOUR = 1.5  # metres for each second, from where the speeds at both ends lead
 _USUAL_SWING = 0.01  # a walk's variance of posture, in square metres
@@ -25,18 +30,22 @@ _PATH_WEIGHT = 0.3
 
 def loop(search: CodeSearch, frames: int, *, in_place: bool, lock_feet: bool) -> Motion:
     """Its last frame is the first one again, one cycle further on."""
-    longest = search.model.config.frame_range[1]
+    config = search.model.config
+    longest, piece = config.frame_range[1], _piece_frames(config)
     repeats = math.ceil(frames / longest)
     period = min(round((frames - 1) / repeats), longest - 2)
     if period < 4:
         raise InputError("a loop cannot be that short", remedy="Ask for more seconds.")
+    is_gait = search.usual_speed(piece) * config.pose.frame_rate > SLOWEST_TRAVEL
+    if is_gait and (own := search.usual_period(piece)):  # stretched, a run would slow to a walk
+        period, repeats = own, max(round((frames - 1) / own), 1)
 
     def cost(points: Tensor) -> Tensor:
         apart = points[:, period:] - points[:, :2]
         apart = apart - apart[:, :1, :1] * apart.new_tensor(_LEVEL)
         seam = torch.cat([apart, _CONTEXT_FRAMES * apart.diff(dim=1)], dim=1)
         # Against the whole swing, or else a figure that stands still would loop best.
-        swing = (points - points[:, :, :1]).detach().var(1).sum(-1).mean(-1)
+        swing = (points - points[:, :, :1]).var(1).sum(-1).mean(-1)
         return seam.square().sum(-1).mean((1, 2)) * _USUAL_SWING / (swing + 1e-6)
 
     cycle = _closed(search.best(period + 2, cost)[: period + 2])
@@ -53,10 +62,7 @@ def loop(search: CodeSearch, frames: int, *, in_place: bool, lock_feet: bool) ->
 def along(search: CodeSearch, route: Route, frames: int | None) -> Motion:
     """Piece by piece, each of which continues the last and turns as the route does."""
     config = search.model.config
-    rate, length = (
-        config.pose.frame_rate,
-        max(int(_PIECE_SHARE * config.frames), 2 * _CONTEXT_FRAMES),
-    )
+    rate, length = config.pose.frame_rate, _piece_frames(config)
     speed = _speed(search.usual_speed(length), route, frames, rate)
     has_feet = bool(find_legs(config.body.skeleton))
 
@@ -88,7 +94,7 @@ def between(
 ) -> Motion:
     """From the last frame of `before` to the first of `after`, which `moves` may put elsewhere."""
     room = (search.model.config.frame_range[1] - steps + 1) // 2
-    context = min(max(room, 1), _CONTEXT_FRAMES)
+    context = min(max(room, 1), _GAP_CONTEXT_FRAMES)
     before, after = before[-context:], after[:context]
     start, end = np.arange(len(before)), len(before) - 1 + steps + np.arange(len(after))
     frames, known = int(end[-1]) + 1, np.concatenate([start, end])
@@ -99,13 +105,22 @@ def between(
             return misfit(points[:, start], ends[0]) + misfit(points[:, end], ends[1])
         return misfit(points[:, known], np.concatenate(ends))
 
-    found = search.best(frames, cost)[:frames]
+    def joined(found: Motion, after: Motion) -> Motion:
+        return _eased(_eased(found, before, steps)[::-1], after[::-1], steps)[::-1]
+
     if moves:
-        found = _placed(found, start, ends[0])
-        after = _placed(after, np.arange(len(after)), found.positions()[end], level=True)
-    else:
-        found = _placed(found, known, np.concatenate(ends))
-    return _eased(_eased(found, before, steps)[::-1], after[::-1], steps)[::-1]
+        found = _placed(search.best(frames, cost)[:frames], start, ends[0])
+        goal = found.positions()[end]
+        return joined(found, _placed(after, np.arange(len(after)), goal, level=True))
+    motions, costs = search.several(frames, cost, _BLENDED)
+    fits = [_placed(each[:frames], known, np.concatenate(ends)) for each in motions]
+    if min(len(before), len(after)) < 2:  # a pose fits any motion, and their mean would stand still
+        return joined(fits[costs.argmin()], after)
+    found = joined(_mean(fits, (costs + 1e-12) ** -2), after)
+    # The model's pace is that of its own clips, so the two clips' momentum has half the say.
+    momentum = CubicSpline(known, np.concatenate([before.root, after.root]))
+    pull = (momentum(start[-1] + np.arange(steps + 1)) - found.root) * _LEVEL
+    return Motion.rigid(found.skeleton, found.rotations, found.root + pull / 2, found.frame_rate)
 
 
 def is_out_of_reach(before: Motion, after: Motion, steps: int) -> bool:
@@ -113,6 +128,10 @@ def is_out_of_reach(before: Motion, after: Motion, steps: int) -> bool:
     speeds = [pair.root[-1] - pair.root[0] for pair in (before[-2:], after[:2])]
     detour = (after.root[0] - before.root[-1] - steps * np.mean(speeds, axis=0)) * _LEVEL
     return bool(np.linalg.norm(detour) > _LONGEST_DETOUR * steps / before.frame_rate)
+
+
+def _piece_frames(config: ActorConfig) -> int:
+    return max(int(_PIECE_SHARE * config.frames), 2 * _CONTEXT_FRAMES)
 
 
 def _speed(usual: float, route: Route, frames: int | None, rate: float) -> float:
@@ -135,6 +154,14 @@ def _placed(motion: Motion, frames: np.ndarray, goal: np.ndarray, *, level: bool
     points = torch.from_numpy(motion.positions()[frames]).reshape(1, -1, 3)
     turn, shift = alignment(points, torch.from_numpy(goal).reshape(-1, 3))
     return motion.moved(turn[0].numpy(), shift[0, 0].numpy() * (_LEVEL if level else 1))
+
+
+def _mean(motions: Sequence[Motion], weights: np.ndarray) -> Motion:
+    """What they agree on. What only one of them does is not told by the frames that it fits."""
+    rotations = np.average([each.rotations for each in motions], 0, weights)
+    root = np.average([each.root for each in motions], 0, weights)
+    nearest = roma.special_procrustes(torch.from_numpy(rotations)).numpy()
+    return Motion.rigid(motions[0].skeleton, nearest, root, motions[0].frame_rate)
 
 
 def _eased(motion: Motion, lead: Motion, fade: int) -> Motion:

@@ -19,6 +19,9 @@ Cost = Callable[[Tensor], Tensor]
 
 _DRAWS = 32  # for each action
 _REFINED = 4
+_COMPARED_FRAMES = 4
+_RETURNED = 0.7
+"""Of the farthest that a posture has gone."""
 _STEPS = 40
 _LEARNING_RATE = 0.05
 _STRAYING_WEIGHT = 1e-3  # far from where the prior put it, a code no longer shows its action
@@ -35,9 +38,14 @@ class CodeSearch:
 
     def best(self, frames: int, cost: Cost) -> Motion:
         """Of at least `frames` frames, standing on the floor."""
+        motions, costs = self.several(frames, cost, _REFINED)
+        return motions[int(costs.argmin())]
+
+    def several(self, frames: int, cost: Cost, count: int) -> tuple[list[Motion], np.ndarray]:
+        """Such motions, each from a draw of its own, and their costs."""
         start, actions = self._draw()
         with torch.no_grad():
-            kept = cost(self._positions(start, actions, frames)).argsort()[:_REFINED]
+            kept = cost(self._positions(start, actions, frames)).argsort()[:count]
         start, actions = start[kept], actions[kept]
         codes = start.clone().requires_grad_()
         optimizer = torch.optim.Adam([codes], _LEARNING_RATE, betas=(0.8, 0.95))
@@ -50,14 +58,26 @@ class CodeSearch:
                 optimizer.param_groups[0]["lr"] = _LEARNING_RATE * min(2 - 2 * step / _STEPS, 1)
                 optimizer.step()
         with torch.no_grad():
-            features = self._features(codes, actions, frames)[costs.argmin()]
-            return self.model.on_the_floor(*self.model.codec.decode(features)[:2])
+            rotations, roots, _ = self.model.codec.decode(self._features(codes, actions, frames))
+            poses = zip(rotations, roots, strict=True)
+            return [
+                self.model.on_the_floor(*each) for each in poses
+            ], costs.detach().cpu().double().numpy()
 
     @torch.no_grad()
     def usual_speed(self, frames: int) -> float:
         """Over the floor in the first `frames` frames, in metres a frame."""
         root = self._positions(*self._draw(), frames)[:, :frames, 0, ::2]
         return float((root[:, -1] - root[:, 0]).norm(dim=1).median()) / (frames - 1)
+
+    @torch.no_grad()
+    def usual_period(self, longest: int) -> int | None:
+        """After how many frames the posture comes back to that at the start, if it does."""
+        points = self._positions(*self._draw(), longest + _COMPARED_FRAMES)
+        postures = (points - points[:, :, :1]).unfold(1, _COMPARED_FRAMES, 1).flatten(2)
+        apart = (postures - postures[:, :1]).norm(dim=2)  # (draws, periods)
+        nearest, periods = (apart / apart.cummax(1).values)[:, 1:].min(1)
+        return int(periods.median()) + 1 if nearest.median() < _RETURNED else None
 
     @torch.no_grad()
     def _draw(self) -> tuple[Tensor, Tensor]:
