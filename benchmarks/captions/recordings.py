@@ -76,9 +76,12 @@ def join(
 def voice_onset(samples: np.ndarray) -> float:
     """The first 80 ms within 20 dB of the clip's loud frames. It owes nothing to a model."""
     hop = RATE // 100
-    emphasized = np.diff(samples, prepend=0) + 0.1 * samples  # hum and breath are low
-    powers = np.square(emphasized[: len(samples) // hop * hop].reshape(-1, hop)).mean(1)
-    is_loud = powers > max(np.quantile(powers, 0.95) / 100, np.quantile(powers, 0.1) * 8)
+    samples = samples[: len(samples) // hop * hop]
+    is_loud = np.ones(len(samples) // hop, bool)
+    # Hum is loud only as it is, and a breath only with its highs emphasized. A voice is in both.
+    for signal in (samples, np.diff(samples, prepend=0) + 0.1 * samples):
+        powers = np.square(signal.reshape(-1, hop)).mean(1)
+        is_loud &= powers > max(np.quantile(powers, 0.95) / 100, np.quantile(powers, 0.1) * 8)
     return float(np.argmax(np.convolve(is_loud, np.ones(8), "valid") == 8)) * hop / RATE
 
 
