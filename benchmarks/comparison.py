@@ -30,7 +30,7 @@ class Comparison:
     profile: bool = False
 
     def run(self, case: str) -> dict[str, Any]:
-        warm_up, timed = (0, 1) if CASES[case].is_long else (_WARM_UP_ROUNDS, self.rounds)
+        warm_up, timed = CASES[case].rounds or (_WARM_UP_ROUNDS, self.rounds)
         with self._started(case, "ours") as ours, self._started(case, "peer") as peer:
             sides = {"ours": ours, "peer": peer}
             rounds = [

@@ -9,18 +9,19 @@ class Case(NamedTuple):
     """`baseline` is the same model from stock `torch.nn` parts, where there is no package."""
     target: float | None
     """The ratio that we aim for on one CPU core."""
-    is_long: bool = False
-    """It takes minutes, so it is timed once, with no warm-up."""
+    rounds: tuple[int, int] | None = None
+    """If it takes long: how many warm up, and how many count."""
 
 
 CASES = {
     "tera": Case("speech", "s3prl", 1.5),
     "apc": Case("speech", "s3prl", 1.6),
-    "ctc": Case("speech_public", "transformers", 1.3, is_long=True),
-    "whisper": Case("transcribing", "faster-whisper", 1.0, is_long=True),
-    "parakeet": Case("transcribing", "faster-whisper", 2.0, is_long=True),
+    "tune_ctc": Case("fine_tuning", "transformers", 2.0, (1, 3)),
+    "tune_whisper": Case("fine_tuning", "transformers", 2.0, (1, 3)),
+    "whisper": Case("transcribing", "faster-whisper", 1.0, (0, 1)),
+    "parakeet": Case("transcribing", "faster-whisper", 2.0, (0, 1)),
     "pyannet": Case("diarization", "pyannote.audio", 1.6),
-    "diarize": Case("diarization", "pyannote.audio", 6.0, is_long=True),
+    "diarize": Case("diarization", "pyannote.audio", 6.0, (0, 1)),
     "vqvae": Case("codec", "baseline", 3.0),
     "tokenize": Case("codec_tokens", "transformers", 1.3),
     "dalle": Case("image", "dalle-pytorch", 2.5),
