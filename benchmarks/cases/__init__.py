@@ -27,5 +27,7 @@ CASES = {
     "dalle": Case("image", "dalle-pytorch", 2.5),
     "generate": Case("image", "dalle-pytorch", 3.0),
     "actor": Case("motion", "baseline", 1.3),
+    "ddp": Case("processes", "torch's DDP", 0.91),
+    "ddp_full": Case("processes", "torch's DDP", 0.91),
     "loop": Case("loop", "lightning", None),
 }
