@@ -234,8 +234,8 @@ def import_weights(
     """
     from dalsegno.importing import Request, find_weights_file, import_file
 
-    companions = map(optional_path, (config, tokenizer, statistics, actions))
-    request = Request(find_weights_file(as_path(file)), as_path(out), overrides, *companions)
+    extra_files = map(optional_path, (config, tokenizer, statistics, actions))
+    request = Request(find_weights_file(as_path(file)), as_path(out), overrides, *extra_files)
     with printing_messages():
         return import_file(request)
 

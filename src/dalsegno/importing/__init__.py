@@ -49,7 +49,7 @@ def import_file(request: Request) -> dict[str, Any]:
     with torch_files.open_weights_file(request.file) as content, seeded("import"):
         stated = Stated(content, request.file)
         found = _recognize(stated)
-        if unused := request.companions - found.companions:
+        if unused := request.extra_files - found.extra_files:
             raise InputError(
                 f"it is {found.description}, which has no use for --{min(unused)}",
                 path=request.file,

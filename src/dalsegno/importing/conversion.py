@@ -23,7 +23,7 @@ class Request:
     ...     Path("last.ckpt"), Path("models/vqgan"), overrides=(), config=Path("model.yaml"),
     ...     tokenizer=None, statistics=None, actions=None,
     ... )
-    >>> request.companions
+    >>> request.extra_files
     {'config'}
     """
 
@@ -36,9 +36,9 @@ class Request:
     actions: Path | None
 
     @property
-    def companions(self) -> set[str]:
+    def extra_files(self) -> set[str]:
         """The options that name another file, as far as they were given."""
-        return {name for name in _COMPANIONS if getattr(self, name) is not None}
+        return {name for name in _FILE_OPTIONS if getattr(self, name) is not None}
 
     def configure(self, preset: str, settings: Mapping[str, Any]) -> Any:
         """The preset's config, under what the file implies and then the user's overrides."""
@@ -66,10 +66,10 @@ class Format(NamedTuple):
     description: str
     recognizes: Callable[[Stated], bool]
     convert: Callable[[Stated, Request], Conversion]
-    companions: Set[str] = frozenset()
+    extra_files: Set[str] = frozenset()
 
 
-_COMPANIONS = ("config", "tokenizer", "statistics", "actions")
+_FILE_OPTIONS = ("config", "tokenizer", "statistics", "actions")
 
 
 def build_recipe(config: RunConfig, facts: Facts) -> Any:

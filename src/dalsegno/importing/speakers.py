@@ -67,8 +67,8 @@ def is_whole_model(file: Path) -> bool:
 
 def import_whole_model(request: Request) -> dict[str, Any]:
     """Like `import_file`. No preset trains such a model."""
-    if request.companions:
-        cause = f"it has no use for --{min(request.companions)}"
+    if request.extra_files:
+        cause = f"it has no use for --{min(request.extra_files)}"
         raise InputError(cause, path=request.file, remedy="Leave that option out.")
     model: Model
     if request.file.suffix.lower() == ".onnx":

@@ -10,7 +10,7 @@ from dalsegno.config.section import FREE, Section
 
 class ClipDataConfig(DataConfig):
     clip_seconds: int = Field(default=30, ge=1, le=30)
-    """Recordings are cut into clips of at most this length. A teacher hears one clip at a time."""
+    """Recordings are cut into clips of at most this length. A teacher takes one clip at a time."""
     crop_seconds: PositiveFloat | None = None
     """The length of the random piece that an example takes from its clip. By default all of it."""
     max_clips: PositiveInt | None = None

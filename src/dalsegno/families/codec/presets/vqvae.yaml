@@ -15,7 +15,7 @@ checkpoint: {every: 5000}
 validate: {every: 5000}
 
 sizes:
-  # The teacher costs more than the tokenizer, so it hears only a part of the data. Several
+  # The teacher costs more than the tokenizer, so it runs on only a part of the data. Several
   # codebooks make up for the depth and the data that one large codebook needs.
   small:
     data: {clip_seconds: 4, crop_seconds: 1.0, max_clips: 400, holdout: 0.02}

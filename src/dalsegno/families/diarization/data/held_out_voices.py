@@ -59,16 +59,16 @@ class HeldOutVoices(Source):
             self._crops = [self._tiles(each, most=1)[0] for each in self.utterances]
         else:
             if corpus.is_lazy:  # choose first, as each length costs a read
-                groups, share = _spread_speakers(utterances, problems)
-                utterances = [each for turns in groups for each in _spread(turns, share)]
+                groups, per_speaker = _spread_speakers(utterances, problems)
+                utterances = [each for turns in groups for each in _spread(turns, per_speaker)]
             usable = long_enough(
                 utterances, config.task.min_turn_seconds, problems, self.passed_over
             )
-            groups, share = _spread_speakers(usable, problems)
-            self.utterances = [each for turns in groups for each in _spread(turns, share)]
+            groups, per_speaker = _spread_speakers(usable, problems)
+            self.utterances = [each for turns in groups for each in _spread(turns, per_speaker)]
             crops = [[tile for each in turns for tile in self._tiles(each)] for turns in groups]
-            share = min(share, _MOST_CROPS_OF_A_SPEAKER)
-            self._crops = [crop for tiles in crops for crop in _spread(tiles, share)]
+            per_speaker = min(per_speaker, _MOST_CROPS_OF_A_SPEAKER)
+            self._crops = [crop for tiles in crops for crop in _spread(tiles, per_speaker)]
             self._crops.sort(key=lambda crop: crop[0].part)
         problems.settle()
         self._reader = CropReader(

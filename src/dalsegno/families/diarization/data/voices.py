@@ -159,9 +159,9 @@ class BalancedVoices(_Crops):
         return self._crop(turns[draw_by_size(lengths, rng)], speed_index, self._reader, rng)
 
     def fingerprint(self) -> str:
-        shares = [self._corpus.fingerprint()] if len(self._corpus.parts) > 1 else []
+        mixture = [self._corpus.fingerprint()] if len(self._corpus.parts) > 1 else []
         return digest_json(
-            [digest_utterances(self._utterances), self._augmenter.fingerprint(), *shares]
+            [digest_utterances(self._utterances), self._augmenter.fingerprint(), *mixture]
         )
 
     def items(self) -> Iterable[Item]:

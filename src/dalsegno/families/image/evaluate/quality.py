@@ -13,6 +13,7 @@ from dalsegno.engine.randomness import keyed_rng
 from dalsegno.errors import InputError
 from dalsegno.families.image.config.common import EvaluateConfig
 from dalsegno.families.image.models.vqgan import to_signal
+from dalsegno.messages import ProgressTimer
 from dalsegno.nn.distances import frechet_distance, kernel_distance
 from dalsegno.pretrained.vision import FeatureNetwork
 from dalsegno.runs.record import Metrics
@@ -40,8 +41,9 @@ def chosen_batches(
 ) -> Iterator[list[Loaded]]:
     """What `load` makes of at most `config.samples` items, the same ones for every model."""
     order = keyed_rng("evaluate").permutation(len(source))[: config.samples]
+    timer = ProgressTimer(due_at_once=True)
     for start in range(0, len(order), config.batch_size):
-        if start % (50 * config.batch_size) == 0:
+        if timer.is_due():
             logger.info("Made %s of %s pictures.", f"{start:,}", f"{len(order):,}")
         batch = []
         for index in order[start : start + config.batch_size].tolist():

@@ -26,6 +26,7 @@ from dalsegno.families.image.networks.sampling import (
     sample_codes,
 )
 from dalsegno.families.image.networks.transformer import Transformer
+from dalsegno.messages import ProgressTimer
 from dalsegno.pretrained.text import TextEncoder
 from dalsegno.pretrained.vision import Clip
 
@@ -146,12 +147,13 @@ class Dalle(Model):
 
         made: list[Generated] = []
         jobs = [(prompt, number) for prompt in prompts for number in range(candidates)]
+        timer = ProgressTimer()
         for start in range(0, len(jobs), batch_size):
             captions, numbers = zip(*jobs[start : start + batch_size], strict=True)
             keys = [(seed, number) for number in numbers]
             batch = self.draw(captions, keys, sampling, first_codes, complete=complete)
             made += batch if ranker is None else self._scored(batch, ranker)
-            if len(jobs) > batch_size:
+            if timer.is_due():
                 logger.info("Made %d of %d pictures.", len(made), len(jobs))
         rows = [made[start : start + candidates] for start in range(0, len(made), candidates)]
         return [sorted(row, key=lambda each: -(each.clip_cosine or 0))[:count] for row in rows]
