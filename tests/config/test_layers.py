@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from dalsegno import InputError
 from dalsegno.config.duration import in_steps
+from dalsegno.config.keys import declared_config_class
 from dalsegno.config.layers import Layer, build_config, file_layer, override_layer
 from dalsegno.config.schema import RunConfig
 from dalsegno.config.yaml_files import dump_yaml, read_yaml
@@ -142,3 +143,10 @@ def test_any_text_gives_a_config_or_our_error(tmp_path, pieces):
 def test_durations(written, steps):
     duration = with_overrides(f"log.every={written}").log.every
     assert in_steps(duration, steps_per_epoch=10, horizon=1000) == steps
+
+
+@pytest.mark.parametrize("annotation", [RunConfig, "RunConfig"])
+def test_a_config_class_is_found_beside_types_that_only_type_checkers_import(annotation):
+    annotations = {"config": annotation, "network": "NotImported"}
+    model = type("Model", (), {"__annotations__": annotations, "__module__": __name__})
+    assert declared_config_class(model) is RunConfig

@@ -1,9 +1,10 @@
 """Looks up dotted keys, such as `optim.model.lr`, in a config class."""
 
 import inspect
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from types import NoneType, UnionType
-from typing import Annotated, Any, TypeGuard, Union, get_args, get_origin
+from typing import Annotated, Any, TypeGuard, Union, get_args, get_origin, get_type_hints
 
 from pydantic.fields import FieldInfo
 
@@ -13,8 +14,14 @@ from dalsegno.config.section import Mark, Section
 def declared_config_class(cls: type) -> Any:
     """The class in the nearest `config:` annotation of a recipe or model."""
     for base in cls.__mro__:
-        if "config" in inspect.get_annotations(base):
-            return inspect.get_annotations(base, eval_str=True)["config"]
+        declared = inspect.get_annotations(base).get("config")
+        if isinstance(declared, str):
+            # Only this one is resolved: others may name types that only type checkers import.
+            alone = type(base.__name__, (), {"__annotations__": {"config": declared}})
+            module = getattr(sys.modules.get(base.__module__), "__dict__", {})
+            return get_type_hints(alone, module, vars(base))["config"]
+        if declared is not None:
+            return declared
     raise TypeError(f"{cls.__name__} has no `config` annotation")
 
 

@@ -28,7 +28,7 @@ class HuggingFaceModel(Model):
     """The preset whose task `evaluate` scores a public model on."""
     may_lack: ClassVar[str] = "masked_spec_embed"
     """A pattern for the names of weights that a checkpoint may leave out, as none is used."""
-    companions: ClassVar[tuple[str, ...]] = (
+    sidecars: ClassVar[tuple[str, ...]] = (
         *networks.PREPROCESSOR_FILES,
         "added_tokens.json",
         "generation_config.json",
@@ -58,7 +58,7 @@ class HuggingFaceModel(Model):
             config = HuggingFaceConfig(
                 architecture=cls.architecture_for(settings),
                 settings=networks.architecture_settings(settings),
-                files=networks.read_files(folder, cls.companions),
+                files=networks.read_files(folder, cls.sidecars),
             )
             model = cls(config, networks.read_network(folder, config, name, may_lack=cls.may_lack))
         if cls.preset is not None:
@@ -80,18 +80,18 @@ class HuggingFaceModel(Model):
         """Fill a folder that transformers opens."""
         with quiet_transformers():
             self.network.save_pretrained(folder)
-        self.write_companions(folder)
+        self.write_sidecars(folder)
 
-    def write_companions(self, folder: Path) -> None:
-        for name in self.companions:
+    def write_sidecars(self, folder: Path) -> None:
+        for name in self.sidecars:
             if name in self.config.files:
                 (folder / name).write_text(self.config.files[name], "utf-8")
 
     @contextmanager
-    def companion_folder(self) -> Iterator[Path]:
+    def sidecar_folder(self) -> Iterator[Path]:
         """`config.files` on disk for a moment, for a tokenizer's `from_pretrained`."""
         with tempfile.TemporaryDirectory() as folder:
-            self.write_companions(Path(folder))
+            self.write_sidecars(Path(folder))
             yield Path(folder)
 
 

@@ -1,4 +1,4 @@
-"""Whisper's encoder. It hears 30 s at a time: shorter audio is padded, and longer audio cut up."""
+"""Whisper's encoder. It takes 30 s at a time: shorter audio is padded, and longer audio cut up."""
 
 import copy
 from collections.abc import Mapping, Sequence

@@ -62,7 +62,7 @@ class CtcRecognizer(HeadedModel, Recognizer):
         architecture = settings["architectures"][0]
         encoder, network = PretrainedEncoder.read_inside(architecture, folder, settings, name)
         with reading(name, "Save the model and its tokenizer again."):
-            files = read_files(folder, HuggingFaceModel.companions)
+            files = read_files(folder, HuggingFaceModel.sidecars)
             files = load_language(network, folder, files, name)
             head = read_ctc_head(network, encoder.config)
             vocabulary = Vocabulary.of_tokenizer(files, head.out_features)

@@ -21,7 +21,7 @@ class PretrainedEncoder(HuggingFaceModel, Backbone):
     """
 
     config: HuggingFaceConfig
-    companions: ClassVar[tuple[str, ...]] = ("preprocessor_config.json",)
+    sidecars: ClassVar[tuple[str, ...]] = ("preprocessor_config.json",)
 
     def __init__(self, config: HuggingFaceConfig, network: Any = None) -> None:
         super().__init__(config, network)

@@ -58,7 +58,7 @@ class Whisper(PretrainedEncoder, Recognizer):
     """
 
     config: WhisperConfig
-    companions = HuggingFaceModel.companions
+    sidecars = HuggingFaceModel.sidecars
     window_samples: int
 
     def __init__(self, config: HuggingFaceConfig, network: Any = None) -> None:
@@ -76,7 +76,7 @@ class Whisper(PretrainedEncoder, Recognizer):
     @cached_property
     def text(self) -> WhisperText:
         remedy = "Save Whisper's tokenizer beside the model."
-        with self.companion_folder() as folder, reading(str(folder), remedy) as transformers:
+        with self.sidecar_folder() as folder, reading(str(folder), remedy) as transformers:
             tokenizer = transformers.WhisperTokenizer.from_pretrained(folder).backend_tokenizer
             sizes = self.network.config.max_target_positions, self.network.config.vocab_size
             return WhisperText(tokenizer, self.config.generation, *sizes)
