@@ -51,6 +51,7 @@ class Clips(CorpusSource):
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.shards", description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"some of {', '.join(PARTS)}; by default all")
+    parser.add_argument("--kinds", nargs="+", choices=KINDS, default=KINDS)
     parser.add_argument("--shards", type=int, default=50)
     parser.add_argument("--items", type=int, default=200, help="in each shard")
     parser.add_argument("--seconds", type=float, default=0.5, help="of each item")
@@ -74,7 +75,7 @@ def measure(folder: Path, options: argparse.Namespace) -> Iterator[dict[str, Any
     (folder / "store").mkdir()
     with s3.serving(folder / "store") as server:
         bucket = server.upload(folder / "data", server.new_bucket())
-        for kind in KINDS:
+        for kind in options.kinds:
             local, url = folder / "data" / kind, f"{bucket}/{kind}"
             size = sum(path.stat().st_size for path in local.iterdir())
             first_pass = apart(lambda place: timed(lambda: Clips(place)), url)
