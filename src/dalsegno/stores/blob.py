@@ -167,19 +167,14 @@ class Blob:
         clips take to decode. If all of it fits in the cache, nothing in a block is fetched in vain.
         """
         start = member.piece + member.offset
-        fits = 0 < member.split_size < cache_limit() // 4 and 2 * member.piece_size < _BLOCK_BYTES
         firsts = range(start - start % _BLOCK_BYTES, start + member.size, _BLOCK_BYTES)
-        whole, size = (
-            (self._block(firsts.start), _BLOCK_BYTES) if fits else (piece, member.piece_size)
-        )
         content = b""
-        if size >= _MEMBERS_IN_A_LARGE_PIECE * member.size and _is_first_need(whole):
-            content = b"".join(self._chunks(start, member.size))
-        elif fits:
+        if 0 < member.split_size < cache_limit() // 4 and 2 * member.piece_size < _BLOCK_BYTES:
             for first in firsts:
-                content += self._read_block(
-                    first, max(start - first, 0), member.size - len(content)
-                )
+                offset = max(start - first, 0)
+                content += self._read_block(first, offset, member.size - len(content))
+        elif member.piece_size >= _MEMBERS_IN_A_LARGE_PIECE * member.size and _is_first_need(piece):
+            content = b"".join(self._chunks(start, member.size))
         else:
             return None
         if zlib.crc32(content) == member.checksum:
