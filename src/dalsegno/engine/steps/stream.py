@@ -4,6 +4,7 @@ Workers get orders that name their own random keys, so nothing depends on which 
 and resuming computes the first order directly.
 """
 
+import gc
 import logging
 import os
 import signal
@@ -234,3 +235,4 @@ def _start_worker(trainer: int, _number: int) -> None:
     for number in STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
     exit_with_parent(trainer)
+    gc.freeze()  # a collection would write to every inherited object, and so copy its page
