@@ -110,7 +110,7 @@ class DacSource(CropSource):
         is_drawn = rng.random() < self.quantizer_dropout
         stages = int(rng.integers(1, self.most_stages + 1)) if is_drawn else self.stages
         crop = self.augmented(self.read(clip, start, length), rng)
-        return clip, crop, self.bandwidth(clip), stages
+        return clip, crop, np.float32(self.bandwidth(clip)), stages  # MPS has no float64
 
     def collate(self, examples: list[Any], rng: np.random.Generator) -> DacBatch:
         clips, *columns = zip(*examples, strict=True)
@@ -170,7 +170,7 @@ class FaCodecSource(CropSource):
             self.log_mel(torch.from_numpy(audio[: voice_frames * hop])),
             voice_frames,
             crop,
-            self.bandwidth(clip),
+            np.float32(self.bandwidth(clip)),
             [draw_stage_count(count, self.quantizer_dropout, rng) for count in stages],
             not self.is_training or rng.random() < task.residual_share,
             pitch_target(track_pitch(crop, rate, hop)),

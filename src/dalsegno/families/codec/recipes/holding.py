@@ -20,8 +20,9 @@ def decode_babble(model: BlockCodec, start: BlockCodec, like: Tensor) -> tuple[T
     with torch.no_grad():
         timbre = start._block_timbre(start._with_margins(like)) if start.timbre_width else None
         drawn = torch.randint(start.codebook_size, (batch, samples // start.hop, start.stages))
-        babble = start.decode_batch(drawn.to(like.device), timbre=timbre).float()
-        gains = _wandering_gains(batch, samples, start.sample_rate).to(like.device)
+        babble = start.decode_batch(drawn.to(like.device, non_blocking=True), timbre=timbre).float()
+        gains = _wandering_gains(batch, samples, start.sample_rate)
+        gains = gains.to(like.device, non_blocking=True)
         stages = int(torch.randint(start.fewest_stages, start.stages + 1, ()))
         tokens = start.encode_batch(babble * gains)[..., :stages]
         wanted = start.decode_batch(tokens, timbre=timbre)
