@@ -3,7 +3,7 @@ recipe: speech/ctc
 start_from: nvidia/parakeet-ctc-0.6b
 data: {joined_seconds: 3, speeds: [0.9, 1.0, 1.1], workers: 4}
 encoder: {convolution_gradient: 0, mask_share: 0.2, mask_span: 3}
-train: {steps: 16000, batch_size: 32, micro_batch_size: 4, precision: auto}
+train: {steps: 16000, batch_size: 32, micro_batch_size: auto, precision: auto}
 optim:
   model:
     name: adamw

@@ -4,7 +4,7 @@ start_from: openai/whisper-small
 data: {workers: 4}
 encoder: {mask_share: 0.05}
 task: {clips_in_a_window: 4, timestamp_share: 0.3, silence_share: 0.04}
-train: {steps: 4000, batch_size: 32, micro_batch_size: 4, precision: auto}
+train: {steps: 4000, batch_size: 32, micro_batch_size: auto, precision: auto}
 optim:
   model:
     name: adamw
