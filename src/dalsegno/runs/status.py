@@ -85,6 +85,6 @@ def _retention(record: RunRecord) -> str | None:
     if record.origin is None or "retain" not in record.config or "retain" in record.data:
         return None
     return (
-        "Other speech was not measured, so the model may be worse on it. To score it before and "
+        "Other audio was not measured, so the model may be worse on it. To score it before and "
         "after, give some as retain.data=FOLDER; it needs no transcripts."
     )

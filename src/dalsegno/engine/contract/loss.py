@@ -70,6 +70,7 @@ class Tally:
         self._collected: dict[str, list[Tensor]] = {}
         self.scores: dict[str, ExampleScores] = {}
         self.columns: dict[str, list[Any]] = {}
+        self.target_columns: set[str] = set()
 
     def add_mean(self, name: str, total: Tensor | float, count: Tensor | float) -> None:
         """Add to the numerator and the denominator of a mean."""
@@ -93,9 +94,14 @@ class Tally:
         self.add_mean(name, sum(totals), sum(counts))
         self._extend(name, ExampleScores(totals, counts, better))
 
-    def add_column(self, name: str, cells: Sequence[Any]) -> None:
-        """Text or a number for each example of the batch, for the table that `evaluate` writes."""
+    def add_column(self, name: str, cells: Sequence[Any], *, is_target: bool = False) -> None:
+        """Text or a number for each example of the batch, for the table that `evaluate` writes.
+
+        A target is the same for every model, so `--against` does not repeat it.
+        """
         self.columns.setdefault(name, []).extend(cells)
+        if is_target:
+            self.target_columns.add(name)
 
     def add_loss(self, loss: Loss, counts: Mapping[str, float]) -> None:
         """Add each term as a mean. Their weighted sum becomes the mean `loss`."""
@@ -122,7 +128,7 @@ class Tally:
         for name, scores in other.scores.items():
             self._extend(name, scores)
         for name, cells in other.columns.items():
-            self.add_column(name, cells)
+            self.add_column(name, cells, is_target=name in other.target_columns)
 
     def means(self) -> dict[str, float]:
         means = {name: total / count for name, (total, count) in self._means.items() if count}

@@ -44,7 +44,7 @@ def write_tables(outputs: Outputs, out: Path, scored: Scored, baseline: Scored |
         clip |= {"channel": example.channel, "speaker": example.speaker}
         for suffix, side in sides.items():
             for name, cells in side.tally.columns.items():
-                if not suffix or name != "reference":
+                if not suffix or name not in side.tally.target_columns:
                     clip[name + suffix] = cells[row]
         clips.append(clip | dict(_scores(sides, [row])))
     speakers = [

@@ -51,7 +51,7 @@ class Downstream:
         tally.add_scores("wer", [edits], [words])
         if transcript:
             tally.add_mean("wer_of_original", *_word_errors(transcript, before))
-        tally.add_column("reference", [transcript or before])
+        tally.add_column("reference", [transcript or before], is_target=True)
         tally.add_column("hypothesis", [after])
 
     @cached_property

@@ -44,7 +44,7 @@ def add_errors(tally: Tally, references: Sequence[str], hypotheses: Sequence[str
     case, punctuation = zip(*map(_style_errors, references, hypotheses), strict=True)
     tally.add_scores("case_error", *zip(*case, strict=True))
     tally.add_scores("punctuation_error", *zip(*punctuation, strict=True))
-    tally.add_column("reference", references)
+    tally.add_column("reference", references, is_target=True)
     tally.add_column("hypothesis", hypotheses)
     for kind in _EDITS:
         tally.add_column(kind, [getattr(each, kind) for each in words])

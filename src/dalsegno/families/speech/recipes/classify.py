@@ -89,7 +89,7 @@ class Classify(Tuning):
         tally.add_loss(self._loss(logits, batch), {"examples": int((labels != IGNORED).sum())})
         best = logits.argmax(-1)
         tally.add_scores("accuracy", (best == labels).tolist(), better="max")
-        tally.add_column("reference", batch.labels)
+        tally.add_column("reference", batch.labels, is_target=True)
         tally.add_column("hypothesis", [self.model.classes[number] for number in best.tolist()])
         return tally
 
