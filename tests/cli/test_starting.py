@@ -2,8 +2,10 @@
 
 import importlib
 import json
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 from dalsegno import catalog
 from dalsegno.config.presets import preset_files
@@ -14,12 +16,15 @@ import json, sys
 from dalsegno.cli import run
 for line in json.loads(sys.argv[1]):
     assert run(line.split()) == 2, line
-    assert "torch" not in sys.modules, line
+    assert not {"torch", "pyarrow"} & set(sys.modules), line
 """
 
 
 def test_a_wrong_key_or_path_needs_no_torch(tmp_path):
     (tmp_path / "runs/a").mkdir(parents=True)
+    stored = Path(__file__).parents[1] / "stored/release-23ab811"
+    shutil.copytree(stored / "runs/ctc", tmp_path / "run")
+    shutil.copytree(stored / "models/ctc", tmp_path / "model")
     lines = {
         f"train {name} --data . --out b train.stepz=1": "unknown key" for name in preset_files()
     }
@@ -31,7 +36,15 @@ def test_a_wrong_key_or_path_needs_no_torch(tmp_path):
         "train speech/ctc --data . --out b --from runs/typo": "it is missing",
         "check codec/dac --data typo": "no such file",
         "evaluate runs/typo": "it is missing",
+        "evaluate run data.stepz=1": "unknown key",
+        "evaluate model data.stepz=1": "unknown key",
+        "export runs/typo --out b": "it is missing",
+        "export run --out b --step 77": "no checkpoint of step 77",
+        "export model --out run": "already exists",
         "speech transcribe runs/a typo.wav --out b": "no such file",
+        "speech transcribe model . --out b --hotwords typo": "no such file",
+        "speech transcribe model . --out b --lm typo": "no such file",
+        "speech transcribe model . --out b --diarize typo": "it is missing",
     }
     command = [sys.executable, "-c", _SCRIPT, json.dumps(list(lines))]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)

@@ -169,6 +169,10 @@ def evaluate(
     >>> dalsegno.evaluate("runs/apc", data="audio", split="val")["split"]
     'val'
     """
+    from dalsegno.engine.prepare.job import require_keys_of
+
+    if overrides:
+        require_keys_of(as_path(model), overrides)
     from dalsegno.engine.evaluation import evaluate_model
 
     with printing_messages():
@@ -201,17 +205,19 @@ def export(
     >>> print(dalsegno.export("runs/apc", best=True, out="models/apc"))
     models/apc
     """
+    from dalsegno.engine.prepare.job import require_model
+
+    destination, folder = as_path(out), RunFolder(as_path(run))
+    require_unused(destination)
+    require_model(folder.path)
+    chosen = None if step is None and not best else _chosen_checkpoint(folder, step, best)
     from dalsegno.engine.export import export_model
     from dalsegno.engine.load.loading import load_model, model_of_run
 
-    destination = as_path(out)
-    require_unused(destination)
-    if step is None and not best:
-        model = load_model(as_path(run), trust_code=trust_code)
+    if chosen is None:
+        model = load_model(folder.path, trust_code=trust_code)
     else:
-        folder = RunFolder(as_path(run))
-        checkpoint = Checkpoint.open(_chosen_checkpoint(folder, step, best))
-        model = model_of_run(folder.read_record(), checkpoint, trust_code=trust_code)
+        model = model_of_run(folder.read_record(), Checkpoint.open(chosen), trust_code=trust_code)
     with printing_messages():
         export_model(model, destination, format)
     return destination

@@ -13,7 +13,6 @@ from dalsegno.augmentation.transforms import (
     Transform,
 )
 from dalsegno.config.section import FREE, Location, Section
-from dalsegno.data.audio import Recording, find_recordings
 from dalsegno.errors import InputError
 from dalsegno.media.problems import Problems
 from dalsegno.media.turns.annotations import Turn
@@ -39,6 +38,9 @@ class AugmentConfig(Section):
 
 class Augmenter:
     def __init__(self, config: AugmentConfig, rate: int, problems: Problems) -> None:
+        # Not above: configs import this module, and a wrong key should not wait for Arrow.
+        from dalsegno.data.audio import Recording, find_recordings
+
         self._config = config
         self._rate = rate
         self._sounds: dict[tuple[str, str], list[Recording]] = {}

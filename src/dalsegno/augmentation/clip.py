@@ -2,11 +2,14 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from dalsegno.data.audio import Recording
 from dalsegno.media.turns.annotations import Turn
+
+if TYPE_CHECKING:
+    from dalsegno.data.audio import Recording
 
 
 @dataclass(frozen=True)
@@ -37,10 +40,10 @@ Partner = Callable[[np.random.Generator], Clip | None]
 class Context:
     rate: int
     rng: np.random.Generator
-    sounds: Mapping[tuple[str, str], Sequence[Recording]]
+    sounds: Mapping[tuple[str, str], Sequence["Recording"]]
     """By the key of their folder, and the subfolder."""
     partner: Partner | None
 
-    def draw_sound(self, key: str, subfolder: str) -> Recording:
+    def draw_sound(self, key: str, subfolder: str) -> "Recording":
         choices = self.sounds[key, subfolder]
         return choices[int(self.rng.integers(len(choices)))]

@@ -7,8 +7,8 @@ from typing import Any
 
 from dalsegno.errors import InputError
 
-_MODELS = ("model", "against", "embedding")
-_INPUTS = ("audio", "codes", "data", "pictures")
+_MODELS = ("model", "against", "embedding", "diarize")
+_INPUTS = ("audio", "codes", "data", "pictures", "hotwords", "lm")
 # A URL, a pattern, or a setting among the files.
 _NO_PLAIN_PATH = re.compile(r"[:*?\[{=]")
 

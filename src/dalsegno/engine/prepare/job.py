@@ -5,6 +5,7 @@ It imports torch only once the keys and the paths have proved right, as that tak
 
 from __future__ import annotations
 
+import json
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -27,7 +28,7 @@ from dalsegno.config.layers import (
 from dalsegno.config.presets import preset_files, preset_layer
 from dalsegno.config.schema import RunConfig
 from dalsegno.errors import InputError, suggest
-from dalsegno.hub import is_hub_name
+from dalsegno.hub import is_hub_name, split_language
 from dalsegno.runs.checkpoint import Checkpoint, is_checkpoint
 from dalsegno.runs.folder import RunFolder
 from dalsegno.runs.lock import require_unclaimed
@@ -200,6 +201,27 @@ def resolve_settings(
     return Settings(_find_recipe(name, is_trusted), config, with_defaults(base, config, layers))
 
 
+def require_model(path: Path) -> None:
+    if not Path(split_language(str(path))[0]).exists() and not is_hub_name(path):
+        remedy = "Name a run, a model folder, or a model on the Hugging Face Hub as owner/name."
+        raise InputError("it is missing", path=path, remedy=remedy)
+
+
+def require_keys_of(model: Path, overrides: Overrides) -> None:
+    """Refuse an unknown key where a run or a folder names a built-in recipe. It loads nothing."""
+    try:
+        if RunFolder(model).record_file.is_file():
+            name = json.loads(RunFolder(model).record_file.read_bytes())["config"]["recipe"]
+        else:
+            name = json.loads((model / "config.json").read_bytes())["provenance"]["config"][
+                "recipe"
+            ]
+        schema = catalog.find_class("CONFIGS", name, trust_code=False)
+    except (OSError, ValueError, LookupError, TypeError, InputError):
+        return  # loading the model will tell
+    _require_known_keys(schema, [override_layer(overrides, schema)])
+
+
 def _find_recipe(name: str, is_trusted: bool) -> type[Recipe]:
     from dalsegno.engine.building import find_recipe
 
@@ -270,9 +292,7 @@ def _choice_layer(overrides: Overrides) -> Layer:
 
 def _with_architecture_of(model: Path, base: Layer, schema: type[RunConfig], recipe: str) -> Layer:
     """Take the `model` keys that the model was trained with, where this recipe has the same."""
-    if not model.exists() and not is_hub_name(model):
-        remedy = "Name a run, a model folder, or a model on the Hugging Face Hub as owner/name."
-        raise InputError("it is missing", path=model, remedy=remedy)
+    require_model(model)
     from dalsegno.engine.load.loading import stored_config
 
     trained = stored_config(model)
