@@ -1,12 +1,13 @@
 """Takes a job from its run folder as it is to a finished model."""
 
+import ctypes
 import gc
 import logging
 import os
 import signal
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -78,8 +79,7 @@ def run_job(job: Job) -> None:
                 raise
             with printing_messages(job.settings.config.log.level):
                 logger.warning("Going back to the last checkpoint: %s.", error.summary)
-        gc.collect()
-        torch.cuda.empty_cache()
+        _release_memory()
         job = replace(job, fresh=False, minutes_used=(time.monotonic() - began) / 60)
 
 
@@ -144,7 +144,7 @@ class _Training:
                 export, interruption = self._train(*start)
                 del start
                 if is_large:  # the export builds the model again, so the trained one must go first
-                    gc.collect()
+                    _release_memory()
                 if export is not None:
                     self._cluster.on_main(export)
                 if interruption is not None:
@@ -302,6 +302,13 @@ class _Training:
         save_model(model, self._folder.model)
         self._folder.write_record(record, with_config=False)
         logger.info("Finished at step %d.", outcome.step, extra={"file_only": True})
+
+
+def _release_memory() -> None:
+    gc.collect()
+    torch.cuda.empty_cache()
+    with suppress(AttributeError):  # glibc keeps what was freed, gigabytes of it, until it is asked
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _first_whole(paths: list[Path]) -> Checkpoint:
