@@ -52,9 +52,10 @@ def silence(options: argparse.Namespace, _folder: Path) -> None:
 
 
 def hotwords(options: argparse.Namespace, _folder: Path) -> None:
-    """The names are the words of `prose` that have a capital inside a sentence."""
+    """The names are the words of `prose` that have a capital inside a sentence, and always."""
     clips, said = zip(*read_list("prose/test.csv"), strict=True)
-    names = sorted(set(re.findall(r"(?:[a-z,]|Mr\.) ([A-Z][a-z]{2,})", "\n".join(said))))
+    capitalized = set(re.findall(r"(?:[a-z,]|Mr\.) ([A-Z][a-z]{2,})", "\n".join(said)))
+    names = sorted(each for each in capitalized if each.lower() not in " ".join(said).split())
     model = dalsegno.load(options.model)
     for terms in ([], [*names, *ABSENT_NAMES.split()]):
         heard = _texts(model.transcriber(hotwords=terms), clips)

@@ -26,7 +26,7 @@ logger = logging.getLogger(__name__)
 _EXCERPT_SECONDS = 20
 """It is near the length of the longest utterances that such models learn from."""
 _SUBWORD_BONUS = 2.0
-_CHARACTER_BONUS = 1.0
+_CHARACTER_BONUS = 1.5
 _BEAMS = 16
 _GPU_BATCH = 16
 
