@@ -4,14 +4,20 @@ python -m benchmarks.long_audio FOLDER
 """
 
 import json
+import os
 import sys
+import tempfile
 import time
+from itertools import pairwise
 from pathlib import Path
 
 import av
 import numpy as np
 
-from dalsegno.media.audio.files import inspect_audio, read_crop
+from dalsegno.engine import building
+from dalsegno.engine.prepare.job import resolve_settings
+from dalsegno.engine.steps.stream import Order, load_order, plan_epoch
+from dalsegno.media.audio.files import read_crop
 
 RATE = 16_000
 CUE_SECONDS = 4
@@ -44,6 +50,34 @@ def cpu_seconds(path: Path, starts: list[int]) -> float:
     return time.process_time() - began
 
 
+def write_subtitled(folder: Path, minutes: int) -> Path:
+    folder.mkdir(exist_ok=True)
+    write(folder / "talk.mp3", minutes)
+    clocks = [f"{at // 60:02}:{at % 60:02}.000" for at in range(0, minutes * 60, CUE_SECONDS)]
+    cues = (f"{start} --> {end}\ncue {start}\n" for start, end in pairwise(clocks))
+    (folder / "talk.vtt").write_text("\n".join(["WEBVTT\n", *cues]))
+    return folder
+
+
+def epoch_seconds(folder: Path) -> dict[str, float]:
+    """`speech/ctc` opens the folder with an empty cache, and then loads an epoch's batches."""
+    with tempfile.TemporaryDirectory() as cache:
+        os.environ["DALSEGNO_CACHE"] = cache
+        settings = resolve_settings("speech/ctc", data=folder, size="tiny")
+        recipe_class, config, began = settings.recipe_class, settings.config, time.process_time()
+        recipe = building.build_recipe(
+            recipe_class, config, building.survey(recipe_class, config, None)
+        )
+        source, _ = building.open_training_data(recipe)
+        assert source is not None
+        opened, examples = time.process_time(), 0
+        for indices in plan_epoch(source, 0, 0, config.train.batch_size):
+            load_order(source, Order((0, "train", 0), examples, indices, 0, 1))
+            examples += len(indices)
+        ended = time.process_time()
+    return {"examples": examples, "start, s": opened - began, "epoch, s": ended - opened}
+
+
 def main(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     for suffix in _CODECS:
@@ -52,11 +86,9 @@ def main(folder: Path) -> None:
         first = cpu_seconds(path, [3])
         crops = {f"ms at {at} s": cpu_seconds(path, [at] * 3) / 3e-3 for at in (3, 3500)}
         print(json.dumps({"file": path.name, "first crop, s": first, **crops}))
-    for minutes in (3, 30):
-        if not (path := folder / f"{minutes}.mp3").exists():
-            write(path, minutes)
-        starts = list(range(0, int(inspect_audio(path).seconds), CUE_SECONDS))
-        print(json.dumps({"file": path.name, "epoch, s": cpu_seconds(path, starts)}))
+    for minutes in (1, 5, 50):  # the first pays for the imports
+        costs = epoch_seconds(write_subtitled(folder / f"{minutes}-minutes", minutes))
+        print(json.dumps({"minutes of MP3": minutes, **costs}))
 
 
 if __name__ == "__main__":
