@@ -101,6 +101,8 @@ class Manifest(ComputedSequence[Item]):
         for batch in self.batches:
             yield batch
             mapped.release_pages()
+        if len(self) > BATCH_ROWS:
+            mapped.release_pool()
 
     def has(self, *names: str) -> bool:
         """Whether any item has a value in one of these columns."""
@@ -195,7 +197,8 @@ class Manifest(ComputedSequence[Item]):
             if sum(map(len, found[1:])) > min(len(found[0]) + BATCH_ROWS, enough):
                 found = [pc.unique(pa.chunked_array(found)).drop_null()]
                 if len(found[0]) > enough:
-                    break
+                    mapped.release_pool()
+                    return found[0]
         return pc.unique(pa.chunked_array(found)).drop_null()
 
     def digest(self, *names: str) -> str:

@@ -33,7 +33,7 @@ def write_batches(file: IO[bytes], batches: Iterable[pa.RecordBatch]) -> None:
     for batch in batches:
         with pa.ipc.new_stream(file, batch.schema) as writer:
             writer.write_batch(batch)
-        pa.default_memory_pool().release_unused()  # nothing but Arrow could use what it keeps
+        release_pool()
     file.flush()
 
 
@@ -53,6 +53,11 @@ def release_pages() -> None:
     """Leave what has been read to the system's file cache, so that a scan does not pile up."""
     for mapping in _mappings:
         mapping.madvise(mmap.MADV_DONTNEED)
+
+
+def release_pool() -> None:
+    """Arrow keeps the memory that it has freed, which nothing else could then use."""
+    pa.default_memory_pool().release_unused()
 
 
 def scratch_file() -> IO[bytes]:

@@ -222,7 +222,8 @@ def _chosen(draws: np.ndarray, ratio: float) -> np.ndarray:
     is_open = np.ones(len(draws), bool)
     while is_open.any():
         lowest = draws.min(where=is_open, initial=2**32 - 1)
-        chosen = is_open & (draws <= max(np.uint32(ratio * 2**32), lowest))
+        chosen = draws <= max(np.uint32(ratio * 2**32), lowest)
+        chosen &= is_open
         if chosen.sum() <= most:
             return chosen
         values, counts = np.unique(draws[chosen], return_counts=True)
