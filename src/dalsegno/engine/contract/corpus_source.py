@@ -59,9 +59,8 @@ class CorpusSource(Source):
         self.problems, self.passed_over = corpus.problems, corpus.skipped
         self.is_lazy = corpus.is_lazy
         self.skips_bad = corpus.is_lazy and corpus.problems.skip_bad
-        self._ends = (
-            None if counts is None or (counts == 1).all() else np.cumsum(counts, dtype=np.int64)
-        )
+        is_one_each = counts is None or counts.min(initial=1) == 1 == counts.max(initial=1)
+        self._ends = None if counts is None or is_one_each else np.cumsum(counts, dtype=np.int64)
         self._pools: dict[int, dict[int, list[_Pool]]] = {}
 
     def __len__(self) -> int:

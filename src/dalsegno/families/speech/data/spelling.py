@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from dalsegno.data.corpus import Corpus
-from dalsegno.data.manifest import Item
+from dalsegno.data.item import Item
 from dalsegno.errors import InputError
 from dalsegno.families.speech.config.tuning import CtcRunConfig
 from dalsegno.families.speech.data.clips import ClipBatch, LabelledClip, Targets, batch_of_clips
