@@ -1,18 +1,16 @@
 import copy
 
-import pytest
 import torch
 from torch import nn
 
 from dalsegno.nn.frozen import round_frozen_weights_once
-from dalsegno.nn.int8 import has_int8_kernels
 
 
-def both(**options):
+def both():
     torch.manual_seed(0)
     plain = nn.Sequential(nn.Linear(64, 64), nn.Conv1d(64, 96, 1)).requires_grad_(False)
     ours = copy.deepcopy(plain)
-    round_frozen_weights_once(ours, **options)
+    round_frozen_weights_once(ours)
     return plain, ours
 
 
@@ -28,7 +26,7 @@ def test_it_computes_what_autocast_does_whatever_happens_to_the_weights():
     changes = [
         lambda each: None,
         lambda each: each.load_state_dict(other),
-        lambda each: each[0].bias.add_(1),
+        lambda each: each[0].weight.mul_(2),
         lambda each: each.requires_grad_(True),
     ]
     with torch.inference_mode():  # as in a validation before the first step
@@ -43,13 +41,3 @@ def test_it_computes_what_autocast_does_whatever_happens_to_the_weights():
         torch.testing.assert_close(*results, rtol=0.02, atol=0.01)
         assert torch.equal(ours(x), plain(x))
     assert list(ours.state_dict()) == list(plain.state_dict())
-
-
-@pytest.mark.skipif(not has_int8_kernels(), reason="int8 needs an x86 processor")
-def test_int8_is_only_for_training_with_no_gradient():
-    plain, ours = both(allows_int8=True)
-    x = torch.randn(2, 64, 64)
-    rounded = in_bf16(plain[0], x)
-    assert 0 < (in_bf16(ours[0], x) - rounded).norm() < 0.03 * rounded.norm()
-    assert torch.equal(in_bf16(ours[0], x.clone().requires_grad_()), rounded)
-    assert torch.equal(in_bf16(ours[0].eval(), x), rounded)

@@ -163,12 +163,17 @@ class JoinedClips(ReplayingClips):
         if most > 1 and rng.random() < _JOINED_SHARE:
             rows = -(-len(examples) // int(rng.integers(2, most + 1)))
             examples = [self._joined(examples[row::rows], rng) for row in range(rows)]
-        clips, replayed = super().collate(examples, rng), None
+        clips, replayed, replays = super().collate(examples, rng), None, 0.0
         if self.replay is not None:
             samples = max(*clips.lengths, _SHORTEST_REPLAY)
-            count = max(_REPLAYED_SHARE * sum(clips.lengths) / samples, 1)
-            replayed = torch.from_numpy(np.stack(self.replay(waveforms, count, samples, rng)))
-        replays = 0 if replayed is None else len(replayed)
+            count = _REPLAYED_SHARE * sum(clips.lengths) / samples
+            # Beside a few long clips, only some steps replay a row. Shards must keep in step.
+            if most > 1 or self.config.train.strategy == "fsdp":
+                count = max(count, 1)
+            if rows := self.replay(waveforms, count, samples, rng):
+                replayed = torch.from_numpy(np.stack(rows))
+            # As many as are expected, so that a rare row counts for more.
+            replays = count * (2 if self.replay.corpus else 1)
         counts = {"tokens": float(sum(clips.target_lengths)), "replays": replays}
         weight = _WEIGHT_BESIDE_WORDS if most > 1 else 1.0
         return CtcBatch(clips, replayed, counts, unjoined, weight)

@@ -63,8 +63,6 @@ class Tuning(Recipe):
             self._freeze_through(backbone.layers()[frozen - 1])
         if not is_sharded:  # a rounded copy would be whole in every process
             round_frozen_weights_once(self.model)
-            for layer in backbone.layers()[:frozen]:
-                round_frozen_weights_once(layer, allows_int8=True)
         if isinstance(backbone, SpeechEncoder):
             backbone.head.requires_grad_(False)
         for name, parameter in backbone.named_parameters():
