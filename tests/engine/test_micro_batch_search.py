@@ -39,7 +39,7 @@ class Measured(Sequences):
 
 
 class Hungry(Regression):
-    """Reserves memory without touching it. Four of the longest example fit in half of the cap.
+    """Reserves memory without touching it. Four of the longest example fit under the cap.
 
     After `task.discriminator_start` steps, one step takes more than the search saw.
     """
@@ -49,7 +49,7 @@ class Hungry(Regression):
         return source and Measured(source.config, source.count)
 
     def forward(self, batch, phase, step):
-        each = CAP // (10 if LONGEST in batch.index else 100)
+        each = CAP // (12 if LONGEST in batch.index else 100)
         if self.training and step.number == self.config.task.discriminator_start:
             each = CAP // 3
         torch.empty(len(batch.index), each, dtype=torch.uint8)
@@ -156,7 +156,7 @@ def test_a_trial_that_runs_out_settles_for_less(tmp_path):
 
 def leave_little_free():
     free = CAP - psutil.Process().memory_info().data
-    leave_little_free.held = torch.empty(free - CAP * 35 // 100, dtype=torch.uint8)
+    leave_little_free.held = torch.empty(free - CAP * 28 // 100, dtype=torch.uint8)
     Hungry.after_step = lambda *_: vars(leave_little_free).clear()
 
 
@@ -175,7 +175,7 @@ def test_the_search_leaves_no_trace(train, settings):
 
 def test_gradients_and_moments_are_counted(train, monkeypatch):
     weights = 3 * 500 * 500 * 4
-    pretend_capacity(monkeypatch, 2 * 3.9 * weights)
+    pretend_capacity(monkeypatch, (1 << 30) + 2 * 3.9 * weights)
     settings = [AUTO, "model.width=500", "train.steps=1"]
     assert size_of(train("adam", *settings)) == 1
     assert size_of(train("sgd", *settings, "optim.model.name=sgd")) == 8
@@ -192,11 +192,15 @@ def test_it_gives_up_once_one_example_is_too_much(train, monkeypatch, tmp_path):
     forward = Regression.forward
 
     def failing(self, batch, phase, step):
+        if step.number == 4 and len(batch.index) == 4:
+            raise RuntimeError("could not create a primitive")  # as oneDNN does under a ulimit
         if step.number == 4:
             torch.empty(2**60, dtype=torch.uint8)
         return forward(self, batch, phase, step)
 
     monkeypatch.setattr(Regression, "forward", failing)
+    with pytest.raises(DalsegnoError, match="same command continues"):  # in a new process
+        train("run", AUTO, "train.batch_size=4")
     with pytest.raises(DalsegnoError, match="ran out of memory"):
         train("run", AUTO, "train.batch_size=4")
     sizes = [changes["train.micro_batch_size"] for _, changes in amendments(tmp_path / "run")]

@@ -31,6 +31,7 @@ from dalsegno.engine.randomness import seeded
 from dalsegno.engine.save.checkpointing import CheckpointWriter
 from dalsegno.engine.save.model_folder import save_model
 from dalsegno.engine.steps.failures import (
+    NO_KERNEL,
     MicroBatchTooLarge,
     diverged,
     explaining_failures,
@@ -227,7 +228,8 @@ class _Training:
             remedy = "The same command continues from the last checkpoint, with smaller ones."
             if self._stop.signal:
                 raise Interrupted(cause, signal=self._stop.signal, remedy=remedy) from error
-            raise MicroBatchTooLarge(cause, remedy=remedy) from error
+            kind = DalsegnoError if str(error) == NO_KERNEL else MicroBatchTooLarge
+            raise kind(cause, remedy=remedy) from error
 
     def _claim_folder(self, record: RunRecord, step: int) -> None:
         self._starter.claim_folder(record, step)

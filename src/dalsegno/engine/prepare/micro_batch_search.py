@@ -34,10 +34,11 @@ from dalsegno.runs.progress import GroupProgress, Progress
 
 logger = logging.getLogger(__name__)
 
-# The rest is for kernels' workspaces and fragments. A host also holds the libraries, the data
-# workers and a checkpoint's copy.
+# The rest is for kernels' workspaces and fragments. A host also holds the data workers and a
+# checkpoint's copy.
 _USABLE_ON_A_GPU = 0.8
 _USABLE_ON_A_HOST = 0.5
+_LIBRARY_BYTES = 1 << 30
 _MOST_LENGTHS = 1 << 22
 _MOST_LOADED = 64
 """Examples that are read to find a long one, where no lengths are known."""
@@ -47,8 +48,11 @@ def largest_that_fits(prepared: Prepared, cluster: Cluster, sizes: Sequence[int]
     """One of `sizes`, which end in 1. The main process searches for all."""
     if len(sizes) == 1:
         return sizes[0]
-    usable = _USABLE_ON_A_GPU if cluster.device.type == "cuda" else _USABLE_ON_A_HOST
-    budget = usable * min(cluster.gather(memory_capacity(cluster.device, cluster.local_size)))
+    capacity = min(cluster.gather(memory_capacity(cluster.device, cluster.local_size)))
+    if cluster.device.type == "cuda":
+        budget = _USABLE_ON_A_GPU * capacity
+    else:
+        budget = _USABLE_ON_A_HOST * max(capacity - _LIBRARY_BYTES, 0)
     logger.info("Finding the largest micro-batch that fits in %.1f GB.", budget / 1e9)
     most = cluster.on_main(lambda: _search(prepared, cluster.alone(), sizes, budget))
     size = next(each for each in sizes if each <= most)

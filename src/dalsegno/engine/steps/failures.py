@@ -27,6 +27,8 @@ _LESS_MEMORY = (
 # Torch has no exception classes for these.
 _FULL_HOST = ("DefaultCPUAllocator", "Storage size calculation overflowed", "bad_alloc")
 _FULL_DEVICE = ("out of memory", "_STATUS_ALLOC_FAILED")
+NO_KERNEL = "could not create a primitive"
+"""oneDNN had no room for the code that it generates. It makes no more in this process."""
 
 
 class MicroBatchTooLarge(DalsegnoError):
@@ -36,7 +38,8 @@ class MicroBatchTooLarge(DalsegnoError):
 def is_out_of_memory(error: BaseException, device: torch.device) -> bool:
     """Whether the memory that ran out is that of `device`."""
     if device.type == "cpu":
-        return isinstance(error, MemoryError) or any(each in str(error) for each in _FULL_HOST)
+        is_named = any(each in str(error) for each in _FULL_HOST) or str(error) == NO_KERNEL
+        return isinstance(error, MemoryError) or is_named
     is_named = any(each in str(error) for each in _FULL_DEVICE)
     return isinstance(error, torch.OutOfMemoryError) or is_named
 
