@@ -101,7 +101,7 @@ def hour(options: argparse.Namespace) -> None:
     if options.peer:
         stored = json.loads(path.with_suffix(".json").read_text())
         vocabulary = Vocabulary(**{key: value for key, value in stored.items() if key != "hop"})
-        unknown = vocabulary.numbers.get(vocabulary.unknown)
+        unknown = vocabulary.token_ids.get(vocabulary.unknown)
         spellings = (vocabulary.encode(normalized(each.text)) for each in sentences)
         tokens = options.out / "tokens.json"
         tokens.write_text(json.dumps([[n for n in each if n != unknown] for each in spellings]))

@@ -325,7 +325,7 @@ def _load_recognizer(
 
     recognizer = load_model_of_kind(model, Recognizer, device, wanted="CTC or Whisper")
     if isinstance(recognizer, Whisper):
-        recognizer.listen_for(language, task)
+        recognizer.set_prompt(language, task)
     elif language or task:
         raise InputError(
             "it is not Whisper, so it has no --language or --task",

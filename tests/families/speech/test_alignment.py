@@ -9,7 +9,7 @@ import torch
 from dalsegno.families.speech.data.vocabulary import Vocabulary
 from dalsegno.families.speech.models.alignment import judging, words
 from dalsegno.families.speech.models.alignment.cutting import cut_clips
-from dalsegno.families.speech.models.alignment.emissions import CtcSpelling, emissions_of_words
+from dalsegno.families.speech.models.alignment.emissions import CtcTokens, emissions_of_words
 from dalsegno.families.speech.models.alignment.lattice import best_path
 from dalsegno.families.speech.models.alignment.synchronizing import spoken_spans, synchronized
 from dalsegno.families.speech.models.alignment.words import align
@@ -21,7 +21,7 @@ from tests.families.speech.speaking import FRAME, VOCABULARY, sentences, speak
 def spoken(lines, **options):
     path, times = speak(lines, **options)
     scores = np.where(np.eye(len(VOCABULARY.tokens))[path], 0.0, -20.0)
-    return CtcSpelling(VOCABULARY).emissions([scores], FRAME), times
+    return CtcTokens(VOCABULARY).emissions([scores], FRAME), times
 
 
 def by_line(alignment):
@@ -34,7 +34,7 @@ def test_with_no_gaps_the_path_is_the_best_of_ctcs():
     for text in (["ab", "ba"], ["aab"], ["c", "c", "ab"]):
         scores = rng.uniform(-9, 0, (9, 4))
         scores -= scores.max(1, keepdims=True)
-        emissions = CtcSpelling(vocabulary).emissions([scores], FRAME)
+        emissions = CtcTokens(vocabulary).emissions([scores], FRAME)
         spellings = list(map(emissions.spell, text))
         path = best_path(emissions, spellings, np.full(len(text) + 1, 1e3), flat_cost=1e3)
         scores[0, 0] = -1e3  # a leading blank would be a gap

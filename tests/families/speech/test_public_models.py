@@ -97,7 +97,7 @@ def test_a_model_of_many_languages_needs_one_to_be_chosen(public, clips, tmp_pat
     torch.testing.assert_close(
         model.logits(torch.from_numpy(clip)[None]), expected, atol=1e-3, rtol=0
     )
-    assert model.config.vocabulary.numbers == greek
+    assert model.config.vocabulary.token_ids == greek
 
 
 @pytest.mark.slow

@@ -13,8 +13,8 @@ import dalsegno
 from dalsegno import InputError
 from dalsegno.engine.randomness import keyed_rng
 from dalsegno.families.speech.data.clips import LabelledClip, batch_of_clips
+from dalsegno.families.speech.data.ctc_targets import choose_vocabulary, style_classes, writable
 from dalsegno.families.speech.data.replay import babble
-from dalsegno.families.speech.data.spelling import choose_vocabulary, style_classes, writable
 from dalsegno.families.speech.data.vocabulary import Vocabulary
 from dalsegno.families.speech.data.whisper_targets import (
     Label,

@@ -7,8 +7,8 @@ import pytest
 from dalsegno import InputError
 from dalsegno.data.columns import TRANSCRIPT_COLUMNS
 from dalsegno.families.speech.config.tuning import ClassDataConfig, TranscriptDataConfig
-from dalsegno.families.speech.data.companions import TRANSCRIBED, WITH_TEXT, lines_of
 from dalsegno.families.speech.data.corpora import open_classified, open_transcribed
+from dalsegno.families.speech.data.sidecars import TRANSCRIBED, WITH_TEXT, lines_of
 from tests.data.building import make, opened
 
 CUE = "WEBVTT\n\n00:00.250 --> 00:00.750\n{}\n"

@@ -37,9 +37,9 @@ def test_a_prompt_of_forced_tokens_is_read(tmp_path, file):
 def test_a_pruned_decoder_translates_only_once_it_has_learned_to():
     config = untrained_whisper(SHAPE).with_settings(encoder_layers=8)
     with pytest.raises(InputError, match="never trained to translate"):
-        Whisper(config).listen_for(task="translate")
+        Whisper(config).set_prompt(task="translate")
     tuned = Whisper(config.with_generation({"task": "translate"}))
-    tuned.listen_for(task="translate")
+    tuned.set_prompt(task="translate")
     assert tuned.task == "translate"
 
 

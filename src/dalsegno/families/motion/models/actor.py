@@ -31,7 +31,7 @@ logger = logging.getLogger(__name__)
 
 _CANDIDATES = 8  # for each later piece of a sequence
 _FRAMES_AT_ONCE = 8192
-_SHARE_OF_FRAMES_ON_THE_FLOOR = 0.2
+_FLOOR_QUANTILE = 0.2
 
 
 class Actor(Model):
@@ -279,7 +279,7 @@ class Actor(Model):
         motion = Motion.rigid(body.skeleton, turns, path - path[0], self.config.pose.frame_rate)
         upright = UPRIGHT[body.up_axis]
         lowest = (motion.positions(with_ends=True) @ upright[1]).min(axis=1)
-        floor = np.quantile(lowest, _SHARE_OF_FRAMES_ON_THE_FLOOR)
+        floor = np.quantile(lowest, _FLOOR_QUANTILE)
         return motion.moved(upright, np.array([0, -floor, 0]))
 
     @torch.no_grad()

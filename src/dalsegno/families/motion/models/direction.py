@@ -24,7 +24,7 @@ _BLENDED = 12
 _COASTING_SECONDS = 0.1
 _LONGEST_DETOUR = 1.5  # metres for each second, from where the speeds at both ends lead
 _USUAL_SWING = 0.01  # a walk's variance of posture, in square metres
-_PIECE_SHARE = 2 / 3  # of the training windows, whose ends the shorter clips leave slack
+_PIECE_RATIO = 2 / 3  # of the training windows, whose ends the shorter clips leave slack
 _PATH_WEIGHT = 0.3
 
 
@@ -131,7 +131,7 @@ def is_out_of_reach(before: Motion, after: Motion, steps: int) -> bool:
 
 
 def _piece_frames(config: ActorConfig) -> int:
-    return max(int(_PIECE_SHARE * config.frames), 2 * _CONTEXT_FRAMES)
+    return max(int(_PIECE_RATIO * config.frames), 2 * _CONTEXT_FRAMES)
 
 
 def _speed(usual: float, route: Route, frames: int | None, rate: float) -> float:

@@ -18,7 +18,7 @@ from dalsegno.media.text import composed
 
 MAX_JOINT_FRAMES = 5_000_000
 
-_SHARE_OF_FRAMES_ON_THE_FLOOR = 0.2
+_FLOOR_QUANTILE = 0.2
 _MOST_FOOT_TILT = np.cos(np.radians(30))
 _HIGHEST_TOES = 0.2  # above the character's own floor, as a share of its legs
 _STATE_THEM = "If it is one, pair its limbs' joints in a --joints file, like `thigh_l: LeftUpLeg`."
@@ -76,7 +76,7 @@ class Retargeter:
         heights = []  # for each point of the soles, how far above its height in a flat foot
         for foot, own in zip(source.both("foot"), target.both("foot"), strict=True):
             sole = points[:, subtree(source.skeleton, foot), 1]
-            is_flat = sole.sum(1) <= np.quantile(sole.sum(1), _SHARE_OF_FRAMES_ON_THE_FLOOR)
+            is_flat = sole.sum(1) <= np.quantile(sole.sum(1), _FLOOR_QUANTILE)
             flat = sole[is_flat].mean(axis=0)
             heights.append(sole - (flat - flat.min()))
             # A clip's rest pose need not have flat feet, so its lowest frames show what flat is.
@@ -96,7 +96,7 @@ class Retargeter:
 
         own_points = posed.positions()
         shift = self.scale * points[:, source.thighs].mean(1) - own_points[:, target.thighs].mean(1)
-        floor = np.quantile(points[..., 1].min(axis=1), _SHARE_OF_FRAMES_ON_THE_FLOOR)
+        floor = np.quantile(points[..., 1].min(axis=1), _FLOOR_QUANTILE)
         clearance = np.maximum(np.hstack(heights).min(axis=1) - floor, 0)
         soles = [joint for foot in target.both("foot") for joint in subtree(skeleton, foot)]
         standing = self.character.rest[soles, :3, 3] @ target.up

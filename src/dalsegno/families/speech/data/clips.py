@@ -39,7 +39,7 @@ _FAULT_REMEDY = (
 
 @dataclass(frozen=True)
 class Targets:
-    """Turns an item's label into numbers, and says which items cannot be trained on."""
+    """Turns an item's label into target ids, and says which items cannot be trained on."""
 
     columns: tuple[str, ...]
     longest_seconds: float
@@ -60,10 +60,10 @@ class Targets:
         return self.label(item)
 
     def column_groups(self) -> list[tuple[str, ...]]:
-        """All that `numbers` reads of an item, for the fingerprint."""
+        """All that `target_ids` reads of an item, for the fingerprint."""
         return [self.columns]
 
-    def numbers(self, item: Item) -> list[int]:
+    def target_ids(self, item: Item) -> list[int]:
         raise NotImplementedError
 
     def fault(self, item: Item, samples: int) -> str | None:
@@ -77,7 +77,7 @@ class Targets:
 class LabelledClip(NamedTuple):
     waveform: np.ndarray
     label: str
-    numbers: list[int]
+    target_ids: list[int]
 
 
 class ClipBatch(NamedTuple):
@@ -86,7 +86,7 @@ class ClipBatch(NamedTuple):
     lengths: list[int]
     labels: list[str]
     targets: Tensor
-    """(batch, numbers), padded with `IGNORED`."""
+    """(batch, targets), padded with `IGNORED`."""
     target_lengths: list[int]
     masked: Tensor | None
     """(batch, frames), in training."""
@@ -135,7 +135,7 @@ class LabelledClips(CorpusSource):
         item, targets = self.locate(index)[0], self.targets
         recording = Recording(item)
         if not self.is_training:
-            return LabelledClip(_read(recording), targets.label(item), targets.numbers(item))
+            return LabelledClip(_read(recording), targets.label(item), targets.target_ids(item))
         samples = recording.info.length(SAMPLE_RATE)
         if (fault := targets.fault(item, samples)) is not None:
             raise item.error(f"{item.name} has {fault}", _FAULT_REMEDY)
@@ -150,7 +150,7 @@ class LabelledClips(CorpusSource):
             waveform = played
         if self.augmenter is not None:
             waveform = self.augmenter(Clip(waveform), rng).waveform
-        return LabelledClip(waveform, targets.label(item), targets.numbers(item))
+        return LabelledClip(waveform, targets.label(item), targets.target_ids(item))
 
     def collate(self, examples: list[LabelledClip], rng: np.random.Generator) -> ClipBatch:
         batch = batch_of_clips(examples)
@@ -185,13 +185,13 @@ class LabelledClips(CorpusSource):
 
 def batch_of_clips(clips: Sequence[LabelledClip]) -> ClipBatch:
     waveforms = [torch.from_numpy(each.waveform) for each in clips]
-    numbers = [torch.tensor(each.numbers, dtype=torch.long) for each in clips]
+    target_ids = [torch.tensor(each.target_ids, dtype=torch.long) for each in clips]
     return ClipBatch(
         pad_sequence(waveforms, batch_first=True),
         [len(each) for each in waveforms],
         [each.label for each in clips],
-        pad_sequence(numbers, batch_first=True, padding_value=IGNORED),
-        [len(each) for each in numbers],
+        pad_sequence(target_ids, batch_first=True, padding_value=IGNORED),
+        [len(each) for each in target_ids],
         masked=None,
     )
 

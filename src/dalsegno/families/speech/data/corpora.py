@@ -19,8 +19,8 @@ from dalsegno.data.kind import Cleaner, Kind, Notes
 from dalsegno.data.splits import Split
 from dalsegno.errors import InputError
 from dalsegno.families.speech.config.tuning import ClassDataConfig, TranscriptDataConfig
-from dalsegno.families.speech.data.companions import TRANSCRIBED
 from dalsegno.families.speech.data.segments import Segments, with_segments
+from dalsegno.families.speech.data.sidecars import TRANSCRIBED
 from dalsegno.media.transcripts.normalization import without_invisible
 from dalsegno.media.transcripts.reading import MAYBE_UNCLEAN, clean_transcript
 

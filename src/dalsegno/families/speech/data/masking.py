@@ -10,7 +10,7 @@ from dalsegno.families.speech.config.pretraining import BestRqTask, MaskedTask
 from dalsegno.families.speech.networks.conformer import STACKED_FRAMES
 from dalsegno.nn.framing import Framing
 
-_ZEROED_SHARE, _REPLACED_SHARE = 0.8, 0.1
+_ZEROED_PROBABILITY, _REPLACED_PROBABILITY = 0.8, 0.1
 _GRID_PITCH = 1.5
 _ADDED_NOISE, _REPLACING_NOISE = 0.2, 0.1
 
@@ -28,9 +28,9 @@ def mask_cells(
         spans, replacements = _draw_spans(task, frames, rng)
         selected[spans] = True
         treatment = rng.random()  # one draw for the whole utterance
-        if treatment < _ZEROED_SHARE:
+        if treatment < _ZEROED_PROBABILITY:
             corrupted[spans] = 0
-        elif treatment < _ZEROED_SHARE + _REPLACED_SHARE:
+        elif treatment < _ZEROED_PROBABILITY + _REPLACED_PROBABILITY:
             corrupted[spans] = clean[replacements]
     for _ in range(task.time_masks if frames > task.widest_time_mask else 0):
         stretch = _draw_stretch(frames, task.widest_time_mask, rng)

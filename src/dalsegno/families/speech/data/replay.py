@@ -21,14 +21,14 @@ from dalsegno.families.speech.data.clips import (
     Targets,
     batch_of_clips,
 )
-from dalsegno.families.speech.data.companions import TRANSCRIBED
 from dalsegno.families.speech.data.corpora import label_bytes
 from dalsegno.families.speech.data.masking import SpanMasks
+from dalsegno.families.speech.data.sidecars import TRANSCRIBED
 from dalsegno.families.speech.networks.features import SAMPLE_RATE
 from dalsegno.media.audio.files import resample
 from dalsegno.storage import digest_json
 
-_SCORED_SHARE = 0.2
+_SCORED_RATIO = 0.2
 _SCORED_PIECE_SECONDS = 20
 _FRAGMENT_SAMPLES = (1200, 4800)
 """From a phone to a syllable."""
@@ -125,7 +125,7 @@ class RetainedClips(CorpusSource):
         recording = Recording(item)
         length = max(recording.info.length(SAMPLE_RATE) // count, 1)
         waveform = recording.read_crop(SAMPLE_RATE, number * length, length)
-        return LabelledClip(waveform, self.targets.label(item), self.targets.numbers(item))
+        return LabelledClip(waveform, self.targets.label(item), self.targets.target_ids(item))
 
     def collate(self, examples: list[LabelledClip], rng: np.random.Generator) -> ClipBatch:
         return batch_of_clips(examples)
@@ -140,5 +140,5 @@ class RetainedClips(CorpusSource):
 
 def open_retained(config: TranscriptConfig, split: Split, main_kind: Kind) -> Corpus:
     """`train` is replayed and `val` is scored. Its test split is left for `evaluate`."""
-    data = DataConfig(path=config.retain.data, holdout=_SCORED_SHARE, skip_bad=config.data.skip_bad)
+    data = DataConfig(path=config.retain.data, holdout=_SCORED_RATIO, skip_bad=config.data.skip_bad)
     return open_corpus(data, TRANSCRIBED, split, apart_from=(config.data, main_kind))

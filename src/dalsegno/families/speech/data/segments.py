@@ -10,7 +10,7 @@ from dalsegno import stores
 from dalsegno.data.columns import TRANSCRIPT_COLUMNS, column_name
 from dalsegno.data.item import Item
 from dalsegno.data.kind import Kind, Notes
-from dalsegno.families.speech.data.companions import LINE_LENGTHS, is_cue
+from dalsegno.families.speech.data.sidecars import LINE_LENGTHS, is_cue
 from dalsegno.media.turns.subtitles import Cue
 from dalsegno.storage import digest_json
 

@@ -45,12 +45,12 @@ class Vocabulary(Section):
             return cls._of_subwords(files["tokenizer.json"], blank, size)
         if "vocab.json" not in files or kind not in _CHARACTER_TOKENIZERS:
             return None
-        numbers = json.loads(files["vocab.json"])
+        token_ids = json.loads(files["vocab.json"])
         if settings.get("target_lang"):
-            numbers = numbers[settings["target_lang"]]
-        numbers = json.loads(files.get("added_tokens.json", "{}")) | numbers
+            token_ids = token_ids[settings["target_lang"]]
+        token_ids = json.loads(files.get("added_tokens.json", "{}")) | token_ids
         tokens = {int(n): _content(t) for n, t in settings.get("added_tokens_decoder", {}).items()}
-        tokens |= {number: token for token, number in numbers.items()}
+        tokens |= {number: token for token, number in token_ids.items()}
         if blank not in tokens.values():
             return None
         return cls(
@@ -89,7 +89,7 @@ class Vocabulary(Section):
         return type(self)(**{**self.model_dump(), "tokens": tokens, "subwords": subwords})
 
     def extends(self, other: "Vocabulary") -> bool:
-        """Whether it has all of the other's tokens, under the same numbers."""
+        """Whether it has all of the other's tokens, under the same ids."""
         return self.tokens[: len(other.tokens)] == other.tokens
 
     @property
@@ -97,17 +97,17 @@ class Vocabulary(Section):
         return self.subwords is not None
 
     @cached_property
-    def numbers(self) -> dict[str, int]:
+    def token_ids(self) -> dict[str, int]:
         return {token: number for number, token in enumerate(self.tokens)}
 
     def spell(self, character: str) -> list[int] | None:
         """Its tokens in the same letter case, or else in the other."""
         if character in (" ", self.delimiter):
-            space = self.numbers.get(self.delimiter, self.numbers.get(" "))
+            space = self.token_ids.get(self.delimiter, self.token_ids.get(" "))
             return None if space is None else [space]
         for form in (character, character.upper(), character.lower()):
-            if all(letter in self.numbers for letter in form):
-                return [self.numbers[letter] for letter in form]
+            if all(letter in self.token_ids for letter in form):
+                return [self.token_ids[letter] for letter in form]
         return None
 
     def lacks(self, characters: Iterable[str]) -> list[str]:
@@ -115,16 +115,16 @@ class Vocabulary(Section):
 
     def encode(self, text: str) -> list[int]:
         """A character that it lacks becomes the unknown token, or without one is left out."""
-        unknown = [self.numbers[self.unknown]] if self.unknown in self.numbers else []
-        spellings = [self.spell(each) for each in tidy(text)]
+        unknown = [self.token_ids[self.unknown]] if self.unknown in self.token_ids else []
+        encodings = [self.spell(each) for each in tidy(text)]
         if self.subwords is None:
-            return [number for spelling in spellings for number in spelling or unknown]
-        numbers = []
-        for is_known, run in groupby(spellings, bool):
-            known = "".join(self.text_of(number) for spelling in run for number in spelling or ())
+            return [number for encoding in encodings for number in encoding or unknown]
+        token_ids = []
+        for is_known, run in groupby(encodings, bool):
+            known = "".join(self.text_of(number) for encoding in run for number in encoding or ())
             cut = _tokenizer(self.subwords).encode(known, add_special_tokens=False).ids
-            numbers += cut if is_known else unknown
-        return numbers
+            token_ids += cut if is_known else unknown
+        return token_ids
 
     def text_of(self, number: int) -> str:
         token = self.tokens[number]
@@ -139,22 +139,24 @@ class Vocabulary(Section):
             "tokenizer_class": tokenizer_class,
             "pad_token": self.blank,
             "unk_token": self.unknown,
-            "bos_token": "<s>" if "<s>" in self.numbers else None,
-            "eos_token": "</s>" if "</s>" in self.numbers else None,
+            "bos_token": "<s>" if "<s>" in self.token_ids else None,
+            "eos_token": "</s>" if "</s>" in self.token_ids else None,
             "clean_up_tokenization_spaces": False,
         }
         if tokenizer_class in _CHARACTER_TOKENIZERS:
             settings["word_delimiter_token"] = self.delimiter
             settings["do_lower_case"] = self.writes_lower_case
-            files = {"vocab.json": json.dumps(self.numbers, ensure_ascii=False, indent=2)}
+            files = {"vocab.json": json.dumps(self.token_ids, ensure_ascii=False, indent=2)}
         else:
             files = {"tokenizer.json": self.subwords or self._characters_as_subwords()}
         return {**files, "tokenizer_config.json": json.dumps(settings, ensure_ascii=False)}
 
     def _characters_as_subwords(self) -> str:
-        texts = [self.text_of(number).replace(" ", _WORD_START) for number in self.numbers.values()]
-        numbers = dict(zip(texts, self.numbers.values(), strict=True))
-        tokenizer = Tokenizer(models.BPE(numbers, [], unk_token=self.unknown))
+        texts = [
+            self.text_of(number).replace(" ", _WORD_START) for number in self.token_ids.values()
+        ]
+        token_ids = dict(zip(texts, self.token_ids.values(), strict=True))
+        tokenizer = Tokenizer(models.BPE(token_ids, [], unk_token=self.unknown))
         tokenizer.pre_tokenizer = pre_tokenizers.Metaspace(_WORD_START, "never")
         tokenizer.decoder = decoders.Metaspace(_WORD_START, "never")
         return tokenizer.to_str()

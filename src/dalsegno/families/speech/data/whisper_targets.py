@@ -134,12 +134,12 @@ class Script:
         for written in transcript.split():
             if any(map(is_unspaced, written)):  # a mark may follow any of its characters
                 tokens = text.encode(written)
-                spellings = [[tokens[first:last]] for _, first, last in text.spans(tokens)]
+                tokenizations = [[tokens[first:last]] for _, first, last in text.spans(tokens)]
             else:
                 cases = [written] if is_cased else [written.lower(), written.capitalize()]
-                spellings = [[text.encode(case) for case in dict.fromkeys(cases)]]
+                tokenizations = [[text.encode(case) for case in dict.fromkeys(cases)]]
             is_capital = not words or written.lower().partition("'")[0] == "i"
-            for forms in spellings:
+            for forms in tokenizations:
                 allowed = list(dict.fromkeys(form[0] for form in forms))
                 words.append(_Word(forms, allowed, is_capital * (len(forms) - 1), takes_marks))
         if words and takes_marks:

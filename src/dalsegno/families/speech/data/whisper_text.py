@@ -81,12 +81,12 @@ class WhisperText:
         self._tokenizer.encode_special_tokens = True  # as plain text; a copy forgets this
         return self._tokenizer.encode(f" {tidy(text)}", add_special_tokens=False).ids
 
-    def spellings(self, term: str) -> list[list[int]]:
+    def tokenizations(self, term: str) -> list[list[int]]:
         """Its tokens inside a text: after a space and, in a script that has none, without."""
         bare = self._tokenizer.encode(tidy(term), add_special_tokens=False).ids
         return [self.encode(term), bare] if is_unspaced(term[:1]) else [self.encode(term)]
 
-    def spelling_of(self, token: int) -> str:
+    def piece_of(self, token: int) -> str:
         """As the tokenizer lists it, with a printable character for each byte."""
         return self._tokenizer.id_to_token(token)
 

@@ -19,15 +19,15 @@ from dalsegno.families.speech.networks.features import SAMPLE_RATE
 from dalsegno.media.transcripts.normalization import normalized
 
 _LONGEST_GAP = SAMPLE_RATE * 3 // 8
-_SPARSE_SHARE = 0.25
+_SPARSE_PROBABILITY = 0.25
 """Of the windows. These hold one clip or two, as when a clip is transcribed alone."""
-_REPLAYED_SHARE = 0.15
+_REPLAYED_RATIO = 0.15
 _NOISE_DECIBELS = (-80, -30)
 
 
 @dataclass(frozen=True)
 class PromptedTexts(Targets):
-    """A clip's numbers are the prompt, the text and the closing token."""
+    """A clip's target ids are the prompt, the text and the closing token."""
 
     text: WhisperText
     language: str | None
@@ -35,7 +35,7 @@ class PromptedTexts(Targets):
     task: str
     normalizes: bool
 
-    def numbers(self, item: Item) -> list[int]:
+    def target_ids(self, item: Item) -> list[int]:
         stated = item.label(*self.language_columns)
         language = self.text.language_code(stated) if stated else self.language
         return [
@@ -53,7 +53,7 @@ class PromptedTexts(Targets):
     def fault(self, item: Item, samples: int) -> str | None:
         if (fault := super().fault(item, samples)) is not None:
             return fault
-        if len(self.numbers(item)) > self.text.positions:
+        if len(self.target_ids(item)) > self.text.positions:
             return "a transcript too long for the decoder"
         return None
 
@@ -87,7 +87,7 @@ class Windows(ReplayingClips):
         if self.replay is not None:
             clips = [each.waveform for each in examples]
             samples = int(rng.integers(self.targets.longest // 8, self.targets.longest + 1))
-            waveforms += self.replay(clips, _REPLAYED_SHARE * len(filled), samples, rng)
+            waveforms += self.replay(clips, _REPLAYED_RATIO * len(filled), samples, rng)
         rows, masked = list(map(torch.from_numpy, waveforms)), None
         if self.masks is not None:
             masked = pad_sequence([self.masks(row, rng)[1] for row in rows], batch_first=True)
@@ -108,18 +108,22 @@ class Windows(ReplayingClips):
                 groups[-1].append(clip)
             else:
                 groups.append([clip])
-                room = min(int(rng.integers(1, 3)), most) if rng.random() < _SPARSE_SHARE else most
+                room = (
+                    min(int(rng.integers(1, 3)), most)
+                    if rng.random() < _SPARSE_PROBABILITY
+                    else most
+                )
         return groups
 
     def _can_share(self, clips: Sequence[LabelledClip]) -> bool:
         """Clips of an unknown language stay alone, so that each is detected."""
         text = self.targets.text
-        prompts = {tuple(clip.numbers[: text.prompt_length]) for clip in clips}
+        prompts = {tuple(clip.target_ids[: text.prompt_length]) for clip in clips}
         return (
             len(prompts) == 1
             and text.start not in prompts.pop()[1:]
             and sum(len(clip.waveform) for clip in clips) <= self.targets.longest
-            and sum(len(clip.numbers) for clip in clips) <= text.positions * 3 // 4
+            and sum(len(clip.target_ids) for clip in clips) <= text.positions * 3 // 4
         )
 
     def _window(
@@ -136,7 +140,7 @@ class Windows(ReplayingClips):
             written = self.targets.written(clip.label)
             segments.append(Segment(written, start / SAMPLE_RATE, at / SAMPLE_RATE))
         is_timed = text.has_timestamps and rng.random() < self.config.task.timestamp_share
-        window = Window(clips[0].numbers[: text.prompt_length], segments, is_timed)
+        window = Window(clips[0].target_ids[: text.prompt_length], segments, is_timed)
         return np.concatenate(parts)[: self.targets.longest], window
 
 

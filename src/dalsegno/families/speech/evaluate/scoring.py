@@ -54,11 +54,11 @@ def explain_errors(columns: Mapping[str, Sequence[Any]]) -> Metrics:
     """The word edits by kind, and the commonest of them, from the columns of `add_errors`."""
     confusions: Counter[str] = Counter()
     for reference, hypothesis in zip(columns["reference"], columns["hypothesis"], strict=True):
-        said, heard = map(scored_words, _normalized_pair(reference, hypothesis))
-        for one, other in _aligned(said, heard):
+        expected, found = map(scored_words, _normalized_pair(reference, hypothesis))
+        for one, other in _aligned(expected, found):
             before, after = (
-                "*" if one is None else said[one],
-                "*" if other is None else heard[other],
+                "*" if one is None else expected[one],
+                "*" if other is None else found[other],
             )
             if before != after:
                 confusions[f"{before} -> {after}"] += 1
@@ -74,18 +74,18 @@ def _normalized_pair(reference: str, hypothesis: str) -> tuple[str, str]:
 
 def _style_errors(reference: str, hypothesis: str) -> tuple[tuple[int, int], tuple[int, int]]:
     """Errors and chances: of case in the right words, and of marks wherever either text has one."""
-    said, heard = _words(reference), _words(hypothesis)
+    expected, found = _words(reference), _words(hypothesis)
     is_cased = has_case(reference)
-    if not is_cased and not any(word.mark for word in said):
+    if not is_cased and not any(word.mark for word in expected):
         return (0, 0), (0, 0)
     cases, marks = [], []
-    for one, other in _aligned([word.scored for word in said], [word.scored for word in heard]):
+    for one, other in _aligned([word.scored for word in expected], [word.scored for word in found]):
         if one is None or other is None:  # a word error, whatever it carries
             continue
-        if is_cased and said[one].scored == heard[other].scored:
-            cases.append(_capitals(said[one].written) != _capitals(heard[other].written))
-        if said[one].mark or heard[other].mark:
-            marks.append(said[one].mark != heard[other].mark)
+        if is_cased and expected[one].scored == found[other].scored:
+            cases.append(_capitals(expected[one].written) != _capitals(found[other].written))
+        if expected[one].mark or found[other].mark:
+            marks.append(expected[one].mark != found[other].mark)
     return (sum(cases), len(cases)), (sum(marks), len(marks))
 
 
@@ -104,9 +104,9 @@ def _capitals(word: str) -> list[bool]:
     return [each.isupper() for each in word if each.isalpha()]
 
 
-def _aligned(said: Sequence[str], heard: Sequence[str]) -> list[tuple[int | None, int | None]]:
+def _aligned(expected: Sequence[str], found: Sequence[str]) -> list[tuple[int | None, int | None]]:
     """Positions in both, with None for the side that lacks the word."""
-    (chunks,) = _jiwer().process_words(" ".join(said), " ".join(heard)).alignments
+    (chunks,) = _jiwer().process_words(" ".join(expected), " ".join(found)).alignments
     return [
         pair
         for chunk in chunks

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from dalsegno.driver import Driver, Task
-from dalsegno.families.speech.data.companions import WITH_TEXT, lines_of
+from dalsegno.families.speech.data.sidecars import WITH_TEXT, lines_of
 from dalsegno.families.speech.models.alignment.decoding import RecordingDecoder
 from dalsegno.families.speech.models.alignment.words import AlignedWord, align
 from dalsegno.families.speech.models.recognizer import Recognizer

@@ -53,7 +53,7 @@ class CtcRecognizer(HeadedModel, Recognizer):
         super().__init__(config, encoder)
         vocabulary = config.vocabulary
         self.head = nn.Linear(self.state_widths[-1], len(vocabulary.tokens))
-        self.blank = vocabulary.numbers[vocabulary.blank]
+        self.blank = vocabulary.token_ids[vocabulary.blank]
         self.longest_clip = _CLIP_SECONDS * SAMPLE_RATE
 
     @classmethod
@@ -118,17 +118,17 @@ class CtcRecognizer(HeadedModel, Recognizer):
         theirs, rows = origin.head.state_dict(), {}
         if own.extends(other):
             # Each added character begins as a less likely blank, so no output changes.
-            numbers = [*range(len(other.tokens))]
-            numbers += [origin.blank] * (len(own.tokens) - len(numbers))
-            weights = {name: each[numbers] for name, each in theirs.items()}
+            sources = [*range(len(other.tokens))]
+            sources += [origin.blank] * (len(own.tokens) - len(sources))
+            weights = {name: each[sources] for name, each in theirs.items()}
             weights["bias"][len(other.tokens) :] -= _ADDED_TOKEN_PENALTY
             return weights
         for number, token in enumerate(own.tokens):
-            spelling = other.spell(" " if token == own.delimiter else token) or []
+            token_ids = other.spell(" " if token == own.delimiter else token) or []
             if number == self.blank:
                 rows[number] = origin.blank
-            elif len(spelling) == 1:
-                rows[number] = spelling[0]
+            elif len(token_ids) == 1:
+                rows[number] = token_ids[0]
         return {
             name: with_shared_rows(each, theirs[name], rows)
             for name, each in self.head.state_dict().items()
@@ -139,8 +139,8 @@ class CtcRecognizer(HeadedModel, Recognizer):
         settings = {
             "vocab_size": len(vocabulary.tokens),
             "pad_token_id": self.blank,
-            "bos_token_id": vocabulary.numbers.get("<s>"),
-            "eos_token_id": vocabulary.numbers.get("</s>"),
+            "bos_token_id": vocabulary.token_ids.get("<s>"),
+            "eos_token_id": vocabulary.token_ids.get("</s>"),
         }
         architecture = self.exported_encoder().architecture
         weights = self.head.state_dict(prefix=f"{architecture.ctc_head}.")

@@ -11,7 +11,7 @@ from dalsegno.data.item import Item
 from dalsegno.families.speech.models.whisper import Whisper
 from dalsegno.media.transcripts.style import has_case
 
-_CLIPS_HEARD = 16
+_CLIPS_SAMPLED = 16
 _CANDIDATES = 3
 _TOKENS_READ = 48
 _DECISIVE = 10.0
@@ -25,7 +25,7 @@ def detect_language(model: Whisper, corpus: Sequence[Item], columns: tuple[str, 
     None, if any clip is clearly in another. Audio alone would often take an accent for a language.
     """
     codes, tokens = list(model.text.languages), list(model.text.languages.values())
-    rows = np.unique(np.linspace(0, len(corpus) - 1, _CLIPS_HEARD).round().astype(int))
+    rows = np.unique(np.linspace(0, len(corpus) - 1, _CLIPS_SAMPLED).round().astype(int))
     items = [corpus[row] for row in rows.tolist()]
     encoded = [_encode(model, Recording(item)) for item in items]
     opening = torch.tensor([[model.text.start]], device=model.device)

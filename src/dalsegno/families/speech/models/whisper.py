@@ -52,7 +52,7 @@ class WhisperConfig(HuggingFaceConfig):
 
 
 class Whisper(PretrainedEncoder, Recognizer):
-    """`language` is a code such as `fr`, or None if it is detected. See `listen_for`.
+    """`language` is a code such as `fr`, or None if it is detected. See `set_prompt`.
 
     >>> dalsegno.load("openai/whisper-tiny").transcribe("talk.flac").text
     """
@@ -104,12 +104,12 @@ class Whisper(PretrainedEncoder, Recognizer):
             generation |= self.text.read_prompt(token for _, token in forced)
         return self.config.with_generation(generation)
 
-    def listen_for(
+    def set_prompt(
         self, language: str | None = None, task: Task | None = None, *, to_learn: bool = False
     ) -> None:
         """Set the language (a code, a name or `auto`) and the task. None changes nothing.
 
-        >>> whisper.listen_for("French", "translate")
+        >>> whisper.set_prompt("French", "translate")
         """
         settings = self.network.config
         is_pruned = settings.decoder_layers * _PRUNED_DECODER <= settings.encoder_layers
@@ -146,26 +146,26 @@ class Whisper(PretrainedEncoder, Recognizer):
     def layers(self) -> Sequence[nn.Module]:
         return [*self.stack.layers, *self.network.model.decoder.layers]
 
-    def decoder_states(self, heard: Tensor, tokens: Tensor) -> Tensor:
+    def decoder_states(self, encoded: Tensor, tokens: Tensor) -> Tensor:
         """(batch, tokens, width), from the encoder's output and the tokens so far."""
         decoder = self.network.model.decoder
-        return decoder(input_ids=tokens, encoder_hidden_states=heard, use_cache=False)[0]
+        return decoder(input_ids=tokens, encoder_hidden_states=encoded, use_cache=False)[0]
 
-    def logits(self, heard: Tensor, tokens: Tensor) -> Tensor:
+    def logits(self, encoded: Tensor, tokens: Tensor) -> Tensor:
         """(batch, tokens, vocabulary)"""
-        return self.network.proj_out(self.decoder_states(heard, tokens))
+        return self.network.proj_out(self.decoder_states(encoded, tokens))
 
-    def with_languages(self, heard: Tensor, tokens: Tensor) -> Tensor:
+    def with_languages(self, encoded: Tensor, tokens: Tensor) -> Tensor:
         """Rows that begin with a prompt, with the likeliest language where it names none."""
         with torch.no_grad():
-            known = torch.tensor(list(self.text.languages.values()), device=heard.device)
-            logits = self.logits(heard, tokens[:, :1])[:, 0]
+            known = torch.tensor(list(self.text.languages.values()), device=encoded.device)
+            logits = self.logits(encoded, tokens[:, :1])[:, 0]
         likeliest = known[logits[:, known].argmax(-1)]
         spoken = torch.where(tokens[:, 1] == self.text.start, likeliest, tokens[:, 1])
         return torch.cat([tokens[:, :1], spoken[:, None], tokens[:, 2:]], dim=1)
 
     def continuations(
-        self, heard: Tensor, prompts: Tensor, most_tokens: int | None = None
+        self, encoded: Tensor, prompts: Tensor, most_tokens: int | None = None
     ) -> list[list[int]]:
         """The tokens of the text after each prompt. Loops are cut, as `transcribe` cuts them."""
         text, generation, first = self.text, self.config.generation, prompts.shape[1]
@@ -185,7 +185,7 @@ class Whisper(PretrainedEncoder, Recognizer):
             # Whisper's own `generate` adds a loop over time stamps.
             rows = transformers.GenerationMixin.generate(
                 self.network,
-                encoder_outputs=transformers.modeling_outputs.BaseModelOutput(heard),
+                encoder_outputs=transformers.modeling_outputs.BaseModelOutput(encoded),
                 decoder_input_ids=prompts,
                 generation_config=settings,
                 stopping_criteria=transformers.StoppingCriteriaList([has_looped]),

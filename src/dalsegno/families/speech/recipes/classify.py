@@ -30,11 +30,11 @@ _CLIPS_AT_ONCE = 8
 
 
 @dataclass(frozen=True)
-class ClassNumbers(Targets):
+class ClassTargets(Targets):
     classes: Mapping[str, int]
     refused_transforms = ("mix",)
 
-    def numbers(self, item: Item) -> list[int]:
+    def target_ids(self, item: Item) -> list[int]:
         return [self.classes.get(self.label(item), IGNORED)]
 
     def fault(self, item: Item, samples: int) -> str | None:
@@ -75,9 +75,9 @@ class Classify(Tuning):
 
     def data(self, split: Split) -> LabelledClips:
         data, classes = self.config.data, self.model.classes
-        numbers = {label: number for number, label in enumerate(classes)}
+        class_ids = {label: number for number, label in enumerate(classes)}
         corpus = open_classified(data, split, known=classes)
-        targets = ClassNumbers(label_columns(data), data.longest_seconds, numbers)
+        targets = ClassTargets(label_columns(data), data.longest_seconds, class_ids)
         return LabelledClips(corpus, targets, self.config, split, self.span_masks)
 
     def forward(self, batch: ClipBatch, phase: str, step: Step) -> Loss:

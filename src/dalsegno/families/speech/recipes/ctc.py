@@ -15,14 +15,14 @@ from dalsegno.engine.contract.step import Step
 from dalsegno.families.speech.config.tuning import CtcRunConfig
 from dalsegno.families.speech.data.clips import ClipBatch
 from dalsegno.families.speech.data.corpora import open_transcribed, text_columns
-from dalsegno.families.speech.data.replay import Replay
-from dalsegno.families.speech.data.spelling import (
+from dalsegno.families.speech.data.ctc_targets import (
     CtcBatch,
+    CtcTargets,
     JoinedClips,
-    Spellings,
     choose_vocabulary,
     style_classes,
 )
+from dalsegno.families.speech.data.replay import Replay
 from dalsegno.families.speech.data.vocabulary import tidy
 from dalsegno.families.speech.models.ctc import CtcConfig, CtcRecognizer
 from dalsegno.families.speech.models.transcript import text_of
@@ -76,9 +76,9 @@ class Ctc(Transcribing):
             "has_start": start is not None and vocabulary.extends(start),
         }
 
-    def targets(self) -> Spellings:
+    def targets(self) -> CtcTargets:
         data, model = self.config.data, self.model
-        return Spellings(
+        return CtcTargets(
             text_columns(data),
             data.longest_seconds,
             model.config.vocabulary,

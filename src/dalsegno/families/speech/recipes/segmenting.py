@@ -21,7 +21,6 @@ from dalsegno.engine.contract.model import Model
 from dalsegno.engine.environment import training_device
 from dalsegno.errors import InputError
 from dalsegno.families.speech.config.tuning import TranscriptConfig
-from dalsegno.families.speech.data.companions import is_cue, lines_of
 from dalsegno.families.speech.data.corpora import label_bytes, transcribed_kind
 from dalsegno.families.speech.data.segments import (
     Segment,
@@ -30,6 +29,7 @@ from dalsegno.families.speech.data.segments import (
     recording_key,
     whole_file,
 )
+from dalsegno.families.speech.data.sidecars import is_cue, lines_of
 from dalsegno.families.speech.models.alignment.cutting import cut_clips
 from dalsegno.families.speech.models.alignment.decoding import RecordingDecoder
 from dalsegno.families.speech.models.alignment.synchronizing import (

@@ -16,13 +16,13 @@ from dalsegno.errors import InputError
 from dalsegno.families.speech.config.tuning import TranscriptConfig
 from dalsegno.families.speech.data.clips import ClipBatch, LabelledClips, Targets
 from dalsegno.families.speech.data.corpora import open_transcribed, transcribed_kind
+from dalsegno.families.speech.data.ctc_targets import CtcBatch
 from dalsegno.families.speech.data.replay import (
     Replay,
     ReplayingClips,
     RetainedClips,
     open_retained,
 )
-from dalsegno.families.speech.data.spelling import CtcBatch
 from dalsegno.families.speech.data.windows import WindowBatch
 from dalsegno.families.speech.evaluate.scoring import add_errors, explain_errors
 from dalsegno.families.speech.models.recognizer import Recognizer
@@ -123,20 +123,20 @@ class Transcribing(Tuning):
     def samples(self, batch: ClipBatch) -> Iterable[Sample]:
         pairs = list(zip(batch.labels, self._hypotheses(self.model, batch, Tally()), strict=True))
         yield Table("Held-out clips", ["reference", "hypothesis"], pairs)
-        for number, (said, heard) in enumerate(pairs[:_CLIPS_PLAYED]):
+        for number, (reference, hypothesis) in enumerate(pairs[:_CLIPS_PLAYED]):
             clip = batch.clip(number)[: self.model.longest_clip].cpu().numpy()
-            yield Audio(f"reference: {said} | hypothesis: {heard}", clip, SAMPLE_RATE)
+            yield Audio(f"reference: {reference} | hypothesis: {hypothesis}", clip, SAMPLE_RATE)
 
     def _hypotheses(self, model: Recognizer, batch: ClipBatch, tally: Tally) -> list[str]:
-        """Every clip is scored. One too long for a pass is heard as `transcribe` hears it."""
+        """Every clip is scored. One too long for a pass is cut up as `transcribe` does it."""
         rows = [row for row, length in enumerate(batch.lengths) if length <= model.longest_clip]
-        heard = {}
+        decoded = {}
         if rows:
             texts, loss, tokens = self.decode(model, batch.rows(rows))
             tally.add_loss(loss, {"tokens": tokens})
-            heard = dict(zip(rows, texts, strict=True))
+            decoded = dict(zip(rows, texts, strict=True))
         return [
-            heard[row] if row in heard else model.transcribe(batch.clip(row)).text
+            decoded[row] if row in decoded else model.transcribe(batch.clip(row)).text
             for row in range(len(batch.lengths))
         ]
 

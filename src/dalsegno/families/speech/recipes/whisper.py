@@ -68,7 +68,7 @@ class WhisperTuning(Transcribing):
         else:
             model = require_kind(origin, Whisper)
         # This refuses what it cannot do.
-        model.listen_for(config.task.language, config.task.name, to_learn=True)
+        model.set_prompt(config.task.language, config.task.name, to_learn=True)
         columns = _text_columns(config)
         # A translation cannot be aligned with what is said.
         segments = find_segments(config, origin, columns) if model.task == "transcribe" else {}

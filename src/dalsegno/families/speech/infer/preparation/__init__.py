@@ -18,8 +18,8 @@ from dalsegno.data.item import Item
 from dalsegno.data.manifest_file import as_read, format_manifest
 from dalsegno.driver.progress import ItemProgress
 from dalsegno.errors import InputError
-from dalsegno.families.speech.data.companions import TRANSCRIBED
 from dalsegno.families.speech.data.segments import by_recording
+from dalsegno.families.speech.data.sidecars import TRANSCRIBED
 from dalsegno.families.speech.infer.preparation.clips import Clip, Prepared, prepare_recording
 from dalsegno.families.speech.infer.preparation.journal import Journal
 from dalsegno.families.speech.infer.preparation.report import Row, format_report

@@ -9,8 +9,8 @@ import numpy as np
 
 from dalsegno.data.columns import TRANSCRIPT_COLUMNS
 from dalsegno.data.item import Item
-from dalsegno.families.speech.data.companions import is_cue, lines_of
 from dalsegno.families.speech.data.segments import cue_of, whole_file
+from dalsegno.families.speech.data.sidecars import is_cue, lines_of
 from dalsegno.families.speech.models.alignment import judging
 from dalsegno.families.speech.models.alignment.cutting import cut_clips
 from dalsegno.families.speech.models.alignment.decoding import Decoded, RecordingDecoder

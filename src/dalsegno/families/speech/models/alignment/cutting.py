@@ -13,7 +13,7 @@ from dalsegno.families.speech.networks.features import HOP, SAMPLE_RATE
 
 _SENTENCE_PAUSE_SECONDS = 0.25
 _LONG_PAUSE_SECONDS = 3
-_MISHEARD_WORDS, _MISHEARD_FRAMES, _NOISE_FRAMES = 3, 20, 3
+_MISRECOGNIZED_WORDS, _MISRECOGNIZED_FRAMES, _NOISE_FRAMES = 3, 20, 3
 _MARGIN_SECONDS = 0.4
 _DOUBT_SECONDS = 0.08
 """How far a word's edge may lie from where a model puts it."""
@@ -79,8 +79,8 @@ def _parts(words: Sequence[AlignedWord], pause: float, extra_frames: int) -> boo
     missing = sum(bool(letters(word.word)) for word in words[1:])
     if any(word.ends_sentence for word in words):
         return bool(missing or extra_frames) or pause >= _SENTENCE_PAUSE_SECONDS
-    allowed = _MISHEARD_FRAMES if missing else _NOISE_FRAMES
-    return missing > _MISHEARD_WORDS or extra_frames > allowed or pause > _LONG_PAUSE_SECONDS
+    allowed = _MISRECOGNIZED_FRAMES if missing else _NOISE_FRAMES
+    return missing > _MISRECOGNIZED_WORDS or extra_frames > allowed or pause > _LONG_PAUSE_SECONDS
 
 
 def _within(

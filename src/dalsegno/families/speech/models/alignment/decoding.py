@@ -11,7 +11,7 @@ from dalsegno.data.columns import LANGUAGE_COLUMNS, TRANSCRIPT_COLUMNS
 from dalsegno.data.item import Item
 from dalsegno.errors import InputError
 from dalsegno.families.speech.models.alignment.emissions import (
-    CtcSpelling,
+    CtcTokens,
     Emissions,
     emissions_of_words,
 )
@@ -61,7 +61,7 @@ class RecordingDecoder:
                 self.language = detect_language(model, readable, columns)
         self.model: Recognizer = model.transcriber(precision=precision).model  # type: ignore[assignment]
         if isinstance(model, CtcRecognizer):
-            self._spelling = CtcSpelling(model.config.vocabulary)
+            self._tokens = CtcTokens(model.config.vocabulary)
 
     def decode(self, item: Item) -> Decoded:
         """With times from the item's start."""
@@ -76,7 +76,7 @@ class RecordingDecoder:
 
         with evaluating(model), torch.no_grad():
             scores = map(followed, model.log_probabilities(_measured(item, powers)))
-            emissions = self._spelling.emissions(scores, model.hop / SAMPLE_RATE)
+            emissions = self._tokens.emissions(scores, model.hop / SAMPLE_RATE)
         words = model.words_on_path(token for each in path for token in each.tolist())
         return Decoded(emissions, words, np.concatenate(powers))
 
@@ -86,7 +86,7 @@ class RecordingDecoder:
         if isinstance(model, Whisper):
             prompt = model.language, model.task
             stated = item.label(*LANGUAGE_COLUMNS) if model.language is None else None
-            model.listen_for(stated or self.language, "transcribe")
+            model.set_prompt(stated or self.language, "transcribe")
             transcriber = model.transcriber(precision="fp32")  # the weights as they are
             model.language, model.task = prompt
         else:

@@ -63,7 +63,7 @@ def letters(word: str) -> str:
     return normalized(word).replace(" ", "").replace("'", "")
 
 
-class CtcSpelling:
+class CtcTokens:
     """Merges the tokens of a vocabulary that differ only in case or in a leading space."""
 
     def __init__(self, vocabulary: Vocabulary) -> None:
@@ -76,7 +76,7 @@ class CtcSpelling:
         self._texts = sorted({"", *own})
         merged = {text: number for number, text in enumerate(self._texts)}
         self._merged = np.array([merged[text] for text in own], np.int32)
-        self._spellings: dict[str, list[int]] = {}
+        self._encoded: dict[str, list[int]] = {}
 
     def emissions(self, blocks: Iterable[np.ndarray], frame_seconds: float) -> Emissions:
         """From consecutive (frames, tokens) of log-probabilities."""
@@ -91,13 +91,13 @@ class CtcSpelling:
         return Emissions(arrays[0], arrays[1], times, self._texts.__getitem__, self.spell)
 
     def spell(self, word: str) -> list[int]:
-        if word not in self._spellings:
+        if word not in self._encoded:
             known = "".join(map(self._writable, normalized(word)))
             is_figure = any(each.isnumeric() and self._vocabulary.lacks(each) for each in word)
-            numbers = [] if is_figure or 2 * len(known) < len(letters(word)) else known.split()
-            merged = self._merged[[n for each in numbers for n in self._vocabulary.encode(each)]]
-            self._spellings[word] = merged[merged != BLANK].tolist()
-        return self._spellings[word]
+            parts = [] if is_figure or 2 * len(known) < len(letters(word)) else known.split()
+            merged = self._merged[[n for each in parts for n in self._vocabulary.encode(each)]]
+            self._encoded[word] = merged[merged != BLANK].tolist()
+        return self._encoded[word]
 
     def _writable(self, character: str) -> str:
         """Itself, or else the letter without its accent, or else nothing."""

@@ -18,7 +18,7 @@ _PAUSE_COST = 0.3
 """For each second of a pause inside a sentence, so that a first word does not stray."""
 _PAUSE_SECONDS = 0.2
 
-# Columns after those of the tokens. A word with no spelling, such as a figure, is any sound.
+# Columns after those of the tokens. A word with no tokens, such as a figure, is any sound.
 _GAP, _ANY, _MORE = -1, -2, -3
 _STEPS = 4
 _JUMP = _STEPS
@@ -36,7 +36,7 @@ class Path(NamedTuple):
 
 def best_path(
     emissions: Emissions,
-    spellings: Sequence[Sequence[int]],
+    word_tokens: Sequence[Sequence[int]],
     tolls: np.ndarray,
     flat_cost: float = _FLAT_COST,
 ) -> Path:
@@ -44,11 +44,11 @@ def best_path(
 
     `flat_cost` is that of a voiced frame in a gap, and of a token that is skipped.
     """
-    known = np.unique([BLANK, *(token for spelling in spellings for token in spelling)])
-    columns, owners = _states(spellings, known)
+    known = np.unique([BLANK, *(token for each in word_tokens for token in each)])
+    columns, owners = _states(word_tokens, known)
     gaps = np.flatnonzero(columns == _GAP)
     steps = _step_costs(columns, gaps, tolls)
-    skipped = flat_cost * np.cumsum([0, *(len(each) or 1 for each in spellings)])
+    skipped = flat_cost * np.cumsum([0, *(len(each) or 1 for each in word_tokens)])
     costs = _frame_costs(emissions, known, flat_cost)
 
     padded = np.full(_STEPS - 1 + len(columns), np.inf)
@@ -78,11 +78,13 @@ def best_path(
     return Path(owners[path], emits, costs[np.arange(len(costs)), taken], float(endings.min()))
 
 
-def _states(spellings: Sequence[Sequence[int]], known: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _states(
+    word_tokens: Sequence[Sequence[int]], known: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """Each state's column of costs, and its word: a gap, then each token with a blank after it."""
     columns, owners = [_GAP], [-1]
-    for number, spelling in enumerate(spellings):
-        tokens = np.searchsorted(known, spelling).tolist()
+    for number, token_ids in enumerate(word_tokens):
+        tokens = np.searchsorted(known, token_ids).tolist()
         own = [each for token in tokens for each in (token, BLANK)] or [_ANY, _MORE]
         columns += [*own, _GAP]
         owners += [number] * len(own) + [-1]

@@ -17,7 +17,7 @@ _SPEEDS = sorted({one / other for one in _FRAME_RATES for other in _FRAME_RATES}
 _SURE_SCORE = 0.5
 _FEWEST_LETTERS = 8
 _FEWEST_CUES = 2
-_FEWEST_FOUND_SHARE = 0.1
+_FEWEST_FOUND_RATIO = 0.1
 _REPEAT_REACH = 4
 _FEWEST_CUES_FOR_DRIFT = 5
 _MOST_CUES_FITTED = 500
@@ -94,7 +94,7 @@ def synchronized(
     One correction serves the file. Cues that it leaves astray, as after a scene that was cut, go to
     their own words, and those between two such cues go with them.
     """
-    if len(spans) < max(_FEWEST_CUES, _FEWEST_FOUND_SHARE * len(cues)):
+    if len(spans) < max(_FEWEST_CUES, _FEWEST_FOUND_RATIO * len(cues)):
         spans = {}  # so few may be chance, from a model that does not know the language
     correction = find_correction(cues, spans)
     moved: list[Cue | None] = [correction.apply(cue) for cue in cues]

@@ -26,7 +26,7 @@ _STRETCH_SECONDS = 10
 _MOST_CELLS = 40_000_000
 """Frames times states, at a byte each."""
 _EDGE_FRAMES, _EDGE_WORDS = 4000, 300
-_SURELY_HEARD_LETTERS = 4
+_SURELY_FOUND_LETTERS = 4
 """A shorter word can be spoken and leave no trace in a model's output."""
 
 
@@ -83,40 +83,42 @@ def align(
     words = split_words(lines)
     sounded = [number for number, word in enumerate(words) if letters(word.word)]
     texts = [words[number].word for number in sounded]
-    spellings = [emissions.spell(text) for text in texts]
-    spelled = sum(len(letters(text)) for text, each in zip(texts, spellings, strict=True) if each)
-    toll = _INNER_TOLL_LETTERS * sum(map(len, spellings)) / max(spelled, 1)
+    word_tokens = [emissions.spell(text) for text in texts]
+    spelled = sum(len(letters(text)) for text, each in zip(texts, word_tokens, strict=True) if each)
+    toll = _INNER_TOLL_LETTERS * sum(map(len, word_tokens)) / max(spelled, 1)
     ends = [any(word.ends_sentence for word in words[a:b]) for a, b in pairwise(sounded)]
     tolls = np.where([True, *ends, True], 0, toll)
 
     is_extra = emissions.is_voiced.copy()
-    for stretch in _stretches(emissions, texts, spellings):
+    for stretch in _stretches(emissions, texts, word_tokens):
         first, last = stretch.words.start, stretch.words.stop
         part = emissions.part(stretch.frames.start, stretch.frames.stop)
-        path = best_path(part, spellings[first:last], tolls[first : last + 1])
+        path = best_path(part, word_tokens[first:last], tolls[first : last + 1])
         is_extra[stretch.frames.start : stretch.frames.stop] &= path.words < 0
         for number in np.unique(path.words[path.words >= 0]).tolist():
             frames = np.flatnonzero((path.words == number) & path.emits)
             span, place = slice(frames[0], frames[-1] + 1), sounded[first + number]
-            is_long = len(letters(words[place].word)) >= _SURELY_HEARD_LETTERS
+            is_long = len(letters(words[place].word)) >= _SURELY_FOUND_LETTERS
             score = max(1 - float(path.costs[span].sum()) / len(frames), 0.0)
             if part.is_voiced[span].any() or score > 0 or not is_long:
                 start, end = float(part.times[frames[0], 0]), float(part.times[frames[-1], 1])
                 start = start if powers is None else _onset(powers, start, end)
                 end = max(start, end)
                 words[place] = words[place]._replace(start=start, end=end, score=score)
-    _share_among_figures(words, [n for n, each in zip(sounded, spellings, strict=True) if not each])
+    _share_among_figures(
+        words, [n for n, each in zip(sounded, word_tokens, strict=True) if not each]
+    )
     _time_punctuation(words)
     return Alignment(words, emissions.times[is_extra])
 
 
 def agreement(emissions: Emissions, text: str) -> float:
     """From 0 to 1: the share of a clip's sounds and of its text's tokens that match each other."""
-    spellings = [emissions.spell(each.word) for each in split_words([text]) if letters(each.word)]
-    if not spellings or not len(emissions):
+    word_tokens = [emissions.spell(each.word) for each in split_words([text]) if letters(each.word)]
+    if not word_tokens or not len(emissions):
         return 0.0
-    path = best_path(emissions, spellings, np.zeros(len(spellings) + 1), flat_cost=0.5)
-    worst = 0.5 * (emissions.is_voiced.sum() + sum(len(each) or 1 for each in spellings))
+    path = best_path(emissions, word_tokens, np.zeros(len(word_tokens) + 1), flat_cost=0.5)
+    worst = 0.5 * (emissions.is_voiced.sum() + sum(len(each) or 1 for each in word_tokens))
     return max(1 - path.total / float(worst), 0.0)
 
 
@@ -134,7 +136,7 @@ def split_words(lines: Sequence[str]) -> list[AlignedWord]:
 
 
 def _stretches(
-    emissions: Emissions, texts: Sequence[str], spellings: Sequence[Sequence[int]]
+    emissions: Emissions, texts: Sequence[str], word_tokens: Sequence[Sequence[int]]
 ) -> Iterator[_Stretch]:
     transcript, frames = emissions.best_letters()
     cuts = [(0, 0)]
@@ -151,7 +153,7 @@ def _stretches(
             cuts.append((word, frame))
     for (first, start), (last, end) in pairwise([*cuts, (len(texts), len(emissions))]):
         words, span = range(first, last), range(start, end)
-        states = sum(2 * len(each) + 3 for each in spellings[first:last])
+        states = sum(2 * len(each) + 3 for each in word_tokens[first:last])
         if states * len(span) <= _MOST_CELLS:
             parts = [_Stretch(words, span)]
         else:  # Minutes have no anchor, so only the ends of the matches beside them are sought.

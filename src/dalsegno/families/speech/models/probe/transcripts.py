@@ -65,7 +65,7 @@ class TranscriptProbe:
         self.texts = [" ".join(text.split()) for text in (*training.labels, *testing.labels)]
         self.training_count = len(training.labels)
         self.classes = sorted(set("".join(self.texts[: self.training_count])))
-        self.numbers = {character: number for number, character in enumerate(self.classes, 1)}
+        self.token_ids = {character: number for number, character in enumerate(self.classes, 1)}
         folds = validation_folds(training, by_speaker=True)
         is_held_out = folds == np.bincount(folds).argmin()
         self.fitting = np.flatnonzero(~is_held_out)
@@ -108,7 +108,7 @@ class TranscriptProbe:
         texts = [self.texts[number] for number in batch]
         return nn.functional.ctc_loss(
             pad_sequence(scores),
-            torch.tensor([self.numbers[character] for character in "".join(texts)]),
+            torch.tensor([self.token_ids[character] for character in "".join(texts)]),
             torch.tensor([len(each) for each in scores]),
             torch.tensor([len(text) for text in texts]),
             blank=_BLANK,
@@ -123,18 +123,18 @@ class TranscriptProbe:
         edits = []
         for number in numbers:
             path = head(states[number]).argmax(-1).tolist()
-            heard = "".join(self.classes[code - 1] for code, _ in groupby(path) if code != _BLANK)
-            edits.append(edit_distance(self.texts[number], " ".join(heard.split())))
+            decoded = "".join(self.classes[code - 1] for code, _ in groupby(path) if code != _BLANK)
+            edits.append(edit_distance(self.texts[number], " ".join(decoded.split())))
         return edits, [len(self.texts[number]) for number in numbers]
 
 
 def edit_distance(reference: str, hypothesis: str) -> int:
     """The fewest substitutions, deletions and insertions, a row of the table at a time."""
-    heard = np.array([ord(character) for character in hypothesis], dtype=np.int64)
-    steps = np.arange(len(heard) + 1)
+    decoded = np.array([ord(character) for character in hypothesis], dtype=np.int64)
+    steps = np.arange(len(decoded) + 1)
     row = steps
     for character in reference:
-        kept_or_replaced = row[:-1] + (heard != ord(character))
+        kept_or_replaced = row[:-1] + (decoded != ord(character))
         row = np.concatenate([row[:1] + 1, np.minimum(row[1:] + 1, kept_or_replaced)])
         row = np.minimum.accumulate(row - steps) + steps  # runs of insertions
     return int(row[-1])

@@ -81,7 +81,7 @@ def _token_bytes(model: "Whisper") -> Iterator[bytes]:
 
     byte_of = {character: byte for byte, character in bytes_to_unicode().items()}
     for token in range(model.text.end):
-        yield bytes(byte_of[character] for character in model.text.spelling_of(token))
+        yield bytes(byte_of[character] for character in model.text.piece_of(token))
 
 
 def _tensor_chunks(name: str, tensor: Tensor) -> Iterator[Bytes]:

@@ -40,7 +40,9 @@ class CtcDecoder:
         self._search = None
         if search.hotwords or search.lm is not None:  # or else the best path is the greedy one
             bonus = _SUBWORD_BONUS if vocabulary.has_subwords else _CHARACTER_BONUS
-            hotwords = Hotwords(_spellings(search.hotwords, vocabulary), vocabulary.text_of, bonus)
+            hotwords = Hotwords(
+                _tokenizations(search.hotwords, vocabulary), vocabulary.text_of, bonus
+            )
             texts = [vocabulary.text_of(token) for token in range(len(vocabulary.tokens))]
             lm = None if search.lm is None else _read_lm(Path(search.lm).expanduser(), vocabulary)
             self._search = PathSearch(texts, model.blank, search.beam or _BEAMS, hotwords, lm)
@@ -61,7 +63,7 @@ class CtcDecoder:
         return self._model.words_on_path(path, scores[range(len(path)), path].exp().tolist())
 
 
-def _spellings(terms: Sequence[str], vocabulary: Vocabulary) -> Iterator[list[int]]:
+def _tokenizations(terms: Sequence[str], vocabulary: Vocabulary) -> Iterator[list[int]]:
     unwritable = []
     for term in terms:
         text = join_words(words_in(term)) if vocabulary.lacks(term) else term

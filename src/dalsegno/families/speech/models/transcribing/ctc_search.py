@@ -78,7 +78,7 @@ class PathSearch:
         return path[::-1], score
 
     @cached_property
-    def _spellings(self) -> list[tuple[bool, str]]:
+    def _pieces(self) -> list[tuple[bool, str]]:
         """For each token: whether it ends the word before it, and its letters."""
         return [
             (
@@ -96,7 +96,7 @@ class PathSearch:
         if self.lm is None:
             return State(token, match), bonus
         past, letters = state.past, state.letters
-        ends_word, added = self._spellings[token]
+        ends_word, added = self._pieces[token]
         if ends_word:
             (past, score), letters = self._word(self.lm, past, letters), ""
             bonus += score

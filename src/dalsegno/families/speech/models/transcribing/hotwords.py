@@ -49,11 +49,11 @@ class Hotwords:
     """
 
     def __init__(
-        self, spellings: Iterable[Sequence[int]], text_of: Callable[[int], str], bonus: float
+        self, tokenizations: Iterable[Sequence[int]], text_of: Callable[[int], str], bonus: float
     ) -> None:
         self.start = Match()
         self._text_of = text_of
-        for tokens in sorted(filter(None, spellings), key=len):
+        for tokens in sorted(filter(None, tokenizations), key=len):
             match = self.start
             for token in tokens:
                 if token not in match.following:

@@ -60,13 +60,13 @@ class WhisperDecoder:
         budget = _BATCH_BYTES.get(model.device.type, _BATCH_BYTES["cpu"])
         self.batch_size = min(max(budget // window_bytes, 1), _LARGEST_BATCH)
         forms = (form for term in search.hotwords for form in (term, term[:1].upper() + term[1:]))
-        spellings = (tokens for form in forms for tokens in self._text.spellings(form))
+        tokenizations = (tokens for form in forms for tokens in self._text.tokenizations(form))
         generation = model.config.generation
         special = range(self._text.end + 1, settings.vocab_size)
         suppressed = self._mask([*(generation.get("suppress_tokens") or []), *special])
         self._search = BeamSearch(
             beams,
-            Hotwords(spellings, lambda token: self._text.decode([token]), _HOTWORD_BONUS),
+            Hotwords(tokenizations, lambda token: self._text.decode([token]), _HOTWORD_BONUS),
             self._text.end,
             self._text.most_tokens - 1,
             suppressed,

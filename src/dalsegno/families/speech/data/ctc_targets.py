@@ -27,11 +27,11 @@ from dalsegno.nn.framing import Framing
 
 logger = logging.getLogger(__name__)
 
-_NEEDED_SHARES = {"letters": 0.05, "figures": 0.5}
+_NEEDED_RATIOS = {"letters": 0.05, "figures": 0.5}
 """Of the transcripts. Above it, the characters of that kind that a start lacks are added."""
 _LONGEST_GAP = SAMPLE_RATE * 3 // 20
-_JOINED_SHARE = 1 / 3
-_REPLAYED_SHARE = 0.25
+_JOINED_PROBABILITY = 1 / 3
+_REPLAYED_RATIO = 0.25
 _WEIGHT_BESIDE_WORDS = 3.5
 """Of the replay, beside clips short enough to join. These rehearse nothing of sentences."""
 _SHORTEST_REPLAY = 3 * SAMPLE_RATE
@@ -52,7 +52,7 @@ def choose_vocabulary(texts: Sequence[str], start: Vocabulary | None) -> Vocabul
     kinds["figures"] = lacking - kinds["letters"]
     added: set[str] = set()
     for kind, own in kinds.items():
-        if sum(not own.isdisjoint(text) for text in texts) > _NEEDED_SHARES[kind] * len(texts):
+        if sum(not own.isdisjoint(text) for text in texts) > _NEEDED_RATIOS[kind] * len(texts):
             added |= own
     if not added:
         return start
@@ -75,7 +75,7 @@ def writable(text: str, vocabulary: Vocabulary) -> str:
 
 def style_classes(vocabulary: Vocabulary) -> list[int]:
     """For each token, the first that differs from it only in case. Punctuation is the blank."""
-    blank, first = vocabulary.numbers[vocabulary.blank], dict[str, int]()
+    blank, first = vocabulary.token_ids[vocabulary.blank], dict[str, int]()
     texts = map(vocabulary.text_of, range(len(vocabulary.tokens)))
     return [
         blank
@@ -96,21 +96,21 @@ def _without_marks(character: str) -> str:
 
 
 @dataclass(frozen=True)
-class Spellings(Targets):
+class CtcTargets(Targets):
     vocabulary: Vocabulary
     framing: Framing
     normalizes: bool
 
-    def numbers(self, item: Item) -> list[int]:
+    def target_ids(self, item: Item) -> list[int]:
         return self.encode(self.label(item))
 
     def encode(self, text: str) -> list[int]:
         return self.vocabulary.encode(self._written(text))
 
     def fault(self, item: Item, samples: int) -> str | None:
-        numbers = self.numbers(item)
-        blanks = sum(before == after for before, after in pairwise(numbers))
-        if len(numbers) + blanks > self.framing.frames(samples):
+        target_ids = self.target_ids(item)
+        blanks = sum(before == after for before, after in pairwise(target_ids))
+        if len(target_ids) + blanks > self.framing.frames(samples):
             return "a transcript too long for its audio"
         return super().fault(item, samples)
 
@@ -154,19 +154,19 @@ class CtcBatch(NamedTuple):
 class JoinedClips(ReplayingClips):
     """Some batches of short clips are joined, as single words never show the model a space."""
 
-    targets: Spellings
+    targets: CtcTargets
     config: CtcRunConfig
 
     def collate(self, examples: list[LabelledClip], rng: np.random.Generator) -> CtcBatch:  # type: ignore[override]
         waveforms, unjoined = [each.waveform for each in examples], batch_of_clips(examples)
         most = int(self.config.data.joined_seconds * SAMPLE_RATE // max(map(len, waveforms)))
-        if most > 1 and rng.random() < _JOINED_SHARE:
+        if most > 1 and rng.random() < _JOINED_PROBABILITY:
             rows = -(-len(examples) // int(rng.integers(2, most + 1)))
             examples = [self._joined(examples[row::rows], rng) for row in range(rows)]
         clips, replayed, replays = super().collate(examples, rng), None, 0.0
         if self.replay is not None:
             samples = max(*clips.lengths, _SHORTEST_REPLAY)
-            count = _REPLAYED_SHARE * sum(clips.lengths) / samples
+            count = _REPLAYED_RATIO * sum(clips.lengths) / samples
             # Beside a few long clips, only some steps replay a row. Shards must keep in step.
             if most > 1 or self.config.train.strategy == "fsdp":
                 count = max(count, 1)
