@@ -11,7 +11,7 @@ from benchmarks.comparison import BenchmarkError, Comparison
 from benchmarks.peer_environment import peer_python
 
 _COLUMNS = ("case", "peer", "peer's time", "our time", "ratio", "target", "peak MB", "MFU")
-_ROW = "{:<9} {:<15} {:>15} {:>15} {:>6} {:>6} {:>12} {:>5}"
+_ROW = "{:<12} {:<15} {:>15} {:>15} {:>6} {:>6} {:>12} {:>5}"
 
 
 def main() -> None:

@@ -23,6 +23,7 @@ CASES = {
     "pyannet": Case("diarization", "pyannote.audio", 1.6),
     "diarize": Case("diarization", "pyannote.audio", 6.0, (0, 1)),
     "vqvae": Case("codec", "baseline", 3.0),
+    "vqvae_first": Case("codec", "baseline", None, (1, 3)),
     "tokenize": Case("codec_tokens", "transformers", 1.3),
     "dalle": Case("image", "dalle-pytorch", 2.5),
     "generate": Case("image", "dalle-pytorch", 3.0),

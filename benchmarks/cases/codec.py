@@ -19,13 +19,18 @@ WIDTH = 384
 LAYERS = 12
 
 
-def vqvae_ours(bench: Bench) -> Work:
+def vqvae_ours(bench: Bench, cache_gigabytes: float = 1) -> Work:
     teacher = bench.folder / "teacher"
     _teacher().save_pretrained(teacher)
     transformers.Wav2Vec2FeatureExtractor().save_pretrained(teacher)
     write_noise(bench.folder, BATCH, SECONDS)
     overrides = {"train.batch_size": BATCH, "teacher.name": str(teacher)}
-    return our_training(bench, "codec/vqvae", overrides)
+    return our_training(bench, "codec/vqvae", overrides | {"data.cache_gigabytes": cache_gigabytes})
+
+
+def vqvae_first_ours(bench: Bench) -> Work:
+    """As in the first epoch, where the teacher runs too."""
+    return vqvae_ours(bench, cache_gigabytes=0)
 
 
 def vqvae_peer(bench: Bench) -> Work:
@@ -39,6 +44,9 @@ def vqvae_peer(bench: Bench) -> Work:
 
     optimizer = torch.optim.AdamW(model.parameters(), 1e-4, betas=(0.5, 0.9))
     return plain_training(bench, model, loss, optimizer, clip_norm=1)
+
+
+vqvae_first_peer = vqvae_peer
 
 
 def _teacher() -> nn.Module:
