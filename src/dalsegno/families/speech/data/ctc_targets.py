@@ -170,8 +170,8 @@ class JoinedClips(ReplayingClips):
             # Beside a few long clips, only some steps replay a row. Shards must keep in step.
             if most > 1 or self.config.train.strategy == "fsdp":
                 count = max(count, 1)
-            if rows := self.replay(waveforms, count, samples, rng):
-                replayed = torch.from_numpy(np.stack(rows))
+            if drawn := self.replay(waveforms, count, samples, rng):
+                replayed = torch.from_numpy(np.stack(drawn))
             # As many as are expected, so that a rare row counts for more.
             replays = count * (2 if self.replay.corpus else 1)
         counts = {"tokens": float(sum(clips.target_lengths)), "replays": replays}
