@@ -93,18 +93,21 @@ class Script:
         """
         marks, before = list(self._text.marks), self.tokens()
         at, new_mark = len(self.prompt) - 1, None
+        # One read from the device, of the few columns that matter.
+        tokens = sorted({*marks, *(form[0] for word in self._words for form in word.forms)})
+        scores, column = log_probabilities[:, tokens].cpu(), {t: n for n, t in enumerate(tokens)}
         for word in self._words:
             end = at + len(word.forms[word.form])
             if end >= len(before):
                 break
             if new_mark is None:
-                firsts = [form[0] for form in word.forms]
-                word.form = int(log_probabilities[at, firsts].argmax())
+                firsts = [column[form[0]] for form in word.forms]
+                word.form = int(scores[at, firsts].argmax())
             elif len(word.forms) > 1:  # the model chose its case after another mark
                 word.form = int(new_mark in SENTENCE_ENDS)
             at, new_mark = end + (word.mark is not None), None
             if word.takes_mark:
-                chances = log_probabilities[end, marks].exp()
+                chances = scores[end, [column[each] for each in marks]].exp()
                 mark = marks[int(chances.argmax())] if chances.sum() > 0.5 else None
                 if mark != word.mark:
                     word.mark, new_mark = mark, "" if mark is None else self._text.marks[mark]
