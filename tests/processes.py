@@ -85,9 +85,10 @@ def die_writing_checkpoint_file(number):
 
 
 def signal_at_step(step, signal_number=signal.SIGKILL):
-    from dalsegno.engine.steps.learner import Learner
+    """Counts the loop's steps, and not the trial updates that find a micro-batch size."""
+    from dalsegno.engine.steps.loop import Loop
 
-    die_at_call(Learner, "update", step, signal_number)
+    die_at_call(Loop, "_take_step", step, signal_number)
 
 
 def _launcher_environment(launcher, rank, ranks, port):
