@@ -125,15 +125,15 @@ def blobs_of(place):
     return [Blob.from_row(row) for row in table_of(place).to_pylist()]
 
 
-def stamped(place):
-    return Blob(place, stores.status(place).stamp)
+def blob_at(place):
+    return Blob(place, stores.status(place).etag)
 
 
 @pytest.mark.slow
 def test_an_object_is_fetched_once_however_many_ask(s3, bucket, fetched):
     s3.files.pipe(f"{bucket}/a/é #1.wav", b"content")
     [(name, found)] = stores.list_objects(bucket).items()
-    blob = Blob(stores.join(f"{bucket}/lists", f"../{name}"), found.stamp)
+    blob = Blob(stores.join(f"{bucket}/lists", f"../{name}"), found.etag)
     with ThreadPoolExecutor(4) as pool:
         assert set(pool.map(Blob.read_bytes, [blob, Blob(blob.file)] * 4)) == {b"content"}
     assert fetched == [7]
@@ -152,7 +152,7 @@ def test_a_change_is_never_a_bad_item(tmp_path, request, name, is_remote):
     if is_remote:
         s3, bucket = request.getfixturevalue("s3"), request.getfixturevalue("bucket")
     place = write(b"before")
-    blob = stamped(place) if name == "a.wav" else blobs_of(place)[0]
+    blob = blob_at(place) if name == "a.wav" else blobs_of(place)[0]
     write(b"after!")
     with pytest.raises(DataUnavailable, match=f"{name}: it has changed"):
         blob.open()
@@ -163,7 +163,7 @@ def test_a_change_is_never_a_bad_item(tmp_path, request, name, is_remote):
         Blob(place).open()
 
 
-def test_a_checksum_guards_what_no_stamp_shows(tmp_path):
+def test_a_checksum_guards_what_no_etag_shows(tmp_path):
     [blob] = blobs_of(write_tar(tmp_path / "a.tar", {"a.wav": b"before"}))
     write_tar(tmp_path / "a.tar", {"a.wav": b"after!"})
     with pytest.raises(DataUnavailable, match="changed"):
@@ -229,7 +229,7 @@ def test_a_url_may_have_a_query_and_a_refusal_is_named(tmp_path, web, name):
     assert all(re.fullmatch(r"\d\.\w+", each) for each in find_shards(url))
     assert blobs_of(url)[0].read_bytes() == b"content"
     (tmp_path / "a.wav").write_bytes(b"content")
-    blob = stamped(f"{web.url}/a.wav{web.secret}")
+    blob = blob_at(f"{web.url}/a.wav{web.secret}")
 
     web.secret = "?key=another"
     with pytest.raises(InputError, match="HTTP 403"):

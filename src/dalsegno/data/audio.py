@@ -14,7 +14,7 @@ import numpy as np
 from dalsegno.cache import Entry
 from dalsegno.data.corpus import Corpus, read_corpus, seconds_of
 from dalsegno.data.item import LISTED_RATE, Item
-from dalsegno.data.kind import Kind, stamp_of
+from dalsegno.data.kind import Kind, etag_of
 from dalsegno.data.manifest import RecordBatch, column
 from dalsegno.data.scanning import Segment, cut
 from dalsegno.data.sharing import writing_if_possible
@@ -133,8 +133,8 @@ def measured_seconds(corpus: Corpus) -> np.ndarray:
     if not len(rows := np.flatnonzero(np.isnan(seconds)).tolist()):
         return seconds
     files = corpus.manifest.distinct("file").to_pylist()
-    stamps = [stamp_of(file) for file in files if not is_url(file)]
-    entry = Entry("lengths", digest_json([corpus.fingerprint(), files, stamps]))
+    etags = [etag_of(file) for file in files if not is_url(file)]
+    entry = Entry("lengths", digest_json([corpus.fingerprint(), files, etags]))
     if len(kept := entry.read() or b"") == seconds.nbytes:
         return np.frombuffer(kept)
     logger.info("Reading the lengths of %s items, which no list gives.", f"{len(rows):,}")

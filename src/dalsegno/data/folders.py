@@ -43,7 +43,7 @@ class Folder:
         self.uri = uri
         self.prefix = uri.rstrip("/") + "/"
         self.runs = 0
-        self._stamps: dict[str, int] = {}
+        self._etags: dict[str, int] = {}
         self._with_ledgers: set[str] = set()
         found = self._list() if stores.is_url(uri) else self._walk(visit)
         self.names = dict(sorted((composed(name), name) for name in found))
@@ -51,7 +51,7 @@ class Folder:
 
     def blob(self, name: str) -> Blob:
         spelling = self.names[name]
-        return Blob(self.prefix + spelling, self._stamps.get(spelling))
+        return Blob(self.prefix + spelling, self._etags.get(spelling))
 
     def outputs(self) -> set[str]:
         """The files that a command wrote as its result, and that nobody has edited since."""
@@ -65,7 +65,7 @@ class Folder:
         marks = Counter(folder for folder, _, name in paths if folder and name in _RUN_FILES)
         runs = tuple(f"{folder}/" for folder, count in marks.items() if count > 1)
         self.runs = len(runs)
-        self._stamps = {name: found.stamp for name, found in objects.items()}
+        self._etags = {name: found.etag for name, found in objects.items()}
         return [
             n for n in objects if not (n.startswith(runs) or any(map(is_clutter, n.split("/"))))
         ]

@@ -72,22 +72,22 @@ class Item:
     def open(self) -> BinaryIO:
         """The file's bytes. Raises `DataUnavailable` if they have changed or vanished."""
         blob = self.blob
-        if self.lazy_since and blob.stamp is None and not stores.is_url(blob.file):
+        if self.lazy_since and blob.etag is None and not stores.is_url(blob.file):
             _require_older(blob.file, self.lazy_since)
         try:
             return blob.open()
         except stores.DataUnavailable:
             if blob.member or stores.is_url(blob.file) or not (now := stores.status(blob.file)):
                 raise
-            blob = replace(blob, stamp=now.stamp)
-            if _digest_of(blob) != self.digest:  # `chmod` and a hard link change the stamp too
+            blob = replace(blob, etag=now.etag)
+            if _digest_of(blob) != self.digest:  # `chmod` and a hard link change the etag too
                 raise
             return blob.open()
 
     def require_unchanged(self) -> None:
         """For a local file that was scanned. Anything else is checked when it is read."""
         blob = self.blob
-        if blob.stamp is not None and blob.member is None and not stores.is_url(blob.file):
+        if blob.etag is not None and blob.member is None and not stores.is_url(blob.file):
             self.open().close()
 
     def content_key(self) -> str:

@@ -26,12 +26,12 @@ class Notes:
     """Those that concern every split."""
     skipped: Counter[str] = field(default_factory=Counter)
     warnings: list[str] = field(default_factory=list)
-    stamps: dict[str, int | None] = field(default_factory=dict)
+    etags: dict[str, int | None] = field(default_factory=dict)
     """Each file and folder on which the result depends, as it was before it was read."""
     keys_used: set[str] = field(default_factory=set)
     """Which of the things that `data.layout`, `data.columns` and `data.splits` name were there."""
     is_storable: bool = True
-    """Whether the result holds for as long as those stamps do."""
+    """Whether the result holds for as long as those etags do."""
 
     def skip(self, reason: str, count: int | np.integer = 1) -> None:
         if count:
@@ -41,19 +41,19 @@ class Notes:
         self.warnings.append(text)
 
     def watch(self, uri: str) -> None:
-        if uri not in self.stamps:
-            self.stamps[uri] = stamp_of(uri)
+        if uri not in self.etags:
+            self.etags[uri] = etag_of(uri)
 
 
-def stamp_of(uri: str) -> int | None:
+def etag_of(uri: str) -> int | None:
     """Changes when a file does, and when a local folder gains or loses an entry."""
     if stores.is_url(uri):
-        return found.stamp if (found := stores.status(uri)) else None
+        return found.etag if (found := stores.status(uri)) else None
     try:
         status = os.stat(from_storable(uri))  # noqa: PTH116 (a Path would cost as much again)
     except (OSError, ValueError):
         return None
-    return stores.local_stamp(status)
+    return stores.local_etag(status)
 
 
 class Sidecars(NamedTuple):

@@ -36,7 +36,7 @@ def list_items(path: str, reading: Reading, sets: Sequence[str] = ()) -> Manifes
         notes.is_storable = False
         return Manifest.of(own)
     source = DataPath(Blob(path), reading)
-    if not (source.is_folder or notes.stamps[path] or is_pattern(path)):
+    if not (source.is_folder or notes.etags[path] or is_pattern(path)):
         remedy = "Pass --data with the place where the data is now."
         raise InputError("there is no such file or folder", path=path, remedy=remedy)
     items = layouts.read_layout(source)

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from dalsegno.cache import Entry
 from dalsegno.data import mapped
-from dalsegno.data.kind import stamp_of
+from dalsegno.data.kind import etag_of
 from dalsegno.data.manifest import BATCH_ROWS, Manifest, problem_of, problem_text
 from dalsegno.data.sharing import writing_if_possible
 from dalsegno.errors import InputError
@@ -19,7 +19,7 @@ from dalsegno.storage import digest_json
 FEWEST_ROWS = 10_000
 """Smaller data is read about as fast as it would be looked up."""
 
-_FORMAT_VERSION = 4
+_FORMAT_VERSION = 5
 
 
 @dataclass
@@ -45,22 +45,22 @@ def load(key: Any) -> SplitRead | None:
     except (OSError, ValueError, pa.ArrowException):
         return None
     details = json.loads(head["details"][0].as_py())
-    count = details.pop("stamp_batches")
+    count = details.pop("etag_batches")
     for batch in batches[:count]:
-        if list(map(stamp_of, batch["uri"].to_pylist())) != batch["stamp"].to_pylist():
+        if list(map(etag_of, batch["uri"].to_pylist())) != batch["etag"].to_pylist():
             return None
         mapped.release_pages()
     details["problems"] = list(map(problem_of, details["problems"]))
     return SplitRead(Manifest(batches[count:]), **details)
 
 
-def store(key: Any, split: SplitRead, stamps: dict[str, int | None]) -> None:
+def store(key: Any, split: SplitRead, etags: dict[str, int | None]) -> None:
     details = {name: value for name, value in vars(split).items() if name != "manifest"}
     details["problems"] = list(map(problem_text, split.problems))
-    watched = {"uri": list(map(storable, stamps)), "stamp": list(stamps.values())}
-    details["stamp_batches"] = len(stamp_batches := pa.table(watched).to_batches(BATCH_ROWS))
+    watched = {"uri": list(map(storable, etags)), "etag": list(etags.values())}
+    details["etag_batches"] = len(etag_batches := pa.table(watched).to_batches(BATCH_ROWS))
     head = pa.record_batch({"details": pa.array([json.dumps(details)], pa.large_string())})
-    batches = chain([head], stamp_batches, split.manifest.iter_batches())
+    batches = chain([head], etag_batches, split.manifest.iter_batches())
     with writing_if_possible():
         _entry(key).write(lambda file: mapped.write_batches(file, batches)).close()
 

@@ -53,9 +53,9 @@ def read_split(request: Request, split: Split) -> list[SplitRead]:
     is_large = sum(len(each.items) for each in data.corpora) >= manifest_cache.FEWEST_ROWS
     is_storable = is_large and all(each.is_storable for each in notes)
     if is_storable and not any(has_secrets(each.manifest) for each in found):
-        stamps = {uri: stamp for each in notes for uri, stamp in each.stamps.items()}
+        etags = {uri: etag for each in notes for uri, etag in each.etags.items()}
         for number in reversed(range(len(keys))):  # the first vouches for all, so it comes last
-            manifest_cache.store(keys[number], found[number], {} if number else stamps)
+            manifest_cache.store(keys[number], found[number], {} if number else etags)
     return found
 
 
@@ -79,7 +79,7 @@ class _Listed:
         if split in self._scanned:
             return self._scanned[split]
         items, kind = self.items, self._request.kind
-        own = Notes(stamps=self.notes.stamps, skipped=Counter(self.notes.skipped))
+        own = Notes(etags=self.notes.etags, skipped=Counter(self.notes.skipped))
         if split != "all":
             items = items.where(items.among("split", [split, None if split == "train" else split]))
         elif self.splits and not (items.has("member") or kind.own_layout):

@@ -116,7 +116,7 @@ def _uris(batch: RecordBatch) -> np.ndarray:
     if "member" in batch.schema.names:
         names = pc.struct_field(batch["member"], "name")
         uris = pc.binary_join_element_wise(uris, names, "#", null_handling="skip")
-    elif "digest" in batch.schema.names and "stamp" not in batch.schema.names:
+    elif "digest" in batch.schema.names and "etag" not in batch.schema.names:
         uris = batch["digest"]  # its layout found it among many clips in one file
     if "part_of" in batch.schema.names:
         encoded = uris.dictionary_encode()

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from dalsegno import stores
 from dalsegno.cache import Entry
 from dalsegno.data.item import digest_stream
-from dalsegno.data.kind import Kind, Notes, stamp_of
+from dalsegno.data.kind import Kind, Notes, etag_of
 from dalsegno.data.manifest import Manifest, RecordBatch, column, problem_text, with_columns
 from dalsegno.data.sharing import writing_if_possible
 from dalsegno.errors import InputError
@@ -27,7 +27,7 @@ logger = logging.getLogger(__name__)
 
 Inspected = dict[str, Any] | InputError
 
-_FORMAT_VERSION = 2
+_FORMAT_VERSION = 3
 _FILES_AT_ONCE = 256
 _MOST_THREADS = 16
 _MOST_WARNINGS = 10
@@ -42,7 +42,7 @@ class Segment(NamedTuple):
 
 
 def scan(manifest: Manifest, kind: Kind, notes: Notes) -> Manifest:
-    """With each item's digest, stamp and true length, or else its problem."""
+    """With each item's digest, etag and true length, or else its problem."""
     is_open = manifest.among("problem", [None]) & manifest.among("digest", [None])
     inspected = _inspect_files(manifest.where(is_open).distinct("file").to_pylist(), kind, notes)
     warnings: dict[str, str] = {}
@@ -86,7 +86,7 @@ def cut(part: Segment, metadata: Mapping[str, Any], file: str) -> tuple[Segment,
 def _scanned(
     batch: RecordBatch, inspected: Mapping[str, Inspected], warnings: dict[str, str]
 ) -> RecordBatch:
-    names = (*Segment._fields, "frames", "rate", "digest", "decoded", "stamp", "problem")
+    names = (*Segment._fields, "frames", "rate", "digest", "decoded", "etag", "problem")
 
     def scanned(number: int, file: str, row: tuple[Any, ...]) -> tuple[Any, ...]:
         part, (_, _, digest, _, _, problem) = Segment(*row[:4]), row[4:]
@@ -102,7 +102,7 @@ def _scanned(
                 return (*row[:-1], problem_text(Manifest([batch])[number].located(error)))
         if metadata.get("warning") and part.channel is None:
             warnings[file] = metadata["warning"]
-        content = metadata["digest"], metadata.get("decoded"), metadata["stamp"]
+        content = metadata["digest"], metadata.get("decoded"), metadata["etag"]
         return (*part, last and last - first, metadata.get("rate"), *content, None)
 
     rows = zip(*(column(batch, name).to_pylist() for name in names), strict=True)
@@ -111,13 +111,13 @@ def _scanned(
 
 
 def _inspect_files(files: Sequence[str], kind: Kind, notes: Notes) -> dict[str, Inspected]:
-    """What `kind.inspect` says of each file, with its `digest` and `stamp`, or its problem."""
+    """What `kind.inspect` says of each file, with its `digest` and `etag`, or its problem."""
     if not files:
         return {}
     folder = os.path.commonpath([min(files), max(files)])
     log = Entry("files", f"{_FORMAT_VERSION} {kind.name} {folder}")
-    notes.stamps.update(stamps := {file: stamp_of(file) for file in files})
-    found = {file: x for file, x in _read_log(log).items() if x["stamp"] == stamps.get(file, 0)}
+    notes.etags.update(etags := {file: etag_of(file) for file in files})
+    found = {file: x for file, x in _read_log(log).items() if x["etag"] == etags.get(file, 0)}
     if new := [file for file in files if file not in found]:
         logger.info("Indexing %s files.", f"{len(new):,}")
     timer = ProgressTimer()
@@ -133,12 +133,12 @@ def _inspect_files(files: Sequence[str], kind: Kind, notes: Notes) -> dict[str, 
 
 
 def _inspect(file: str, kind: Kind) -> Inspected:
-    stamp = stamp_of(file := from_storable(file))
+    etag = etag_of(file := from_storable(file))
     try:
         with Blob(file).open() as opened:
             digest = digest_stream(opened)
             opened.seek(0)
-            return {**kind.inspect(opened), "digest": digest, "stamp": stamp}
+            return {**kind.inspect(opened), "digest": digest, "etag": etag}
     except OSError as error:
         return stores.unreadable(file, error)
     except InputError as problem:

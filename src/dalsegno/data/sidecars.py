@@ -30,7 +30,7 @@ def with_sidecars(items: Manifest, files: dict[str, Blob], reading: Reading) -> 
     """The items with their labels from those of `files` that were not read as lists."""
     sidecars, notes = reading.kind.sidecars, reading.notes
     names = (name for name in files if sidecars and name.lower().endswith(sidecars.suffixes))
-    files = {name: files[name] for name in names if files[name].file not in notes.stamps}
+    files = {name: files[name] for name in names if files[name].file not in notes.etags}
     for blob in files.values():
         notes.watch(blob.file)
     return Manifest.of(sidecars.attach(list(items), files, notes)) if sidecars and files else items

@@ -46,7 +46,7 @@ class DataUnavailable(DalsegnoError):
 
 class Status(NamedTuple):
     size: int
-    stamp: int
+    etag: int
     """Changes whenever the content may have. It means nothing to another machine."""
 
 
@@ -109,10 +109,10 @@ def _read_whole(store: Any, url: str, _stated_size: int | None) -> tuple[str, in
 
 
 def local_status(found: os.stat_result) -> Status | None:
-    return Status(found.st_size, local_stamp(found)) if stat.S_ISREG(found.st_mode) else None
+    return Status(found.st_size, local_etag(found)) if stat.S_ISREG(found.st_mode) else None
 
 
-def local_stamp(found: os.stat_result) -> int:
+def local_etag(found: os.stat_result) -> int:
     """The lower half is the change time's. That moves when a tool restores the modification time,
     but also with `chmod` or a new hard link."""
     lower = hash((found.st_ctime_ns,)) & 0xFFFFFFFF

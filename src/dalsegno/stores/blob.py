@@ -49,7 +49,7 @@ class Member(NamedTuple):
 BLOB_SCHEMA = pa.schema(
     {
         "file": pa.string(),
-        "stamp": pa.int64(),
+        "etag": pa.int64(),
         "member": pa.struct(
             {
                 "name": pa.string(),
@@ -71,7 +71,7 @@ BLOB_SCHEMA = pa.schema(
 class Blob:
     file: str
     """An absolute path or a URL."""
-    stamp: int | None = None
+    etag: int | None = None
     """What `stores.status` gave when the file was listed. With it, a change is noticed."""
     member: Member | None = None
 
@@ -79,7 +79,7 @@ class Blob:
     def from_row(cls, row: Mapping[str, Any]) -> "Blob":
         member = row.get("member")
         return cls(
-            from_storable(row["file"]), row.get("stamp"), Member(**member) if member else None
+            from_storable(row["file"]), row.get("etag"), Member(**member) if member else None
         )
 
     def __str__(self) -> str:
@@ -90,7 +90,7 @@ class Blob:
         """A seekable file of these bytes alone, whose `name` is for messages.
 
         Raises `DataUnavailable` if they are not what they were when listed, or cannot be
-        fetched, and `InputError` for a file without a stamp that cannot be opened.
+        fetched, and `InputError` for a file without an etag that cannot be opened.
         """
         if self.member is not None:
             return _NamedBytes(self._read_member(self.member), str(self))
@@ -111,10 +111,10 @@ class Blob:
         return file
 
     def _open_object(self) -> BinaryIO:
-        stamped = self if self.stamp is not None else Blob(self.file, self.check().stamp)
+        blob = self if self.etag is not None else Blob(self.file, self.check().etag)
         file: Any
         with stores.writing_to_cache():
-            file = Entry("pieces", f"{self.file} {stamped.stamp}").open_or_write(stamped._download)
+            file = Entry("pieces", f"{self.file} {blob.etag}").open_or_write(blob._download)
         file.name = self.file
         return io.BufferedReader(file)
 
@@ -128,7 +128,7 @@ class Blob:
             if is_tar:
                 return self._read_in_place(member)
             self.check()
-        key = f"{self.file} {self.stamp} {member.column} {member.piece} {member.piece_size}"
+        key = f"{self.file} {self.etag} {member.column} {member.piece} {member.piece_size}"
         entry = Entry("pieces", key)
         if is_tar and (content := self._read_without_piece(member, entry)) is not None:
             return content
@@ -184,7 +184,7 @@ class Blob:
         return None
 
     def _block(self, first: int) -> Entry:
-        return Entry("pieces", f"{self.file} {self.stamp} block {first}")
+        return Entry("pieces", f"{self.file} {self.etag} block {first}")
 
     def _read_block(self, first: int, offset: int, size: int) -> bytes:
         def fetch(cached: BinaryIO) -> None:
@@ -204,7 +204,7 @@ class Blob:
         with self._reading():
             try:
                 if member.column is not None:
-                    with open_parquet(self.file, self.stamp) as shard:
+                    with open_parquet(self.file, self.etag) as shard:
                         yield from filter(None, read_cells(shard, member.piece, member.column))
                 else:
                     with open_tar(self.file) as tar:
@@ -233,14 +233,14 @@ class Blob:
         return self._require(found)
 
     def _require(self, found: stores.Status | None) -> stores.Status:
-        if self.stamp is None and found is None:
+        if self.etag is None and found is None:
             cause = "it is not a regular file" if self._is_local else "there is no such file"
             raise InputError(cause, path=self.file, remedy="Check the path.")
         if found is None:
             raise self._changed("has vanished")
         # A member has a checksum, so only the size and the modification time need be the same.
         ignored = 32 if self.member and self._is_local else 0
-        if self.stamp is not None and self.stamp >> ignored != found.stamp >> ignored:
+        if self.etag is not None and self.etag >> ignored != found.etag >> ignored:
             raise self._changed()
         return found
 
@@ -259,7 +259,7 @@ class Blob:
         except (OSError, InputError) as error:
             problem = stores.unreadable(self.file, error) if isinstance(error, OSError) else error
             if (
-                self.stamp is None
+                self.etag is None
                 and getattr(error, "errno", None) in _WRONG_PATH
                 and self._is_local
             ):

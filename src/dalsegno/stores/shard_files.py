@@ -29,16 +29,16 @@ def open_tar(place: str) -> Iterator[BinaryIO]:
 
 
 @contextmanager
-def open_parquet(place: str, stamp: int | None) -> Iterator[Any]:
+def open_parquet(place: str, etag: int | None) -> Iterator[Any]:
     import pyarrow.parquet as parquet  # most runs do without
 
-    footer, size = (None, None) if stamp is None else _footer(place, stamp)
+    footer, size = (None, None) if etag is None else _footer(place, etag)
     with open_shard(place, size) as file:
         yield parquet.ParquetFile(file, metadata=footer, pre_buffer=False)
 
 
 @lru_cache(maxsize=256)
-def _footer(place: str, stamp: int) -> tuple[Any, int]:
+def _footer(place: str, etag: int) -> tuple[Any, int]:
     """With the file's size. Once both are known, a row group takes one request."""
     import pyarrow.parquet as parquet
 

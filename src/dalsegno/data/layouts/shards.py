@@ -54,7 +54,7 @@ def read(source: DataPath) -> Manifest:
     kind, notes = reading.kind, reading.notes
     notes.is_storable &= not is_pattern(source.path)
     table = read_shards(shards, kind.suffixes, notes)
-    notes.stamps.update({blob.file: blob.stamp for blob in shards.values()})
+    notes.etags.update({blob.file: blob.etag for blob in shards.values()})
     shard_splits = _splits_of_shards(list(shards), source)
     stems = {name: posixpath.join(posixpath.dirname(name), stem_of(name)) for name in shards}
     # A folder that was packed into a tar still states splits and speakers.

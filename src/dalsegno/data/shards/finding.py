@@ -59,15 +59,15 @@ def find_shards(uri: str) -> dict[str, Blob]:
         return dict(sorted(_expand(uri).items()))
     if stores.is_folder(uri):
         folder = Folder(uri)
-        return {name: _stamped(folder.blob(name)) for name in folder.names if is_shard(name)}
-    return {posixpath.basename(stores.without_query(uri)): _stamped(Blob(uri))}
+        return {name: _with_etag(folder.blob(name)) for name in folder.names if is_shard(name)}
+    return {posixpath.basename(stores.without_query(uri)): _with_etag(Blob(uri))}
 
 
 def holds_media(shard: Blob) -> bool:
     """False for a parquet file that only lists things."""
     if not stores.has_suffix(shard.file, ".parquet"):
         return True
-    with naming_damage(shard.file), open_parquet(shard.file, shard.stamp) as file:
+    with naming_damage(shard.file), open_parquet(shard.file, shard.etag) as file:
         return bool(media_columns(file.schema_arrow))
 
 
@@ -94,7 +94,7 @@ def read_shards(shards: Mapping[str, Blob], suffixes: Collection[str], notes: No
 
 
 def _contents(shard: Blob, suffixes: Collection[str]) -> pa.Table:
-    shard = _stamped(shard)
+    shard = _with_etag(shard)
 
     def read(kept: BinaryIO) -> None:
         reader = read_parquet if stores.has_suffix(shard.file, ".parquet") else read_tar
@@ -115,7 +115,7 @@ def _contents(shard: Blob, suffixes: Collection[str]) -> pa.Table:
 
 
 def _index(shard: Blob, suffixes: Collection[str]) -> Entry:
-    key = [_FORMAT_VERSION, shard.file, shard.stamp, sorted(suffixes)]
+    key = [_FORMAT_VERSION, shard.file, shard.etag, sorted(suffixes)]
     return Entry("shards", digest_json(key))
 
 
@@ -139,14 +139,14 @@ def naming_damage(uri: str) -> Iterator[None]:
         ) from error
 
 
-def _stamped(shard: Blob) -> Blob:
-    if shard.stamp is not None:
+def _with_etag(shard: Blob) -> Blob:
+    if shard.etag is not None:
         return shard
     if (found := stores.status(shard.file)) is None:
         raise InputError(
             "there is no such shard", path=shard.file, remedy="Check the path or range."
         )
-    return Blob(shard.file, found.stamp)
+    return Blob(shard.file, found.etag)
 
 
 def _expand(pattern: str) -> dict[str, Blob]:
@@ -156,7 +156,7 @@ def _expand(pattern: str) -> dict[str, Blob]:
         remedy = f"A pattern must match files that end in {', '.join(SHARD_SUFFIXES)}."
         raise InputError("it matches no shard", path=pattern, remedy=remedy)
     with ThreadPoolExecutor(_THREADS) as pool:
-        blobs = pool.map(_stamped, shards)
+        blobs = pool.map(_with_etag, shards)
         return {stores.without_query(blob.file).removeprefix(folder): blob for blob in blobs}
 
 

@@ -35,7 +35,7 @@ class ShardItems:
 
     def table(self, fields: Mapping[str, Any]) -> pa.Table:
         """The items beside their `fields`, which are columns of text. The accounts are metadata."""
-        blobs = [Blob(self.shard.file, self.shard.stamp, each) for each in self._members]
+        blobs = [Blob(self.shard.file, self.shard.etag, each) for each in self._members]
         columns = dict(zip(BLOB_SCHEMA.names, blob_table(blobs).columns, strict=True))
         columns["name"] = pa.array([each.name for each in self._members], pa.string())
         columns["digest"] = pa.array(self._digests, pa.string())

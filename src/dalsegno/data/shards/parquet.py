@@ -45,7 +45,7 @@ def media_columns(schema: pa.Schema) -> dict[str, str | None]:
 def read_parquet(shard: Blob, suffixes: Collection[str]) -> pa.Table:
     """One row for each of the file's, from the column that suits `suffixes`."""
     items = ShardItems(shard)
-    with open_parquet(shard.file, shard.stamp) as file:
+    with open_parquet(shard.file, shard.etag) as file:
         schema = file.schema_arrow
         items.require_few_fields(len(schema))
         column = _choose_column(schema, "Audio" if ".wav" in suffixes else "Image", items)

@@ -84,7 +84,7 @@ class CorpusSource(Source):
     def identify(self, index: int) -> ExampleInfo:
         item = self.corpus[self._row(index)]
         file = str(item.blob)
-        is_one_of_many = item.digest and not item.blob.stamp  # as in a pickle of many clips
+        is_one_of_many = item.digest and not item.blob.etag  # as in a pickle of many clips
         return ExampleInfo(
             file,
             item.recording if is_one_of_many else file,

@@ -40,7 +40,7 @@ class Strategy:
         self.recipe.to(self.cluster.device)
 
     def slots_here(self, slot_count: int) -> Sequence[int | None]:
-        """This process's micro-batches. A filler keeps it in step when a small batch has none."""
+        """This process's micro-batches. A dummy batch keeps it in step if it has none."""
         return contiguous_share(slot_count, self.cluster.rank, self.cluster.size) or [None]
 
     def owns(self, name: str) -> bool:

@@ -39,7 +39,7 @@ class Order(NamedTuple):
     first_position: int
     indices: Sequence[int]
     slot: int | None
-    """Its place in the global batch. None marks a filler, which must not count."""
+    """Its place in the global batch. None marks a dummy batch, which must not count."""
     slot_count: int
     is_last: bool = True
     """Whether it ends this process's share of the step."""

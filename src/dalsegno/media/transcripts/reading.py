@@ -32,7 +32,7 @@ _SPAN = re.compile(
     rf"\[?(?P<start>{_CLOCK}|{_NUMBER})s?(?:\s*(?:-{{1,2}}>|[-–,])\s*|\s+)"
     rf"(?P<end>{_CLOCK}|{_NUMBER})s?(?:\]\s*|\s+|$)"
 )
-_STAMP = re.compile(rf"^[\[(]?{_CLOCK}[\])]?(?:\s+[-–]\s|\s|$)")
+_TIMESTAMP = re.compile(rf"^[\[(]?{_CLOCK}[\])]?(?:\s+[-–]\s|\s|$)")
 _FEWEST_SAMPLES = 4000
 """A quarter of a second at 16 kHz. `0 15 30` is a text, and `0 16000 a` is not."""
 
@@ -103,10 +103,10 @@ def _timed_lines(text: str, removed: Counter[str]) -> tuple[list[Cue], str]:
         if are_times and (times[0][0] == 0 or follow) and any(texts):
             removed["time stamps"] += len(texts)
             return [], "\n".join(texts)
-    stamped = sum(_STAMP.match(line) is not None for line in lines.values())
-    if stamped > 1 and 4 * stamped >= len(lines):
-        removed["time stamps"] += stamped
-        return [], "\n".join(_STAMP.sub("", line) for line in lines.values())
+    timed = sum(_TIMESTAMP.match(line) is not None for line in lines.values())
+    if timed > 1 and 4 * timed >= len(lines):
+        removed["time stamps"] += timed
+        return [], "\n".join(_TIMESTAMP.sub("", line) for line in lines.values())
     return [], text
 
 

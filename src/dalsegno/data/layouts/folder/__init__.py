@@ -18,5 +18,5 @@ def read(source: DataPath) -> Manifest:
     items = items if reading.data.layout == "folder" else lists.applied_to(items)
     others = {name: files.folder.blob(name) for name in files.others}
     items = with_sidecars(items, others, reading)
-    files.count_unused({name for name, blob in others.items() if blob.file in reading.notes.stamps})
+    files.count_unused({name for name, blob in others.items() if blob.file in reading.notes.etags})
     return with_statements(items, files, lists.names_read)
