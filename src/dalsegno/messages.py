@@ -77,3 +77,13 @@ def printing_messages(level: str = "info") -> Iterator[None]:
             _package.addHandler(handler)
         _package.setLevel(before[0])
         _package.propagate = before[1]
+
+
+@contextmanager
+def without_warnings() -> Iterator[None]:
+    before = logging.root.manager.disable
+    logging.disable(max(before, logging.WARNING))
+    try:
+        yield
+    finally:
+        logging.disable(before)

@@ -28,6 +28,7 @@ from dalsegno.engine.validate.scored import Scored
 from dalsegno.engine.validate.tables import TABLE_FILES, with_intervals, write_tables
 from dalsegno.engine.validate.validation import validate
 from dalsegno.errors import InputError
+from dalsegno.messages import without_warnings
 from dalsegno.outputs import Outputs
 from dalsegno.runs.record import Metrics
 
@@ -200,7 +201,8 @@ def _is_training_data(recipe: Recipe, path: Path) -> bool:
     own = (stored_config(path) or {}).get("data", {})
     if (own.get("path") or own.get("mix")) and all(data[x] == own.get(x) for x in ("path", "mix")):
         return True
-    with suppress(InputError):  # data meant for testing may be too small to split
+    # Data meant for testing may be too small to split, and what training would skip is scored.
+    with suppress(InputError), without_warnings():
         train, val = building.open_training_data(recipe)
         if "data" in provenance.unpinned:  # only its size can be compared
             stored = (provenance.data.get(split) for split in ("train", "val"))

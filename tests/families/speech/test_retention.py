@@ -81,6 +81,17 @@ def test_a_clip_with_a_figure_is_not_trained_on(public, tune, clips, tmp_path):
     )
 
 
+def test_a_clip_with_a_figure_is_scored_and_not_called_unused(
+    public, tune, clips, tmp_path, capsys
+):
+    run = tune("ctc", public("Wav2Vec2ForCTC"), {"train.steps": 0}, listing(tmp_path, clips, "a"))
+    (other := tmp_path / "other").mkdir()
+    data = listing(other, clips, "a e", "a 7", "e, i!")
+    capsys.readouterr()
+    assert dalsegno.evaluate(run, data=data)["examples"] == len(clips)
+    assert "not used" not in capsys.readouterr().err
+
+
 @pytest.mark.parametrize("architecture", ["Wav2Vec2ForCTC", "ParakeetForCTC"])
 @pytest.mark.parametrize("transcript", ["Ae, Io!", "äe io"])
 def test_step_0_writes_what_the_start_writes(

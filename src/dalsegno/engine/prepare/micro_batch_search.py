@@ -30,6 +30,7 @@ from dalsegno.engine.steps.failures import is_out_of_memory
 from dalsegno.engine.steps.learner import Learner
 from dalsegno.engine.steps.stream import MicroBatch, Order, load_order
 from dalsegno.errors import InputError
+from dalsegno.messages import without_warnings
 from dalsegno.runs.progress import GroupProgress, Progress
 
 logger = logging.getLogger(__name__)
@@ -63,7 +64,8 @@ def largest_that_fits(prepared: Prepared, cluster: Cluster, sizes: Sequence[int]
 def _search(prepared: Prepared, cluster: Cluster, sizes: Sequence[int], budget: float) -> int:
     recipe, source = prepared.recipe.to(cluster.device), prepared.training_data
     try:
-        with _without_collector(), undoing(recipe, source), _without_warnings():
+        # The run gives the warnings again, where they apply to it.
+        with _without_collector(), undoing(recipe, source), without_warnings():
             most = _climb(prepared, cluster, sorted({2, *sizes} - {1}), budget)
     except CannotUndo:
         raise InputError(
@@ -156,17 +158,6 @@ def _without_collector() -> Iterator[None]:
         gc.collect(0)  # all that was made meanwhile
         if was_enabled:
             gc.enable()
-
-
-@contextmanager
-def _without_warnings() -> Iterator[None]:
-    """The run gives them again, where they apply to it."""
-    before = logging.root.manager.disable
-    logging.disable(max(before, logging.WARNING))
-    try:
-        yield
-    finally:
-        logging.disable(before)
 
 
 class _TensorBytes(TorchDispatchMode):
