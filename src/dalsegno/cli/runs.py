@@ -339,7 +339,7 @@ def print_summary(result: Mapping[str, Any]) -> None:
     print(f"Model: {result['model']} (step {result['exported_step']:,})")
     print(f"Report: {result['report']}")
     evaluation = ["dalsegno", "evaluate", result["run"]]
-    if result["started_from"] and result["changes"]:
+    if result["start_has_same_recipe"] and result["changes"]:
         evaluation += ["--against", result["started_from"]]
     if ":" in result["recipe"]:
         evaluation.append("--trust-code")

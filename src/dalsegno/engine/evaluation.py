@@ -87,7 +87,7 @@ def evaluate_model(
     if other is not None:
         with _scoring(other):
             baseline = _score(other, _choose_data(other, split, path)[1], micro_batch_size)
-        _require_comparable(scored, baseline, against)
+        _require_comparable(scored, baseline, against, type(other) is type(recipe))
     result = {"split": split, "examples": len(scored.examples), **with_intervals(scored, baseline)}
     for name in further.keys() & scored.metrics.keys():  # measured anew, and without an interval
         for key in [key for key in result if key.startswith(f"{name}_") or key == name]:
@@ -112,8 +112,16 @@ def _score(recipe: Recipe, source: Source, micro_batch_size: int) -> Scored:
     return validate(recipe, source, cluster, step, micro_batch_size)
 
 
-def _require_comparable(scored: Scored, baseline: Scored, against: Path | None) -> None:
-    if scored.examples != baseline.examples or not scored.metrics.keys() & baseline.metrics.keys():
+def _require_comparable(
+    scored: Scored, baseline: Scored, against: Path | None, has_same_recipe: bool
+) -> None:
+    paired = scored.estimates().keys() & baseline.estimates().keys()
+    if not has_same_recipe:
+        paired -= {"loss"}  # every recipe has one, and each means another thing by it
+    ours, theirs = scored.tally, baseline.tally
+    targets = ours.target_columns & theirs.target_columns
+    has_same_targets = all(ours.columns[name] == theirs.columns[name] for name in targets)
+    if not (paired and has_same_targets and scored.examples == baseline.examples):
         raise InputError(
             "it is not scored on the same examples by the same measures, so nothing can be paired",
             path=against,
@@ -153,6 +161,8 @@ def _recipe_around(
     config, facts = build_config(schema, layers), provenance.facts
     if provenance.is_imported and not facts:  # another tool's file does not describe a teacher
         facts = building.survey(recipe_class, config, model)
+    if paired_with is not None:
+        facts = {**facts, **paired_with.paired_facts()}
     recipe = building.build_recipe(recipe_class, config, facts)
     building.require_same_shapes(recipe.model.state_dict(), model.state_dict(), path)
     recipe.model.load_state_dict(model.state_dict())

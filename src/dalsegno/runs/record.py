@@ -71,6 +71,8 @@ class Origin(Stored):
     fingerprint: str | None = None
     step: int | None = None
     epochs: float | None = None
+    has_same_recipe: bool = False
+    """Then `evaluate --against` can score it as it scores the run."""
 
 
 class Amendment(Stored):

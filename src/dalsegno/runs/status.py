@@ -59,6 +59,7 @@ def run_status(folder: RunFolder) -> dict[str, Any]:
         "exported_step": outcome.exported_step if outcome else None,
         "exported_metrics": exported,
         "started_from": origin.path if origin and origin.kind == "from" else None,
+        "start_has_same_recipe": origin is not None and origin.has_same_recipe,
         "changes": {
             name: {**change.model_dump(mode="json"), "summary": change.summary}
             for name, change in (outcome.changes if outcome else {}).items()

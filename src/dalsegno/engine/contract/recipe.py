@@ -143,6 +143,10 @@ class Recipe(nn.Module):
         """The settings that the model under `evaluate --against` must be scored with as well."""
         return {}
 
+    def paired_facts(self) -> Facts:
+        """The facts that choose or cut examples, which that model must share too."""
+        return {}
+
     def explain(self, columns: Mapping[str, Sequence[Any]]) -> Metrics:
         """What `dalsegno evaluate` makes of the tally's columns, such as common confusions."""
         return {}

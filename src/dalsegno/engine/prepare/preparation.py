@@ -164,12 +164,14 @@ def prepare_new(job: Job, cluster: Cluster, micro_batch_size: int, threads: int)
     if job.from_model is not None and origin is not None:
         weights = fine_tuning_weights(job.from_model, origin, recipe.model)
         building.adopt_weights(recipe, weights, job.from_model)
+        trained = origin.provenance
         prepared.record.origin = Origin(
             kind="from",
             path=model_location(job.from_model),
             fingerprint=fingerprint_weights(changing_state(origin)),
-            step=origin.provenance.step if origin.provenance else None,
-            epochs=origin.provenance.epochs if origin.provenance else None,
+            step=trained.step if trained else None,
+            epochs=trained.epochs if trained else None,
+            has_same_recipe=bool(trained and trained.config["recipe"] == settings.config.recipe),
         )
     return prepared
 

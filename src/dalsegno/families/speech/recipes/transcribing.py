@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from dalsegno.data.corpus import Corpus
 from dalsegno.data.splits import Split
 from dalsegno.engine.contract.loss import Loss, Tally
+from dalsegno.engine.contract.recipe import Facts
 from dalsegno.engine.contract.starting_copy import StartingCopy
 from dalsegno.engine.contract.step import Step
 from dalsegno.errors import InputError
@@ -116,6 +117,9 @@ class Transcribing(Tuning):
             hypotheses = self._hypotheses(self.model, batch, Tally() if bare else tally)
         add_errors(tally, references, hypotheses)
         return tally
+
+    def paired_facts(self) -> Facts:
+        return {"segments": self.facts.get("segments")}
 
     def explain(self, columns: Mapping[str, Sequence[Any]]) -> Metrics:
         return explain_errors(columns)

@@ -1,7 +1,7 @@
 """Fine-tuning Whisper, wholly or through LoRA."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import torch
@@ -113,6 +113,10 @@ class WhisperTuning(Transcribing):
     def retained_targets(self) -> PromptedTexts:
         own = self.targets()
         return replace(own, language=None, language_columns=LANGUAGE_COLUMNS, task="transcribe")
+
+    def paired_keys(self) -> Mapping[str, str | None]:
+        """Or else a gain could be no more than having been told the language or the task."""
+        return {"task.name": self.config.task.name, "task.language": self.config.task.language}
 
     def training_clips(self, corpus: Corpus, replay: Replay | None) -> Windows:
         targets = self.targets()
