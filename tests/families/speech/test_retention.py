@@ -269,3 +269,11 @@ def test_whisper_tiny_finds_the_language_of_a_corpus(real_data, hub_model, recip
     corpus = recipe("whisper", f"data.mix=[{mix}]", data=None).data("train").corpus
     model = dalsegno.load(hub_model("openai/whisper-tiny"))
     assert detect_language(model, corpus, ("transcript",)) == language
+
+
+@pytest.mark.parametrize("method", ["ctc", "whisper"])
+def test_dropout_can_be_set_in_a_starting_model(tune, tiny_run, method):
+    start = tiny_run(f"speech/{method}")
+    runs = [tune(method, start, {"encoder.dropout": each}) for each in (0, 0.5)]
+    without, with_dropout = (rows_with(run, "loss")[0]["loss"] for run in runs)
+    assert without != with_dropout

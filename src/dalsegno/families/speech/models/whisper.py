@@ -28,7 +28,7 @@ from dalsegno.pretrained import lora
 from dalsegno.pretrained.holder import HuggingFaceModel, public_provenance
 from dalsegno.pretrained.library import quiet_transformers, reading
 from dalsegno.pretrained.networks import HuggingFaceConfig
-from dalsegno.pretrained.speech.base import with_preprocessor
+from dalsegno.pretrained.speech.base import architecture_class, with_preprocessor
 
 logger = logging.getLogger(__name__)
 
@@ -72,6 +72,12 @@ class Whisper(PretrainedEncoder, Recognizer):
     @property
     def stack(self) -> Any:
         return self.network.model.encoder
+
+    @classmethod
+    def with_dropout(cls, config: Any, probability: float) -> Any:
+        """The decoder has the encoder's settings."""
+        dropouts = architecture_class("WhisperEncoder").dropouts
+        return config.with_settings(**dict.fromkeys(dropouts, probability))
 
     @cached_property
     def text(self) -> WhisperText:
