@@ -6,6 +6,7 @@ Both sides count CPU seconds, and loading apart. The speech is the test splits o
 
 import csv
 import os
+import re
 import subprocess
 import sys
 import time
@@ -15,6 +16,7 @@ from pathlib import Path
 import jiwer
 import numpy as np
 import soundfile
+from transformers.models.whisper.english_normalizer import EnglishNumberNormalizer
 
 from benchmarks.peer_environment import ROOT
 from benchmarks.work import Bench, Work
@@ -89,15 +91,24 @@ def _peer(bench: Bench, name: str) -> Work:
 def _quickest(modes: list[Callable[[np.ndarray], str]], loading_began: float) -> Work:
     scores = {"loading seconds": time.process_time() - loading_began}
     samples, said = long_recording()
+    as_numbers = EnglishNumberNormalizer()
+
+    def errors(heard: str) -> tuple[float, float]:
+        """As written, and with "thirty three" taken for "33", as Parakeet writes no figures."""
+        texts = [re.sub(r"(?<=\d),(?=\d{3})", "", text) for text in (said, heard)]
+        numbered = (as_numbers(plain(text)) for text in texts)
+        return jiwer.wer(plain(said), plain(heard)), jiwer.wer(*numbered)
 
     def measure() -> float:
         results = []
         for transcribe in modes:
             began = time.process_time()
             heard = transcribe(samples)
-            results.append((time.process_time() - began, jiwer.wer(plain(said), plain(heard))))
-        seconds, scores["wer"] = min(results)
-        scores["seconds of the slower mode"], scores["wer of the slower mode"] = max(results)
+            results.append((time.process_time() - began, *errors(heard)))
+        seconds, scores["wer"], scores["wer, numbers normalised"] = min(results)
+        names = ("seconds", "wer", "wer, numbers normalised")
+        for name, score in zip(names, max(results), strict=True):
+            scores[f"slower mode's {name}"] = score
         return seconds
 
     return Work(measure, parameters=0, scores=scores)  # the two models may differ
