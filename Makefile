@@ -25,8 +25,9 @@ lint: $(VENV)/.installed-dev
 docs: $(VENV)/.installed-dev
 	$(BIN)/python docs/write_keys.py > docs/keys.md
 
-bench:
+bench: $(VENV)/.installed-dev
 	$(PYTHON) -m benchmarks
+	$(BIN)/python -m benchmarks.shards shuffle speed --kinds tar
 
 gpu-check: $(VENV)/.installed
 	$(BIN)/python -m benchmarks.gpu_check

@@ -41,8 +41,9 @@ def test_the_readmes_commands_work(cli, sample_data, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(sample_data("speech/ctc"), "my-recordings")
     soundfile.write("talk.wav", *soundfile.read(next(Path("my-recordings").rglob("*.flac"))))
+    offline = {"small": "tiny", "nvidia/parakeet-ctc-0.6b": "runs/mine"}
     for command in commands("../README.md"):
-        result = cli(*("tiny" if word == "small" else word for word in command))
+        result = cli(*(offline.get(word, word) for word in command))
         assert result.status == 0, (command, result.err)
     assert Path("runs/mine/report.html").exists()
     assert Path("transcripts/talk.srt").exists()
