@@ -1,7 +1,7 @@
 """Fine-tuning at `small` beside transformers' Trainer, on `accented` under DALSEGNO_TEST_DATA.
 
 The Trainer trains the same parts in the same precision, and groups clips by length. A round is an
-epoch over a few clips, in CPU seconds. That both sides learn as much from a clip is shown apart:
+epoch over a few clips, in CPU seconds. How much each side learns from a clip is measured apart:
 
     python -m benchmarks.cases.fine_tuning ctc|whisper FOLDER    trains the Trainer's whole run
     dalsegno evaluate RUN --against FOLDER --split val           compares ours with it
