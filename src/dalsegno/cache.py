@@ -64,14 +64,26 @@ class Entry:
     def open(self) -> BinaryIO:
         """Raises `FileNotFoundError` if it is absent. An open entry outlives its eviction."""
         file = io.FileIO(self.path)
-        with suppress(OSError):  # another user's entry, or a cache that is read-only
-            os.utime(file.fileno())
+        _note_use(file.fileno())
         return file
 
     def read(self) -> bytes | None:
         with suppress(OSError), self.open() as file:
             return file.read()
         return None
+
+    def read_part(self, offset: int, size: int, fill: Callable[[BinaryIO], object]) -> bytes:
+        """If the entry is absent, `fill` writes it without `sync`, so check what is read."""
+        try:
+            descriptor = os.open(self.path, os.O_RDONLY)  # a file object costs as much as the read
+        except FileNotFoundError:
+            with self.open_or_write(fill, sync=False) as file:
+                return os.pread(file.fileno(), size, offset)
+        try:
+            _note_use(descriptor)
+            return os.pread(descriptor, size, offset)
+        finally:
+            os.close(descriptor)
 
     def write(self, fill: Callable[[BinaryIO], object], *, sync: bool = True) -> BinaryIO:
         """Replace it with what `fill` writes, and open it. Without `sync`, check what is read."""
@@ -139,6 +151,11 @@ def using_empty_cache() -> Iterator[None]:
             del os.environ["DALSEGNO_CACHE"]
             if before is not None:
                 os.environ["DALSEGNO_CACHE"] = before
+
+
+def _note_use(descriptor: int) -> None:
+    with suppress(OSError):  # another user's entry, or a cache that is read-only
+        os.utime(descriptor)
 
 
 def _root() -> Path:

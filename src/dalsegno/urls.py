@@ -25,7 +25,7 @@ _QUERY = re.compile(rf"(\bhttps?://?[^\s?]{{1,9999}}\?)(?!{_HIDDEN})([^\s'\"]+)"
 
 def redact(text: str) -> str:
     """Any text, with its URLs as `keep_secrets` gives them."""
-    if ":/" not in text:
+    if "?" not in text and "@" not in text:
         return text
     return _QUERY.sub(lambda url: url[1] + _handle(url[2]), _USER.sub(r"\g<scheme>", text))
 

@@ -4,7 +4,6 @@ import re
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from os import PathLike
 from typing import NamedTuple
 
@@ -52,10 +51,11 @@ class Corpus(ComputedSequence[Item]):
         return len(self.manifest)
 
     def _at(self, row: int) -> Item:
-        return self._marked(self.manifest[row], next(x for x in self.parts if row in x.rows))
+        part = next(each for each in self.parts if row in each.rows)
+        return self.manifest.item(row, self._lazy_since(part))
 
     def __iter__(self) -> Iterator[Item]:
-        return (self._marked(item, part) for part in self.parts for item in part.manifest)
+        return (item for part in self.parts for item in part.manifest.items(self._lazy_since(part)))
 
     @property
     def is_lazy(self) -> bool:
@@ -101,8 +101,8 @@ class Corpus(ComputedSequence[Item]):
         total = sum(part.weight for part in self.parts)
         return digest_json([[own(part), round(part.weight / total, 12)] for part in self.parts])
 
-    def _marked(self, item: Item, part: MixPart) -> Item:
-        return replace(item, lazy_since=self._opened_at) if part.listing_digest else item
+    def _lazy_since(self, part: MixPart) -> int | None:
+        return self._opened_at if part.listing_digest else None
 
 
 def seconds_of(batch: RecordBatch) -> np.ndarray:

@@ -83,19 +83,26 @@ class Manifest(ComputedSequence[Item]):
     def __len__(self) -> int:
         return self._firsts[-1]
 
-    def _at(self, row: int) -> Item:
+    def _at(self, index: int) -> Item:
+        return self.item(index)
+
+    def item(self, row: int, lazy_since: int | None = None) -> Item:
         number = bisect_right(self._firsts, row) - 1
         if (columns := self._columns.get(number)) is None:  # finding them costs as much as a row
             columns = self._columns[number] = _columns_of(self.batches[number])
         if number != self._last_read:  # one row can map megabytes of each column
             mapped.release_pages()
         at, self._last_read = row - self._firsts[number], number
-        return _item_of({name: cells[at].as_py() for name, cells in columns.items()})
+        return _item_of({name: cells[at].as_py() for name, cells in columns.items()}, lazy_since)
 
     def __iter__(self) -> Iterator[Item]:
+        return self.items()
+
+    def items(self, lazy_since: int | None = None) -> Iterator[Item]:
         for batch in self.iter_batches():
             for first in range(0, len(batch), 1024):
-                yield from map(_item_of, batch.slice(first, 1024).to_pylist())
+                rows = batch.slice(first, 1024).to_pylist()
+                yield from (_item_of(row, lazy_since) for row in rows)
 
     def iter_batches(self) -> Iterator[RecordBatch]:
         for batch in self.batches:
@@ -295,10 +302,16 @@ def _batch_of(items: list[Item]) -> RecordBatch:
     return with_columns(blob_table([item.blob for item in items]).to_batches()[0], **columns)
 
 
-def _item_of(row: Mapping[str, Any]) -> Item:
-    row = {name: value for name, value in row.items() if value is not None}
-    fields = {name: row[name] for name in row if name in _FIELDS}
-    labels = {name.removeprefix(LABEL): row[name] for name in row if name not in _TYPES}
+def _item_of(row: Mapping[str, Any], lazy_since: int | None = None) -> Item:
+    fields: dict[str, Any] = {"name": ""}
+    labels = {}
+    for name, value in row.items():
+        if value is None:
+            continue
+        if name in _FIELDS:
+            fields[name] = value
+        elif name not in _TYPES:
+            labels[name.removeprefix(LABEL)] = value
     if "problem" in fields:
         fields["problem"] = problem_of(fields["problem"])
-    return Item(Blob.from_row(row), fields.pop("name", ""), labels=labels, **fields)
+    return Item(Blob.from_row(row), labels=labels, lazy_since=lazy_since, **fields)

@@ -123,23 +123,16 @@ class Blob:
         self.check()
 
     def _read_member(self, member: Member) -> bytes:
-        is_tar = self._is_plain_tar
-        if self._is_local:
-            if is_tar:
-                return self._read_in_place(member)
-            self.check()
-        key = f"{self.file} {self.etag} {member.column} {member.piece} {member.piece_size}"
-        entry = Entry("pieces", key)
-        if is_tar and (content := self._read_without_piece(member, entry)) is not None:
+        if not self._is_plain_tar:
+            if self._is_local:
+                self.check()
+        elif self._is_local:
+            return self._read_in_place(member)
+        elif (content := self._read_without_piece(member)) is not None:
             return content
+        entry = self._cached_piece(member)
         for _ in range(2):  # the first mismatch may be the fault of the cache or the network
-            with (
-                stores.writing_to_cache(),
-                entry.open_or_write(
-                    lambda new: new.writelines(self._piece(member)), sync=False
-                ) as cached,
-            ):
-                content = os.pread(cached.fileno(), member.size, member.offset)
+            content = _read_cached(entry, member.offset, member.size, self._piece(member))
             if zlib.crc32(content) == member.checksum:
                 return content
             entry.forget()
@@ -160,7 +153,7 @@ class Blob:
             raise self._changed()
         return content
 
-    def _read_without_piece(self, member: Member, piece: Entry) -> bytes | None:
+    def _read_without_piece(self, member: Member) -> bytes | None:
         """From a tar in a store: alone, or from blocks that are larger than its piece.
 
         A small split has small pieces, for the shuffle's sake, and a request costs as much as ten
@@ -169,33 +162,31 @@ class Blob:
         start = member.piece + member.offset
         firsts = range(start - start % _BLOCK_BYTES, start + member.size, _BLOCK_BYTES)
         content = b""
+        is_large = member.piece_size >= _MEMBERS_IN_A_LARGE_PIECE * member.size
         if 0 < member.split_size < cache_limit() // 4 and 2 * member.piece_size < _BLOCK_BYTES:
             for first in firsts:
-                offset = max(start - first, 0)
-                content += self._read_block(first, offset, member.size - len(content))
-        elif member.piece_size >= _MEMBERS_IN_A_LARGE_PIECE * member.size and _is_first_need(piece):
+                offset, size = max(start - first, 0), member.size - len(content)
+                content += _read_cached(self._cached_block(first), offset, size, self._block(first))
+        elif is_large and _is_first_need(self._cached_piece(member)):
             content = b"".join(self._chunks(start, member.size))
         else:
             return None
         if zlib.crc32(content) == member.checksum:
             return content
         for first in firsts:
-            self._block(first).forget()
+            self._cached_block(first).forget()
         return None
 
-    def _block(self, first: int) -> Entry:
+    def _cached_block(self, first: int) -> Entry:
         return Entry("pieces", f"{self.file} {self.etag} block {first}")
 
-    def _read_block(self, first: int, offset: int, size: int) -> bytes:
-        def fetch(cached: BinaryIO) -> None:
-            with self._reading():
-                cached.write(stores.fetch(self.file, first, _BLOCK_BYTES, may_end=True))
+    def _cached_piece(self, member: Member) -> Entry:
+        key = f"{self.file} {self.etag} {member.column} {member.piece} {member.piece_size}"
+        return Entry("pieces", key)
 
-        with (
-            stores.writing_to_cache(),
-            self._block(first).open_or_write(fetch, sync=False) as cached,
-        ):
-            return os.pread(cached.fileno(), size, offset)
+    def _block(self, first: int) -> Iterator[bytes]:
+        with self._reading():
+            yield stores.fetch(self.file, first, _BLOCK_BYTES, may_end=True)
 
     def _piece(self, member: Member) -> Iterator[bytes]:
         if self._is_plain_tar:  # the checksum will show a change, which spares a request
@@ -273,6 +264,15 @@ def blob_table(blobs: Sequence[Blob]) -> pa.Table:
     columns = [[getattr(blob, name) for blob in blobs] for name in BLOB_SCHEMA.names]
     columns[0] = list(map(storable, columns[0]))
     return pa.table(columns, schema=BLOB_SCHEMA)
+
+
+def _read_cached(entry: Entry, offset: int, size: int, chunks: Iterator[bytes]) -> bytes:
+    """`chunks` is consumed only if the entry is absent."""
+    try:
+        return entry.read_part(offset, size, lambda new: new.writelines(chunks))
+    except OSError:
+        with stores.writing_to_cache():  # entering it for every item would cost as much as the read
+            raise
 
 
 def _is_first_need(entry: Entry) -> bool:

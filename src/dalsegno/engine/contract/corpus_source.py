@@ -167,7 +167,7 @@ class CorpusSource(Source):
         return self.corpus.seconds() if self.budget is None else measured_seconds(self.corpus)
 
     def _row(self, index: int) -> int:
-        return int(self._rows(np.asarray(index)))
+        return int(index if self._ends is None else self._ends.searchsorted(index, side="right"))
 
     def _rows(self, indices: np.ndarray) -> np.ndarray:
         return indices if self._ends is None else self._ends.searchsorted(indices, side="right")
