@@ -1,4 +1,4 @@
-"""Linear layers in 8-bit integers, for inference on x86 processors, through oneDNN."""
+"""Linear layers in 8-bit integers, on x86 processors, through oneDNN."""
 
 import torch
 from torch import Tensor, nn
@@ -28,12 +28,13 @@ class Int8Linear(nn.Module):
         self._packed = torch.ops.onednn.qlinear_prepack(rounded.to(torch.int8), None)
         self._zero_points = torch.zeros(len(weight), dtype=torch.long)
         self._bias = torch.zeros(len(weight)) if bias is None else bias.detach().float()
-        self._middle = torch.tensor(_ZERO + 0.5)  # the cast then rounds to the nearest
 
     def forward(self, x: Tensor) -> Tensor:
         rows = x.reshape(-1, x.shape[-1])
-        scales = rows.abs().amax(1, keepdim=True).clamp_(min=1e-12).div_(127)
-        rounded = torch.addcdiv(self._middle, rows, scales).to(torch.uint8)
+        largest = torch.maximum(rows.amax(1, keepdim=True), -rows.amin(1, keepdim=True))
+        scales = largest.clamp_(min=1e-12).div_(127)
+        # With the half, the cast rounds to the nearest. By way of int16 it is four times as fast.
+        rounded = (rows / scales).add_(_ZERO + 0.5).to(torch.int16).to(torch.uint8)
         weights = (self._packed, self._scales, self._zero_points, self._shift)
         y = torch.ops.onednn.qlinear_pointwise(
             rounded, 1.0, 0, *weights, 1.0, 0, torch.float32, "none", [], ""

@@ -90,7 +90,8 @@ class Parakeet(Architecture):
                 valid = rows[:, None, None] & rows[:, None, :, None]
         convolved = base.scale_gradient(convolved, options.convolution_gradient)
         x = convolved.float() * network.input_scale
-        arguments = {"attention_mask": valid, "position_embeddings": network.encode_positions(x)}
+        positions = network.encode_positions(x[:1]).expand(x.shape[0], -1, -1)
+        arguments = {"attention_mask": valid, "position_embeddings": positions}
         states = [nn.functional.dropout(x, network.dropout, network.training)]
         for layer in network.layers[: options.last_state]:
             # Batch statistics would count the padding, and tie each clip to its neighbours.
