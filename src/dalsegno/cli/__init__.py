@@ -1,9 +1,11 @@
 """The command line: parses, calls the API, prints. Commands import what they need when run."""
 
 import importlib
+import os
 import sys
 from collections.abc import Sequence
 from contextlib import redirect_stdout
+from pathlib import Path
 from typing import NoReturn, TextIO, cast
 
 from cyclopts import App, CycloptsError, Group, Parameter
@@ -74,6 +76,9 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def main() -> NoReturn:
+    if Path("/sys/kernel/mm/transparent_hugepage").exists():
+        # For large tensors, which saves about a tenth of a step on a CPU. Torch reads it once.
+        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     try:
         sys.exit(run(sys.argv[1:]))
     except KeyboardInterrupt:
