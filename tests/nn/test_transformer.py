@@ -48,11 +48,13 @@ def test_the_first_positions_alone_equal_those_of_the_whole(pre_norm):
 
 
 @pytest.mark.parametrize("scores_in_cache", [1, 4 * 49, 1000])
-def test_the_path_for_dropout_equals_the_fused_kernel(scores_in_cache, monkeypatch):
+@pytest.mark.parametrize(
+    "allowed", [length_mask(torch.tensor([7, 3]), 7)[:, None, None], torch.arange(7.0)[None]]
+)
+def test_the_path_for_dropout_equals_the_fused_kernel(scores_in_cache, allowed, monkeypatch):
     monkeypatch.setattr("dalsegno.nn.transformer._SCORES_IN_CACHE", scores_in_cache)
     torch.manual_seed(0)
     inputs = [torch.randn(2, 3, 7, 8, requires_grad=True) for _ in range(3)]
-    allowed = length_mask(torch.tensor([7, 3]), 7)[:, None, None]
     # This probability takes the other path, and is too small to drop anything.
     fused, plain = (attend(*inputs, allowed, probability) for probability in (0, 1e-9))
     torch.testing.assert_close(plain, fused)

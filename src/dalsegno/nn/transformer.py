@@ -33,14 +33,19 @@ def attend(
     dropout_probability: float,
     scale: float | None = None,
 ) -> Tensor:
-    """Attention over (batch, heads, time, head width). `allowed` broadcasts to the scores."""
+    """Attention over (batch, heads, time, head width).
+
+    `allowed` broadcasts to the scores. If it is not boolean, it is added to them.
+    """
     # With dropout, torch leaves its fused CPU kernel for a path that is slower than this one.
     if not (query.is_cpu and (dropout_probability or _outruns_fused_kernel(query))):
         return nn.functional.scaled_dot_product_attention(
             query, key, value, attn_mask=allowed, dropout_p=dropout_probability, scale=scale
         )
     batch, heads, time, width = query.shape
-    bias = None if allowed is None else torch.where(allowed, 0.0, -torch.inf).to(query.dtype)
+    bias = allowed
+    if allowed is not None and allowed.dtype == torch.bool:
+        bias = torch.where(allowed, 0.0, -torch.inf).to(query.dtype)
     query = query * (scale or width**-0.5)
     head_scores = time * key.shape[2]
     if torch.compiler.is_compiling() or batch * heads * head_scores <= _SCORES_IN_CACHE:

@@ -101,7 +101,8 @@ def test_data_with_no_transcripts_says_what_it_has(recipe, clips, tmp_path):
         recipe("ctc", data=tmp_path / "list.csv")
 
 
-def test_joined_windows_keep_every_token_and_one_language(recipe, clips, tmp_path):
+def test_joined_windows_keep_every_token_and_one_language(recipe, clips, tmp_path, monkeypatch):
+    monkeypatch.setattr("dalsegno.families.speech.data.windows._JOINED_PROBABILITY", 1)
     rows = zip(clips, ["a,de", "e,German", "i,pt-BR"], strict=True)
     listing = tmp_path / "list.csv"
     listing.write_text("path,text,language\n" + "".join(f"{a},{b}\n" for a, b in rows))
@@ -114,6 +115,23 @@ def test_joined_windows_keep_every_token_and_one_language(recipe, clips, tmp_pat
     assert (first.text, second.text) == ("a", "e")
     heard = batch.waveforms[0, round(second.start * 16e3) : round(second.end * 16e3)]
     np.testing.assert_array_equal(heard, examples(source)[1].waveform)
+
+
+def test_clips_of_one_length_need_no_padding_at_any_speed(recipe, tmp_path):
+    for name in "abcd":
+        write_noise(tmp_path / f"{name}.flac", 4)
+        (tmp_path / f"{name}.txt").write_text("a")
+    source = recipe("ctc", NOTHING_HELD, "data.speeds=[0.8, 1, 1.25]", data=tmp_path).data("train")
+    batches = [source.collate(examples(source), keyed_rng(seed)).clips for seed in range(20)]
+    assert {tuple(batch.lengths) for batch in batches} == {(n,) * 4 for n in (80000, 64000, 51200)}
+
+
+@pytest.mark.parametrize("method", ["ctc", "whisper"])
+def test_samples_are_written_when_nothing_is_held_out(tune, sample_data, method):
+    keys = {"data.holdout": 0, "validate.samples_every": 1, "checkpoint.export": "last"}
+    run = tune(method, None, keys, data=sample_data("speech/ctc") / "train.csv")
+    (table,) = run.glob("samples/*/00-*.json")
+    assert all(reference for reference, _ in json.loads(table.read_text())["rows"])
 
 
 def test_subfolders_are_classes_and_none_is_held_out_whole(recipe, speech_data):

@@ -25,6 +25,7 @@ from dalsegno.families.speech.data.whisper_targets import (
 )
 from dalsegno.families.speech.models.languages import detect_language
 from dalsegno.media.audio.files import write_audio
+from dalsegno.nn.int8 import has_int8_kernels
 from tests import processes
 from tests.helpers import assert_same_result, interrupted_after, model_weights, rows_with
 
@@ -138,7 +139,7 @@ def test_single_words_are_also_shown_with_spaces(recipe, tmp_path):
         write_audio(path, keyed_rng(number).normal(0, 0.1, 6000), 16_000)
     source = recipe("ctc", "data.holdout=0", data=listing(tmp_path, paths, "a")).data("train")
     clips = [source.example(index, keyed_rng(index)) for index in range(4)]
-    batches = [source.collate(clips, keyed_rng(seed)).clips for seed in range(12)]
+    batches = [source.collate(clips, keyed_rng(seed)).clips for seed in range(60)]
     assert {label for batch in batches for label in batch.labels} == {"a", "a a", "a a a a"}
     assert all("".join(batch.labels).count("a") == 4 for batch in batches)
 
@@ -170,6 +171,35 @@ def test_a_run_that_replays_resumes_exactly_with_its_start_gone(
     if method == "ctc":  # a random Whisper writes nothing
         scores = [row["val/retain/cer"] for row in rows_with(tmp_path / "a", "val/retain/cer")]
         assert (len(scores), scores[0]) == (2, 0)  # the start labels it
+
+
+@pytest.mark.skipif(not has_int8_kernels(), reason="int8 needs x86 with AVX2")
+def test_frozen_layers_train_in_int8_and_resume_exactly_and_are_scored_in_fp32(
+    public, sample_data, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("torch.cpu._is_avx512_bf16_supported", lambda: False)
+    keys = {**BRIEF, "train.steps": 4, "log.every": 1, "validate.every": 3, "lora.rank": 2}
+    keys["encoder"] = {"frozen_share": 0.5, "dropout": 0, "layer_drop": 0, "mask_share": 0}
+    job = {"size": "tiny", "data": sample_data("speech/ctc")}
+    job["from_model"] = public("Wav2Vec2ForCTC", hidden_size=64, initializer_range=0.05)
+
+    def train(name, precision):
+        overrides = {**keys, "train.precision": precision}
+        dalsegno.train("speech/ctc", out=tmp_path / name, overrides=overrides, **job)
+
+    train("exact", "fp32")
+    train("whole", "auto")
+    with interrupted_after(2):
+        train("resumed", "auto")
+    train("resumed", "auto")
+    assert_same_result(tmp_path / "whole", tmp_path / "resumed")
+    exact, rounded = (
+        {key: rows_with(tmp_path / name, key)[0][key] for key in ("train/ctc", "val/ctc")}
+        for name in ("exact", "whole")
+    )
+    assert rounded["val/ctc"] == exact["val/ctc"]
+    assert 0 < abs(rounded["train/ctc"] / exact["train/ctc"] - 1) < 0.01
+    assert rows_with(tmp_path / "whole", "train/replay_kl")[0]["train/replay_kl"] < 1e-6
 
 
 @pytest.mark.slow

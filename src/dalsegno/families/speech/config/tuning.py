@@ -62,7 +62,7 @@ class LabelledDataConfig(DataConfig):
     batch_seconds: PositiveFloat | None = None
     """Long clips come in smaller batches, of at most this much audio or else of one clip."""
     speeds: list[Speed] = Field(default=[1.0], min_length=1)
-    """Each training clip is played at one of these speeds, drawn afresh in each epoch."""
+    """Each training batch is played at one of these speeds."""
 
 
 class LabelledConfig(RunConfig):
@@ -104,7 +104,9 @@ class WhisperTask(Section):
     language: str | None = None
     """What is spoken, or `auto`. It also fixes the tuned model's. By default it is detected."""
     clips_in_a_window: PositiveInt = 1
-    """Join up to this many training clips, as a window costs 30 s whatever it holds."""
+    """In some training batches, up to this many clips are joined, as in a long recording."""
+    thin_padding: bool = False
+    """In training, 48 frames stand for all of a window's padding. A clip then costs its length."""
     timestamp_share: Share = 0.0
     """Of the training windows, which are written with time stamps."""
     silence_share: Share = 0.0

@@ -66,7 +66,7 @@ class Targets:
     def target_ids(self, item: Item) -> list[int]:
         raise NotImplementedError
 
-    def fault(self, item: Item, samples: int) -> str | None:
+    def fault(self, target_ids: Sequence[int], samples: int) -> str | None:
         return f"audio over {self.longest_seconds:g} s" if samples > self.longest else None
 
     def suspects(self, label_bytes: np.ndarray, seconds: np.ndarray) -> np.ndarray:
@@ -133,26 +133,39 @@ class LabelledClips(CorpusSource):
 
     def example(self, index: int, rng: np.random.Generator) -> LabelledClip:
         item, targets = self.locate(index)[0], self.targets
+        label, target_ids = targets.label(item), targets.target_ids(item)
         recording = Recording(item)
         if not self.is_training:
-            return LabelledClip(_read(recording), targets.label(item), targets.target_ids(item))
+            return LabelledClip(_read(recording), label, target_ids)
         samples = recording.info.length(SAMPLE_RATE)
-        if (fault := targets.fault(item, samples)) is not None:
+        if (fault := targets.fault(target_ids, samples)) is not None:
             raise item.error(f"{item.name} has {fault}", _FAULT_REMEDY)
         if samples > targets.longest:
             start = int(rng.integers(samples - targets.longest + 1))
             waveform = recording.read_crop(SAMPLE_RATE, start, targets.longest)
         else:
             waveform = _read(recording)
-        speed = self.speeds[rng.integers(len(self.speeds))]
-        played = resample(waveform, round(SAMPLE_RATE * speed), SAMPLE_RATE)
-        if len(played) and targets.fault(item, len(played)) is None:
-            waveform = played
         if self.augmenter is not None:
             waveform = self.augmenter(Clip(waveform), rng).waveform
-        return LabelledClip(waveform, targets.label(item), targets.target_ids(item))
+        return LabelledClip(waveform, label, target_ids)
 
     def collate(self, examples: list[LabelledClip], rng: np.random.Generator) -> ClipBatch:
+        return self.padded(self.played(examples, rng), rng)
+
+    def played(self, clips: list[LabelledClip], rng: np.random.Generator) -> list[LabelledClip]:
+        """All at one speed: at several, clips of like lengths would need padding again."""
+        if not self.is_training:
+            return clips
+        rate = round(SAMPLE_RATE * self.speeds[rng.integers(len(self.speeds))])
+
+        def play(clip: LabelledClip) -> LabelledClip:
+            waveform = resample(clip.waveform, rate, SAMPLE_RATE)
+            fits = len(waveform) and self.targets.fault(clip.target_ids, len(waveform)) is None
+            return clip._replace(waveform=waveform) if fits else clip
+
+        return list(map(play, clips))
+
+    def padded(self, examples: list[LabelledClip], rng: np.random.Generator) -> ClipBatch:
         batch = batch_of_clips(examples)
         if self.masks is None:
             return batch
@@ -207,7 +220,8 @@ def _without_faults(corpus: Corpus, targets: Targets) -> Corpus:
     suspects = targets.suspects(label_bytes(corpus, targets.columns), seconds) & ~np.isnan(seconds)
     faulty: dict[str, list[int]] = defaultdict(list)
     for row in np.flatnonzero(suspects).tolist():
-        if fault := targets.fault(corpus[row], round(seconds[row] * SAMPLE_RATE)):
+        target_ids = targets.target_ids(corpus[row])
+        if fault := targets.fault(target_ids, round(seconds[row] * SAMPLE_RATE)):
             faulty[fault].append(row)
     kept, remaining = corpus, np.arange(len(corpus))
     for fault, rows in faulty.items():

@@ -31,7 +31,7 @@ _NEEDED_RATIOS = {"letters": 0.05, "figures": 0.5}
 """Of the transcripts. Above it, the characters of that kind that a start lacks are added."""
 _LONGEST_GAP = SAMPLE_RATE * 3 // 20
 _JOINED_PROBABILITY = 1 / 3
-_REPLAYED_RATIO = 0.25
+_REPLAYED_RATIO = 0.1
 _WEIGHT_BESIDE_WORDS = 3.5
 """Of the replay, beside clips short enough to join. These rehearse nothing of sentences."""
 _SHORTEST_REPLAY = 3 * SAMPLE_RATE
@@ -107,12 +107,11 @@ class CtcTargets(Targets):
     def encode(self, text: str) -> list[int]:
         return self.vocabulary.encode(self._written(text))
 
-    def fault(self, item: Item, samples: int) -> str | None:
-        target_ids = self.target_ids(item)
+    def fault(self, target_ids: Sequence[int], samples: int) -> str | None:
         blanks = sum(before == after for before, after in pairwise(target_ids))
         if len(target_ids) + blanks > self.framing.frames(samples):
             return "a transcript too long for its audio"
-        return super().fault(item, samples)
+        return super().fault(target_ids, samples)
 
     def suspects(self, label_bytes: np.ndarray, seconds: np.ndarray) -> np.ndarray:
         frames = (seconds * SAMPLE_RATE - self.framing.receptive_field) / self.framing.hop
@@ -158,12 +157,13 @@ class JoinedClips(ReplayingClips):
     config: CtcRunConfig
 
     def collate(self, examples: list[LabelledClip], rng: np.random.Generator) -> CtcBatch:  # type: ignore[override]
-        waveforms, unjoined = [each.waveform for each in examples], batch_of_clips(examples)
+        unjoined, examples = batch_of_clips(examples), self.played(examples, rng)
+        waveforms = [each.waveform for each in examples]
         most = int(self.config.data.joined_seconds * SAMPLE_RATE // max(map(len, waveforms)))
         if most > 1 and rng.random() < _JOINED_PROBABILITY:
             rows = -(-len(examples) // int(rng.integers(2, most + 1)))
             examples = [self._joined(examples[row::rows], rng) for row in range(rows)]
-        clips, replayed, replays = super().collate(examples, rng), None, 0.0
+        clips, replayed, replays = self.padded(examples, rng), None, 0.0
         if self.replay is not None:
             samples = max(*clips.lengths, _SHORTEST_REPLAY)
             count = _REPLAYED_RATIO * sum(clips.lengths) / samples

@@ -1,5 +1,6 @@
-"""Whisper's training windows. Each costs 30 s whatever it holds, so most hold several clips."""
+"""Whisper's training windows. Most hold one clip, and some several, or silence, or babble."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -19,9 +20,12 @@ from dalsegno.families.speech.networks.features import SAMPLE_RATE
 from dalsegno.media.transcripts.normalization import normalized
 
 _LONGEST_GAP = SAMPLE_RATE * 3 // 8
-_SPARSE_PROBABILITY = 0.25
-"""Of the windows. These hold one clip or two, as when a clip is transcribed alone."""
+_JOINED_PROBABILITY = 0.25
 _REPLAYED_RATIO = 0.15
+_SHORTEST_ADDED = 3 * SAMPLE_RATE
+_LONGEST_WORD = SAMPLE_RATE * 3 // 2
+_WEIGHT_BESIDE_WORDS = 4.0
+"""Of the replay. Single words rehearse nothing of sentences."""
 _NOISE_DECIBELS = (-80, -30)
 
 
@@ -50,10 +54,10 @@ class PromptedTexts(Targets):
     def learned(self, item: Item) -> str:
         return self.written(self.label(item))
 
-    def fault(self, item: Item, samples: int) -> str | None:
-        if (fault := super().fault(item, samples)) is not None:
+    def fault(self, target_ids: Sequence[int], samples: int) -> str | None:
+        if (fault := super().fault(target_ids, samples)) is not None:
             return fault
-        if len(self.target_ids(item)) > self.text.positions:
+        if len(target_ids) > self.text.positions:
             return "a transcript too long for the decoder"
         return None
 
@@ -71,6 +75,7 @@ class WindowBatch(NamedTuple):
     masked: Tensor | None
     counts: dict[str, float]
     unjoined: ClipBatch
+    replay_weight: float
 
 
 class Windows(ReplayingClips):
@@ -79,14 +84,15 @@ class Windows(ReplayingClips):
 
     def collate(self, examples: list[LabelledClip], rng: np.random.Generator) -> WindowBatch:  # type: ignore[override]
         task, text = self.config.task, self.targets.text
+        unjoined, examples = batch_of_clips(examples), self.played(examples, rng)
         filled = [self._window(group, rng) for group in self._groups(examples, rng)]
         waveforms, windows = map(list, zip(*filled, strict=True))
+        samples = max(*map(len, waveforms), min(_SHORTEST_ADDED, self.targets.longest))
         for _ in range(int(task.silence_share * len(filled) + rng.random())):
-            waveforms.append(_room_noise(self.targets.longest, rng))
+            waveforms.append(_room_noise(samples, rng))
             windows.append(Window(windows[0].prompt, [], is_timed=False))
         if self.replay is not None:
             clips = [each.waveform for each in examples]
-            samples = int(rng.integers(self.targets.longest // 8, self.targets.longest + 1))
             waveforms += self.replay(clips, _REPLAYED_RATIO * len(filled), samples, rng)
         rows, masked = list(map(torch.from_numpy, waveforms)), None
         if self.masks is not None:
@@ -95,24 +101,24 @@ class Windows(ReplayingClips):
         # Case and punctuation are not known yet, and capitals would take more tokens.
         tokens = sum(len(text.encode(each.label.lower())) + 1 for each in examples)
         counts = {"tokens": float(tokens), "replays": float(len(rows) - len(windows))}
-        return WindowBatch(
-            pad_sequence(rows, batch_first=True), windows, masked, counts, batch_of_clips(examples)
-        )
+        weight = _WEIGHT_BESIDE_WORDS if max(unjoined.lengths) <= _LONGEST_WORD else 1.0
+        padded = pad_sequence(rows, batch_first=True)
+        return WindowBatch(padded, windows, masked, counts, unjoined, weight)
 
     def _groups(
         self, clips: Sequence[LabelledClip], rng: np.random.Generator
     ) -> list[list[LabelledClip]]:
-        most, groups, room = self.config.task.clips_in_a_window, list[list[LabelledClip]](), 0
+        """Of like lengths, as every window of a batch costs as much as its longest."""
+        groups, room = list[list[LabelledClip]](), 1
+        if rng.random() < _JOINED_PROBABILITY:
+            fitting = max(self.targets.longest // max(len(clip.waveform) for clip in clips), 1)
+            windows = math.ceil(len(clips) / min(fitting, self.config.task.clips_in_a_window))
+            room = math.ceil(len(clips) / windows)
         for clip in clips:
             if groups and len(groups[-1]) < room and self._can_share([*groups[-1], clip]):
                 groups[-1].append(clip)
             else:
                 groups.append([clip])
-                room = (
-                    min(int(rng.integers(1, 3)), most)
-                    if rng.random() < _SPARSE_PROBABILITY
-                    else most
-                )
         return groups
 
     def _can_share(self, clips: Sequence[LabelledClip]) -> bool:

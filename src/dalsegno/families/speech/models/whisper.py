@@ -28,7 +28,8 @@ from dalsegno.pretrained import lora
 from dalsegno.pretrained.holder import HuggingFaceModel, public_provenance
 from dalsegno.pretrained.library import quiet_transformers, reading
 from dalsegno.pretrained.networks import HuggingFaceConfig
-from dalsegno.pretrained.speech.base import architecture_class, with_preprocessor
+from dalsegno.pretrained.speech.base import PassOptions, architecture_class, with_preprocessor
+from dalsegno.pretrained.speech.whisper import attend_by_counts
 
 logger = logging.getLogger(__name__)
 
@@ -59,12 +60,14 @@ class Whisper(PretrainedEncoder, Recognizer):
 
     config: WhisperConfig
     sidecars = HuggingFaceModel.sidecars
+    architecture: Any
     window_samples: int
 
     def __init__(self, config: HuggingFaceConfig, network: Any = None) -> None:
         super().__init__(WhisperConfig(**dict(config)), network)
         if self.config.adapters is not None:
             lora.add_adapters(self.network, self.config.adapters, self.adaptable_layers())
+        attend_by_counts(layer.encoder_attn for layer in self.network.model.decoder.layers)
         self.longest_clip = self.window_samples
         self.language: str | None = self.config.generation.get("language")
         self.task: Task = self.config.generation.get("task") or "transcribe"
@@ -151,6 +154,14 @@ class Whisper(PretrainedEncoder, Recognizer):
 
     def layers(self) -> Sequence[nn.Module]:
         return [*self.stack.layers, *self.network.model.decoder.layers]
+
+    def encode_window(
+        self, waveforms: Tensor, masked: Tensor | None = None, *, thin: bool
+    ) -> Tensor:
+        """What the decoder attends to, for one window. With `thin`, its padding is thinned."""
+        if not thin:
+            return self.run(waveforms, None, masked).output
+        return self.architecture.run_thinned(waveforms, masked, PassOptions(self.layer_drop))
 
     def decoder_states(self, encoded: Tensor, tokens: Tensor) -> Tensor:
         """(batch, tokens, width), from the encoder's output and the tokens so far."""

@@ -3,7 +3,7 @@ recipe: speech/whisper
 start_from: openai/whisper-small
 data: {workers: 4}
 encoder: {mask_share: 0.05}
-task: {clips_in_a_window: 4, timestamp_share: 0.3, silence_share: 0.04}
+task: {clips_in_a_window: 4, thin_padding: true, timestamp_share: 0.3, silence_share: 0.04}
 train: {steps: 4000, batch_size: 32, micro_batch_size: auto, precision: auto}
 optim:
   model:
@@ -21,9 +21,9 @@ sizes:
     data: {batch_seconds: 80, speeds: [0.9, 1.0, 1.1], workers: 0}
     encoder: {mask_share: 0}
     task: {clips_in_a_window: 12}
-    train: {steps: 64, batch_size: 12, micro_batch_size: null}
-    optim: {model: {lr: 3.0e-5}}
-    checkpoint: {every: 32}
+    train: {steps: 48, batch_size: 12, micro_batch_size: null}
+    optim: {model: {lr: 6.0e-5}}
+    checkpoint: {every: 24}
     validate: {every: 100%, max_examples: 60, samples_every: 100%}
     log: {every: 5}
   tiny:

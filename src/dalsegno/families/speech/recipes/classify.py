@@ -37,8 +37,8 @@ class ClassTargets(Targets):
     def target_ids(self, item: Item) -> list[int]:
         return [self.classes.get(self.label(item), IGNORED)]
 
-    def fault(self, item: Item, samples: int) -> str | None:
-        return None if self.label(item) in self.classes else "a label that the run does not have"
+    def fault(self, target_ids: Sequence[int], samples: int) -> str | None:
+        return "a label that the run does not have" if IGNORED in target_ids else None
 
     def suspects(self, label_bytes: np.ndarray, seconds: np.ndarray) -> np.ndarray:
         return np.zeros(len(seconds), bool)  # a long clip is cropped

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from typing import Self
 
 import torch
 from torch import Tensor, nn
@@ -32,6 +33,7 @@ from dalsegno.families.speech.recipes.tuning import starting_encoder
 from dalsegno.media.transcripts.normalization import is_turkish_corpus, normalized
 from dalsegno.media.transcripts.style import has_case, has_punctuation
 from dalsegno.nn.framing import Encoded
+from dalsegno.nn.frozen import FrozenLayer
 from dalsegno.nn.layer_drop import LayerDrop
 
 _DIVERGENCE_WEIGHT = 0.7
@@ -58,6 +60,15 @@ class Ctc(Transcribing):
         is_filled = facts.get("has_start")
         self.model = CtcRecognizer.rebuild(layout, {}) if is_filled else CtcRecognizer(layout)
         self.prepare_backbone()
+        # The start's too, so that the two differ only by what is learned.
+        models = [self.model] if self.start is None else [self.model, self.start.model]
+        blocks = nn.ModuleList(block for each in models for block in each.backbone.layers())
+        self._frozen = [each for each in blocks.modules() if isinstance(each, FrozenLayer)]
+
+    def train(self, mode: bool = True) -> Self:
+        for layer in self._frozen:
+            layer.in_int8 = mode and self.config.train.precision == "auto"
+        return super().train(mode)
 
     @classmethod
     def survey(cls, config: CtcRunConfig, origin: Model | None) -> Facts:

@@ -124,7 +124,9 @@ class Transcribing(Tuning):
     def explain(self, columns: Mapping[str, Sequence[Any]]) -> Metrics:
         return explain_errors(columns)
 
-    def samples(self, batch: ClipBatch) -> Iterable[Sample]:
+    def samples(self, batch: CtcBatch | WindowBatch | ClipBatch) -> Iterable[Sample]:
+        if not isinstance(batch, ClipBatch):  # nothing is held out
+            batch = batch.unjoined
         pairs = list(zip(batch.labels, self._hypotheses(self.model, batch, Tally()), strict=True))
         yield Table("Held-out clips", ["reference", "hypothesis"], pairs)
         for number, (reference, hypothesis) in enumerate(pairs[:_CLIPS_PLAYED]):

@@ -34,8 +34,8 @@ from dalsegno.media.transcripts.normalization import is_turkish_corpus
 logger = logging.getLogger(__name__)
 
 _DIVERGENCE_WEIGHT = 0.1
-_REPLAY_DIVERGENCE_WEIGHT = 0.5
-_DRIFT_WEIGHT = 1.0
+_REPLAY_DIVERGENCE_WEIGHT = 0.2
+_DRIFT_WEIGHT = 0.4
 _RESTYLING_PASSES = 2
 _REPLAYED_TOKENS = 32
 
@@ -127,10 +127,12 @@ class WhisperTuning(Transcribing):
         model, rows = self.model, len(batch.windows)
         restyles = bool(self.strength) and not self.config.data.normalize_text
         scripts = [Script(model.text, window, restyles=restyles) for window in batch.windows]
-        encoded = model.run(batch.waveforms, None, batch.masked).output
+        thin = self.config.task.thin_padding
+        encoded = model.encode_window(batch.waveforms, batch.masked, thin=thin)
         is_unknown = any(model.text.start in script.prompt[1:] for script in scripts)
         if self.start is not None and (self.strength or is_unknown):
-            start, by_start = self.start.model, self.start.model.run(batch.waveforms).output
+            start = self.start.model
+            by_start = start.encode_window(batch.waveforms, thin=thin)
         else:
             start, by_start = model, encoded.detach()
         if is_unknown:
@@ -148,7 +150,9 @@ class WhisperTuning(Transcribing):
         return {
             "cross_entropy": Term(cross_entropy(own, self._labels(scripts), theirs), per="tokens"),
             "kl": Term(divergence(own, theirs).sum(), weight, "tokens"),
-            **self._distance_from_start(others, replayed, encoded[rows:], by_start[rows:]),
+            **self._distance_from_start(
+                others, replayed, encoded[rows:], by_start[rows:], batch.replay_weight
+            ),
         }
 
     def decode(self, model: Whisper, batch: ClipBatch) -> tuple[list[str], Loss, float]:
@@ -185,14 +189,16 @@ class WhisperTuning(Transcribing):
 
     def _restyle(self, start: Whisper, encoded: Tensor, scripts: Sequence[Script]) -> Tensor:
         """The start's log probabilities for the scripts, once they have its case and marks."""
-        passes_left = _RESTYLING_PASSES
-        while True:
-            rows = [script.tokens() for script in scripts]
-            scores = self._log_probabilities(start, encoded, rows)
-            parts = zip(scripts, scores.split(list(map(len, rows))), strict=True)
-            if not passes_left or not sum(script.restyle(part) for script, part in parts):
-                return scores
-            passes_left -= 1
+        scores: dict[int, Tensor] = {}
+        changed = list(range(len(scripts)))
+        for passes_left in range(_RESTYLING_PASSES, -1, -1):
+            rows = [scripts[at].tokens() for at in changed]
+            new = self._log_probabilities(start, encoded[changed], rows)
+            scores.update(zip(changed, new.split(list(map(len, rows))), strict=True))
+            changed = [at for at in changed if passes_left and scripts[at].restyle(scores[at])]
+            if not changed:
+                break
+        return torch.cat(list(scores.values()))
 
     def _write(self, start: Whisper, encoded: Tensor) -> list[list[int]]:
         """The prompts and first tokens that the start gives to replayed windows."""
@@ -206,7 +212,12 @@ class WhisperTuning(Transcribing):
         return [prompt + own for prompt, own in zip(prompts.tolist(), written, strict=True)]
 
     def _distance_from_start(
-        self, scores: Sequence[Tensor], rows: list[list[int]], encoded: Tensor, by_start: Tensor
+        self,
+        scores: Sequence[Tensor],
+        rows: list[list[int]],
+        encoded: Tensor,
+        by_start: Tensor,
+        weight: float,
     ) -> Loss:
         if not rows or self.start is None:
             return {}
@@ -214,11 +225,10 @@ class WhisperTuning(Transcribing):
         each_row = map(divergence, scores, theirs.split(list(map(len, rows))))
         # The first position is the language, which must not drown in the text.
         diverged = torch.stack([each[0] + each[1:].mean() for each in each_row]).sum()
+        drifted, weight = drift([encoded], [by_start]), weight * self.strength
         return {
-            "replay_kl": Term(diverged, _REPLAY_DIVERGENCE_WEIGHT * self.strength, "replays"),
-            "replay_drift": Term(
-                drift([encoded], [by_start]), _DRIFT_WEIGHT * self.strength, "replays"
-            ),
+            "replay_kl": Term(diverged, _REPLAY_DIVERGENCE_WEIGHT * weight, "replays"),
+            "replay_drift": Term(drifted, _DRIFT_WEIGHT * weight, "replays"),
         }
 
 
