@@ -7,6 +7,7 @@ forked before they have read anything.
 import argparse
 import io
 import json
+import logging
 import multiprocessing
 import os
 import shutil
@@ -20,7 +21,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from torch.utils.data import DataLoader
+from torch import Tensor
+from torch.utils.data import DataLoader, default_collate
 
 from benchmarks.shards_setup import RATE, metered, write_shards
 from dalsegno.cache import Entry
@@ -43,9 +45,9 @@ class Clips(CorpusSource):
     def __init__(self, place: str) -> None:
         super().__init__(open_corpus(DataConfig(path=place, holdout=0), AUDIO, "train"))
 
-    def example(self, index: int, rng: np.random.Generator) -> int:
+    def example(self, index: int, rng: np.random.Generator) -> np.ndarray:
         with self.locate(index)[0].open() as file:
-            return len(read_audio(file, RATE))
+            return read_audio(file, RATE)
 
 
 def main() -> None:
@@ -148,12 +150,13 @@ def resume(url: str, rounds: int) -> dict[str, dict[str, float]]:
 
 
 def speed(kind: str, place: str, options: argparse.Namespace) -> Iterator[dict[str, Any]]:
-    """Examples a second over a whole epoch that starts with no piece in the cache."""
+    """Examples a second, decoded and stacked, over an epoch that starts with no piece cached."""
 
-    def rate(side: Callable[[str, int], Iterable[int]], workers: int) -> dict[str, float]:
+    def rate(side: Callable[[str, int], Iterable[Tensor]], workers: int) -> dict[str, float]:
         counts: list[int] = []
         epoch = side(place, workers)
-        times = timed(lambda: counts.extend(epoch))
+        # Each batch is read, as a step would read it: until then, shared memory costs nothing.
+        times = timed(lambda: counts.extend(len(batch.numpy().max(1)) for batch in epoch))
         return {f"per_{unit[:-1]}": sum(counts) / seconds for unit, seconds in times.items()}
 
     apart(lambda: len(Clips(place)))
@@ -167,18 +170,19 @@ def speed(kind: str, place: str, options: argparse.Namespace) -> Iterator[dict[s
         yield {"kind": kind, "from": "s3" if "://" in place else "disk", "workers": workers} | rates
 
 
-def our_epoch(place: str, workers: int) -> Iterable[int]:
+def our_epoch(place: str, workers: int) -> Iterable[Tensor]:
     source = Clips(place)
     orders = (
         Order((0, "train", 0), step * BATCH_SIZE, batch, 0, 1)
         for step, batch in enumerate(plan_epoch(source, 0, 0, BATCH_SIZE))
     )
-    return (step[0].examples for step in load_steps(source, orders, workers=workers, pin=False))
+    return (step[0].batch for step in load_steps(source, orders, workers=workers, pin=False))
 
 
-def peer_epoch(place: str, workers: int) -> Iterable[int]:
-    def collate(samples: list[Any]) -> int:
-        return len([read_audio(io.BytesIO(peer_fields(each)[0]), RATE) for each in samples])
+def peer_epoch(place: str, workers: int) -> Iterable[Tensor]:
+    def collate(samples: list[Any]) -> Any:
+        contents = (io.BytesIO(peer_fields(each)[0]) for each in samples)
+        return default_collate([read_audio(each, RATE) for each in contents])
 
     return DataLoader(peer_dataset(place), BATCH_SIZE, num_workers=workers, collate_fn=collate)
 
@@ -187,6 +191,8 @@ def peer_dataset(place: str) -> Any:
     """`webdataset` on tars and `datasets` on parquet, each shuffling shards and a buffer."""
     import fsspec
 
+    # Its forked workers print a traceback as they drop this listing's connection.
+    logging.getLogger("asyncio").disabled = True
     store = fsspec.url_to_fs(place)[0]
     files = sorted(f"{place}/{Path(name).name}" for name in store.ls(place, detail=False))
     if place.endswith("tar"):
