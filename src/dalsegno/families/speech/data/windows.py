@@ -24,7 +24,7 @@ _JOINED_PROBABILITY = 0.25
 _REPLAYED_RATIO = 0.15
 _SHORTEST_ADDED = 3 * SAMPLE_RATE
 _LONGEST_WORD = SAMPLE_RATE * 3 // 2
-_WEIGHT_BESIDE_WORDS = 4.0
+_WEIGHT_BESIDE_WORDS = 1.6
 """Of the replay. Single words rehearse nothing of sentences."""
 _NOISE_DECIBELS = (-80, -30)
 

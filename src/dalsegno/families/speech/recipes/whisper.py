@@ -34,8 +34,8 @@ from dalsegno.media.transcripts.normalization import is_turkish_corpus
 logger = logging.getLogger(__name__)
 
 _DIVERGENCE_WEIGHT = 0.1
-_REPLAY_DIVERGENCE_WEIGHT = 0.2
-_DRIFT_WEIGHT = 0.4
+_REPLAY_DIVERGENCE_WEIGHT = 0.5
+_DRIFT_WEIGHT = 1.0
 _RESTYLING_PASSES = 2
 _REPLAYED_TOKENS = 32
 
