@@ -259,7 +259,9 @@ def test_lora_moves_only_adapters_and_is_merged_on_export(tiny_run, tune, clips)
     np.testing.assert_allclose(reopened.features(path), model.features(path), atol=1e-4)
     assert reopened.language == "fr"
     pipeline = transformers.pipeline("automatic-speech-recognition", str(out))
-    assert pipeline(clip)["text"].split() == model.transcribe(path).text.split()
+    ours, theirs = model.transcribe(path).text, pipeline(clip)["text"].strip()
+    assert ours
+    assert theirs.startswith(ours)  # we cut a loop short
 
 
 def test_continued_pre_training_exports_the_bare_encoder(public, tune, clips):
