@@ -53,6 +53,8 @@ class Comparison:
     def _started(self, case: str, side: str) -> Iterator[Callable[[str], Any]]:
         arguments = [case, side, self.device, str(self.threads)]
         settings = {"OMP_NUM_THREADS": str(self.threads), "PYANNOTE_METRICS_ENABLED": "0"}
+        if side == "ours":
+            settings["THP_MEM_ALLOC_ENABLE"] = "1"  # as the command line sets it
         with (
             tempfile.TemporaryFile("w+") as messages,
             subprocess.Popen(

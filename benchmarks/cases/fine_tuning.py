@@ -1,139 +1,118 @@
 """Fine-tuning at `small` beside transformers' Trainer, on `accented` under DALSEGNO_TEST_DATA.
 
-The Trainer trains the same parts in the same precision, and groups clips by length. A round is an
-epoch over a few clips, in CPU seconds. How much each side learns from a clip is measured apart:
-
-    python -m benchmarks.cases.fine_tuning ctc|whisper FOLDER    trains the Trainer's whole run
-    dalsegno evaluate RUN --against FOLDER --split val           compares ours with it
+A round is a whole run with a new seed: the CPU seconds of its steps, and its validation WER. The
+Trainer trains the same parts at the same rate, in bf16 where that is native, and groups clips by
+length. It does nothing to keep what the model knew, and nor does Whisper in `tune_plain`.
 """
 
 import csv
-import queue
-import sys
-import threading
+import shutil
+import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from unittest import mock
 
 import soundfile
 import torch
 
+import dalsegno
 from benchmarks.cases.transcribing import DATA, RATE
 from benchmarks.work import Bench, Work, count_parameters
+from dalsegno.engine.environment import available_cores, native_precision
+from dalsegno.engine.steps.learner import Learner
 
 PARAKEET, WHISPER = "nvidia/parakeet-ctc-0.6b", "openai/whisper-tiny"
-CLIPS = 36
-ENDLESS = 1000  # epochs
-# Steps, clips in each, and the rate. The Trainer's whole run sees as many clips as ours.
-SCHEDULES = {"ctc": (150, 3, 1.5e-3), "whisper": (64, 12, 3e-5)}
+CORPUS = DATA / "accented"
 
 Row = dict[str, str]
-Pause = Callable[[torch.nn.Module], None]
-"""Called before each epoch, with what is trained."""
 
 
-def tune_ctc_ours(bench: Bench) -> Work:
-    return _by_epochs(partial(_train_ours, "ctc", bench))
+class Schedule(NamedTuple):
+    preset: str
+    steps: int
+    peer_steps: int
+    """As many as the Trainer needs to reach our WER."""
+    peer_batch_size: int
+    """The clips in our batches, on average."""
+    rate: float
+    keys: Mapping[str, Any] = {}
 
 
-def tune_whisper_ours(bench: Bench) -> Work:
-    return _by_epochs(partial(_train_ours, "whisper", bench))
+PLAIN = {"retain.strength": 0, "task.timestamp_share": 0, "task.silence_share": 0}
+"""The Trainer's own objective."""
+LANGUAGE = {"ctc": {}, "whisper": {"task.language": "en"}}
 
 
-def tune_ctc_peer(bench: Bench) -> Work:
-    return _by_epochs(partial(_train_peer, "ctc", bench))
+class Trained(NamedTuple):
+    seconds: float
+    parameters: int
 
 
-def tune_whisper_peer(bench: Bench) -> Work:
-    return _by_epochs(partial(_train_peer, "whisper", bench))
-
-
-def _by_epochs(train: Callable[[Pause], object]) -> Work:
-    """The run goes on in a thread, for one epoch whenever it is measured."""
-    arrivals, go = queue.SimpleQueue(), threading.Semaphore(0)
-
-    def pause(model: torch.nn.Module) -> None:
-        arrivals.put(count_parameters(model))
-        go.acquire()
-
-    def run() -> None:
-        try:
-            train(pause)
-        except BaseException as error:
-            arrivals.put(error)
-
-    def arrival() -> int:
-        if isinstance(result := arrivals.get(), BaseException):
-            raise result
-        return result
+def _by_runs(
+    train: Callable[[Schedule, Bench, int, Path], Trained], schedule: Schedule, bench: Bench
+) -> Work:
+    errors: list[float] = []
+    keys = {**LANGUAGE[schedule.preset], "train.device": bench.device.type}
+    keys |= {"train.precision": native_precision(bench.device), "train.threads": available_cores()}
 
     def measure() -> float:
-        began = time.process_time()
-        go.release()
-        arrival()
-        return time.process_time() - began
+        out = bench.folder / "run"
+        seconds, work.parameters = train(schedule, bench, len(errors), out)
+        scores = dalsegno.evaluate(out, data=CORPUS / "dev.csv", split="all", overrides=keys)
+        shutil.rmtree(out)
+        work.scores[f"WER, seed {len(errors)}"] = scores["wer"]
+        errors.append(scores["wer"])
+        work.scores["mean WER"] = statistics.mean(errors)
+        return seconds
 
-    threading.Thread(target=run, daemon=True).start()
-    return Work(measure, arrival())
-
-
-def _rows(count: int | None = None) -> list[Row]:
-    with (DATA / "accented/train.csv").open() as file:
-        rows = list(csv.DictReader(file))
-    rows = rows[:: len(rows) // count][:count] if count else rows
-    return [{"path": str(DATA / "accented" / r["path"]), "text": r["transcript"]} for r in rows]
+    work = Work(measure, 0)
+    return work
 
 
-def _train_ours(name: str, bench: Bench, pause: Pause) -> None:
-    import dalsegno
-    from dalsegno.engine.steps.learner import Learner
+def train_ours(schedule: Schedule, bench: Bench, seed: int, out: Path) -> Trained:
+    update, began, trained = Learner.update, [], []
 
-    with (listing := bench.folder / "clips.csv").open("w") as file:
-        csv.writer(file).writerows([["path", "text"], *(row.values() for row in _rows(CLIPS))])
-    update, seen = Learner.update, [0]
+    def timed_update(learner: Any, *arguments: Any) -> Any:
+        began.append(time.process_time())
+        result = update(learner, *arguments)
+        trained.append(Trained(time.process_time() - began[0], count_parameters(learner.recipe)))
+        return result
 
-    def paused_update(learner: Any, batches: Any, *others: Any) -> Any:
-        if seen[0] % CLIPS == 0:
-            pause(learner.recipe)
-        seen[0] += sum(batch.examples for batch in batches)
-        return update(learner, batches, *others)
+    keys = {**schedule.keys, **LANGUAGE[schedule.preset]}
+    keys |= {"train.steps": schedule.steps, "optim.model.lr": schedule.rate, "train.seed": seed}
+    keys |= {"train.threads": bench.threads, "train.device": bench.device.type}
+    keys |= {"data.holdout": 0, "checkpoint": {"every": "100%", "export": "last"}}
+    data, preset = CORPUS / "train.csv", f"speech/{schedule.preset}"
+    if schedule.keys == PLAIN:  # which learns the texts as they are written
+        rows = [(CORPUS / row["path"], _sentence(row)) for row in _training_rows()]
+        with (data := bench.folder / "train.csv").open("w", newline="") as file:
+            csv.writer(file).writerows([("path", "transcript"), *rows])
+    with mock.patch.object(Learner, "update", timed_update):
+        dalsegno.train(preset, size="small", data=data, out=out, overrides=keys)
+    return trained[-1]
 
-    keys = {"train.epochs": ENDLESS, "train.threads": bench.threads, "data.holdout": 0}
-    keys |= {"train.device": bench.device.type, "checkpoint": {"every": "100%", "export": "last"}}
-    keys |= {"task.language": "en"} if name == "whisper" else {}
-    out = bench.folder.with_name("run")
-    with mock.patch.object(Learner, "update", paused_update):
-        dalsegno.train(f"speech/{name}", size="small", data=listing, out=out, overrides=keys)
 
-
-def _train_peer(name: str, bench: Bench, pause: Pause | None = None) -> None:
-    """With no `pause`, the whole run, whose model is saved."""
+def train_peer(schedule: Schedule, bench: Bench, seed: int, out: Path) -> Trained:
     import transformers
 
-    from dalsegno.engine.environment import native_precision
-
-    class Pausing(transformers.TrainerCallback):
-        def on_epoch_begin(self, *_: Any, **__: Any) -> None:
-            if pause is not None:
-                pause(model)
-
-    steps, batch_size, rate = SCHEDULES[name]
-    processor = transformers.AutoProcessor.from_pretrained(PARAKEET if name == "ctc" else WHISPER)
-    model, collate = (_parakeet if name == "ctc" else _whisper)(processor)
-    # The sampler takes the length of this column.
-    rows = [
-        row | {"input_features": range(soundfile.info(row["path"]).frames)}
-        for row in _rows(pause and CLIPS)
-    ]
+    transformers.set_seed(seed)
+    is_ctc = schedule.preset == "ctc"
+    processor = transformers.AutoProcessor.from_pretrained(PARAKEET if is_ctc else WHISPER)
+    model, collate = (_parakeet if is_ctc else _whisper)(processor)
+    if not is_ctc:  # we freeze the token embeddings only to retain
+        model.proj_out.requires_grad_(schedule.keys == PLAIN)
+    rows: list[Any] = _training_rows()
+    for row in rows:  # the sampler takes the length of this column
+        row["input_features"] = range(soundfile.info(CORPUS / row["path"]).frames)
     arguments = transformers.TrainingArguments(
-        str(bench.folder),
-        max_steps=-1 if pause else steps,
-        num_train_epochs=ENDLESS,
-        per_device_train_batch_size=batch_size,
-        learning_rate=rate,
+        str(out),
+        seed=seed,
+        max_steps=schedule.peer_steps,
+        per_device_train_batch_size=schedule.peer_batch_size,
+        learning_rate=schedule.rate,
         warmup_steps=0.1,
         adam_beta2=0.98,
         bf16=native_precision(bench.device) == "bf16",
@@ -144,14 +123,22 @@ def _train_peer(name: str, bench: Bench, pause: Pause | None = None) -> None:
         report_to="none",
         disable_tqdm=True,
     )
-    trainer = transformers.Trainer(
-        model, arguments, collate, rows, processing_class=processor, callbacks=[Pausing()]
-    )
+    trainer = transformers.Trainer(model, arguments, collate, rows, processing_class=processor)
     began = time.process_time()
     trainer.train()
-    print(f"Trained in {time.process_time() - began:.0f} CPU seconds.")
-    (model.merge_and_unload() if name == "ctc" else model).save_pretrained(bench.folder)
-    processor.save_pretrained(bench.folder)
+    trained = Trained(time.process_time() - began, count_parameters(model))
+    (model.merge_and_unload() if is_ctc else model).save_pretrained(out)
+    processor.save_pretrained(out)
+    return trained
+
+
+def _sides(schedule: Schedule) -> list[Callable[[Bench], Work]]:
+    return [partial(_by_runs, train, schedule) for train in (train_ours, train_peer)]
+
+
+tune_ctc_ours, tune_ctc_peer = _sides(Schedule("ctc", 40, 40, 3, 1.5e-3))
+tune_whisper_ours, tune_whisper_peer = _sides(Schedule("whisper", 24, 8, 12, 6e-5))
+tune_plain_ours, tune_plain_peer = _sides(Schedule("whisper", 20, 8, 12, 6e-5, PLAIN))
 
 
 def _parakeet(processor: Any) -> tuple[Any, Callable[[list[Row]], Any]]:
@@ -172,7 +159,7 @@ def _parakeet(processor: Any) -> tuple[Any, Callable[[list[Row]], Any]]:
     model.ctc_head.requires_grad_(True)
 
     def collate(rows: list[Row]) -> Any:
-        texts = [row["text"].lower() for row in rows]
+        texts = [row["transcript"].lower() for row in rows]
         return dict(processor(_audio(rows), texts, sampling_rate=RATE))
 
     return model, collate
@@ -182,13 +169,12 @@ def _whisper(processor: Any) -> tuple[Any, Callable[[list[Row]], Any]]:
     import transformers
 
     model = transformers.WhisperForConditionalGeneration.from_pretrained(WHISPER)
-    model.proj_out.requires_grad_(False)
     model.model.encoder.embed_positions.requires_grad_(False)
     processor.tokenizer.set_prefix_tokens("en", "transcribe")
 
     def collate(rows: list[Row]) -> Any:
         inputs = processor.feature_extractor(_audio(rows), sampling_rate=RATE, return_tensors="pt")
-        texts = [f" {row['text'].capitalize()}." for row in rows]
+        texts = [f" {_sentence(row)}" for row in rows]
         tokens = processor.tokenizer(texts, padding=True, return_tensors="pt")
         labels = tokens.input_ids.masked_fill(tokens.attention_mask == 0, -100)
         return {**inputs, "labels": labels[:, 1:]}
@@ -196,12 +182,14 @@ def _whisper(processor: Any) -> tuple[Any, Callable[[list[Row]], Any]]:
     return model, collate
 
 
+def _training_rows() -> list[Row]:
+    with (CORPUS / "train.csv").open() as file:
+        return list(csv.DictReader(file))
+
+
+def _sentence(row: Row) -> str:
+    return f"{row['transcript'].capitalize()}."
+
+
 def _audio(rows: list[Row]) -> list[Any]:
-    return [soundfile.read(row["path"], dtype="float32")[0] for row in rows]
-
-
-if __name__ == "__main__":
-    from dalsegno.engine.environment import choose_device
-
-    torch.set_num_threads(1)
-    _train_peer(sys.argv[1], Bench(choose_device(), 1, Path(sys.argv[2])))
+    return [soundfile.read(CORPUS / row["path"], dtype="float32")[0] for row in rows]
