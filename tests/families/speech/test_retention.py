@@ -264,12 +264,21 @@ def test_restyling_changes_only_case_and_marks_and_the_labels_follow(text, trans
     assert written.count("Ja, so.") == transcripts.count("Ja, so.")
 
 
-def test_the_start_keeps_its_share_of_what_a_label_leaves_open():
-    start = torch.tensor([[0.1, 0.3, 0.2, 0.4]] * 3).log()
-    own = torch.randn(3, 4).log_softmax(1)
-    labels = [Label([0, 1], free=[2]), Label([3]), Label()]
-    wanted = torch.tensor([[0.2, 0.6, 0.2, 0], [0, 0, 0, 1], [0, 0, 0, 0]])
-    torch.testing.assert_close(cross_entropy(own, labels, start), -(wanted * own).sum())
+def test_the_start_keeps_its_odds_in_what_a_label_leaves_open():
+    start = torch.tensor([[0.1, 0.3, 0.1, 0.5]] * 4).log()
+    own = torch.randn(4, 4).log_softmax(1)
+    labels = [Label([0, 1], free=[2]), Label([0], free=[3]), Label([3]), Label()]
+    wanted = [[5 / 24, 15 / 24, 1 / 6, 0], [3 / 8, 0, 0, 5 / 8], [0, 0, 0, 1], [0, 0, 0, 0]]
+    expected = -(torch.tensor(wanted) * own).sum()
+    torch.testing.assert_close(cross_entropy(own, labels, start), expected)
+
+
+@given(st.integers(0, 1000))
+def test_a_mark_beats_the_right_word_where_the_start_would_write_it(seed):
+    start = torch.from_numpy(keyed_rng(seed).normal(size=(1, 6))).log_softmax(1)
+    own = torch.zeros_like(start, requires_grad=True)
+    cross_entropy(own, [Label([0], free=[1, 2])], start).backward()
+    assert own.grad.argmin() == (start.argmax() if start.argmax() in (1, 2) else 0)
 
 
 def test_only_a_key_fixes_the_language_of_the_tuned_model(recipe):

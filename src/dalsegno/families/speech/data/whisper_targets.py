@@ -38,7 +38,7 @@ class Label(NamedTuple):
     allowed: Sequence[int] = ()
     """The next token is one of these. With none, nothing is taught."""
     free: Sequence[int] = ()
-    """Tokens of which the transcript knows nothing. They keep the start's probabilities."""
+    """Tokens of which the transcript knows nothing. They keep the odds that the start gives them."""
 
 
 @dataclass
@@ -155,7 +155,14 @@ def cross_entropy(log_probabilities: Tensor, labels: Sequence[Label], start: Ten
     allowed, is_allowed = _padded([label.allowed for label in labels], start.device)
     free, is_free = _padded([label.free for label in labels], start.device)
     kept = start.gather(1, free).exp() * is_free
-    shares = start.gather(1, allowed).masked_fill(~is_allowed, -1e30).softmax(1) * is_allowed
+    named = start.gather(1, allowed).masked_fill(~is_allowed, -1e30)
+    # A search weighs a mark against the likeliest word. That word's rivals are taught away, so a
+    # mark that kept only its probability would lose to it more often than before.
+    repeated = torch.where(is_free, free, free[:, :1])
+    likeliest = start.scatter(1, repeated, -torch.inf).amax(1, keepdim=True)
+    rival = torch.maximum(likeliest, named.logsumexp(1, keepdim=True)).exp()
+    kept = kept / (kept.sum(1, keepdim=True) + rival).clamp(min=1e-30)
+    shares = named.softmax(1) * is_allowed
     wanted = torch.cat([kept, shares * (1 - kept.sum(1, keepdim=True))], dim=1)
     return -(wanted * log_probabilities.gather(1, torch.cat([free, allowed], dim=1))).sum()
 

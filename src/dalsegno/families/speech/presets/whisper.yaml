@@ -22,7 +22,7 @@ sizes:
     encoder: {mask_share: 0}
     task: {clips_in_a_window: 12}
     train: {steps: 48, batch_size: 12, micro_batch_size: null}
-    optim: {model: {lr: 6.0e-5}}
+    optim: {model: {lr: 4.0e-5}}
     checkpoint: {every: 24}
     validate: {every: 100%, max_examples: 60, samples_every: 100%}
     log: {every: 5}
