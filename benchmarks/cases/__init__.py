@@ -18,7 +18,6 @@ CASES = {
     "apc": Case("speech", "s3prl", 1.6),
     "tune_ctc": Case("fine_tuning", "transformers", 2.0, (0, 3)),
     "tune_whisper": Case("fine_tuning", "transformers", 2.0, (0, 3)),
-    "tune_plain": Case("fine_tuning", "transformers", 2.0, (0, 3)),
     "whisper": Case("transcribing", "faster-whisper", 1.0, (0, 1)),
     "parakeet": Case("transcribing", "faster-whisper", 2.0, (0, 1)),
     "pyannet": Case("diarization", "pyannote.audio", 1.6),

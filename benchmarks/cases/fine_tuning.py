@@ -2,19 +2,21 @@
 
 A round is a whole run with a new seed: the CPU seconds of its steps, and its validation WER. The
 Trainer trains the same parts at the same rate, in bf16 where that is native, and groups clips by
-length. It does nothing to keep what the model knew, and nor does Whisper in `tune_plain`.
+length. It does nothing to keep what the model knew, so Whisper has a second, plain run, in which
+we do not either.
 """
 
 import csv
 import shutil
 import statistics
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 from unittest import mock
 
+import numpy as np
 import soundfile
 import torch
 
@@ -32,18 +34,12 @@ Row = dict[str, str]
 
 class Schedule(NamedTuple):
     preset: str
+    rate: float
     steps: int
     peer_steps: int
-    """As many as the Trainer needs to reach our WER."""
     peer_batch_size: int
     """The clips in our batches, on average."""
-    rate: float
-    keys: Mapping[str, Any] = {}
-
-
-PLAIN = {"retain.strength": 0, "task.timestamp_share": 0, "task.silence_share": 0}
-"""The Trainer's own objective."""
-LANGUAGE = {"ctc": {}, "whisper": {"task.language": "en"}}
+    plain_steps: int | None = None
 
 
 class Trained(NamedTuple):
@@ -51,28 +47,64 @@ class Trained(NamedTuple):
     parameters: int
 
 
+Training = Callable[[Schedule, Bench, int, Path], Trained]
+
+# Each side has about as many steps as it needs for one WER.
+CTC = Schedule("ctc", 1.5e-3, steps=32, peer_steps=32, peer_batch_size=3)
+TINY = Schedule("whisper", 6e-5, steps=24, peer_steps=8, peer_batch_size=12, plain_steps=20)
+PLAIN = {"retain.strength": 0, "task.timestamp_share": 0, "task.silence_share": 0}
+LANGUAGE = {"ctc": {}, "whisper": {"task.language": "en"}}
+
+
+def tune_ctc_ours(bench: Bench) -> Work:
+    return _by_runs(train_ours, CTC, bench)
+
+
+def tune_ctc_peer(bench: Bench) -> Work:
+    return _by_runs(train_peer, CTC, bench)
+
+
+def tune_whisper_ours(bench: Bench) -> Work:
+    return _by_runs(train_ours, TINY, bench, partial(train_ours, is_plain=True))
+
+
+def tune_whisper_peer(bench: Bench) -> Work:
+    return _by_runs(train_peer, TINY, bench)
+
+
 def _by_runs(
-    train: Callable[[Schedule, Bench, int, Path], Trained], schedule: Schedule, bench: Bench
+    train: Training, schedule: Schedule, bench: Bench, train_plain: Training | None = None
 ) -> Work:
-    errors: list[float] = []
+    """The scores are means over the rounds. The Trainer's one run is its plain run too."""
     keys = {**LANGUAGE[schedule.preset], "train.device": bench.device.type}
     keys |= {"train.precision": native_precision(bench.device), "train.threads": available_cores()}
+    rounds: list[dict[str, float]] = []
 
-    def measure() -> float:
-        out = bench.folder / "run"
-        seconds, work.parameters = train(schedule, bench, len(errors), out)
+    def scored(training: Training) -> tuple[Trained, float]:
+        trained = training(schedule, bench, len(rounds), out := bench.folder / "run")
         scores = dalsegno.evaluate(out, data=CORPUS / "dev.csv", split="all", overrides=keys)
         shutil.rmtree(out)
-        work.scores[f"WER, seed {len(errors)}"] = scores["wer"]
-        errors.append(scores["wer"])
-        work.scores["mean WER"] = statistics.mean(errors)
-        return seconds
+        return trained, scores["wer"]
+
+    def measure() -> float:
+        trained, wer = scored(train)
+        scores = {"WER": wer}
+        if schedule.plain_steps:
+            plain, plain_wer = scored(train_plain) if train_plain else (trained, wer)
+            scores |= {"plain WER": plain_wer, "plain seconds": plain.seconds}
+        rounds.append(scores)
+        work.scores |= {name: statistics.mean(each[name] for each in rounds) for name in scores}
+        work.scores["range of WER"] = float(np.ptp([each["WER"] for each in rounds]))
+        work.parameters = trained.parameters
+        return trained.seconds
 
     work = Work(measure, 0)
     return work
 
 
-def train_ours(schedule: Schedule, bench: Bench, seed: int, out: Path) -> Trained:
+def train_ours(
+    schedule: Schedule, bench: Bench, seed: int, out: Path, is_plain: bool = False
+) -> Trained:
     update, began, trained = Learner.update, [], []
 
     def timed_update(learner: Any, *arguments: Any) -> Any:
@@ -81,12 +113,13 @@ def train_ours(schedule: Schedule, bench: Bench, seed: int, out: Path) -> Traine
         trained.append(Trained(time.process_time() - began[0], count_parameters(learner.recipe)))
         return result
 
-    keys = {**schedule.keys, **LANGUAGE[schedule.preset]}
+    keys: dict[str, Any] = dict(LANGUAGE[schedule.preset])
     keys |= {"train.steps": schedule.steps, "optim.model.lr": schedule.rate, "train.seed": seed}
     keys |= {"train.threads": bench.threads, "train.device": bench.device.type}
     keys |= {"data.holdout": 0, "checkpoint": {"every": "100%", "export": "last"}}
     data, preset = CORPUS / "train.csv", f"speech/{schedule.preset}"
-    if schedule.keys == PLAIN:  # which learns the texts as they are written
+    if is_plain:  # which learns the texts as they are written
+        keys |= {**PLAIN, "train.steps": schedule.plain_steps}
         rows = [(CORPUS / row["path"], _sentence(row)) for row in _training_rows()]
         with (data := bench.folder / "train.csv").open("w", newline="") as file:
             csv.writer(file).writerows([("path", "transcript"), *rows])
@@ -102,8 +135,6 @@ def train_peer(schedule: Schedule, bench: Bench, seed: int, out: Path) -> Traine
     is_ctc = schedule.preset == "ctc"
     processor = transformers.AutoProcessor.from_pretrained(PARAKEET if is_ctc else WHISPER)
     model, collate = (_parakeet if is_ctc else _whisper)(processor)
-    if not is_ctc:  # we freeze the token embeddings only to retain
-        model.proj_out.requires_grad_(schedule.keys == PLAIN)
     rows: list[Any] = _training_rows()
     for row in rows:  # the sampler takes the length of this column
         row["input_features"] = range(soundfile.info(CORPUS / row["path"]).frames)
@@ -130,15 +161,6 @@ def train_peer(schedule: Schedule, bench: Bench, seed: int, out: Path) -> Traine
     (model.merge_and_unload() if is_ctc else model).save_pretrained(out)
     processor.save_pretrained(out)
     return trained
-
-
-def _sides(schedule: Schedule) -> list[Callable[[Bench], Work]]:
-    return [partial(_by_runs, train, schedule) for train in (train_ours, train_peer)]
-
-
-tune_ctc_ours, tune_ctc_peer = _sides(Schedule("ctc", 40, 40, 3, 1.5e-3))
-tune_whisper_ours, tune_whisper_peer = _sides(Schedule("whisper", 24, 8, 12, 6e-5))
-tune_plain_ours, tune_plain_peer = _sides(Schedule("whisper", 20, 8, 12, 6e-5, PLAIN))
 
 
 def _parakeet(processor: Any) -> tuple[Any, Callable[[list[Row]], Any]]:
@@ -169,6 +191,7 @@ def _whisper(processor: Any) -> tuple[Any, Callable[[list[Row]], Any]]:
     import transformers
 
     model = transformers.WhisperForConditionalGeneration.from_pretrained(WHISPER)
+    model.proj_out.requires_grad_(False)
     model.model.encoder.embed_positions.requires_grad_(False)
     processor.tokenizer.set_prefix_tokens("en", "transcribe")
 
