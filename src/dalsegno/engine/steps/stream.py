@@ -211,8 +211,13 @@ def _load_in_workers(
     for result in loader:
         if isinstance(result, DalsegnoError):
             raise result
-        # A tensor in shared memory holds a file descriptor, and a step can have thousands.
-        yield result if pin else apply_to_collection(result, torch.Tensor, torch.clone)
+        yield result if pin else _unshared(result)
+
+
+def _unshared(result: Any) -> Any:
+    """A tensor in shared memory holds a file descriptor, and a step can have thousands."""
+    with using_threads(1):  # after a parallel copy, idle threads spin on the workers' cores
+        return apply_to_collection(result, torch.Tensor, torch.clone)
 
 
 class _OrderReader(Dataset[Any]):
