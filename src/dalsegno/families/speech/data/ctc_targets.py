@@ -31,7 +31,7 @@ _NEEDED_RATIOS = {"letters": 0.05, "figures": 0.5}
 """Of the transcripts. Above it, the characters of that kind that a start lacks are added."""
 _LONGEST_GAP = SAMPLE_RATE * 3 // 20
 _JOINED_PROBABILITY = 1 / 3
-_REPLAYED_RATIO = 0.1
+_REPLAYED_RATIO = 0.25
 _WEIGHT_BESIDE_WORDS = 3.5
 """Of the replay, beside clips short enough to join. These rehearse nothing of sentences."""
 _SHORTEST_REPLAY = 3 * SAMPLE_RATE
