@@ -2,8 +2,8 @@
 
 A round is a whole run with a new seed: the CPU seconds of its steps, and its validation WER. The
 Trainer trains the same parts at the same rate, in bf16 where that is native, and groups clips by
-length. It does nothing to keep what the model knew, so Whisper has a second, plain run, in which
-we do not either.
+length. It does nothing to keep what the model knew, so we have a second, plain run, in which we do
+not either.
 """
 
 import csv
@@ -39,7 +39,7 @@ class Schedule(NamedTuple):
     peer_steps: int
     peer_batch_size: int
     """The clips in our batches, on average."""
-    plain_steps: int | None = None
+    plain_steps: int
 
 
 class Trained(NamedTuple):
@@ -50,14 +50,14 @@ class Trained(NamedTuple):
 Training = Callable[[Schedule, Bench, int, Path], Trained]
 
 # Each side has about as many steps as it needs for one WER.
-CTC = Schedule("ctc", 1.5e-3, steps=32, peer_steps=32, peer_batch_size=3)
+CTC = Schedule("ctc", 1.5e-3, steps=32, peer_steps=32, peer_batch_size=3, plain_steps=32)
 TINY = Schedule("whisper", 6e-5, steps=24, peer_steps=8, peer_batch_size=12, plain_steps=20)
-PLAIN = {"retain.strength": 0, "task.timestamp_share": 0, "task.silence_share": 0}
+PLAIN = {"ctc": {}, "whisper": {"task.timestamp_share": 0, "task.silence_share": 0}}
 LANGUAGE = {"ctc": {}, "whisper": {"task.language": "en"}}
 
 
 def tune_ctc_ours(bench: Bench) -> Work:
-    return _by_runs(train_ours, CTC, bench)
+    return _by_runs(train_ours, CTC, bench, partial(train_ours, is_plain=True))
 
 
 def tune_ctc_peer(bench: Bench) -> Work:
@@ -88,10 +88,8 @@ def _by_runs(
 
     def measure() -> float:
         trained, wer = scored(train)
-        scores = {"WER": wer}
-        if schedule.plain_steps:
-            plain, plain_wer = scored(train_plain) if train_plain else (trained, wer)
-            scores |= {"plain WER": plain_wer, "plain seconds": plain.seconds}
+        plain, plain_wer = scored(train_plain) if train_plain else (trained, wer)
+        scores = {"WER": wer, "plain WER": plain_wer, "plain seconds": plain.seconds}
         rounds.append(scores)
         work.scores |= {name: statistics.mean(each[name] for each in rounds) for name in scores}
         work.scores["range of WER"] = float(np.ptp([each["WER"] for each in rounds]))
@@ -119,7 +117,7 @@ def train_ours(
     keys |= {"data.holdout": 0, "checkpoint": {"every": "100%", "export": "last"}}
     data, preset = CORPUS / "train.csv", f"speech/{schedule.preset}"
     if is_plain:  # which learns the texts as they are written
-        keys |= {**PLAIN, "train.steps": schedule.plain_steps}
+        keys |= {**PLAIN[schedule.preset], "retain.strength": 0, "train.steps": schedule.plain_steps}
         rows = [(CORPUS / row["path"], _sentence(row)) for row in _training_rows()]
         with (data := bench.folder / "train.csv").open("w", newline="") as file:
             csv.writer(file).writerows([("path", "transcript"), *rows])
