@@ -52,7 +52,10 @@ Training = Callable[[Schedule, Bench, int, Path], Trained]
 # Each side has about as many steps as it needs for one WER.
 CTC = Schedule("ctc", 1.5e-3, steps=32, peer_steps=32, peer_batch_size=3, plain_steps=32)
 TINY = Schedule("whisper", 6e-5, steps=24, peer_steps=8, peer_batch_size=12, plain_steps=20)
-PLAIN = {"ctc": {}, "whisper": {"task.timestamp_share": 0, "task.silence_share": 0}}
+PLAIN = {
+    "ctc": {},
+    "whisper": {"task.timestamp_share": 0, "task.silence_share": 0, "train.freeze": ["*proj_out"]},
+}
 LANGUAGE = {"ctc": {}, "whisper": {"task.language": "en"}}
 
 
@@ -89,6 +92,7 @@ def _by_runs(
     def measure() -> float:
         trained, wer = scored(train)
         plain, plain_wer = scored(train_plain) if train_plain else (trained, wer)
+        assert plain.parameters == trained.parameters, "the plain run must train the same parts"
         scores = {"WER": wer, "plain WER": plain_wer, "plain seconds": plain.seconds}
         rounds.append(scores)
         work.scores |= {name: statistics.mean(each[name] for each in rounds) for name in scores}
@@ -117,7 +121,8 @@ def train_ours(
     keys |= {"data.holdout": 0, "checkpoint": {"every": "100%", "export": "last"}}
     data, preset = CORPUS / "train.csv", f"speech/{schedule.preset}"
     if is_plain:  # which learns the texts as they are written
-        keys |= {**PLAIN[schedule.preset], "retain.strength": 0, "train.steps": schedule.plain_steps}
+        keys |= {"retain.strength": 0, "train.steps": schedule.plain_steps}
+        keys |= PLAIN[schedule.preset]
         rows = [(CORPUS / row["path"], _sentence(row)) for row in _training_rows()]
         with (data := bench.folder / "train.csv").open("w", newline="") as file:
             csv.writer(file).writerows([("path", "transcript"), *rows])

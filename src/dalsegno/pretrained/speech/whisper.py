@@ -108,9 +108,9 @@ class Whisper(Architecture):
 
             So all rows take theirs from the first row's whole window.
             """
-            with torch.no_grad():
-                padding = _call(stack.layers[0], whole)[:, positions[own:]]
             heard = _call(stack.layers[0], x)[:, :own]
+            with torch.no_grad():  # second, or autocast could cache weights that have no graph
+                padding = _call(stack.layers[0], whole)[:, positions[own:]]
             return torch.cat([heard, padding.expand(len(x), -1, -1)], dim=1)
 
         return self._states(x + places[positions], options, first_layer)[-1]
