@@ -38,7 +38,7 @@ class Label(NamedTuple):
     allowed: Sequence[int] = ()
     """The next token is one of these. With none, nothing is taught."""
     free: Sequence[int] = ()
-    """Tokens of which the transcript knows nothing. They keep the odds that the start gives them."""
+    """Tokens of which the transcript knows nothing. They keep the start's odds."""
 
 
 @dataclass
