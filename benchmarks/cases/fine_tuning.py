@@ -49,7 +49,7 @@ class Trained(NamedTuple):
 
 Training = Callable[[Schedule, Bench, int, Path], Trained]
 
-# Each side has about as many steps as it needs for one WER.
+# About as many steps as each side needs for one WER. Whisper's default run levels off above it.
 CTC = Schedule("ctc", 1.5e-3, steps=32, peer_steps=32, peer_batch_size=3, plain_steps=32)
 TINY = Schedule("whisper", 6e-5, steps=24, peer_steps=8, peer_batch_size=12, plain_steps=20)
 PLAIN = {
@@ -138,6 +138,8 @@ def train_peer(schedule: Schedule, bench: Bench, seed: int, out: Path) -> Traine
     is_ctc = schedule.preset == "ctc"
     processor = transformers.AutoProcessor.from_pretrained(PARAKEET if is_ctc else WHISPER)
     model, collate = (_parakeet if is_ctc else _whisper)(processor)
+    if not (has_bf16 := native_precision(bench.device) == "bf16"):
+        model.float()  # Parakeet loads in bf16
     rows: list[Any] = _training_rows()
     for row in rows:  # the sampler takes the length of this column
         row["input_features"] = range(soundfile.info(CORPUS / row["path"]).frames)
@@ -149,7 +151,7 @@ def train_peer(schedule: Schedule, bench: Bench, seed: int, out: Path) -> Traine
         learning_rate=schedule.rate,
         warmup_steps=0.1,
         adam_beta2=0.98,
-        bf16=native_precision(bench.device) == "bf16",
+        bf16=has_bf16,
         train_sampling_strategy="group_by_length",
         use_cpu=bench.device.type == "cpu",
         remove_unused_columns=False,
