@@ -148,7 +148,8 @@ def test_distilgpt2_with_lora(tmp_path):
         total = count = 0
         for row in map(torch.tensor, given["val"]):  # one at a time, with no padding
             logits = given["model"](input_ids=row[None]).logits[0, :-1]
-            total += F.cross_entropy(logits.double(), row[1:], reduction="sum").item()
+            # In fp32, as the model scores: over 50,000 tokens, fp64 differs by 1.5e-5.
+            total += F.cross_entropy(logits, row[1:], reduction="sum").item()
             count += len(row) - 1
         return {"loss": total / count}
 
